@@ -1,0 +1,67 @@
+"""Tune the learning-rate policies and loss weights of vision models.
+
+The names in `__all__` are the whole public interface; every module under the package is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._api import load, tune
+    from ._errors import InputError, StudyError
+    from ._kit.images import read_images
+    from ._kit.loader import LoadReport, load_weights
+    from ._kit.params import Params
+    from ._kit.schedule import Schedule
+    from ._kit.state_file import load_checkpoint
+    from ._kit.trainable import Trainable
+    from ._kit.user_code import call_data_function
+    from ._kit.weights import read_weights
+    from ._study.view import Study, Trial
+
+__all__ = [
+    "InputError",
+    "LoadReport",
+    "Params",
+    "Schedule",
+    "Study",
+    "StudyError",
+    "Trainable",
+    "Trial",
+    "call_data_function",
+    "load",
+    "load_checkpoint",
+    "load_weights",
+    "read_images",
+    "read_weights",
+    "tune",
+]
+
+# Names load on first use, so that `raysearch --help` and a check of a file do not wait for torch.
+_HOMES = {
+    "InputError": "_errors",
+    "LoadReport": "_kit.loader",
+    "Params": "_kit.params",
+    "Schedule": "_kit.schedule",
+    "Study": "_study.view",
+    "StudyError": "_errors",
+    "Trainable": "_kit.trainable",
+    "Trial": "_study.view",
+    "call_data_function": "_kit.user_code",
+    "load": "_api",
+    "load_checkpoint": "_kit.state_file",
+    "load_weights": "_kit.loader",
+    "read_images": "_kit.images",
+    "read_weights": "_kit.weights",
+    "tune": "_api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raysearch' has no attribute '{name}'")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,80 @@
+"""The commands, from Python."""
+
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ._errors import InputError
+from ._launch import launch
+from ._space.document import Place, read_document
+from ._space.settings import Budget
+from ._space.space import Source, Space, load_space, resolve_space
+from ._study.folder import StudyFolder, is_study, latest_study
+
+if TYPE_CHECKING:
+    from ._study.view import Study
+
+
+def tune(
+    space: Source,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    retry_failed: bool = False,
+) -> "Study":
+    """Run, resume or extend a study, as `raysearch tune` does.
+
+    `space` is a file, a shipped name or a dict of the same keys; `overrides` are `KEY=VALUE`.
+    Raises `InputError` for bad input and `StudyError` if no trial succeeds. A Ray that this
+    process has already started is used as it is.
+
+    >>> study = tune("adagan", overrides=["budget.trainings=4"])  # doctest: +SKIP
+    >>> study.best.params  # doctest: +SKIP
+    """
+    return launch(load_space(space, overrides), "tune", out, address, retry_failed)
+
+
+def load(study: str | os.PathLike[str] | None = None) -> "Study":
+    """Read a study, finished or running. By default, the latest here or under `studies/`."""
+    from ._study.view import read_study
+
+    return read_study(Path(study) if study else latest_study())
+
+
+def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed: bool) -> "Study":
+    """One run of a space's defaults, or of a study's winner."""
+    if is_study(Path(source).expanduser()):
+        space = trial_space(load(source), None, overrides)
+    else:
+        space = load_space(source, overrides)
+    if space.defaults is None:
+        raise InputError(
+            "Some searched parameters have no default, so there is nothing to train. Give each a "
+            "`default:`, or a value such as params.lr=0.01."
+        )
+    changes = {
+        "budget": Budget(trials=1),
+        "params": space.defaults,
+        "search": space.settings.search.model_copy(update={"confirm": 0}),
+    }
+    single = replace(space, tree=space.defaults, settings=space.settings.model_copy(update=changes))
+    return launch(single, "train", out, retry_failed=retry_failed)
+
+
+def trial_space(study: "Study", number: int | None, overrides: Sequence[str]) -> Space:
+    """The study's space with every parameter fixed as in one trial, by default the winner."""
+    if number is None and study.best is None:
+        raise InputError(f"{study.path} has no complete trial yet. Let `raysearch tune` finish it.")
+    document = read_document(StudyFolder(study.path).space)
+    document.data["params"] = deepcopy(
+        (study.best if number is None else study.trials[number]).params
+    )
+    home = Path(study._manifest.folder)
+    document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
+    if any(text.startswith(("steps=", "epochs=")) for text in overrides):
+        del document.data["report_every"]
+    return resolve_space(study._manifest.name, document, overrides)

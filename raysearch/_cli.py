@@ -1,0 +1,139 @@
+"""The command line. It only parses and calls, and imports the rest when a command needs it."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ._errors import InputError, StudyError, suggest
+
+app = typer.Typer(
+    help="Tune the learning-rate policies and loss weights of vision models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys: budget.trials=8 params.data=cats"),
+]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The study folder. Default: one under studies/.")
+]
+StudyPath = Annotated[
+    Path | None, typer.Argument(metavar="[STUDY]", help="A study folder. Default: the latest.")
+]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")]
+
+
+@app.command()
+def tune(
+    space: Annotated[str, typer.Argument(metavar="SPACE", help="A YAML file or a shipped name.")],
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="RAY", help="Join this Ray cluster in place of starting one."),
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Check the file and the data, print the plan, and stop."),
+    ] = False,
+    retry_failed: RetryFailed = False,
+) -> None:
+    """Run a study. The same command again resumes or extends it."""
+    from ._space.space import load_space
+
+    checked = load_space(space, overrides or ())
+    from ._launch import launch, rehearse
+
+    if dry_run:
+        rehearse(checked, out, address)
+    else:
+        launch(checked, "tune", out, address, retry_failed)
+
+
+@app.command()
+def train(
+    source: Annotated[str, typer.Argument(metavar="SPACE_OR_STUDY")],
+    overrides: Overrides = None,
+    out: Out = None,
+    retry_failed: RetryFailed = False,
+) -> None:
+    """Train once: a search space's defaults, or a study's winner."""
+    from . import _api
+
+    _api.train(source, overrides or (), out, retry_failed)
+
+
+@app.command()
+def show(
+    study: StudyPath = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every trial as JSON.")] = False,
+) -> None:
+    """Print a study's state and leaderboard, while it runs too."""
+    from ._api import load
+    from ._terminal.summary import print_study
+    from ._terminal.text import say, shown
+
+    found = load(study)
+    if as_json:
+        print(json.dumps(found.to_dict(), indent=2))
+    else:
+        say(f"Study: {shown(found.path)}")
+        print_study(found, rows=30)
+
+
+@app.command()
+def ui(
+    study: StudyPath = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Default: 5000, or any that is free.")
+    ] = None,
+) -> None:
+    """Serve a study's MLflow UI on this machine."""
+    from ._study.folder import latest_study
+    from ._ui import serve_ui
+
+    serve_ui(study or latest_study(), port)
+
+
+@app.command()
+def init(name: Annotated[str, typer.Argument(metavar="NAME", help="Such as adagan.")]) -> None:
+    """Copy a shipped search space into this folder, to edit."""
+    from ._space.space import shipped_spaces
+    from ._terminal.text import command, say
+
+    shipped = shipped_spaces()
+    if (source := shipped.get(name.removesuffix(".yml"))) is None:
+        raise InputError(f"No search space called '{name}' ships. {suggest(name, shipped)}")
+    if (copy := Path(source.name)).exists():
+        raise InputError(f"{copy} is here already. Move it away to get a fresh copy.")
+    copy.write_bytes(source.read_bytes())
+    say(f"Wrote {copy}. Edit it, then run: {command('tune', copy)}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="raysearch")
+    except SystemExit as stop:
+        if stop.code == 130:
+            _fail("Stopped. The same command again goes on from the last reports.", 130)
+        raise
+    except InputError as error:
+        _fail(f"Error: {error}", 2)
+    except StudyError as error:
+        _fail(f"Error: {error}", 1)
+    except OSError as error:
+        _fail(f"Error: {error}. Mend that, then run the same command again.", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    from ._terminal.text import new_console, plain
+
+    new_console(stderr=True).print(plain(message, "red"), soft_wrap=True)
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Runs trials: the driver, Ray Tune, Ray Train and the training loop."""

@@ -1,0 +1,101 @@
+"""Starts a Ray that listens on loopback and calls nobody, or joins one that is running."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import ray
+
+from .._environment import environment
+from .._errors import InputError
+from .resources import Machine
+
+_QUIET = {"log_to_driver": False, "configure_logging": False}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    scratch: Path
+    """For Tune's and Train's own state, which is disposable."""
+    dashboard: str | None
+    token_file: Path | None = None
+    ours: bool = False
+    """Whether it ends with the study, and its workers with it."""
+
+
+@contextmanager
+def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
+    # Ray's socket paths must fit in 107 bytes.
+    roomy = len(tempfile.gettempdir()) < 20
+    scratch = Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
+    try:
+        if ray.is_initialized():
+            yield Cluster(scratch, None)
+        else:
+            with _joined(address, scratch) if address else _local(machine, scratch) as cluster:
+                yield cluster
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def machines() -> list[Machine]:
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Machine(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in alive]
+
+
+@contextmanager
+def _joined(address: str, scratch: Path) -> Iterator[Cluster]:
+    try:
+        context = ray.init(address, **_QUIET)
+    except Exception as error:
+        raise InputError(
+            f"Cannot join Ray at {address}: {error}\nCheck the address, or leave --address out."
+        ) from error
+    try:
+        yield Cluster(scratch, context.dashboard_url)
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
+    token = scratch / "token"  # only this user can enter the scratch folder
+    token.write_text(secrets.token_hex(32))
+    # Ray's dashboard asks three cloud metadata addresses where it runs, with no switch to stop it,
+    # unless its home folder holds this file.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+        "RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token"),
+        "RAY_AUTH_TOKEN": None,
+        "RAY_AUTH_TOKEN_PATH": str(token),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    workers = {"env_vars": {"HOME": str(Path.home())}}
+    # Ray read the first variable, and perhaps a token, when it was imported or last started.
+    loopback = mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+    with environment(settings), loopback:
+        ray._raylet.Config.initialize("")
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            with environment({"HOME": str(scratch)}):
+                context = ray.init(
+                    "local",
+                    num_cpus=machine.cpus,
+                    num_gpus=machine.gpus,
+                    dashboard_host="127.0.0.1",
+                    runtime_env=workers,
+                    _temp_dir=str(scratch),
+                    **_QUIET,
+                )
+            locked = settings["RAY_AUTH_MODE"] == "token"
+            yield Cluster(scratch, context.dashboard_url, token if locked else None, ours=True)
+        finally:
+            ray.shutdown()
+            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()

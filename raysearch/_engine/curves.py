@@ -1,0 +1,53 @@
+"""Gathers training losses and the learning rates that optimisers really apply."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+
+class Diverged(Exception):
+    """A loss or the metric is no longer a finite number."""
+
+
+class Curves:
+    def __init__(self) -> None:
+        self.points: dict[str, list[tuple[int, float]]] = defaultdict(list)
+        self._sums: dict[str, Any] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+        self._rates: dict[str, Any] = {}
+
+    def watch(self, optimizer: Optimizer, *_: Any) -> None:
+        """A hook that runs before every optimiser's step, so it sees what no log can fake."""
+        groups = [group for group in optimizer.param_groups if group["params"]]
+        for index, group in enumerate(groups):
+            name = f"lr/{group.get('name', index)}" if len(groups) > 1 or "name" in group else "lr"
+            while self._rates.get(name, (optimizer,))[0] is not optimizer:
+                name += "_2"
+            rate = group.get("lr")
+            if rate is not None:
+                self._rates[name] = (optimizer, rate.clone() if torch.is_tensor(rate) else rate)
+
+    def add(self, values: Mapping[str, Any] | None) -> None:
+        """Tensors are summed where they are: reading one would make a GPU wait."""
+        if not isinstance(values, Mapping | None):
+            raise TypeError(f"step() must return a dict or None, not a {type(values).__name__}.")
+        for name, value in (values or {}).items():
+            self._sums[name] += value.detach().float().mean() if torch.is_tensor(value) else value
+            self._counts[name] += 1
+
+    def log_rates(self, step: int) -> None:
+        for name, (_, rate) in self._rates.items():
+            self.points[name].append((step, float(rate)))
+
+    def log_losses(self, step: int) -> None:
+        for name, total in self._sums.items():
+            mean = float(total) / self._counts[name]
+            if "loss" in name.lower() and not math.isfinite(mean):
+                raise Diverged(f"{name} became {mean} by step {step}")
+            self.points[f"train/{name}"].append((step, mean))
+        self._sums.clear()
+        self._counts.clear()

@@ -1,0 +1,190 @@
+"""Has Ray Tune run the driver's segments on free slots.
+
+Tune's own pausing, checkpoints and restore are not used: each would cost a warm worker.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from .._environment import environment
+from .driver import Driver
+from .messages import Segment
+from .segment_actor import TrialSegment
+from .slots import Slots
+
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+}
+
+
+class Dispatcher:
+    """`on_tick` is called often, with a way to ask for the step that each running trial is at."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        slots: Slots,
+        on_tick: Callable[[Callable[[], Mapping[str, int]]], None],
+        interrupted: Callable[[], bool],
+    ) -> None:
+        self._driver, self._slots = driver, slots
+        self._on_tick, self._interrupted = on_tick, interrupted
+        self._running: dict[str, tuple[str, str]] = {}
+        self._first: Segment | None = None
+        self._idle = self._stopping = False
+        self._error: Exception | None = None
+
+    def run(self, first: Segment, scratch: Path) -> None:
+        self._first = first
+        hooks = _Hooks(self)
+        with environment(_TUNE_SETTINGS):
+            tune.run(
+                TrialSegment,
+                name="segments",
+                search_alg=_Search(hooks),
+                scheduler=_InOrder(),
+                callbacks=[_Results(hooks)],
+                stop=_Stop(hooks),
+                num_samples=-1,
+                # The slots hold the CPUs and GPUs, but Tune insists on some resource.
+                resources_per_trial=tune.PlacementGroupFactory([{"memory": 1}]),
+                reuse_actors=True,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                storage_path=str(scratch / "tune"),
+                trial_name_creator=lambda trial: trial.config["trial"],
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                raise_on_failed_trial=False,
+                verbose=0,
+            )
+        if self._error:
+            raise self._error
+
+    def suggest(self, key: str) -> Any:
+        segment = None
+        if self._slots.free and not self._idle and not self.should_stop():
+            segment, self._first = self._first or self._driver.next_segment(), None
+            self._idle = segment is None  # until something happens, the answer will not change
+        if segment is None:
+            return None if self._running else Searcher.FINISHED
+        slot = self._slots.free.pop()
+        ray.get(self._slots.mailbox.stage.remote(slot, [ray.put(segment)]))
+        self._running[key] = (slot, segment.trial)
+        return {"trial": segment.trial, "slot": slot, "mailbox": self._slots.mailbox_name}
+
+    def on_result(self, key: str, result: dict[str, Any]) -> None:
+        outcome = result.pop("outcome", None)  # Tune would keep it, and the checkpoint with it
+        if self._stopping:
+            return
+        if outcome is None:
+            return self.on_lost(key, result["lost"])
+        try:
+            self._driver.accept(ray.get(outcome[0]))
+        except ray.exceptions.RayError as error:
+            return self.on_lost(key, str(error))
+        self._idle = False
+        if result["done"]:
+            self._slots.free.append(self._running.pop(key)[0])
+
+    def on_lost(self, key: str, reason: str) -> None:
+        if key in self._running and not self._stopping:
+            slot, trial = self._running.pop(key)
+            self._idle = False
+            self._driver.lose(trial, reason)
+            self._slots.replace(slot)
+
+    def on_step(self) -> None:
+        self._on_tick(self._steps)
+
+    def should_stop(self) -> bool:
+        if not self._stopping and (self._error or self._interrupted() or self._driver.out_of_time):
+            self._stopping = True
+            self._slots.release()
+        return self._stopping
+
+    def fail(self, error: Exception) -> None:
+        self._error = self._error or error
+
+    def _steps(self) -> dict[str, int]:
+        steps = ray.get(self._slots.mailbox.steps.remote())
+        return {trial: steps[slot] for slot, trial in self._running.values() if slot in steps}
+
+
+class _Hooks:
+    """Tune pickles its hooks, and would wrap their errors in its own. This passes on neither."""
+
+    def __init__(self, dispatcher: Dispatcher | None) -> None:
+        self._dispatcher = dispatcher
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hooks, (None,)
+
+    def __deepcopy__(self, memo: Any) -> "_Hooks":
+        return self
+
+    def call(self, action: Callable[[Dispatcher], Any], on_error: Any = None) -> Any:
+        assert self._dispatcher
+        try:
+            return action(self._dispatcher)
+        except Exception as error:
+            self._dispatcher.fail(error)
+            return on_error
+
+
+class _Search(Searcher):
+    def __init__(self, hooks: _Hooks) -> None:
+        super().__init__()
+        self._hooks = hooks
+
+    def suggest(self, trial_id: str) -> Any:
+        return self._hooks.call(lambda d: d.suggest(trial_id), Searcher.FINISHED)
+
+    def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+class _Results(tune.Callback):
+    def __init__(self, hooks: _Hooks) -> None:
+        self._hooks = hooks
+
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        self._hooks.call(lambda d: d.on_result(trial.trial_id, result))
+
+    def on_trial_error(self, trial: Any, **info: Any) -> None:
+        self._hooks.call(lambda d: d.on_lost(trial.trial_id, str(trial.get_error())))
+
+    def on_step_end(self, **info: Any) -> None:
+        self._hooks.call(Dispatcher.on_step)
+
+
+class _Stop(tune.Stopper):
+    def __init__(self, hooks: _Hooks) -> None:
+        self._hooks = hooks
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._hooks.call(Dispatcher.should_stop, True)
+
+
+class _InOrder(FIFOScheduler):
+    """The stock scheduler walks every past segment at each step. Pending ones start anyway."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        return None

@@ -1,0 +1,96 @@
+"""Applies each change of a trial to all that must know: the record, its files and the watchers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from .._search.axes import Point
+from .._search.confirmation import MAX_FINALISTS
+from .._space.settings import Settings
+from .._study.folder import Manifest, StudyFolder
+from .._study.record import Record
+from .._study.trial import TrialRecord
+from .._study.trial_files import Checkpoint
+from .._study.view import Study, verdict_of
+from .messages import Outcome
+
+
+class Ledger:
+    def __init__(self, folder: StudyFolder, manifest: Manifest, settings: Settings) -> None:
+        self.folder, self.manifest, self._kept = folder, manifest, settings.checkpoints
+        self._finalists = MAX_FINALISTS + 1 if settings.search.confirm else 0
+        self.record = Record(folder.record, manifest.objective, manifest.steps)
+        self.trials = self.record.trials
+        self._watchers: list[Callable[[TrialRecord], None]] = []
+
+    def watch(self, watcher: Callable[[TrialRecord], None]) -> None:
+        """Call `watcher` with every trial now, and with each one when it changes."""
+        self._watchers.append(watcher)
+        for trial in self.trials.values():
+            watcher(trial)
+
+    def view(self) -> Study:
+        return Study(self.folder, self.manifest, self.trials.values(), self.record.notes)
+
+    def add(self, trial: TrialRecord, point: Point) -> None:
+        self.record.add(trial, point)
+        self._announce(trial)
+
+    def save(self, trial: TrialRecord) -> None:
+        self.record.save(trial)
+        self._tidy(trial)
+        self._announce(trial)
+
+    def accept(self, outcome: Outcome) -> TrialRecord:
+        """Files first and the record second, so the record never names a file that is not there."""
+        trial = self.trials[outcome.trial]
+        files = self.folder.files(trial)
+        files.append_output(outcome.output)
+        if outcome.report and outcome.checkpoint:
+            step = outcome.report.step
+            files.write(step, outcome.checkpoint, outcome.pictures)
+            state = "running" if step < trial.target else "paused"
+            state = "complete" if step == self.manifest.steps else state
+            trial = replace(trial, state=state, reports=(*trial.reports, outcome.report))
+        else:
+            trial = replace(
+                trial, state="diverged" if outcome.diverged else "failed", error=outcome.error
+            )
+        self.save(trial)
+        if trial.state in ("complete", "diverged", "failed"):
+            self.drop_surplus()
+        return trial
+
+    def rewind(self, trial: TrialRecord) -> tuple[TrialRecord, Checkpoint | None]:
+        """The trial as of its latest checkpoint that is whole, or as new if there is none."""
+        for count in range(len(trial.reports), 0, -1):
+            if checkpoint := self.folder.files(trial).read(trial.reports[count - 1].step):
+                return replace(trial, reports=trial.reports[:count]), checkpoint
+        return replace(trial, reports=()), None
+
+    def drop_surplus(self, final: bool = False) -> None:
+        """With `keep_trials`, delete the checkpoints of ended trials that are not among the best."""
+        if self._kept.keep_trials is None:
+            return
+        ranking = sorted(self.trials.values(), key=self.manifest.objective.rank)
+        numbers = [trial.number for trial in ranking if trial.confirms is None]
+        if verdict := verdict_of(self.manifest, ranking, self.record.notes):
+            numbers.sort(key=lambda number: number != verdict.winner)
+        # Until confirmation is over, any finalist may win.
+        kept = numbers[: max(self._kept.keep_trials, 0 if final else self._finalists)]
+        for trial in ranking:
+            surplus = trial.confirms is not None or trial.number not in kept
+            if surplus and trial.state not in ("running", "paused"):
+                self.folder.files(trial).keep((), ())
+
+    def _tidy(self, trial: TrialRecord) -> None:
+        steps = [report.step for report in trial.reports]
+        best = self.manifest.objective.report(trial)
+        weights = steps if self._kept.keep == "all" or best is None else [best.step]
+        resume = {"running": steps[-2:], "complete": [], "diverged": []}.get(
+            trial.state, steps[-1:]
+        )
+        self.folder.files(trial).keep(weights, resume)
+
+    def _announce(self, trial: TrialRecord) -> None:
+        for watcher in self._watchers:
+            watcher(trial)

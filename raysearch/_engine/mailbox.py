@@ -1,0 +1,51 @@
+"""The actor through which Tune's short-lived actors reach Train's long-lived workers."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+
+@dataclass
+class _Box:
+    orders: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
+    replies: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
+    staged: Any = None
+    step: int | None = None
+
+
+@ray.remote(num_cpus=0)
+class Mailbox:
+    """Each slot has one order under way at a time. Segments and outcomes pass as object references
+    inside a list, which Ray leaves unopened, so no checkpoint is copied through here."""
+
+    def __init__(self) -> None:
+        self._boxes: dict[str, _Box] = defaultdict(_Box)
+
+    async def stage(self, slot: str, segment: list[Any]) -> None:
+        self._boxes[slot].staged, self._boxes[slot].step = segment, None
+
+    async def advance(self, slot: str) -> dict[str, Any]:
+        """Have the slot train to its next report: of the staged segment, or of the one it is in."""
+        box = self._boxes[slot]
+        order, box.staged = box.staged or [], None
+        box.orders.put_nowait(order)
+        return await box.replies.get()
+
+    async def exchange(self, slot: str, reply: dict[str, Any] | None) -> list[Any] | None:
+        """A worker hands in its last result and waits for the next order. None: it is to end."""
+        if reply:
+            self._boxes[slot].replies.put_nowait(reply)
+        return await self._boxes[slot].orders.get()
+
+    async def close(self, slot: str, reason: str) -> None:
+        self._boxes[slot].orders.put_nowait(None)
+        self._boxes[slot].replies.put_nowait({"done": True, "lost": reason})
+
+    async def set_step(self, slot: str, step: int) -> None:
+        self._boxes[slot].step = step
+
+    async def steps(self) -> dict[str, int]:
+        return {slot: box.step for slot, box in self._boxes.items() if box.step is not None}

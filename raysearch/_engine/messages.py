@@ -1,0 +1,45 @@
+"""What the driver and a worker say to each other."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._study.trial import Report
+from .._study.trial_files import Checkpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What is the same for every trial of a study."""
+
+    trainable: str
+    folder: str
+    steps: int
+    report_every: int
+    metric: str
+    needs_metric: bool = True
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment:
+    """The one operation: run these parameters from this checkpoint to that step."""
+
+    trial: str
+    params: dict[str, Any]
+    seed: int
+    start: int = 0
+    stop: int
+    checkpoint: Checkpoint | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What came of the steps up to a report: the report, or the reason that the trial ends."""
+
+    trial: str
+    report: Report | None = None
+    checkpoint: Checkpoint | None = None
+    pictures: dict[str, bytes] = field(default_factory=dict)
+    output: str = ""
+    error: str | None = None
+    diverged: bool = False

@@ -1,0 +1,133 @@
+"""The training loop of a warm worker. It knows nothing of Ray."""
+
+import gc
+import io
+import math
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
+from typing import Any, TextIO
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .._errors import suggest
+from .._kit.trainable import Trainable
+from .._kit.user_code import find_trainable
+from .._nested import flatten, within
+from .._search.halving import report_steps
+from .._study.trial import Report
+from . import snapshot
+from .curves import Curves, Diverged
+from .messages import Job, Outcome, Segment
+
+_LOGS_PER_REPORT = 10
+
+
+class Runner:
+    def __init__(
+        self, job: Job, device: torch.device, on_step: Callable[[int], None] = lambda step: None
+    ) -> None:
+        self._job, self._device, self._on_step = job, device, on_step
+        self._trainable: Trainable | None = None
+        self._set_up_for: dict[str, Any] | None = None
+
+    def run(self, segment: Segment) -> Iterator[Outcome]:
+        """One outcome for each report, up to the segment's end or the trial's failure."""
+        start = segment.start
+        for stop in report_steps(segment.stop, self._job.report_every, after=start):
+            output = io.StringIO()
+            try:
+                with (
+                    redirect_stdout(_Tee(sys.stdout, output)),
+                    redirect_stderr(_Tee(sys.stderr, output)),
+                ):
+                    if start == segment.start:
+                        self._begin(segment)
+                    outcome = self._train(segment.trial, start, stop)
+            except Diverged as error:
+                outcome = Outcome(trial=segment.trial, error=str(error), diverged=True)
+            except (Exception, SystemExit) as error:
+                traceback.print_exc(file=output)
+                outcome = Outcome(trial=segment.trial, error=f"{type(error).__name__}: {error}")
+                self._set_up_for = None  # whatever it broke must not reach the next trial
+            yield replace(outcome, output=output.getvalue())
+            if outcome.error:
+                return
+            start = stop
+
+    def _begin(self, segment: Segment) -> None:
+        kind = (
+            find_trainable(self._job.trainable)
+            if self._trainable is None
+            else type(self._trainable)
+        )
+        params = kind.Params.model_validate(segment.params)
+        values = flatten(params.model_dump(mode="json", fallback=repr))
+        heavy = {name: value for name, value in values.items() if not within(name, kind.resettable)}
+        if self._trainable is None or heavy != self._set_up_for:
+            had_one, self._trainable = self._trainable is not None, kind()
+            if had_one and self._device.type == "cuda":
+                gc.collect()
+                torch.cuda.empty_cache()
+            self._trainable.device, self._trainable.steps = self._device, self._job.steps
+            snapshot.seed_everything(self._job.seed)
+            self._trainable.setup(params)
+            self._set_up_for = heavy
+        snapshot.seed_everything(segment.seed)
+        self._trainable.reset(params, segment.seed)
+        if segment.checkpoint:
+            snapshot.restore(self._trainable, segment.checkpoint)
+
+    def _train(self, trial: str, start: int, stop: int) -> Outcome:
+        trainable, began, curves = self._trainable, time.monotonic(), Curves()
+        assert trainable is not None
+        every = max(1, self._job.report_every // _LOGS_PER_REPORT)
+        with register_optimizer_step_pre_hook(curves.watch):
+            for step in range(start, stop):
+                curves.add(trainable.step(step))
+                if step % every == 0 or step == self._job.steps - 1:
+                    curves.log_rates(step)
+                if (step + 1) % every == 0 or step + 1 == stop:
+                    curves.log_losses(step + 1)
+                self._on_step(step + 1)
+
+        metrics = {str(name): float(value) for name, value in trainable.evaluate().items()}
+        metric = self._job.metric
+        if metric not in metrics and self._job.needs_metric:
+            raise LookupError(f"evaluate() gave no '{metric}'. {suggest(metric, metrics)}")
+        if not math.isfinite(metrics.get(metric, 0)):
+            raise Diverged(f"{metric} was {metrics[metric]} at step {stop}")
+        # Through the class, since a user's instance may well have data under these names.
+        pictures = {k: snapshot.to_png(v) for k, v in type(trainable).pictures(trainable).items()}
+        warnings = list(map(str, type(trainable).warnings(trainable, metrics)))
+        checkpoint = snapshot.save(trainable)
+        report = Report(
+            step=stop,
+            metrics=metrics,
+            curves=dict(curves.points),
+            warnings=warnings,
+            seconds=time.monotonic() - began,
+            time=time.time(),
+        )
+        return Outcome(trial=trial, report=report, checkpoint=checkpoint, pictures=pictures)
+
+
+class _Tee:
+    """Copies what a trial prints, and leaves it in the worker's own log for the Ray dashboard."""
+
+    def __init__(self, stream: TextIO, copy: TextIO) -> None:
+        self._stream, self._copy = stream, copy
+
+    def write(self, text: str) -> int:
+        self._copy.write(text)
+        return self._stream.write(text)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,0 +1,144 @@
+"""One run of a study, from its locked folder to its last trial."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from .._errors import StudyError
+from .._space.space import Space
+from .._study.folder import Manifest, StudyFolder
+from .._study.provenance import keep_setup
+from .._study.tracker import Tracker
+from .._study.view import Study
+from .._terminal.logs import study_log
+from .._terminal.progress import Progress
+from .cluster import machines, ray_cluster
+from .dispatch import Dispatcher
+from .driver import Driver
+from .ledger import Ledger
+from .messages import Job, Segment
+from .resources import Machine, plan_slots
+from .slots import Slots
+
+log = logging.getLogger("raysearch")
+
+_TICK_S = 0.5
+
+
+class Session:
+    def __init__(self, space: Space, folder: StudyFolder, manifest: Manifest, began: float) -> None:
+        self._space, self._folder, self._manifest = space, folder, manifest
+        self._began, self._ticked = began, 0.0
+        self._interrupted = False
+
+    def run(self, machine: Machine, address: str | None, retry_failed: bool) -> Study:
+        space, folder = self._space, self._folder
+        folder.write_manifest(self._manifest)
+        with study_log(folder.log):
+            source = keep_setup(folder, space)
+            self._ledger = ledger = Ledger(folder, self._manifest, space.settings)
+            if ledger.trials:
+                log.info("Going on from the %d trials recorded.", len(ledger.trials))
+                if max(ledger.trials.values(), key=lambda t: t.started).source != source:
+                    log.warning(
+                        "The trainable's source has changed; each trial records what it ran."
+                    )
+            slots = 1 if address else plan_slots(space.settings, [machine]).count
+            self._driver = driver = Driver(space, ledger, slots, source, self._began)
+            self._tracker = Tracker(folder, self._manifest)
+            ledger.watch(self._tracker.update)
+            status = "FAILED"
+            try:
+                if retry_failed:
+                    driver.retry_failed()
+                if first := driver.next_segment():
+                    self._train(first, machine, address)
+                else:
+                    log.info("The budget is spent. Raise it to extend the study.")
+                status = "FINISHED"
+            except KeyboardInterrupt:
+                status = "KILLED"
+                raise
+            finally:
+                study = self._close(status)
+            if study.best is None:
+                raise StudyError(f"No trial reached full length. {driver.first_error()}")
+        return study
+
+    def _train(self, first: Segment, machine: Machine, address: str | None) -> None:
+        space = self._space
+        job = Job(
+            trainable=space.settings.trainable,
+            folder=str(space.folder),
+            steps=space.steps,
+            report_every=space.report_every,
+            metric=space.metric,
+            needs_metric=self._manifest.command == "tune",
+            seed=space.settings.search.seed,
+        )
+        with Progress(self._driver) as progress, ray_cluster(address, machine) as cluster:
+            if cluster.dashboard:
+                token = f" (for its token: cat {cluster.token_file})" if cluster.token_file else ""
+                log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
+            plan = plan_slots(space.settings, machines())
+            self._driver.slots = plan.count
+            if address:
+                log.info("Slots: %s", plan)
+            slots = Slots(plan, job, cluster.scratch)
+
+            def tick(steps: Callable[[], Mapping[str, int]]) -> None:
+                if time.monotonic() - self._ticked > _TICK_S:
+                    self._ticked = time.monotonic()
+                    self._save_run_ids()
+                    self._driver.save_clock()
+                    progress.update(steps())
+
+            try:
+                with self._catching_signals():
+                    Dispatcher(self._driver, slots, tick, lambda: self._interrupted).run(
+                        first, cluster.scratch
+                    )
+            finally:
+                slots.close(wait_s=0 if cluster.ours else 10)
+        if self._interrupted:
+            raise KeyboardInterrupt
+
+    def _close(self, status: str) -> Study:
+        ledger = self._ledger
+        try:
+            self._driver.settle(finished=status == "FINISHED")
+            best = ledger.view().best
+            winner = ledger.trials[f"trial-{best.number:04d}"] if best else None
+            status = "FAILED" if status == "FINISHED" and not best else status
+            self._tracker.close(ledger.trials.values(), winner, status)
+            self._save_run_ids()
+            return ledger.view()
+        finally:
+            ledger.record.close()
+
+    def _save_run_ids(self) -> None:
+        for name, run_id in list(self._tracker.run_ids.items()):
+            if (trial := self._ledger.trials[name]).run_id != run_id:
+                self._ledger.record.save(replace(trial, run_id=run_id))
+
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM stops between two writes; a second stops at once."""
+
+        def stop(*_: object) -> None:
+            if self._interrupted:
+                raise KeyboardInterrupt
+            self._interrupted = True
+
+        main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+        before = {number: signal.signal(number, stop) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

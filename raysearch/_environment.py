@@ -1,0 +1,33 @@
+"""The environment variables that keep Ray and MLflow on this machine, and quiet."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+NO_CALLS_HOME = {
+    "DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Ray sends one report even with statistics off; an address with no scheme goes nowhere.
+    "RAY_USAGE_STATS_REPORT_URL": "none",
+}
+
+
+@contextmanager
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Set variables, or unset those that are None, until the block ends."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    apply(values)
+    try:
+        yield
+    finally:
+        apply(before)

@@ -1,0 +1,1 @@
+"""What a trainable is written with. Nothing here imports Ray, Optuna or MLflow."""

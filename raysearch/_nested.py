@@ -1,0 +1,46 @@
+"""Nested dictionaries, addressed by key paths."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Keys = tuple[Any, ...]
+
+MISSING: Any = object()
+
+
+def dotted(keys: Keys) -> str:
+    return ".".join(map(str, keys))
+
+
+def dig(tree: Any, keys: Sequence[Any], default: Any = MISSING) -> Any:
+    """The value at `keys`, or `default` where the path leads nowhere."""
+    for key in keys:
+        in_list = isinstance(tree, list) and isinstance(key, int) and key < len(tree)
+        if not in_list and not (isinstance(tree, Mapping) and key in tree):
+            return default
+        tree = tree[key]
+    return tree
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """One dotted name for each value. Lists stay whole."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def merge(base: Mapping[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both else value
+    return merged
+
+
+def within(name: str, blocks: Sequence[str]) -> bool:
+    """Whether a dotted name is one of `blocks`, or lies inside one."""
+    return any(name == block or name.startswith(f"{block}.") for block in blocks)

@@ -1,0 +1,1 @@
+"""What to run next. Rules take plain values and return a decision."""

@@ -1,0 +1,53 @@
+"""How much of a study's budget is left, in steps."""
+
+import math
+from dataclasses import dataclass
+
+from .._space.settings import Budget
+from .confirmation import count_finalists
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spending:
+    budget: Budget
+    steps: int
+    """The length of a full trial."""
+    slots: int
+    proposals: int = 0
+    committed: int = 0
+    """Steps that are made, or that running trials have been sent to make."""
+    seconds: float = 0.0
+    step_s: float | None = None
+    """The mean time of a step, reports included; None before the first report."""
+
+    @property
+    def may_propose(self) -> bool:
+        return self.proposals < (self.budget.trials or math.inf)
+
+    @property
+    def overdue(self) -> bool:
+        return self.seconds > (self.budget.time or math.inf)
+
+    def room(self, reserved: int = 0) -> float:
+        """The steps that one more trial may take, with `reserved` full trainings set aside."""
+        limit = (self.budget.trainings or math.inf) * self.steps + 1e-6
+        room = limit - self.committed - reserved * self.steps
+        if self.budget.time and self.step_s:
+            in_time = (self.budget.time - self.seconds) / self.step_s
+            room = min(room, in_time - math.ceil(reserved / self.slots) * self.steps)
+        return room
+
+    def finalists(self, seeds: int, baseline: bool) -> int:
+        trainings = self.budget.trainings or math.inf
+        if self.budget.time and self.step_s:
+            trainings = min(trainings, self.slots * self.budget.time / self.step_s / self.steps)
+        return count_finalists(seeds, baseline, trainings)
+
+    def seconds_left(self, done: int, per_proposal: float, reserved: int) -> float | None:
+        """An estimate, from the steps `done` and the steps that a proposal costs on average."""
+        if not self.step_s:
+            return None
+        limit = (self.budget.trainings or math.inf) * self.steps
+        total = min(limit, (self.budget.trials or math.inf) * per_proposal + reserved * self.steps)
+        left = (max(total, self.committed) - done) * self.step_s / self.slots
+        return max(0.0, min(left, (self.budget.time or math.inf) - self.seconds))

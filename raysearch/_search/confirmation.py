@@ -1,0 +1,44 @@
+"""Judges the finalists on fresh seeds, since the best of many noisy trials is partly luck."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+MAX_FINALISTS = 3
+MAX_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winner: int
+    gain: float | None = None
+    """The winner's mean advantage over the defaults, seed for seed."""
+    margin: float | None = None
+    """Half the width of its 95% interval, widened for having picked among finalists."""
+
+
+def count_finalists(seeds: int, baseline: bool, trainings: float) -> int:
+    """How many trials besides the defaults can be confirmed within a third of `trainings`."""
+    if not seeds:
+        return 0
+    runs = min(trainings * MAX_SHARE + 1e-9, seeds * (MAX_FINALISTS + baseline))
+    return max(0, int(runs // seeds) - baseline)
+
+
+def judge(losses: Mapping[int, Sequence[float]], baseline: int | None) -> Verdict:
+    """`losses` holds each finalist's result on the same seeds; a failed run is infinite."""
+    winner = min(losses, key=lambda number: sum(losses[number]))
+    if baseline not in losses or winner == baseline:
+        return Verdict(winner)
+    assert baseline is not None
+    gains = [a - b for a, b in zip(losses[baseline], losses[winner], strict=True)]
+    if not all(map(math.isfinite, gains)):
+        return Verdict(winner)
+    if len(gains) < 2:
+        return Verdict(winner, gains[0])
+    from scipy.special import stdtrit
+
+    quantile = float(stdtrit(len(gains) - 1, 1 - 0.025 / (len(losses) - 1)))
+    margin = quantile * statistics.stdev(gains) / math.sqrt(len(gains))
+    return Verdict(winner, statistics.fmean(gains), margin)

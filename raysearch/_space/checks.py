@@ -1,0 +1,88 @@
+"""Checks that whatever a space can propose suits the trainable, before any trial runs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from .._errors import InputError
+from .._nested import MISSING, Keys, dig
+from .document import Document
+from .models import Problem, own_defaults, problems
+from .tree import Choice, Range, build, searched
+
+
+def find_defaults(
+    document: Document, tree: dict[str, Any], model: type[BaseModel], steps: int | None
+) -> dict[str, Any] | None:
+    """The fixed values, then each `default:`, then the trainable's own; None if some are unknown."""
+    own = own_defaults(model)
+    left_out = []
+
+    def default(leaf: Range | Choice) -> Any:
+        value = dig(own, leaf.path) if leaf.default is MISSING else leaf.default
+        if value is MISSING:
+            left_out.append(leaf)
+        return value
+
+    params = build(tree, default)
+    found = problems(model, params, steps)
+    if found and not left_out:
+        raise _located(document, tree, params, found[0])
+    return None if found else params
+
+
+def check_ranges(
+    document: Document, tree: dict[str, Any], model: type[BaseModel], steps: int | None
+) -> None:
+    """Try each distribution's extremes and options in turn, with the others at typical values."""
+    points: list[Mapping[str, Any]] = [{}]
+    points += [{**when, leaf.name: v} for leaf, when in searched(tree) for v in _probes(leaf)]
+    refused = []
+    for point in points:
+        params = point_params(tree, point)
+        for problem in problems(model, params, steps)[:1]:
+            refused.append(_located(document, tree, params, problem))
+            if not problem.across_fields:
+                raise refused[-1]
+    if len(refused) == len(points):
+        raise refused[0]
+
+
+def point_params(tree: dict[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters with the named values of `point`, and a typical value for every other."""
+    return build(tree, lambda leaf: point.get(leaf.name, next(_probes(leaf))))
+
+
+def _probes(leaf: Range | Choice) -> Iterator[Any]:
+    if isinstance(leaf, Choice):
+        yield from leaf.values
+        return
+    if leaf.q or leaf.integer:
+        yield min(leaf.high, leaf.low + (leaf.q or 1))
+    else:  # an inner value that is not whole shows a continuous range on an integer
+        yield leaf.low + (leaf.high - leaf.low) / 2.718281828
+    yield from (leaf.low, leaf.high)
+    yield from (value for value in (leaf.otherwise, leaf.default) if value is not MISSING)
+
+
+def _located(
+    document: Document, tree: dict[str, Any], params: dict[str, Any], problem: Problem
+) -> InputError:
+    written = _written(tree, params, problem.path, ("params",))
+    return document.error(written, problem.message, name=("params", *problem.path))
+
+
+def _written(tree: Any, params: Any, path: Keys, at: Keys) -> Keys:
+    """Where in the file the parameter at `path` comes from, given the branches taken."""
+    if not path or not isinstance(tree, dict):
+        return (*at, *path)
+    for key, node in tree.items():
+        if isinstance(node, Choice) and node.branches and dig(params, [key]) in node.values:
+            branch, inside = node.branches[params[key]], (*at, key, "choice", params[key])
+            if path[0] == key:
+                return inside
+            found = _written(branch, params, path, inside)
+            if path[0] in branch or found != (*inside, *path):
+                return found
+    return _written(tree.get(path[0]), dig(params, path[:1]), path[1:], (*at, path[0]))

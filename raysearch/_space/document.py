@@ -1,0 +1,213 @@
+"""A YAML file as plain values that remember where they were written."""
+
+import codecs
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .._errors import InputError
+from .._nested import Keys, dotted
+
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 50, 100_000
+
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d)*)")
+_DECIMAL = re.compile(r"[-+]?(?!0\d+$)(\d(_?\d)*\.?(\d(_?\d)*)?|\.\d+)([eE][-+]?\d+)?")
+_WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS |= {".inf": float("inf"), "-.inf": float("-inf")}
+_PLAIN_TAG = "tag:raysearch:plain"
+
+
+@dataclass(frozen=True)
+class Place:
+    label: str
+    folder: Path
+    """What a relative path written here is relative to."""
+
+
+@dataclass
+class Document:
+    data: dict[Any, Any]
+    places: dict[Keys, Place] = field(default_factory=dict)
+
+    def place(self, keys: Keys) -> Place:
+        """Where `keys` was written or, failing that, the nearest block around it."""
+        while keys not in self.places:
+            keys = keys[:-1]
+        return self.places[keys]
+
+    def error(self, keys: Keys, message: str, name: Keys | None = None) -> InputError:
+        subject = dotted(keys if name is None else name)
+        return InputError(f"{self.place(keys).label}: {subject}{': ' * bool(subject)}{message}")
+
+
+class _Composer(yaml.SafeLoader):
+    """Leaves plain scalars untyped: YAML 1.1 would read `no` as false and `1e-4` as text."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        if kind is yaml.ScalarNode and implicit[0]:
+            return _PLAIN_TAG
+        return super().resolve(kind, value, implicit)
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        if self.flow_level > MAX_DEPTH:  # the scanner's time grows with the square of the depth
+            raise RecursionError
+        super().fetch_flow_collection_start(token)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes text such as 1e-4, which we read as a number and YAML 1.1 does not."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        if kind is yaml.ScalarNode and implicit[0] and type(scalar(value)) is float:
+            return "tag:yaml.org,2002:float"
+        return super().resolve(kind, value, implicit)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def to_yaml(data: Any) -> str:
+    return yaml.dump(
+        data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=96
+    )
+
+
+def scalar(text: str) -> Any:
+    """The value of unquoted text."""
+    if len(text) < 400 and _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    return _WORDS.get(text.lower(), text)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(
+            f"{path} is over 1 MB, too large for a search space. Is it the right file?"
+        )
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+    data, places = parse(text, str(path), path.resolve().parent)
+    if not isinstance(data, dict):
+        raise InputError(
+            f"{path} is not a search space: it needs keys such as `trainable:` and `params:`. "
+            "`raysearch init adagan` writes one to start from."
+        )
+    return Document(data, places)
+
+
+def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]:
+    places = {(): Place(source, folder)}
+    count = 0
+    text = "\n".join(line.rstrip(" \t") for line in text.splitlines())
+
+    def label(mark: Any) -> str:
+        return f"{source}, line {mark.line + 1}"
+
+    def pairs(node: Any, depth: int) -> dict[Any, tuple[Any, Any]]:
+        if not isinstance(node, yaml.MappingNode):
+            raise InputError(f"{label(node.start_mark)}: only a block of keys can be merged in.")
+        own: dict[Any, tuple[Any, Any]] = {}
+        merged: dict[Any, tuple[Any, Any]] = {}
+        for key_node, value_node in node.value:
+            visit(key_node, depth)
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(f"{label(key_node.start_mark)}: a key must be a plain name.")
+            key = scalar(key_node.value) if key_node.tag == _PLAIN_TAG else key_node.value
+            if key == "<<":
+                is_list = isinstance(value_node, yaml.SequenceNode)
+                for block in value_node.value if is_list else [value_node]:
+                    merged = pairs(block, depth + 1) | merged
+            elif key in own:
+                raise InputError(
+                    f"{label(key_node.start_mark)}: '{key}' is given twice, first on line "
+                    f"{own[key][0].start_mark.line + 1}. Keep one."
+                )
+            else:
+                own[key] = (key_node, value_node)
+        return merged | own
+
+    def visit(node: Any, depth: int) -> None:
+        nonlocal count
+        count += 1
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if count > MAX_VALUES:
+            raise InputError(f"{source} expands to over {MAX_VALUES:,} values. Use fewer aliases.")
+        if node.tag != _PLAIN_TAG and node.tag.split(":")[-1] not in ("str", "seq", "map"):
+            raise InputError(
+                f"{label(node.start_mark)}: tags such as {node.tag.split(':')[-1]} are not "
+                "accepted. Write a plain value."
+            )
+
+    def convert(node: Any, keys: Keys) -> Any:
+        visit(node, len(keys))
+        if isinstance(node, yaml.ScalarNode):
+            return scalar(node.value) if node.tag == _PLAIN_TAG else node.value
+        if node.flow_style and (comma := _decimal_comma(node, text)):
+            raise InputError(f"{label(node.start_mark)}: {decimal_comma_hint(comma)}")
+        if isinstance(node, yaml.SequenceNode):
+            entries = {index: (item, item) for index, item in enumerate(node.value)}
+        else:
+            entries = pairs(node, len(keys))
+        values = {}
+        for key, (key_node, value_node) in entries.items():
+            places[(*keys, key)] = Place(label(key_node.start_mark), folder)
+            values[key] = convert(value_node, (*keys, key))
+        return list(values.values()) if isinstance(node, yaml.SequenceNode) else values
+
+    try:
+        root = yaml.compose(text, _Composer)
+        return (convert(root, ()) if root else None), places
+    except RecursionError:
+        raise InputError(f"{source} is nested over {MAX_DEPTH} deep. Flatten it.") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        assert mark
+        if text[mark.index : mark.index + 1] == "\t":
+            raise InputError(f"{label(mark)}: YAML takes no tab here. Use spaces.") from None
+        begun = error.context_mark
+        context = (
+            f" ({error.context} from line {begun.line + 1})" if begun and error.context else ""
+        )
+        raise InputError(
+            f"{label(mark)}: not valid YAML: {error.problem}{context}. "
+            "Check the indentation, brackets and quotes."
+        ) from None
+    except yaml.YAMLError:
+        raise InputError(f"{source} holds control characters. Save it as UTF-8 text.") from None
+
+
+def decimal_comma_hint(number: str) -> str:
+    return f"'{number}' looks like a decimal comma. Write {number.replace(',', '.')}."
+
+
+def _decimal_comma(node: Any, text: str) -> str | None:
+    """Between brackets YAML reads `0,001` as two values. Finds a comma that looks meant so."""
+    is_map = isinstance(node, yaml.MappingNode)
+    items = [part for pair in node.value for part in pair] if is_map else node.value
+    gaps = [(a, b, text[a.end_mark.index : b.start_mark.index]) for a, b in pairwise(items)]
+    spaced = any(gap.startswith(", ") for _, _, gap in gaps)
+    for a, b, gap in gaps:
+        if gap == "," and a.tag == b.tag == _PLAIN_TAG:
+            number = f"{a.value},{b.value}"
+            padded = re.match(r"0\d", b.value)
+            if re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", number) and (is_map or spaced or padded):
+                return number
+    return None

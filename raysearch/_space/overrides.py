@@ -1,0 +1,73 @@
+"""Applies the command line's KEY=VALUE arguments to a document."""
+
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from .._nested import Keys, dig
+from .document import Document, Place, parse, scalar
+
+_REPLACES = {"steps": "epochs", "epochs": "steps"}
+
+
+def override(document: Document, argument: str) -> None:
+    name, equals, text = argument.partition("=")
+    if not equals or "" in name.split("."):
+        raise InputError(f"'{argument}' is not KEY=VALUE. Write, say, budget.trials=8.")
+    place = Place(f"argument {argument}", Path.cwd())
+    value = _value(text, place)
+    block: Any = document.data
+    keys: Keys = ()
+    *parents, last = name.split(".")
+    if not parents and last in _REPLACES:
+        block.pop(_REPLACES[last], None)
+    for part in parents:
+        key = _key(block, part, place)
+        keys = (*keys, key)
+        if not isinstance(dig(block, [key]), dict | list):
+            _put(document, keys, {}, place)
+        block = block[key]
+    keys = (*keys, _key(block, last, place))
+
+    branches = dig(block, [keys[-1], "choice"])
+    if isinstance(branches, dict) and isinstance(value, str):
+        # Naming one branch keeps the parameters that come with it.
+        for key in (key for key in branches if str(key).lower() == value.lower()):
+            block[last] = {"choice": {key: branches[key]}}
+            return
+    for target in _in_branches(block, keys) or [keys]:
+        _put(document, target, value, place)
+
+
+def _value(text: str, place: Place) -> Any:
+    """Only brackets and quotes mean YAML, so a path needs no quoting beyond the shell's."""
+    if text[:1] + text[-1:] in ("[]", "{}", "''", '""') and not Path(text[:250]).exists():
+        return parse(text, place.label, place.folder)[0]
+    return scalar(text)
+
+
+def _key(block: Any, part: str, place: Place) -> Any:
+    if not isinstance(block, list):
+        return part
+    if not (part.isdecimal() and int(part) < len(block)):
+        raise InputError(
+            f"{place.label}: '{part}' must be a place in a list of {len(block)}, from 0."
+        )
+    return int(part)
+
+
+def _in_branches(block: Any, keys: Keys) -> list[Keys]:
+    """Where sibling branches set the same parameter: they would hide a value set beside them."""
+    return [
+        (*keys[:-1], sibling, "choice", name, keys[-1])
+        for sibling in (block if isinstance(block, dict) else ())
+        if isinstance(branches := dig(block, [sibling, "choice"]), dict)
+        for name, branch in branches.items()
+        if isinstance(branch, dict) and keys[-1] in branch
+    ]
+
+
+def _put(document: Document, keys: Keys, value: Any, place: Place) -> None:
+    dig(document.data, keys[:-1])[keys[-1]] = value
+    kept = {old: at for old, at in document.places.items() if old[: len(keys)] != keys}
+    document.places = kept | {keys: place}

@@ -1,0 +1,94 @@
+"""The keys of a search-space file."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from .._kit.params import Params
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_TIME_PART = (
+    r"(\d+\.?\d*|\.\d+) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+)
+
+
+class _Block(Params):
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=False)
+
+    @classmethod
+    def _respell(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A known key with nothing after it counts as left out."""
+        return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+
+
+class Budget(_Block):
+    trials: int | None = Field(None, ge=1)
+    trainings: float | None = Field(None, ge=1)
+    time: float | None = Field(None, gt=0)
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _seconds(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if not re.fullmatch(f"(?:{_TIME_PART})+", value.lower()):
+            raise ValueError(f"'{value}' is not a time. Write it as 90s, 45m, 1.5h or 1h30m")
+        return sum(
+            float(n) * _SECONDS[unit[0]] for n, unit in re.findall(_TIME_PART, value.lower())
+        )
+
+
+class Resources(_Block):
+    workers: int = Field(1, ge=1)
+    gpus: float | Literal["auto"] = "auto"
+    cpus: float | None = Field(None, gt=0)
+    max_concurrent: int | None = Field(None, ge=1)
+
+    @field_validator("gpus")
+    @classmethod
+    def _share(cls, value: Any) -> Any:
+        if value != "auto" and not (value == 0 or 0.01 <= value <= 1):
+            raise ValueError(f"must be auto, 0, or a share of one GPU up to 1, but is {value:g}")
+        return value
+
+    @field_validator("workers")
+    @classmethod
+    def _single(cls, value: int) -> int:
+        if value != 1:
+            raise ValueError(
+                "this version trains each trial on one worker. Leave it at 1: several GPUs are "
+                "used by running trials side by side"
+            )
+        return value
+
+
+class Search(_Block):
+    early_stopping: bool = True
+    confirm: int = Field(0, ge=0)
+    seed: int = Field(0, ge=0, lt=2**31)
+    score: Literal["best", "last"] = "best"
+
+
+class Checkpoints(_Block):
+    keep: Literal["best", "all"] = "best"
+    keep_trials: int | None = Field(None, ge=1)
+
+
+class Settings(_Block):
+    trainable: str
+    metric: str | None = None
+    mode: Literal["min", "max"] | None = None
+    steps: int | None = Field(None, ge=1)
+    epochs: float | None = Field(None, gt=0)
+    report_every: int | None = Field(None, ge=1)
+    budget: Budget = Budget()
+    resources: Resources = Resources()
+    search: Search = Search()
+    checkpoints: Checkpoints = Checkpoints()
+    params: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _short(cls, value: Any) -> Any:
+        return re.sub("imi[sz]e$|imum$", "", value.lower()) if isinstance(value, str) else value

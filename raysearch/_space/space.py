@@ -1,0 +1,164 @@
+"""A search space, read, overridden and checked."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from .._errors import InputError, suggest
+from .._kit.trainable import Trainable
+from .._kit.user_code import find_outline, find_trainable, in_file
+from .._nested import dotted, within
+from .checks import check_ranges, find_defaults, point_params
+from .distributions import read_tree
+from .document import Document, Place, read_document, to_yaml
+from .models import problems
+from .overrides import override
+from .paths import absolute, resolve_paths
+from .settings import Budget, Settings
+from .tree import searched
+
+_DEFAULT_BUDGET = Budget(trainings=10)
+_DEFAULT_REPORTS = 10
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    name: str
+    folder: Path
+    """Where the file lies; trials run there."""
+    settings: Settings
+    outline: type[Trainable]
+    metric: str
+    mode: str
+    steps: int
+    report_every: int
+    tree: dict[str, Any]
+    defaults: dict[str, Any] | None
+
+    @property
+    def example(self) -> Any:
+        """Validated parameters that stand for the space when the data is checked."""
+        return _example(self.outline, self.tree, self.defaults)
+
+    def to_yaml(self) -> str:
+        """A file that means the same from any folder, with nothing left implicit."""
+        data = self.settings.model_dump(exclude_none=True, exclude={"epochs", "params"})
+        known = {key: getattr(self, key) for key in ("metric", "mode", "steps", "report_every")}
+        data = {"trainable": data["trainable"]} | known | data | {"params": self.settings.params}
+        return to_yaml(data)
+
+
+def shipped_spaces() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    installed = package / "search_spaces"
+    folder = installed if installed.is_dir() else package.parent / "search_spaces"
+    return {path.stem: path for path in sorted(folder.glob("*.yml"))}
+
+
+def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
+    if isinstance(source, Mapping):
+        data = to_jsonable_python(source, fallback=repr)
+        name, document = "study", Document(data, {(): Place("the search space", Path.cwd())})
+    else:
+        path = _find(os.fspath(source))
+        name, document = path.stem, read_document(path)
+    return resolve_space(name, document, overrides)
+
+
+def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Space:
+    for argument in overrides:
+        override(document, argument)
+    for problem in problems(Settings, document.data):
+        raise document.error(problem.path, problem.message)
+
+    reference = str(document.data["trainable"])
+    if in_file(reference):
+        reference = absolute(reference, document.place(("trainable",)).folder)
+    try:
+        outline = find_outline(reference)
+    except InputError as error:
+        raise document.error(("trainable",), str(error)) from error
+    resolve_paths(document, outline.Params)
+    settings = Settings.model_validate(document.data | {"trainable": reference})
+    if settings.budget == Budget():
+        settings = settings.model_copy(update={"budget": _DEFAULT_BUDGET})
+    metric, mode = _metric(document, settings, outline)
+
+    tree = read_tree(document)
+    for leaf, _ in searched(tree):
+        if within(dotted(leaf.path), outline.scored_on):
+            raise document.error(
+                leaf.written, "cannot be searched: scores would not be comparable. Give one value."
+            )
+    steps = _steps(document, settings, outline, tree)
+    check_ranges(document, tree, outline.Params, steps)
+    return Space(
+        name=name,
+        folder=document.place(()).folder,
+        settings=settings,
+        outline=outline,
+        metric=metric,
+        mode=mode,
+        steps=steps,
+        report_every=min(steps, settings.report_every or math.ceil(steps / _DEFAULT_REPORTS)),
+        tree=tree,
+        defaults=find_defaults(document, tree, outline.Params, steps),
+    )
+
+
+def _find(text: str) -> Path:
+    path, shipped = Path(text).expanduser(), shipped_spaces()
+    if path.is_file():
+        return path
+    if text in shipped:
+        return shipped[text]
+    nearby = [str(file) for file in path.parent.glob("*.y*ml")] if path.parent.is_dir() else []
+    raise InputError(f"There is no search space '{text}'. {suggest(text, [*shipped, *nearby])}")
+
+
+def _metric(document: Document, settings: Settings, outline: type[Trainable]) -> tuple[str, str]:
+    metric = settings.metric or outline.metric
+    known = {**outline.metrics, outline.metric: outline.mode}
+    if metric not in known and outline.metrics:
+        raise document.error(
+            ("metric",), f"there is no metric '{metric}'. {suggest(metric, known)}"
+        )
+    mode = settings.mode or known.get(metric)
+    if mode is None:
+        raise document.error(
+            ("metric",),
+            f"the trainable's own metric is '{outline.metric}'. For '{metric}', add `mode: min` "
+            "or `mode: max`.",
+        )
+    if mode not in ("min", "max"):
+        raise InputError(f"{outline.__name__}.mode must be 'min' or 'max', but is '{mode}'.")
+    return metric, mode
+
+
+def _steps(
+    document: Document, settings: Settings, outline: type[Trainable], tree: dict[str, Any]
+) -> int:
+    if settings.steps and settings.epochs:
+        raise document.error(("epochs",), "give steps or epochs, not both.")
+    if settings.steps:
+        return settings.steps
+    if not settings.epochs:
+        raise document.error((), "the length of a trial is missing. Add, say, `steps: 1000`.")
+    check_ranges(document, tree, outline.Params, None)
+    params = _example(outline, tree, find_defaults(document, tree, outline.Params, None))
+    if not (per_epoch := find_trainable(settings.trainable).steps_per_epoch(params)):
+        raise document.error(
+            ("epochs",), "this trainable does not know its data's size. Use steps."
+        )
+    return math.ceil(settings.epochs * per_epoch)
+
+
+def _example(outline: type[Trainable], tree: dict[str, Any], defaults: Any) -> Any:
+    return outline.Params.model_validate(point_params(tree, {}) if defaults is None else defaults)

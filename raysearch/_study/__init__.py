@@ -1,0 +1,1 @@
+"""What a study keeps: its folder, its record, its checkpoints and its MLflow runs."""

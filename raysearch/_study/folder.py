@@ -1,0 +1,142 @@
+"""The study folder: where things lie, what study it is, and who may write to it."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from .._errors import InputError
+from .._files import write_whole
+from .trial import Objective, TrialRecord
+from .trial_files import TrialFiles
+
+FORMAT = 1
+
+_MANIFEST, _LOCK = "study.json", ".lock"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    name: str
+    command: str
+    """tune or train."""
+    identity: dict[str, Any]
+    defaults: dict[str, Any] | None
+    searched: list[list[Any]]
+    """The path of each searched parameter."""
+    folder: str
+    """Where the search space lay."""
+    tracking_server: str | None
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(*(self.identity[key] for key in ("metric", "mode", "search.score")))
+
+    @property
+    def steps(self) -> int:
+        return self.identity["steps"]
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.expanduser().resolve()
+        self.record = path / "optuna.db"
+        self.mlflow = path / "mlflow.db"
+        self.log = path / "raysearch.log"
+        self.setup = path / "setup"
+        self.space = self.setup / "space.yml"
+
+    def files(self, trial: TrialRecord) -> TrialFiles:
+        return TrialFiles(self.path / "trials" / trial.name)
+
+    def manifest(self) -> Manifest:
+        file = self.path / _MANIFEST
+        try:
+            data = json.loads(file.read_bytes())
+            if data["format"] > FORMAT:
+                raise InputError(
+                    f"{self.path} is a study of format {data['format']}, and this raysearch reads "
+                    f"up to {FORMAT}. Upgrade raysearch."
+                )
+            return Manifest(**data)
+        except InputError:
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{self.path} is not a study. Name a folder that `raysearch tune` printed."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{file} is damaged ({error}). Restore it from a copy.") from error
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_whole(self.path / _MANIFEST, json.dumps(asdict(manifest), indent=2).encode())
+
+    def existing(self, wanted: Manifest) -> Manifest | None:
+        """The study that is here, if any. Refuses another study, or a folder of other things."""
+        if not (self.path / _MANIFEST).exists():
+            ours = (_LOCK, f".{_MANIFEST}.part", ".DS_Store")
+            if self.path.is_file() or any(p.name not in ours for p in self.path.glob("*")):
+                raise InputError(
+                    f"{self.path} holds other things. Give --out a new or empty folder."
+                )
+            return None
+        found = self.manifest()
+        old, new = ({"command": m.command, **m.identity} for m in (found, wanted))
+        changes = [
+            f"{key} was {old.get(key, 'not set')} and is now {new.get(key, 'not set')}"
+            for key in old | new
+            if old.get(key) != new.get(key)
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} holds a different study: {'; '.join(changes)}. "
+                "Change it back to go on with that study, or give --out another folder."
+            )
+        return found
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so it ends with the process, however that ends."""
+        lock = FileLock(self.path / _LOCK, timeout=0.5)  # `show` takes it for an instant
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another raysearch is running the study in {self.path}. Watch it with "
+                "`raysearch show`, or give --out another folder."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Give --out another folder."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_running(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except OSError as error:  # a folder that we may only read counts as at rest
+            return isinstance(error, Timeout)
+
+
+def is_study(path: Path) -> bool:
+    return (path / _MANIFEST).is_file()
+
+
+def latest_study() -> Path:
+    patterns = (_MANIFEST, f"*/{_MANIFEST}", f"studies/*/{_MANIFEST}")
+    found = [file for pattern in patterns for file in Path.cwd().glob(pattern)]
+    if not found:
+        raise InputError("There is no study here or under studies/. Name its folder.")
+    return max(found, key=lambda file: file.stat().st_mtime).parent

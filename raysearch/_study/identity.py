@@ -1,0 +1,65 @@
+"""What makes two runs the same study: the things that decide what a score means."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from .._kit.user_code import in_file
+from .._nested import dig
+from .._space.space import Space
+
+_SAMPLE_BYTES = 2**20
+
+
+def identify(space: Space) -> dict[str, Any]:
+    """Files count by their content, not their place, so a study can move with its data."""
+    params = space.example.model_dump(mode="json", fallback=str)
+    identity = {
+        "trainable": _fingerprint(space.settings.trainable),
+        "metric": space.metric,
+        "mode": space.mode,
+        "search.score": space.settings.search.score,
+        "steps": space.steps,
+    }
+    for name in space.outline.scored_on:
+        if (value := dig(params, name.split("."), None)) is not None:
+            identity[f"params.{name}"] = _fingerprint(value)
+    return identity
+
+
+def short_hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _fingerprint(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if place := in_file(value):  # code may be edited within a study; each trial records its source
+        return f"{place[0].name}:{place[1]}"
+    if not (os.path.isabs(value) and os.path.exists(value)):  # noqa: PTH110, PTH117
+        return value
+    path = Path(value)
+    if path.is_file():
+        return f"a file of {path.stat().st_size} bytes ({short_hash(_sample(path))})"
+    files = []
+    for parent, folders, names in os.walk(path):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__")) and not Path(parent, name, "study.json").exists()
+        ]
+        files += [Path(parent, n) for n in names if n[0] != "." and n != "Thumbs.db"]
+    # The search space and the user's code may lie among the data, and may be edited.
+    files = sorted(f for f in files if f.is_file() and f.suffix not in (".py", ".yml", ".yaml"))
+    listing = [(file.relative_to(path).as_posix(), file.stat().st_size) for file in files]
+    return f"a folder of {len(files)} files ({short_hash([listing, [*map(_sample, files[:8])]])})"
+
+
+def _sample(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read(_SAMPLE_BYTES)).hexdigest()
+    except OSError:
+        return "unreadable"

@@ -1,0 +1,203 @@
+"""Brings MLflow level with the record: a parent run for the study, and a child for each trial.
+
+Locally a run's artifact folder is the trial's own folder, so nothing is stored twice. A server is
+sent copies. Every call may be repeated: a run's tag `raysearch.logged` says how far it has got.
+"""
+
+import os
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from .._nested import flatten
+from .folder import Manifest, StudyFolder
+from .identity import short_hash
+from .record import sqlite_url
+from .trial import TrialRecord
+
+_STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
+_LOGGED, _FOLDER, _STUDY = "raysearch.logged", "raysearch.folder", "raysearch.study"
+
+
+@dataclass
+class _Run:
+    id: str
+    artifact_uri: str
+    status: str = "RUNNING"
+    logged: str = ""
+    """The last step logged, a colon, and a hash of all else that was."""
+
+
+class MlflowRuns:
+    def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder, manifest
+        self._local = manifest.tracking_server is None
+        # The manifest's copy of a server's address has no password in it.
+        self._uri = sqlite_url(folder.mlflow) if self._local else os.environ["MLFLOW_TRACKING_URI"]
+        self._client = MlflowClient(self._uri)
+        if experiment := self._client.get_experiment_by_name(manifest.name):
+            self._experiment = experiment.experiment_id
+        else:
+            self._experiment = self._client.create_experiment(
+                manifest.name,
+                artifact_location=(folder.path / "artifacts").as_uri() if self._local else None,
+                tags={"mlflow.experimentKind": "custom_model_development"},
+            )
+        if self._local:
+            point_artifacts_here(folder)
+        self._runs: dict[str, _Run] = {}
+        self._uploaded: dict[str, dict[str, int]] = {}
+        page, query = None, f"tags.`{_STUDY}` = '{manifest.id}'"
+        while page is None or page.token:
+            page = self._client.search_runs(
+                [self._experiment], query, page_token=page and page.token
+            )
+            for run in page:
+                info, tags = run.info, run.data.tags
+                found = _Run(info.run_id, info.artifact_uri, info.status, tags.get(_LOGGED, ""))
+                self._runs[tags[_FOLDER]] = found
+        self._parent = self._run(folder.setup, folder.path.name, {})
+        self._client.log_batch(self._parent.id, params=_params(manifest.identity))
+        self._upload(self._parent, self._files(folder.setup))
+        self._set_status(self._parent, "RUNNING")
+
+    def run_id(self, trial: TrialRecord) -> str:
+        return self._child(trial).id
+
+    def log_trial(self, trial: TrialRecord, live: bool) -> None:
+        run, objective = self._child(trial), self._manifest.objective
+        files = self._files(self._folder.files(trial).path)
+        # A running trial's checkpoints are replaced at every report; a server gets the lasting ones.
+        passing = ("resume/", "checkpoints/") if trial.state == "running" else ("resume/",)
+        files = {name: file for name, file in files.items() if not name.startswith(passing)}
+        logged = f"{trial.step}:{short_hash([trial.state, trial.error, trial.source, [*files]])}"
+        if run.logged != logged:
+            self._upload(run, files)
+            since = int(run.logged.partition(":")[0] or 0)
+            metrics = list(_metrics(trial, since))
+            if trial.step > since and (score := objective.score(trial)) is not None:
+                metrics.append(
+                    Metric("score", score, int(trial.reports[-1].time * 1000), trial.step)
+                )
+            tags = {"state": trial.state, "source": trial.source, _LOGGED: logged}
+            if trial.error or run.status == "FAILED":
+                tags["error"] = trial.error or ""
+            if report := objective.report(trial):
+                tags["checkpoint"] = (
+                    f"checkpoints/{self._folder.files(trial).weights(report.step).name}"
+                )
+            params = [] if run.logged else _params(flatten(trial.params))
+            self._client.log_batch(run.id, metrics, params, _tags(tags))
+            run.logged = logged
+        self._set_status(run, _STATUS.get(trial.state, "RUNNING" if live else "KILLED"))
+
+    def end(self, best: TrialRecord | None, status: str) -> None:
+        if best:
+            report = self._manifest.objective.report(best)
+            assert report
+            when = int(best.reports[-1].time * 1000)
+            metrics = [Metric(_key(f"best/{k}"), v, when, 0) for k, v in report.metrics.items()]
+            tags = {"best": best.name, "best_run_id": self.run_id(best)}
+            self._client.log_batch(self._parent.id, metrics, tags=_tags(tags))
+        self._set_status(self._parent, status)
+
+    def _child(self, trial: TrialRecord) -> _Run:
+        tags = {"mlflow.parentRunId": self._parent.id, "seed": str(trial.seed)}
+        if trial.confirms is not None:
+            tags["confirms"] = str(trial.confirms)
+        return self._run(self._folder.files(trial).path, trial.name, tags, trial.started)
+
+    def _run(self, path: Path, name: str, tags: dict[str, str], started: float = 0) -> _Run:
+        place = path.relative_to(self._folder.path).as_posix()
+        if place not in self._runs:
+            tags = tags | {_STUDY: self._manifest.id, _FOLDER: place}
+            info = self._client.create_run(
+                self._experiment, int(started * 1000) or None, tags, name
+            ).info
+            self._runs[place] = _Run(info.run_id, info.artifact_uri)
+            self._uploaded[info.run_id] = {}
+            if self._local:
+                point_artifacts_here(self._folder, info.run_id)
+        return self._runs[place]
+
+    def _set_status(self, run: _Run, status: str) -> None:
+        if run.status != status:
+            if status == "RUNNING":
+                self._client.update_run(run.id, status)
+            else:
+                self._client.set_terminated(run.id, status)
+            run.status = status
+
+    def _files(self, folder: Path) -> dict[str, Path]:
+        """The files to send, by artifact path. A local store reads them where they lie."""
+        files = [] if self._local else sorted(folder.rglob("[!.]*"))
+        return {file.relative_to(folder).as_posix(): file for file in files if file.is_file()}
+
+    def _upload(self, run: _Run, files: Mapping[str, Path]) -> None:
+        if self._local:
+            return
+        store = get_artifact_repository(run.artifact_uri, self._uri)
+        if run.id not in self._uploaded:
+            listed = [f for name in ("checkpoints", "pictures") for f in store.list_artifacts(name)]
+            self._uploaded[run.id] = {file.path: file.file_size for file in listed}
+        there = self._uploaded[run.id]
+        for name, file in files.items():
+            if there.get(name) != (size := file.stat().st_size):
+                store.log_artifact(str(file), name.rpartition("/")[0] or None)
+                there[name] = size
+        for name in [name for name in there if not (self._where(run) / name).exists()]:
+            store.delete_artifacts(name)
+            del there[name]
+
+    def _where(self, run: _Run) -> Path:
+        return self._folder.path / next(
+            place for place, known in self._runs.items() if known is run
+        )
+
+
+def _metrics(trial: TrialRecord, since: int) -> Iterator[Metric]:
+    for report in (report for report in trial.reports if report.step > since):
+        when = int(report.time * 1000)
+        for name, value in report.metrics.items():
+            yield Metric(_key(name), value, when, report.step)
+        for name, points in report.curves.items():
+            yield from (Metric(_key(name), value, when, step) for step, value in points)
+
+
+def _key(name: str) -> str:
+    """MLflow takes only names that could be relative file paths."""
+    parts = re.sub(r"[^\w./ -]", "_", name)[:250].split("/")
+    return "/".join(part if part and not part.startswith(".") else f"_{part[1:]}" for part in parts)
+
+
+def _params(values: Mapping[str, Any]) -> list[Param]:
+    return [Param(*pair) for pair in {_key(k): str(v)[:6000] for k, v in values.items()}.items()]
+
+
+def _tags(values: Mapping[str, str]) -> list[RunTag]:
+    return [RunTag(key, value[:5000]) for key, value in values.items()]
+
+
+def point_artifacts_here(folder: StudyFolder, run_id: str | None = None) -> None:
+    """Make each run's artifact folder its folder in the study, wherever the study now lies.
+
+    MLflow stores absolute paths, and has no call that sets or changes one.
+    """
+    root = folder.path.as_uri()
+    with closing(sqlite3.connect(folder.mlflow, timeout=60)) as database, database:
+        database.execute(
+            """UPDATE runs SET artifact_uri = :root || '/' || tags.value FROM tags
+            WHERE tags.run_uuid = runs.run_uuid AND tags.key = :key
+            AND (:run IS NULL OR runs.run_uuid = :run)""",
+            {"root": root, "key": _FOLDER, "run": run_id},
+        )
+        if run_id is None:
+            database.execute("UPDATE experiments SET artifact_location = ?", [f"{root}/artifacts"])

@@ -1,0 +1,74 @@
+"""What is recorded about a trial, and how it is scored."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._search.halving import signed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    step: int
+    """The number of updates made so far."""
+    metrics: dict[str, float]
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    """Training losses and rates since the report before."""
+    warnings: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    """Spent on it since the report before."""
+    time: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRecord:
+    number: int
+    params: dict[str, Any]
+    seed: int
+    target: int
+    """The step that it was last sent to."""
+    state: str = "running"
+    reports: tuple[Report, ...] = ()
+    error: str | None = None
+    confirms: int | None = None
+    """Set for a confirmation run: the trial that it repeats. Such runs are numbered apart."""
+    source: str = ""
+    """The version of the trainable's source that it last ran."""
+    run_id: str | None = None
+    started: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return f"{'trial' if self.confirms is None else 'confirm'}-{self.number:04d}"
+
+    @property
+    def step(self) -> int:
+        return self.reports[-1].step if self.reports else 0
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    mode: str
+    use: str = "best"
+    """Which report is a trial's score: its best or its last."""
+
+    def report(self, trial: TrialRecord, up_to: float = math.inf) -> Report | None:
+        """The report that stands for the trial. Of equals, the latest."""
+        reports = [report for report in reversed(trial.reports) if report.step <= up_to]
+        candidates = reports[:1] if self.use == "last" else reports
+        return min(
+            candidates, key=lambda r: signed(r.metrics.get(self.metric), self.mode), default=None
+        )
+
+    def score(self, trial: TrialRecord, up_to: float = math.inf) -> float | None:
+        report = self.report(trial, up_to)
+        return report.metrics.get(self.metric) if report else None
+
+    def loss(self, trial: TrialRecord, up_to: float = math.inf) -> float:
+        return signed(self.score(trial, up_to), self.mode)
+
+    def rank(self, trial: TrialRecord) -> tuple[bool, bool, int, float, int]:
+        """Sorts the leaderboard: complete trials, then those that got furthest, then failures."""
+        broken = trial.state in ("failed", "diverged")
+        return broken, trial.state != "complete", -trial.step, self.loss(trial), trial.number

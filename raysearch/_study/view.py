@@ -1,0 +1,166 @@
+"""A study as its users read it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .._nested import MISSING, dig, dotted
+from .._search.confirmation import Verdict, judge
+from .folder import Manifest, StudyFolder
+from .record import Record, sqlite_url
+from .trial import TrialRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One trial, or one confirmation run."""
+
+    number: int
+    state: str
+    """running, paused, complete, pruned, diverged or failed."""
+    params: dict[str, Any]
+    """What the trainable was given, nested as in the search space."""
+    score: float | None
+    steps: int
+    """How many updates it has made."""
+    metrics: dict[str, float]
+    """Everything in the report that gave the score."""
+    warnings: list[str]
+    seed: int
+    run_id: str | None
+    checkpoint: Path | None
+    """The weights that gave the score, for `raysearch.load_checkpoint`."""
+    pictures: list[Path]
+    error: str | None
+    confirms: int | None
+    """For a confirmation run, the number of the trial that it repeats."""
+
+
+class Study:
+    """A study at the moment it was read. Get one from `raysearch.tune` or `raysearch.load`."""
+
+    path: Path
+    metric: str
+    mode: str
+    steps: int
+    """The length of a full trial."""
+    tracking_uri: str
+    trials: list[Trial]
+    confirmations: list[Trial]
+    best: Trial | None
+    """The best complete trial or, after confirmation, the best finalist."""
+    baseline: Trial | None
+    """The trial that ran the defaults."""
+
+    def __init__(
+        self,
+        folder: StudyFolder,
+        manifest: Manifest,
+        records: Iterable[TrialRecord],
+        notes: Mapping[str, Any],
+    ) -> None:
+        self._manifest, self._notes = manifest, notes
+        objective, records = manifest.objective, list(records)
+        self.path, self.steps = folder.path, manifest.steps
+        self.metric, self.mode = objective.metric, objective.mode
+        self.tracking_uri = manifest.tracking_server or sqlite_url(folder.mlflow)
+
+        def view(record: TrialRecord) -> Trial:
+            report, files = objective.report(record), folder.files(record)
+            weights = files.weights(report.step) if report else None
+            return Trial(
+                number=record.number,
+                state=record.state,
+                params=record.params,
+                score=objective.score(record),
+                steps=record.step,
+                metrics=report.metrics if report else {},
+                warnings=report.warnings if report else [],
+                seed=record.seed,
+                run_id=record.run_id,
+                checkpoint=weights if weights and weights.exists() else None,
+                pictures=files.pictures(report.step) if report else [],
+                error=record.error,
+                confirms=record.confirms,
+            )
+
+        searched = [record for record in records if record.confirms is None]
+        self.trials = [view(record) for record in searched]
+        self.confirmations = [view(record) for record in records if record.confirms is not None]
+        self.baseline = next((t for t in self.trials if t.params == manifest.defaults), None)
+        self._ranking = [self.trials[r.number] for r in sorted(searched, key=objective.rank)]
+        self._verdict = verdict_of(manifest, records, notes)
+        if self._verdict:
+            self.best = self.trials[self._verdict.winner]
+        else:
+            self.best = next((t for t in self._ranking[:1] if t.state == "complete"), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `raysearch show --json` prints."""
+        return _plain(
+            {
+                "path": self.path,
+                "metric": self.metric,
+                "mode": self.mode,
+                "steps": self.steps,
+                "best": self.best.number if self.best else None,
+                "baseline": self.baseline.number if self.baseline else None,
+                "tracking_uri": self.tracking_uri,
+                "trials": [asdict(trial) for trial in self.trials],
+                "confirmations": [asdict(run) for run in self.confirmations],
+                "verdict": asdict(self._verdict) if self._verdict else None,
+            }
+        )
+
+    def _searched(self, trial: Trial) -> dict[str, Any]:
+        values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
+        return {name: value for name, value in values.items() if value is not MISSING}
+
+    def __repr__(self) -> str:
+        return f"<Study {self.path}: {len(self.trials)} trials>"
+
+
+def verdict_of(
+    manifest: Manifest, records: Iterable[TrialRecord], notes: Mapping[str, Any]
+) -> Verdict | None:
+    """None until every planned confirmation run has ended."""
+    plan = notes.get("confirmation")
+    if not plan:
+        return None
+    ended = {
+        (run.confirms, run.seed): manifest.objective.loss(run)
+        if run.state == "complete"
+        else math.inf
+        for run in records
+        if run.state in ("complete", "failed", "diverged")
+    }
+    if any((number, seed) not in ended for number in plan["trials"] for seed in plan["seeds"]):
+        return None
+    losses = {number: [ended[number, seed] for seed in plan["seeds"]] for number in plan["trials"]}
+    return judge(losses, plan["baseline"])
+
+
+def read_study(path: Path) -> Study:
+    folder = StudyFolder(path)
+    manifest = folder.manifest()
+    if not folder.record.exists():
+        return Study(folder, manifest, [], {})
+    record = Record(folder.record, manifest.objective, manifest.steps)
+    record.close()
+    trials = list(record.trials.values())
+    if not folder.is_running():
+        trials = [replace(t, state="paused") if t.state == "running" else t for t in trials]
+    return Study(folder, manifest, trials, record.notes)
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no paths, NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value

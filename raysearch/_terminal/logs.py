@@ -1,0 +1,66 @@
+"""Sends our messages to the terminal, and everything to the study's log."""
+
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from unittest import mock
+
+from . import text
+
+log = logging.getLogger("raysearch")
+
+_LIBRARIES = ("ray", "mlflow", "optuna", "alembic", "py.warnings")
+
+
+class _ToTerminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            text.say(f"Warning: {record.getMessage()}", "yellow")
+        else:
+            text.say(record.getMessage())
+
+
+class _ToLog(io.TextIOBase):
+    def write(self, written: str) -> int:
+        if written.strip():
+            log.debug(written.rstrip())
+        return len(written)
+
+
+@contextmanager
+def _routed(logger: logging.Logger, handlers: list[logging.Handler], level: int) -> Iterator[None]:
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        with mock.patch.multiple(logger, handlers=handlers, propagate=False):
+            yield
+    finally:
+        logger.setLevel(before)
+
+
+@contextmanager
+def terminal_log() -> Iterator[None]:
+    with text.fixed_console(), _routed(log, [_ToTerminal(logging.INFO)], logging.DEBUG):
+        yield
+
+
+@contextmanager
+def study_log(path: Path) -> Iterator[None]:
+    """Whatever the libraries log or print goes to the file alone."""
+    file = RotatingFileHandler(path, maxBytes=100_000_000, backupCount=200, encoding="utf-8")
+    file.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s: %(message)s"))
+    with ExitStack() as stack:
+        stack.callback(file.close)
+        stack.enter_context(_routed(log, [*log.handlers, file], logging.DEBUG))
+        for name in _LIBRARIES:
+            stack.enter_context(_routed(logging.getLogger(name), [file], logging.WARNING))
+        stack.enter_context(redirect_stdout(_ToLog()))  # type: ignore[type-var]
+        stack.enter_context(redirect_stderr(_ToLog()))  # type: ignore[type-var]
+        try:
+            yield
+        except Exception:
+            log.debug("The study stopped", exc_info=True)
+            raise

@@ -1,0 +1,87 @@
+"""A running study: a live panel in a terminal, and a line for each event when piped."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from .._engine.driver import Driver
+from .._study.trial import TrialRecord
+from .summary import leaderboard
+from .text import console, duration, number, plain
+
+log = logging.getLogger("raysearch")
+
+_QUIET_S = 30
+
+
+class Progress:
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._ledger = driver, driver.ledger
+        self._states = {trial.name: trial.state for trial in driver.ledger.trials.values()}
+        self._said = time.monotonic()
+        self._board: Table | None = None
+        self._live = Live(
+            plain("Starting Ray...", "dim"),
+            console=console(),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._interactive = console().is_interactive
+
+    def __enter__(self) -> Self:
+        self._ledger.watch(self._on_change)
+        if self._interactive:
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._states.clear()
+        self._live.stop()
+
+    def update(self, steps: Mapping[str, int]) -> None:
+        trials = self._ledger.trials.values()
+        running = {
+            t.name: (max(t.step, steps.get(t.name, 0)), t) for t in trials if t.state == "running"
+        }
+        if not self._interactive:
+            if time.monotonic() - self._said > _QUIET_S:
+                self._say(
+                    ", ".join(f"{name} at step {step}" for name, (step, _) in running.items())
+                )
+            return
+        bars = Table.grid(padding=(0, 2))
+        for name, (step, trial) in running.items():
+            bar = ProgressBar(self._ledger.manifest.steps, step, width=30)
+            bars.add_row(name, bar, f"step {step} of {trial.target}" if step else "starting")
+        self._board = self._board or leaderboard(self._ledger.view(), rows=8)
+        self._live.update(
+            Group("", self._board, "", bars, plain(self._clock(), "bold")), refresh=True
+        )
+
+    def _on_change(self, trial: TrialRecord) -> None:
+        self._board = None
+        before, self._states[trial.name] = self._states.get(trial.name), trial.state
+        if before in (None, trial.state) or trial.state in ("running", "pruned"):
+            return
+        objective = self._ledger.manifest.objective
+        detail = trial.error or f"{objective.metric} {number(objective.score(trial))}"
+        line = f"{trial.name} {trial.state} at step {trial.step}: {detail.splitlines()[0][:300]}"
+        self._say(line, quiet=self._interactive and not trial.error)
+
+    def _say(self, line: str, quiet: bool = False) -> None:
+        self._said = time.monotonic()
+        log.log(logging.DEBUG if quiet else logging.INFO, "%s  [%s]", line, self._clock())
+
+    def _clock(self) -> str:
+        spending, left = self._driver.spending, self._driver.seconds_left()
+        count = spending.proposals
+        parts = [f"{count} trial{'s' * (count != 1)}", f"{duration(spending.seconds)} spent"]
+        return ", ".join(parts + ([] if left is None else [f"about {duration(left)} left"]))

@@ -1,0 +1,99 @@
+"""The leaderboard, and the winner beside the defaults."""
+
+from collections import Counter
+
+from rich.table import Table
+
+from .._study.view import Study, Trial
+from .text import command, console, number, plain, say, shown
+
+_STYLES = {"complete": "green", "running": "cyan", "failed": "red", "diverged": "red"}
+
+
+def leaderboard(study: Study, rows: int) -> Table:
+    table = _table("trial", "state", "steps", study.metric, "parameters")
+    room = max(20, console().width - 42 - len(study.metric))
+    for trial in study._ranking[:rows]:
+        values = study._searched(trial)
+        tails = Counter(name.rpartition(".")[2] for name in values)
+        short = {n if tails[t := n.rpartition(".")[2]] > 1 else t: v for n, v in values.items()}
+        detail = plain(
+            (trial.error or "").partition("\n")[0]
+            or " ".join(f"{k}={number(v)}" for k, v in short.items())
+        )
+        detail.truncate(room, overflow="ellipsis")
+        name = f"{trial.number}{' defaults' if trial is study.baseline else ''}"
+        state = plain(trial.state, _STYLES.get(trial.state, "dim"))
+        table.add_row(name, state, str(trial.steps), number(trial.score), detail)
+    return table
+
+
+def print_study(study: Study, rows: int = 10) -> None:
+    states = Counter(trial.state for trial in study.trials)
+    counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
+    better = "lower" if study.mode == "min" else "higher"
+    searching = study._manifest.command == "tune"
+    if searching or not study.best:
+        say(f"\nTrials: {counts or 'none yet'}. Ranked by {study.metric}; {better} is better.")
+        say(leaderboard(study, rows))
+    if not (best := study.best):
+        return
+    baseline = study.baseline if study.baseline and study.baseline.state == "complete" else None
+    say()
+    if searching:
+        say(_headline(study, best, baseline), "bold")
+        say(_confirmation(study))
+    columns = {f"trial {best.number}" if searching else "result": best}
+    if baseline and baseline is not best:
+        columns["defaults"] = baseline
+    table = _table("", *columns)
+    for values in (
+        [t.metrics for t in columns.values()],
+        [study._searched(t) for t in columns.values()],
+    ):
+        for name in sorted(
+            {name for column in values for name in column}, key=lambda n: (n != study.metric, n)
+        ):
+            table.add_row(plain(name), *(plain(number(column.get(name))) for column in values))
+    say(table)
+    for warning in best.warnings:
+        say(f"Warning about trial {best.number}: {warning}", "yellow")
+    say()
+    if best.checkpoint:
+        say(f"Checkpoint: {shown(best.checkpoint)}")
+    for picture in best.pictures:
+        say(f"Picture: {shown(picture)}")
+    say(f"Next, see the curves and pictures: {command('ui', study.path)}", "bold")
+
+
+def _headline(study: Study, best: Trial, baseline: Trial | None) -> str:
+    score = f"{study.metric} {number(best.score)}"
+    if best is baseline:
+        return (
+            f"Winner: the defaults (trial {best.number}), with {score}. No other trial beat them."
+        )
+    if baseline:
+        return f"Winner: trial {best.number}, with {score} against {number(baseline.score)} for the defaults."
+    return f"Winner: trial {best.number}, with {score}. There is no baseline to compare it with."
+
+
+def _confirmation(study: Study) -> str:
+    if not (verdict := study._verdict):
+        return "Not confirmed on fresh seeds, so luck may be part of it (see search.confirm)."
+    line = (
+        f"Chosen among the finalists on {len(study._notes['confirmation']['seeds'])} fresh seed(s)."
+    )
+    if verdict.gain is None:
+        return line
+    line += f" There its gain over the defaults was {number(verdict.gain)}"
+    if verdict.margin is None:
+        return f"{line}; an interval takes two seeds or more."
+    beyond = "beyond" if verdict.gain > verdict.margin else "within"
+    return f"{line} +/- {number(verdict.margin)} (95%): {beyond} noise."
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(plain(header), no_wrap=True)
+    return table

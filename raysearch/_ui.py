@@ -1,0 +1,79 @@
+"""Serves a study's MLflow UI on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ._environment import NO_CALLS_HOME, environment
+from ._errors import InputError, StudyError
+from ._study.folder import StudyFolder
+from ._terminal.text import say
+
+_HOST, _USUAL_PORT, _START_S = "127.0.0.1", 5000, 120
+# Background jobs and the model catalogue serve MLflow's language-model features, and call out.
+_ONLY_THE_UI = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+def serve_ui(path: Path, port: int | None) -> None:
+    folder = StudyFolder(path)
+    if server := folder.manifest().tracking_server:
+        say(f"This study logs to {server}. Open the MLflow UI there.")
+        return
+    if not folder.mlflow.exists():
+        raise InputError(f"{folder.path} has no MLflow runs yet. Run `raysearch tune` on it first.")
+    port = _free_port(port)
+    with environment(NO_CALLS_HOME | _ONLY_THE_UI), tempfile.TemporaryFile("w+") as output:
+        from ._study.mlflow_runs import point_artifacts_here
+        from ._study.record import sqlite_url
+
+        point_artifacts_here(folder)
+        process = psutil.Popen(
+            [
+                *(sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"),
+                f"--backend-store-uri={sqlite_url(folder.mlflow)}",
+                f"--default-artifact-root={(folder.path / 'artifacts').as_uri()}",
+                f"--host={_HOST}",
+                f"--port={port}",
+            ],
+            cwd=folder.path,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            deadline = time.monotonic() + _START_S
+            while process.poll() is None and not _answers(port) and time.monotonic() < deadline:
+                time.sleep(0.2)
+            if _answers(port):
+                say(f"MLflow UI: http://{_HOST}:{port}/#/experiments/1/runs")
+                say("Press Ctrl-C to stop.", "dim")
+                process.wait()
+            output.seek(0)
+            raise StudyError(f"MLflow's server stopped:\n{output.read()[-2000:]}")
+        except KeyboardInterrupt:
+            pass
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for child in [*process.children(recursive=True), process]:
+                    with suppress(psutil.NoSuchProcess):
+                        child.kill()
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (wanted,) if wanted else (_USUAL_PORT, 0):
+        with suppress(OSError), socket.create_server((_HOST, port)) as probe:
+            return probe.getsockname()[1]
+    raise InputError(f"Port {wanted} is in use. Give --port another, or leave it out.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == os.EX_OK

@@ -1,0 +1,56 @@
+"""What every generator family shares."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .layers import HeadNorm, ScaleShift
+
+
+class Generator(nn.Module):
+    """A linear stem, a `ScaleShift`, the family's blocks and an RGB head. Images are in -1..1."""
+
+    family: ClassVar[str]
+    latent: int
+    size: int
+    classes: int
+
+    def __init__(self, stem_inputs: int, widths: Sequence[int], bottom: int, eps: float) -> None:
+        super().__init__()
+        self.bottom = bottom
+        self.stem = nn.Linear(stem_inputs, widths[0] * bottom**2)  # in C, H, W order
+        self.adapt = ScaleShift(widths[0])
+        self.head_norm = HeadNorm(widths[-1], eps)
+        self.head = nn.Conv2d(widths[-1], 3, 3, padding=1)
+
+    def start(self, label: int | None) -> None:
+        """Set what a trial starts from: no class at all, or a pretrained one."""
+        raise NotImplementedError
+
+    def regulariser(self) -> Tensor:
+        raise NotImplementedError
+
+    def groups(self) -> dict[str, dict[str, nn.Parameter]]:
+        """The parameters that may train, by the name of their learning rate."""
+        named = dict(self.named_parameters())
+        convs = {name for name, module in self.named_modules() if isinstance(module, nn.Conv2d)}
+        return {
+            "scale_shift": {k: p for k, p in named.items() if "adapt" in k.split(".")},
+            "stem": {k: p for k, p in named.items() if k.startswith("stem.")},
+            "kernels": {k: p for k, p in named.items() if k.rpartition(".")[0] in convs},
+        }
+
+    def added(self) -> set[str]:
+        """The keys that adaptation adds, which pretrained weights do not have."""
+        sites = [name for name, module in self.named_modules() if isinstance(module, ScaleShift)]
+        return {f"{site}.{name}" for site in sites for name in ("scale", "shift")}
+
+    def first_map(self, inputs: Tensor) -> Tensor:
+        h = self.stem(inputs).view(len(inputs), -1, self.bottom, self.bottom)
+        return self.adapt(h).contiguous(memory_format=torch.channels_last)
+
+    def image(self, h: Tensor) -> Tensor:
+        return torch.tanh(self.head(F.relu(self.head_norm(h))))

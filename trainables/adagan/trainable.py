@@ -1,0 +1,239 @@
+"""Adapts a pretrained generator to a few images by reconstructing them from learned latents."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.utils import make_grid
+
+import raysearch
+
+from ..features import Features
+from . import losses
+from .data import load_split
+from .discriminator import PatchDiscriminator
+from .layers import ScaleShift
+from .outline import Outline, Params
+from .pretrained import load_generator
+from .sampling import draw_latents, interpolate
+from .score import Scorer
+
+_FEATURE_CACHE_BYTES = 2**30
+_PREVIEW_SIDE = 96
+
+
+class AdaGAN(Outline):
+    @classmethod
+    def check(cls, params: Params, metric: str | None) -> list[str]:
+        if metric == "kid" and not params.holdout:
+            raise raysearch.InputError(
+                "params.holdout is 0, but kid is measured on held-out images. Give a share or a "
+                "folder; 0 is for `raysearch train`."
+            )
+        generator = load_generator(params)
+        if params.start_class is not None and params.start_class >= generator.classes:
+            raise raysearch.InputError(
+                f"params.start_class is {params.start_class}, but {params.weights} has "
+                f"{generator.classes} classes. Pick one of them, or leave it out."
+            )
+        train, held_out = load_split(params, generator.size)
+        Features(params.perceptual_network, "shallow")
+        Features(params.score_network, "deep")
+        size = f"{generator.family}, {generator.size} px"
+        source = params.data or "views of scikit-image's coffee cup (yours: params.data=FOLDER)"
+        return [
+            f"Data: {len(train)} images to train on and {len(held_out)} held out, from {source}",
+            f"Generator: the small starter that ships with raysearch ({size}), not an ImageNet model"
+            if params.weights == "starter"
+            else f"Generator: {params.weights} ({size})",
+        ]
+
+    @classmethod
+    def steps_per_epoch(cls, params: Params) -> int:
+        train, _ = load_split(params, load_generator(params).size)
+        return -(-len(train) // params.batch)
+
+    def setup(self, params: Params) -> None:
+        self.generator = load_generator(params).to(self.device)
+        self.pretrained = {
+            k: v.to("cpu", copy=True) for k, v in self.generator.state_dict().items()
+        }
+        train, held_out = load_split(params, self.generator.size)
+        self.targets = train.to(self.device, memory_format=torch.channels_last)
+        self.scorer = Scorer(params.score_network, self.targets, held_out.to(self.device))
+        self.features = Features(params.perceptual_network, "shallow").to(self.device)
+        first = self.features(self.targets[:8])
+        self.feature_scales = torch.stack([layer.abs().mean() for layer in first]) + 1e-8
+        self.target_features: list[Tensor] | None = None
+        if sum(layer[0].nbytes for layer in first) * len(train) <= _FEATURE_CACHE_BYTES:
+            chunks = [self.features(chunk) for chunk in self.targets.split(8)]
+            self.target_features = [torch.cat(layer) for layer in zip(*chunks, strict=True)]
+
+    def reset(self, params: Params, seed: int) -> None:
+        self.params, self.seed = params, seed
+        self.batch = min(params.batch, len(self.targets))
+        self.micro_batch = params.micro_batch or self.batch
+        self.generator.requires_grad_(False).load_state_dict(self.pretrained)
+        self.generator.zero_grad()
+        self.generator.start(params.start_class)
+        for module in self.generator.modules():
+            if isinstance(module, ScaleShift):
+                module.standardised = params.normalize_stat
+        draw = torch.randn if params.latent_init == "normal" else torch.zeros
+        self.latents = nn.Parameter(draw(len(self.targets), self.generator.latent).to(self.device))
+        self.discriminator = PatchDiscriminator(params.adversarial == "wasserstein").to(self.device)
+
+        base = params.schedule.base_lr
+        rates = {"scale_shift": base, "latents": base} | params.lr.model_dump(exclude_none=True)
+        frozen = {"both": (), "scale": ("adapt.shift",), "shift": ("adapt.scale",)}[params.adapt]
+        groups = {"latents": {"latents": self.latents}} | self.generator.groups()
+        groups = {
+            name: {k: p for k, p in group.items() if rates[name] and not k.endswith(frozen)}
+            for name, group in groups.items()
+        }
+        self.trained = {
+            k: p.requires_grad_() for group in groups.values() for k, p in group.items()
+        }
+        self.optimizer = torch.optim.Adam(
+            [{"name": name, "params": list(group.values())} for name, group in groups.items()],
+            fused=True,
+        )
+        self.critic_optimizer = torch.optim.Adam(
+            [{"name": "discriminator", "params": self.discriminator.parameters()}], fused=True
+        )
+        shape_only = params.schedule.model_copy(update={"multipliers": None})
+        self.schedulers = [
+            params.schedule.scheduler(
+                self.optimizer, self.steps, [rates[g] / base for g in groups]
+            ),
+            shape_only.scheduler(
+                self.critic_optimizer, self.steps, [rates["discriminator"] / base]
+            ),
+        ]
+
+    def step(self, step: int) -> dict[str, Tensor]:
+        weights = self.params.loss.model_dump()
+        index = self._batch_at(step)
+        logged: dict[str, Any] = defaultdict(float)
+
+        def accumulate(terms: dict[str, Tensor], share: float) -> None:
+            loss = share * sum(weights[name] * term for name, term in terms.items())
+            assert isinstance(loss, Tensor)
+            if loss.requires_grad:
+                loss.backward()
+            logged["loss"] += loss.detach()
+            for name, term in terms.items():
+                logged[name] += share * term.detach()
+
+        self.optimizer.zero_grad()
+        self.discriminator.requires_grad_(False)
+        prior = losses.latent_prior(self.latents[index])
+        accumulate({"latent": prior, "regulariser": self.generator.regulariser()}, 1.0)
+        for part in index.split(self.micro_batch):
+            accumulate(self._image_terms(part), len(part) / self.batch)
+        self.optimizer.step()
+
+        if weights["patch"]:
+            logged["discriminator"] = self._train_discriminator(index)
+        for scheduler in self.schedulers[: 2 if weights["patch"] else 1]:
+            scheduler.step()
+        return logged
+
+    def _batch_at(self, step: int) -> Tensor:
+        """Shuffled epochs laid end to end: a function of the step, so there is no state to save."""
+        count = len(self.targets)
+        epoch, start = divmod(step * self.batch, count)
+        order = [np.random.default_rng([self.seed, epoch + i]).permutation(count) for i in (0, 1)]
+        return torch.from_numpy(np.concatenate(order)[start : start + self.batch]).to(self.device)
+
+    def _image_terms(self, index: Tensor) -> dict[str, Tensor]:
+        params, z, targets = self.params, self.latents[index], self.targets[index]
+        images = self.generator(z + params.latent_noise * torch.randn_like(z))
+        pixel = (images - targets).abs().mean()
+        terms = {"pixel": losses.self_normalised(pixel) if params.adaptive_pixel else pixel}
+        if params.loss.perceptual:
+            cached = self.target_features
+            terms["perceptual"] = losses.perceptual(
+                self.features(images),
+                [layer[index] for layer in cached] if cached else self.features(targets),
+                self.feature_scales,
+                params.perceptual_error == "squared",
+                params.adaptive_perceptual,
+            )
+        if params.loss.patch:
+            terms["patch"] = self.discriminator.generator_loss(self.generator(torch.randn_like(z)))
+        if params.loss.smoothness:
+            terms["smoothness"] = losses.smoothness(images, z, self.batch)
+        return terms
+
+    def _train_discriminator(self, index: Tensor) -> Tensor:
+        self.discriminator.requires_grad_(True)
+        for _ in range(self.params.discriminator_steps):
+            self.critic_optimizer.zero_grad()
+            total = torch.zeros((), device=self.device)
+            for part in index.split(self.micro_batch):
+                fakes = self._render(0.5 * torch.randn_like(self.latents[part]))
+                loss = self.discriminator.loss(self.targets[part], fakes, len(part) / self.batch)
+                loss.backward()
+                total += loss.detach()
+            self.critic_optimizer.step()
+        return total
+
+    @torch.no_grad()
+    def _render(self, latents: Tensor) -> Tensor:
+        return torch.cat([self.generator(part) for part in latents.split(self.micro_batch)])
+
+    @torch.no_grad()
+    def evaluate(self) -> dict[str, float]:
+        z = draw_latents(self.latents, self.params, self.params.score_samples, seed=0)
+        self.samples, self.reconstructions = self._render(z), self._render(self.latents)
+        error = (self.reconstructions - self.targets).abs().mean().item()
+        return self.scorer(self.samples) | {"reconstruction": error}
+
+    def pictures(self) -> dict[str, Tensor]:
+        targets, copies = _grid(self.targets[:25], 5), _grid(self.reconstructions[:25], 5)
+        return {
+            "samples": _grid(self.samples[:25], 5),
+            "reconstructions": torch.cat([F.pad(targets, (0, 16), value=1), copies], 2),
+            "interpolations": _grid(self._render(interpolate(self.latents.detach())), 10),
+        }
+
+    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        notes = []
+        if metrics["copies"] >= 0.5:
+            notes.append(f"It copies: {metrics['copies']:.0%} of its samples are a training image.")
+        if metrics["diversity"] < 0.25:
+            notes.append(f"Its samples vary only {metrics['diversity']:.0%} as much as the data.")
+        return notes
+
+    def state_dict(self) -> dict[str, Any]:
+        training = {
+            "optimizer": self.optimizer.state_dict(),
+            "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
+        }
+        if self.params.loss.patch:
+            training["discriminator"] = self.discriminator.state_dict()
+            training["critic_optimizer"] = self.critic_optimizer.state_dict()
+        generator = {key: p.detach() for key, p in self.trained.items() if key != "latents"}
+        return {"generator": generator, "latents": self.latents.detach(), "training": training}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.load_state_dict(state["generator"], strict=False)
+        self.latents.data.copy_(state["latents"])
+        training = state["training"]
+        self.optimizer.load_state_dict(training["optimizer"])
+        if self.params.loss.patch:
+            self.discriminator.load_state_dict(training["discriminator"])
+            self.critic_optimizer.load_state_dict(training["critic_optimizer"])
+        for scheduler, saved in zip(self.schedulers, training["schedulers"], strict=True):
+            scheduler.load_state_dict(saved)
+
+
+def _grid(images: Tensor, columns: int) -> Tensor:
+    zoom = max(1, _PREVIEW_SIDE // images.shape[-1])
+    images = F.interpolate(images / 2 + 0.5, scale_factor=float(zoom), mode="bicubic").clamp(0, 1)
+    return make_grid(images, columns, pad_value=1)
