@@ -67,12 +67,10 @@ def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed:
 
 def trial_space(study: "Study", number: int | None, overrides: Sequence[str]) -> Space:
     """The study's space with every parameter fixed as in one trial, by default the winner."""
-    if number is None and study.best is None:
+    if (trial := study.best if number is None else study.trials[number]) is None:
         raise InputError(f"{study.path} has no complete trial yet. Let `raysearch tune` finish it.")
     document = read_document(StudyFolder(study.path).space)
-    document.data["params"] = deepcopy(
-        (study.best if number is None else study.trials[number]).params
-    )
+    document.data["params"] = deepcopy(trial.params)
     home = Path(study._manifest.folder)
     document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
     if any(text.startswith(("steps=", "epochs=")) for text in overrides):

@@ -17,7 +17,7 @@ class StudyError(RuntimeError):
 
 def suggest(word: object, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them when none is near."""
-    names = list(valid)
+    names = {name.lower(): name for name in valid}
     if near := difflib.get_close_matches(str(word).lower(), names, n=1):
-        return f"Did you mean '{near[0]}'?"
-    return f"Choose from: {', '.join(names)}." if names else "None is accepted here."
+        return f"Did you mean '{names[near[0]]}'?"
+    return f"Choose from: {', '.join(names.values())}." if names else "None is accepted here."

@@ -43,13 +43,11 @@ def launch(
     began = time.monotonic()
     patience = {name: os.environ.get(name, value) for name, value in _MLFLOW_PATIENCE.items()}
     with environment(NO_CALLS_HOME | patience), terminal_log():
-        folder, wanted, machine = _prepare(space, command, out, address)
+        folder, manifest, machine = _prepare(space, command, out, address)
         with folder.locked():
             from ._engine.session import Session
             from ._terminal.summary import print_study
 
-            found = folder.existing(wanted)
-            manifest = replace(wanted, id=found.id, name=found.name) if found else wanted
             study = Session(space, folder, manifest, began).run(machine, address, retry_failed)
         print_study(study)
     return study
@@ -66,9 +64,10 @@ def rehearse(space: Space, out: Path | None, address: str | None) -> None:
         say("The file and the data are in order. Nothing was started.")
 
 
-def _prepare(
-    space: Space, command: str, out: str | os.PathLike[str] | None, address: str | None
-) -> tuple[StudyFolder, Manifest, Machine]:
+def describe_study(
+    space: Space, command: str, out: str | os.PathLike[str] | None
+) -> tuple[StudyFolder, Manifest]:
+    """The folder that `space` belongs in, and its manifest as of this run."""
     server = os.environ.get("MLFLOW_TRACKING_URI") or None
     manifest = Manifest(
         name=space.name,
@@ -86,7 +85,15 @@ def _prepare(
         manifest = replace(manifest, identity=manifest.identity | settings)
     name = f"{space.name}{'-train' * (command == 'train')}-{short_hash(manifest.identity)}"
     folder = StudyFolder(Path(out) if out else Path("studies", name))
-    folder.existing(manifest)
+    if found := folder.existing(manifest):
+        manifest = replace(manifest, id=found.id, name=found.name)
+    return folder, manifest
+
+
+def _prepare(
+    space: Space, command: str, out: str | os.PathLike[str] | None, address: str | None
+) -> tuple[StudyFolder, Manifest, Machine]:
+    folder, manifest = describe_study(space, command, out)
     log.info("Study: %s", shown(folder.path))
     for line in _check_data(space, space.metric if command == "tune" else None):
         log.info("%s", line)
@@ -130,6 +137,6 @@ def _describe_search(space: Space) -> None:
     ):
         needed = 3 * search.confirm * (1 + baseline)
         log.warning(
-            "Confirmation is skipped: it may take a third of the budget, which would have to be %d trainings.",
+            "Confirmation is skipped: it needs a budget of %d trainings.",
             needed,
         )

@@ -86,7 +86,8 @@ def _by_name(name: str, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
         return _timm(model, depth, cached if isinstance(cached, str) else None)
     except Exception as error:
         raise raysearch.InputError(
-            f"Could not fetch the network '{name}': {error}\nCheck the connection, or name {_ACCEPTED}."
+            f"Could not fetch the network '{name}': {error}\n"
+            f"Check the connection, or name {_ACCEPTED}."
         ) from error
 
 
@@ -106,7 +107,7 @@ def _from_file(path: Path, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
     except Exception as error:
         raise raysearch.InputError(
             f"Could not load {path} as the timm model '{model}': {str(error)[:200]}\n"
-            "Name the file after its model (resnet18.safetensors), or keep timm's config.json beside it."
+            "Name the file after its model (resnet18.pth), or keep timm's config.json beside it."
         ) from error
 
 

@@ -25,8 +25,6 @@ class Cluster:
     """For Tune's and Train's own state, which is disposable."""
     dashboard: str | None
     token_file: Path | None = None
-    ours: bool = False
-    """Whether it ends with the study, and its workers with it."""
 
 
 @contextmanager
@@ -95,7 +93,7 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
                     **_QUIET,
                 )
             locked = settings["RAY_AUTH_MODE"] == "token"
-            yield Cluster(scratch, context.dashboard_url, token if locked else None, ours=True)
+            yield Cluster(scratch, context.dashboard_url, token if locked else None)
         finally:
             ray.shutdown()
             ray._raylet.AuthenticationTokenLoader.instance().reset_cache()

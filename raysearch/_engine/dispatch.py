@@ -71,13 +71,12 @@ class Dispatcher:
 
     def suggest(self, key: str) -> Any:
         segment = None
-        if self._slots.free and not self._idle and not self.should_stop():
+        if self._slots.any_free and not self._idle and not self.should_stop():
             segment, self._first = self._first or self._driver.next_segment(), None
             self._idle = segment is None  # until something happens, the answer will not change
         if segment is None:
             return None if self._running else Searcher.FINISHED
-        slot = self._slots.free.pop()
-        ray.get(self._slots.mailbox.stage.remote(slot, [ray.put(segment)]))
+        slot = self._slots.assign(segment)
         self._running[key] = (slot, segment.trial)
         return {"trial": segment.trial, "slot": slot, "mailbox": self._slots.mailbox_name}
 
@@ -93,7 +92,7 @@ class Dispatcher:
             return self.on_lost(key, str(error))
         self._idle = False
         if result["done"]:
-            self._slots.free.append(self._running.pop(key)[0])
+            self._slots.release(self._running.pop(key)[0])
 
     def on_lost(self, key: str, reason: str) -> None:
         if key in self._running and not self._stopping:
@@ -103,19 +102,20 @@ class Dispatcher:
             self._slots.replace(slot)
 
     def on_step(self) -> None:
-        self._on_tick(self._steps)
+        if not self._stopping:
+            self._on_tick(self._steps)
 
     def should_stop(self) -> bool:
         if not self._stopping and (self._error or self._interrupted() or self._driver.out_of_time):
             self._stopping = True
-            self._slots.release()
+            self._slots.close()
         return self._stopping
 
     def fail(self, error: Exception) -> None:
         self._error = self._error or error
 
     def _steps(self) -> dict[str, int]:
-        steps = ray.get(self._slots.mailbox.steps.remote())
+        steps = self._slots.steps()
         return {trial: steps[slot] for slot, trial in self._running.values() if slot in steps}
 
 

@@ -71,7 +71,7 @@ class Driver:
         return self.spending.seconds_left(done, per_proposal, self._confirmation_size())
 
     def next_segment(self) -> Segment | None:
-        """Work for a free slot. None means wait or, if nothing is running, that the study is over."""
+        """Work for a free slot. None means wait or, if nothing runs, that the study is over."""
         if self.out_of_time:
             return None
         spending, trials = self.spending, self.ledger.trials.values()

@@ -68,7 +68,7 @@ class Ledger:
         return replace(trial, reports=()), None
 
     def drop_surplus(self, final: bool = False) -> None:
-        """With `keep_trials`, delete the checkpoints of ended trials that are not among the best."""
+        """With `keep_trials`, delete the checkpoints of ended trials outside the best."""
         if self._kept.keep_trials is None:
             return
         ranking = sorted(self.trials.values(), key=self.manifest.objective.rank)

@@ -2,10 +2,15 @@
 
 import asyncio
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import ray
+
+from .messages import Job
+from .resources import SlotPlan
 
 
 @dataclass
@@ -16,13 +21,25 @@ class _Box:
     step: int | None = None
 
 
-@ray.remote(num_cpus=0)
 class Mailbox:
     """Each slot has one order under way at a time. Segments and outcomes pass as object references
     inside a list, which Ray leaves unopened, so no checkpoint is copied through here."""
 
     def __init__(self) -> None:
         self._boxes: dict[str, _Box] = defaultdict(_Box)
+
+    async def open(self, slot: str, plan: SlotPlan, job: Job, scratch: Path) -> None:
+        """Run a slot's trainer: here, since the driver could not stop a blocked `fit`."""
+        from .worker import fit_slot
+
+        myself = ray.get_runtime_context().current_actor
+        reason = "the trainer ended"
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                await asyncio.wrap_future(thread.submit(fit_slot, slot, plan, job, myself, scratch))
+        except Exception as error:
+            reason = str(error)
+        await self.close(slot, reason)
 
     async def stage(self, slot: str, segment: list[Any]) -> None:
         self._boxes[slot].staged, self._boxes[slot].step = segment, None

@@ -1,8 +1,9 @@
 """What the driver and a worker say to each other."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from .._space.space import Space
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint
 
@@ -16,8 +17,20 @@ class Job:
     steps: int
     report_every: int
     metric: str
-    needs_metric: bool = True
-    seed: int = 0
+    needs_metric: bool
+    seed: int
+
+    @classmethod
+    def of(cls, space: Space, needs_metric: bool) -> Self:
+        return cls(
+            trainable=space.settings.trainable,
+            folder=str(space.folder),
+            steps=space.steps,
+            report_every=space.report_every,
+            metric=space.metric,
+            needs_metric=needs_metric,
+            seed=space.settings.search.seed,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

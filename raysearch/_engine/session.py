@@ -71,15 +71,7 @@ class Session:
 
     def _train(self, first: Segment, machine: Machine, address: str | None) -> None:
         space = self._space
-        job = Job(
-            trainable=space.settings.trainable,
-            folder=str(space.folder),
-            steps=space.steps,
-            report_every=space.report_every,
-            metric=space.metric,
-            needs_metric=self._manifest.command == "tune",
-            seed=space.settings.search.seed,
-        )
+        job = Job.of(space, needs_metric=self._manifest.command == "tune")
         with Progress(self._driver) as progress, ray_cluster(address, machine) as cluster:
             if cluster.dashboard:
                 token = f" (for its token: cat {cluster.token_file})" if cluster.token_file else ""
@@ -103,7 +95,7 @@ class Session:
                         first, cluster.scratch
                     )
             finally:
-                slots.close(wait_s=0 if cluster.ours else 10)
+                slots.close()
         if self._interrupted:
             raise KeyboardInterrupt
 

@@ -34,21 +34,21 @@ class Schedule(Params):
     """The rate that the policy scales."""
     gamma: float | None = None
     """The factor of each decay; for inv and sigmoid, the slope."""
-    power: float | None = Field(None, gt=0)
+    power: float | None = Field(default=None, ge=0)
     """The exponent of inv, poly and multistep-poly."""
-    step_size: float | None = Field(None, ge=0)
+    step_size: float | None = Field(default=None, ge=0)
     """The length between the decays of step; the midpoint of sigmoid."""
     milestones: tuple[NonNegativeFloat, ...] | None = None
     """Where multistep and multistep-poly decay."""
-    final: float | None = Field(None, ge=0, le=1)
+    final: float | None = Field(default=None, ge=0, le=1)
     """The last rate over the first, for exp, inv and cosine."""
-    width: float | None = Field(None, gt=0)
+    width: float | None = Field(default=None, gt=0)
     """The length over which sigmoid falls from 90% to 10%."""
-    hold: float | None = Field(None, ge=0)
+    hold: float | None = Field(default=None, ge=0)
     """The length for which linear keeps the base rate."""
-    max_iter: float | None = Field(None, gt=0)
+    max_iter: float | None = Field(default=None, gt=0)
     """Where the policy ends; by default, where the trial does."""
-    warmup: float = Field(0, ge=0)
+    warmup: float = Field(default=0, ge=0)
     """The length of a linear ramp that multiplies the start of the policy."""
     multipliers: tuple[NonNegativeFloat, ...] | None = None
     """One factor for each parameter group of the optimiser; by default, 1 each."""

@@ -61,7 +61,7 @@ class Trainable:
         raise NotImplementedError
 
     def pictures(self) -> Mapping[str, Any]:
-        """Optional, after each `evaluate`: C x H x W tensors in 0..1, uint8 arrays or PIL images."""
+        """Optional, after `evaluate`: C x H x W tensors in 0..1, uint8 arrays or PIL images."""
         return {}
 
     def warnings(self, metrics: Mapping[str, float]) -> list[str]:

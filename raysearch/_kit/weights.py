@@ -61,7 +61,7 @@ def locate_weights(source: str | os.PathLike[str]) -> Path:
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and path.suffix not in _SUFFIXES:
         return _from_hub(text)
     raise InputError(
-        f"There are no weights at {text}. Name a file, a folder, a URL or a Hugging Face owner/name."
+        f"There are no weights at {text}. Name a file, a folder, a URL or a Hugging Face model."
     )
 
 

@@ -15,7 +15,7 @@ from .tree import Choice, Range, build, searched
 def find_defaults(
     document: Document, tree: dict[str, Any], model: type[BaseModel], steps: int | None
 ) -> dict[str, Any] | None:
-    """The fixed values, then each `default:`, then the trainable's own; None if some are unknown."""
+    """The fixed values, then each `default:`, then the trainable's own. None if unknown."""
     own = own_defaults(model)
     left_out = []
 

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from .._errors import suggest
-from .._nested import MISSING, Keys, dotted
+from .._nested import MISSING, Keys, dig, dotted
 from .document import Document
 from .tree import Choice, Range, searched
 
@@ -83,7 +83,7 @@ def _bounds(document: Document, kind: str, given: Any, at: Keys) -> tuple[Any, A
     )
     if not numbers or len(given) != form.count(",") + 1:
         raise document.error(at, f"takes numbers as {form}, but got {given}.")
-    low, high, q = (*given, None)[:3]
+    low, high, q = given[0], given[1], dig(given, [2], None)
     if low > high:
         raise document.error(at, f"the bounds are reversed. Write [{high:g}, {low:g}].")
     if kind.startswith("log") and low <= 0:

@@ -113,7 +113,7 @@ def read_document(path: Path) -> Document:
 
 
 def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]:
-    places = {(): Place(source, folder)}
+    places: dict[Keys, Place] = {(): Place(source, folder)}
     count = 0
     text = "\n".join(line.rstrip(" \t") for line in text.splitlines())
 

@@ -23,9 +23,9 @@ class _Block(Params):
 
 
 class Budget(_Block):
-    trials: int | None = Field(None, ge=1)
-    trainings: float | None = Field(None, ge=1)
-    time: float | None = Field(None, gt=0)
+    trials: int | None = Field(default=None, ge=1)
+    trainings: float | None = Field(default=None, ge=1)
+    time: float | None = Field(default=None, gt=0)
 
     @field_validator("time", mode="before")
     @classmethod
@@ -40,10 +40,10 @@ class Budget(_Block):
 
 
 class Resources(_Block):
-    workers: int = Field(1, ge=1)
+    workers: int = Field(default=1, ge=1)
     gpus: float | Literal["auto"] = "auto"
-    cpus: float | None = Field(None, gt=0)
-    max_concurrent: int | None = Field(None, ge=1)
+    cpus: float | None = Field(default=None, gt=0)
+    max_concurrent: int | None = Field(default=None, ge=1)
 
     @field_validator("gpus")
     @classmethod
@@ -65,23 +65,23 @@ class Resources(_Block):
 
 class Search(_Block):
     early_stopping: bool = True
-    confirm: int = Field(0, ge=0)
-    seed: int = Field(0, ge=0, lt=2**31)
+    confirm: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     score: Literal["best", "last"] = "best"
 
 
 class Checkpoints(_Block):
     keep: Literal["best", "all"] = "best"
-    keep_trials: int | None = Field(None, ge=1)
+    keep_trials: int | None = Field(default=None, ge=1)
 
 
 class Settings(_Block):
     trainable: str
     metric: str | None = None
     mode: Literal["min", "max"] | None = None
-    steps: int | None = Field(None, ge=1)
-    epochs: float | None = Field(None, gt=0)
-    report_every: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
+    epochs: float | None = Field(default=None, gt=0)
+    report_every: int | None = Field(default=None, ge=1)
     budget: Budget = Budget()
     resources: Resources = Resources()
     search: Search = Search()

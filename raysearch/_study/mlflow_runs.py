@@ -75,7 +75,7 @@ class MlflowRuns:
     def log_trial(self, trial: TrialRecord, live: bool) -> None:
         run, objective = self._child(trial), self._manifest.objective
         files = self._files(self._folder.files(trial).path)
-        # A running trial's checkpoints are replaced at every report; a server gets the lasting ones.
+        # A running trial's checkpoints change at every report; a server gets those that last.
         passing = ("resume/", "checkpoints/") if trial.state == "running" else ("resume/",)
         files = {name: file for name, file in files.items() if not name.startswith(passing)}
         logged = f"{trial.step}:{short_hash([trial.state, trial.error, trial.source, [*files]])}"

@@ -141,8 +141,8 @@ class Record:
         """Optuna cannot change a finished trial, but a pruned one may be promoted later."""
         with self._storage.engine.begin() as connection:
             for statement in (
-                "UPDATE trials SET state = 'RUNNING', datetime_complete = NULL WHERE trial_id = :id",
-                "DELETE FROM trial_values WHERE trial_id = :id",
+                "UPDATE trials SET state='RUNNING', datetime_complete=NULL WHERE trial_id=:id",
+                "DELETE FROM trial_values WHERE trial_id=:id",
             ):
                 connection.execute(sqlalchemy.text(statement), {"id": self._ids[name]})
         self._stored[name] = TrialState.RUNNING

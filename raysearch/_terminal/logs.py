@@ -57,8 +57,8 @@ def study_log(path: Path) -> Iterator[None]:
         stack.enter_context(_routed(log, [*log.handlers, file], logging.DEBUG))
         for name in _LIBRARIES:
             stack.enter_context(_routed(logging.getLogger(name), [file], logging.WARNING))
-        stack.enter_context(redirect_stdout(_ToLog()))  # type: ignore[type-var]
-        stack.enter_context(redirect_stderr(_ToLog()))  # type: ignore[type-var]
+        stack.enter_context(redirect_stdout(_ToLog()))
+        stack.enter_context(redirect_stderr(_ToLog()))
         try:
             yield
         except Exception:

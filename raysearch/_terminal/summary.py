@@ -73,7 +73,8 @@ def _headline(study: Study, best: Trial, baseline: Trial | None) -> str:
             f"Winner: the defaults (trial {best.number}), with {score}. No other trial beat them."
         )
     if baseline:
-        return f"Winner: trial {best.number}, with {score} against {number(baseline.score)} for the defaults."
+        score += f" against {number(baseline.score)} for the defaults"
+        return f"Winner: trial {best.number}, with {score}."
     return f"Winner: trial {best.number}, with {score}. There is no baseline to compare it with."
 
 

@@ -12,46 +12,46 @@ import raysearch
 class Rates(raysearch.Params):
     """Each group's first rate; all follow the schedule's shape, and 0 freezes a group."""
 
-    latents: float | None = Field(None, ge=0)
+    latents: float | None = Field(default=None, ge=0)
     """By default the schedule's base_lr, which is the rate of scale and shift."""
-    kernels: float = Field(0, ge=0)
+    kernels: float = Field(default=0, ge=0)
     """Convolutions. The paper leaves them frozen."""
-    stem: float = Field(1e-7, ge=0)
+    stem: float = Field(default=1e-7, ge=0)
     """The first, linear layer."""
-    discriminator: float = Field(5e-4, ge=0)
+    discriminator: float = Field(default=5e-4, ge=0)
 
 
 class LossWeights(raysearch.Params):
-    pixel: float = Field(1, ge=0)
-    perceptual: float = Field(1, ge=0)
+    pixel: float = Field(default=1, ge=0)
+    perceptual: float = Field(default=1, ge=0)
     """On the feature error as a share of the features' size, averaged over layers."""
-    latent: float = Field(0.1, ge=0)
+    latent: float = Field(default=0.1, ge=0)
     """Keeps the learned latents near a unit normal."""
-    regulariser: float = Field(0.02, ge=0)
+    regulariser: float = Field(default=0.02, ge=0)
     """Keeps what is adapted near where it started."""
-    patch: float = Field(0, ge=0)
+    patch: float = Field(default=0, ge=0)
     """Adversarial, from the patch discriminator."""
-    smoothness: float = Field(0, ge=0)
+    smoothness: float = Field(default=0, ge=0)
     """Penalises the image's slope in its latent."""
 
 
 class Params(raysearch.Params):
     data: Path | None = None
     """A folder of images, or my_data.py:function. By default, views of a bundled photograph."""
-    max_images: int = Field(100, ge=2)
+    max_images: int = Field(default=100, ge=2)
     """How many images to read, in name order."""
     holdout: float | Path = 0.2
     """The share of images kept for scoring (at least 5 of them), or a folder of others."""
     weights: str = "starter"
     """The pretrained generator: starter, random, or a file."""
-    size: int | None = Field(None, ge=8)
+    size: int | None = Field(default=None, ge=8)
     """The side of the images, for random weights. Pretrained weights bring their own."""
-    width: int | None = Field(None, ge=1)
+    width: int | None = Field(default=None, ge=1)
     """The channels of the last block, for random weights."""
-    start_class: int | None = Field(None, ge=0)
+    start_class: int | None = Field(default=None, ge=0)
     """A pretrained class to start from. The paper starts from none."""
-    batch: int = Field(25, ge=1)
-    micro_batch: int | None = Field(None, ge=1)
+    batch: int = Field(default=25, ge=1)
+    micro_batch: int | None = Field(default=None, ge=1)
     """The most images in one pass; a larger batch is accumulated."""
     schedule: raysearch.Schedule = raysearch.Schedule(
         policy="step", base_lr=0.03, gamma=0.2, step_size=0.3
@@ -63,7 +63,7 @@ class Params(raysearch.Params):
     normalize_stat: bool = False
     """Standardise scale and shift over channels, in place of the regulariser."""
     latent_init: Literal["zero", "normal"] = "zero"
-    latent_noise: float = Field(0.01, ge=0)
+    latent_noise: float = Field(default=0.01, ge=0)
     """The deviation of the noise added to each latent in each step."""
     adaptive_pixel: bool = False
     """Divide the pixel loss by its own value."""
@@ -73,16 +73,16 @@ class Params(raysearch.Params):
     adaptive_perceptual: bool = False
     """Divide each layer's perceptual loss by its own value."""
     adversarial: Literal["bce", "wasserstein"] = "bce"
-    discriminator_steps: int = Field(1, ge=1)
+    discriminator_steps: int = Field(default=1, ge=1)
     sampler: Literal["fitted", "truncated", "normal"] = "fitted"
     """New latents come from a Gaussian fitted to the learned ones, or from the prior."""
-    spread: float = Field(1, gt=0)
+    spread: float = Field(default=1, gt=0)
     """Scales the deviation of the fitted sampler."""
-    truncation: float = Field(0.5, gt=0)
+    truncation: float = Field(default=0.5, gt=0)
     """The bound of the truncated sampler; the deviation of the normal one."""
     score_network: str = "timm/resnet50.a1_in1k"
     """The network whose late layers kid is measured on."""
-    score_samples: int = Field(64, ge=25)
+    score_samples: int = Field(default=64, ge=25)
 
     @field_validator("holdout", mode="before")
     @classmethod

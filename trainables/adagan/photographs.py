@@ -1,4 +1,4 @@
-"""Views of the public-domain photographs that scikit-image ships: the demo's data and the starter's."""
+"""Views of the public-domain photographs in scikit-image: the demo's data and the starter's."""
 
 from importlib.resources import files
 

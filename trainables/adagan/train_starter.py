@@ -1,7 +1,9 @@
-"""Trains the starter generator: `python -m raysearch_trainables.adagan.train_starter OUT.safetensors`.
+"""Trains the starter generator.
+
+    python -m raysearch_trainables.adagan.train_starter OUT.safetensors
 
 It is the decoder of a variational autoencoder of photographic crops. That is stable on a CPU, and
-teaches what adaptation needs: to draw any arrangement of colours and edges from a unit normal latent.
+teaches what adaptation needs: to draw any layout of colours and edges from a unit normal latent.
 """
 
 import math
@@ -75,10 +77,7 @@ def main(out: str) -> None:
         optimizer.step()
         scheduler.step()
         if step % 200 == 0:
-            print(
-                f"step {step}: pixel {pixel.item():.3f}, perceptual {perceptual.item():.3f}, KL {kl.item():.2f}",
-                flush=True,
-            )
+            print(f"step {step}: pixel {pixel.item():.3f}, KL {kl.item():.2f}", flush=True)
 
     state = generator.state_dict()
     save_file({k: v.contiguous() for k, v in state.items() if k not in generator.added()}, out)

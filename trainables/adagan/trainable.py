@@ -47,7 +47,7 @@ class AdaGAN(Outline):
         source = params.data or "views of scikit-image's coffee cup (yours: params.data=FOLDER)"
         return [
             f"Data: {len(train)} images to train on and {len(held_out)} held out, from {source}",
-            f"Generator: the small starter that ships with raysearch ({size}), not an ImageNet model"
+            f"Generator: our small starter ({size}), not an ImageNet model"
             if params.weights == "starter"
             else f"Generator: {params.weights} ({size})",
         ]

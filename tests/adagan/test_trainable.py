@@ -1,0 +1,198 @@
+import pytest
+import torch
+from pydantic import ValidationError
+from support import runner_for
+
+from raysearch import InputError
+from raysearch._engine.messages import Segment
+from raysearch._kit.state_file import parse_state
+from raysearch._space.space import load_space
+from raysearch_trainables.adagan.outline import Params
+from raysearch_trainables.adagan.trainable import AdaGAN
+
+SMALL = {
+    "weights": "random",
+    "size": 16,
+    "width": 4,
+    "max_images": 11,
+    "batch": 4,
+    "score_samples": 25,
+}
+ALL_TERMS = {"loss": {"patch": 0.1, "smoothness": 10}, "lr": {"kernels": 1e-3}}
+
+
+def make(steps=10, **base):
+    gan = AdaGAN()
+    gan.device, gan.steps = torch.device("cpu"), steps
+    gan.setup(Params(**base))
+    return gan
+
+
+@pytest.fixture(scope="module")
+def gan():
+    return make(**SMALL)
+
+
+def train(gan, steps=3, **changes):
+    torch.manual_seed(0)
+    gan.reset(Params(**SMALL | changes), 0)
+    return [gan.step(step) for step in range(steps)]
+
+
+def moved(gan):
+    return {
+        key
+        for key, value in gan.generator.state_dict().items()
+        if not torch.equal(value, gan.pretrained[key])
+    }
+
+
+def test_same_result_fresh_reused_and_after_a_pause():
+    space = load_space("adagan", ["steps=4", "report_every=2"])
+
+    def run(runner, params=SMALL | ALL_TERMS, stop=4, **resume):
+        return list(runner.run(Segment(trial="t", params=params, seed=3, stop=stop, **resume)))
+
+    used = runner_for(space)
+    half, whole = run(used)
+    assert set(whole.pictures) == {"samples", "reconstructions", "interpolations"}
+    run(used, SMALL | {"normalize_stat": True, "lr": {"kernels": 0.1, "stem": 0.1}}, stop=2)
+    for again in (run(used)[-1], run(used, start=2, checkpoint=half.checkpoint)[-1]):
+        assert (again.report.metrics, again.report.curves) == (
+            whole.report.metrics,
+            whole.report.curves,
+        )
+        torch.testing.assert_close(
+            parse_state(again.checkpoint.weights),
+            parse_state(whole.checkpoint.weights),
+            rtol=0,
+            atol=0,
+        )
+    rates = {
+        name: dict(points)[3]
+        for name, points in whole.report.curves.items()
+        if name.startswith("lr/")
+    }
+    first = {
+        "latents": 0.03,
+        "scale_shift": 0.03,
+        "stem": 1e-7,
+        "kernels": 1e-3,
+        "discriminator": 5e-4,
+    }
+    assert rates == pytest.approx({f"lr/{name}": rate * 0.2**3 for name, rate in first.items()})
+
+
+def test_the_loss_is_the_weighted_sum_of_six_terms(gan):
+    weights = {
+        "pixel": 2,
+        "perceptual": 3,
+        "latent": 0.01,
+        "regulariser": 5,
+        "patch": 7,
+        "smoothness": 1e4,
+    }
+    last = train(gan, loss=weights)[-1]
+    assert all(last[name] > 0 for name in weights)
+    assert last["loss"] == pytest.approx(
+        sum(weights[name] * last[name] for name in weights), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "endings"),
+    [
+        ({"lr": {"stem": 0}}, ("adapt.scale", "adapt.shift")),
+        ({"lr": {"stem": 0}, "adapt": "shift"}, ("adapt.shift",)),
+        ({"lr": {"stem": 1e-3}, "adapt": "scale"}, ("adapt.scale", "stem.weight", "stem.bias")),
+    ],
+)
+def test_frozen_tensors_stay_bit_identical_and_out_of_the_checkpoint(gan, changes, endings):
+    train(gan, **changes)
+    expected = {key for key in gan.pretrained if key.endswith(endings)}
+    assert moved(gan) == gan.state_dict()["generator"].keys() == expected
+
+
+def test_kernels_train_at_their_own_rate_and_the_stems_bias_at_the_stems(gan):
+    train(gan, steps=1, lr={"kernels": 1e-3, "stem": 1e-4})
+    now = gan.generator.state_dict()
+    change = {key: (now[key] - gan.pretrained[key]).abs().max().item() for key in now}
+    # Adam's first step is as long as the rate.
+    assert [
+        change[key] for key in ("head.weight", "stem.bias", "adapt.scale", "head_norm.weight")
+    ] == pytest.approx([1e-3, 1e-4, 0.03, 0], rel=1e-2)
+
+
+def test_each_epoch_shows_every_image_once(gan):
+    train(gan, steps=0)
+    order = torch.cat([gan._batch_at(step) for step in range(3)]).view(2, 6)
+    assert order.sort().values.tolist() == [list(range(6))] * 2
+    assert order[0].tolist() != order[1].tolist()
+
+
+def test_micro_batches_give_the_whole_batchs_gradient(gan):
+    def gradient(micro_batch):
+        train(
+            gan,
+            1,
+            micro_batch=micro_batch,
+            latent_noise=0,
+            latent_init="normal",
+            loss={"smoothness": 1e4},
+        )
+        return {key: p.grad.clone() for key, p in gan.trained.items()}
+
+    torch.testing.assert_close(gradient(3), gradient(None), rtol=1e-3, atol=1e-5)
+
+
+def test_the_discriminator_makes_the_steps_asked_for(gan):
+    train(gan, steps=2, loss={"patch": 1}, discriminator_steps=3, adversarial="wasserstein")
+    assert {int(state["step"]) for state in gan.critic_optimizer.state.values()} == {6}
+    with pytest.raises(ValidationError, match="adversarial"):
+        Params(adversarial="hinge")
+
+
+def test_standardised_statistics_replace_the_regulariser(gan):
+    assert train(gan, normalize_stat=True)[-1]["regulariser"] == 0
+    scale, shift = gan.generator.adapt.values()
+    assert [
+        scale.mean().item(),
+        scale.std(correction=0).item(),
+        shift.std(correction=0).item(),
+    ] == pytest.approx([1, 0.2, 0.15], abs=0.01)
+
+
+def test_evaluation_changes_nothing_and_no_loss_weight_enters_it(gan):
+    train(gan, steps=0, latent_init="normal")
+    scores = gan.evaluate()
+    gan.pictures()
+    assert moved(gan) == set()
+    train(gan, steps=0, latent_init="normal", loss={"pixel": 9, "perceptual": 0})
+    assert gan.evaluate() == scores
+    assert scores.keys() == AdaGAN.metrics.keys()
+
+
+def test_a_model_that_copies_is_flagged(gan):
+    assert gan.warnings({"copies": 0.1, "diversity": 0.8}) == []
+    assert "It copies: 90%" in gan.warnings({"copies": 0.9, "diversity": 0.8})[0]
+
+
+def test_no_holdout_is_for_training_only():
+    params = Params(**SMALL, holdout=0)
+    with pytest.raises(InputError, match="raysearch train"):
+        AdaGAN.check(params, "kid")
+    assert "11 images to train on and 0 held out" in AdaGAN.check(params, None)[0]
+
+
+def test_the_starter_learns_the_demo():
+    params = load_space("adagan").defaults
+    gan = make(steps=400, **params)
+    torch.manual_seed(0)
+    gan.reset(Params(**params), 0)
+    gan.step(0)
+    before = gan.evaluate()
+    for step in range(1, 80):
+        gan.step(step)
+    after = gan.evaluate()
+    assert after["reconstruction"] < before["reconstruction"] / 2
+    assert after["kid"] < before["kid"] / 1.5

@@ -1,0 +1,72 @@
+import pytest
+from support import runner_for
+
+from raysearch._engine.messages import Segment
+from raysearch._kit.user_code import find_trainable
+from raysearch._space.space import load_space
+
+PARAMS = {
+    "noise": 0.5,
+    "schedule": {"policy": "step", "base_lr": 0.1, "gamma": 0.5, "step_size": 4},
+}
+
+
+def run(runner, params=PARAMS, stop=18, **resume):
+    return list(runner.run(Segment(trial="t", params=params, seed=1, stop=stop, **resume)))
+
+
+def curve(outcomes):
+    return [(o.report.step, o.report.metrics["loss"], o.report.curves) for o in outcomes]
+
+
+@pytest.fixture
+def space(toy):
+    return load_space("line.yml")
+
+
+def test_same_result_fresh_reused_and_after_a_pause(space):
+    fresh = run(runner_for(space))
+    assert len({loss for _, loss, _ in curve(fresh)}) == 9
+
+    used = runner_for(space)
+    run(used, {"noise": 3})
+    assert curve(run(used)) == curve(fresh)
+
+    first = run(runner_for(space), stop=6)
+    rest = run(used, start=6, checkpoint=first[-1].checkpoint)
+    assert curve(first + rest) == curve(fresh)
+    assert rest[-1].checkpoint == fresh[-1].checkpoint
+
+
+def test_setup_runs_again_only_when_it_must(space):
+    line, runner = find_trainable(space.settings.trainable), runner_for(space)
+    before, counts = line.setups, []
+    for params in ({}, {"noise": 1}, {"width": 2}, {"width": 2, "fault": "raise"}, {"width": 2}):
+        run(runner, params, stop=2)
+        counts.append(line.setups - before)
+    assert counts == [1, 1, 2, 2, 3]
+
+
+def test_it_logs_the_rate_that_was_applied(space):
+    rates = [point for o in run(runner_for(space), stop=10) for point in o.report.curves["lr"]]
+    assert rates == [(step, 0.1 * 0.5 ** (step // 4)) for step in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "diverged", "error"),
+    [
+        ("raise", False, "ValueError: [bold]broken[/bold] on purpose"),
+        ("exit", False, "SystemExit: 3"),
+        ("nan", True, "loss became nan by step 4"),
+    ],
+)
+def test_a_fault_ends_the_trial_with_its_reason(space, fault, diverged, error):
+    good, bad = run(runner_for(space), {"fault": fault, "fault_at": 2})
+    assert good.output == "evaluating\n"
+    assert (bad.report, bad.diverged, bad.error) == (None, diverged, error)
+    assert diverged or "line.py" in bad.output
+
+
+def test_a_missing_metric_offers_the_nearest(toy):
+    (outcome,) = run(runner_for(load_space("line.yml", ["metric=los", "mode=min"])))
+    assert "Did you mean 'loss'" in outcome.error

@@ -1,0 +1,78 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import drive
+
+import raysearch
+from raysearch._launch import describe_study
+from raysearch._space.space import load_space
+from raysearch._study.folder import StudyFolder
+
+pytestmark = pytest.mark.usefixtures("toy")
+
+
+def name(*overrides):
+    return describe_study(load_space("line.yml", overrides), "tune", None)[0].path.name
+
+
+def test_the_name_follows_what_a_score_means(toy):
+    for folder, content in (("cats", "a"), ("copy", "a"), ("dogs", "b")):
+        (toy / folder).mkdir()
+        (toy / folder / "1.png").write_text(content)
+    (toy / "copy" / ".DS_Store").touch()
+    assert name() == name("budget.trials=99", "params.noise=2")
+    assert name("params.data=cats") == name("params.data=copy")
+    assert (
+        len(
+            {
+                name(),
+                name("steps=20"),
+                name("mode=max"),
+                name("params.data=cats"),
+                name("params.data=dogs"),
+            }
+        )
+        == 5
+    )
+
+
+def test_another_study_is_refused_with_the_difference():
+    drive("budget.trials=1")
+    with pytest.raises(raysearch.InputError, match="steps was 18 and is now 20"):
+        drive("steps=20")
+
+
+def test_a_folder_of_other_things_is_left_alone():
+    Path("out").mkdir()
+    Path("out/thesis.tex").touch()
+    with pytest.raises(raysearch.InputError, match="holds other things"):
+        raysearch.tune("line.yml", out="out")
+    assert [path.name for path in Path("out").iterdir()] == ["thesis.tex"]
+
+
+def test_a_newer_format_is_refused():
+    drive("budget.trials=1")
+    manifest = Path("out/study.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    with pytest.raises(raysearch.InputError, match="Upgrade raysearch"):
+        raysearch.load("out")
+
+
+def test_a_second_driver_is_refused():
+    drive(reports=1)
+    with StudyFolder(Path("out")).locked():
+        assert raysearch.load("out").trials[0].state == "running"
+        with pytest.raises(raysearch.InputError, match="Another raysearch is running"):
+            raysearch.tune("line.yml", out="out")
+
+
+def test_it_keeps_its_setup_and_can_move(toy):
+    before = drive("budget.trials=1")
+    moved = Path(shutil.move("out", "é 50% [x]?#"))
+    study = raysearch.load()
+    assert study.best.checkpoint.is_relative_to(moved.resolve())
+    assert study.best.score == before.best.score
+    assert "torch==" in (moved / "setup/packages.txt").read_text()
+    assert load_space(moved / "setup/space.yml").settings.budget.trials == 1

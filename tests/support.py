@@ -1,0 +1,95 @@
+"""Helpers that several test files share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+
+from raysearch._engine.driver import Driver
+from raysearch._engine.ledger import Ledger
+from raysearch._engine.messages import Job
+from raysearch._engine.runner import Runner
+from raysearch._launch import describe_study
+from raysearch._space.space import load_space
+from raysearch._study.provenance import keep_setup
+
+ROOT = Path(__file__).parents[1]
+TOY = ROOT / "tests" / "toy"
+RAYSEARCH = [sys.executable, "-m", "raysearch"]
+
+
+def shared(path):
+    if not (found := ROOT.parent / "shared" / path).exists():
+        pytest.skip(f"../shared/{path} is absent")
+    return found
+
+
+def cli(*arguments, **options):
+    return subprocess.run(
+        [*RAYSEARCH, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
+    )
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.2)
+    return result
+
+
+def runner_for(space):
+    return Runner(Job.of(space, needs_metric=True), torch.device("cpu"))
+
+
+def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, watcher=None):
+    """Run a study in `out` with the real driver, record and training loop, but without Ray.
+
+    Slots take turns, a report at a time. With `reports`, it stops dead after so many.
+    """
+    space = load_space(source, overrides)
+    folder, manifest = describe_study(space, "tune", "out")
+    folder.write_manifest(manifest)
+    ledger = Ledger(folder, manifest, space.settings)
+    driver = Driver(space, ledger, slots, keep_setup(folder, space), time.monotonic())
+    if watcher:
+        ledger.watch(watcher)
+    if retry:
+        driver.retry_failed()
+    runner, pending = runner_for(space), []
+    try:
+        while reports != 0:
+            while len(pending) < slots and (segment := driver.next_segment()):
+                pending.append(list(runner.run(segment)))
+            if not pending:
+                driver.settle(finished=True)
+                break
+            outcomes = pending.pop(0)
+            driver.accept(outcomes.pop(0))
+            pending += [outcomes] if outcomes else []
+            reports = reports and reports - 1
+        return ledger.view()
+    finally:
+        ledger.record.close()
+
+
+@contextmanager
+def browser_page():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        assert not os.environ.get("CI"), "CI must install a browser"
+        pytest.skip("no Chromium on PATH")
+    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=[loopback_only])
+        page = browser.new_page(viewport={"width": 1500, "height": 1000})
+        page.set_default_timeout(90_000)
+        yield page
+        browser.close()

@@ -1,0 +1,248 @@
+"""One real study of a user's own trainable, through the command line, shared by all tests here.
+
+Its first run is traced, watched in the Ray dashboard, and stopped with Ctrl-C. Its second resumes,
+and loses a worker on the way.
+"""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from mlflow import MlflowClient
+from support import RAYSEARCH, TOY, browser_page, cli, runner_for, wait_for
+
+import raysearch
+from raysearch._engine.messages import Segment
+from raysearch._space.space import load_space
+
+TUNE = ["tune", "project/line.yml", "--out", "my study é", "budget.trials=14"]
+TUNE += ["params.fault={choice: [none, raise], default: none}", "params.fault_at=3"]
+
+
+@contextmanager
+def traced(arguments, folder, name):
+    """Run a command with every address that it or a child binds or calls written to NAME.trace."""
+    assert shutil.which("strace") or not os.environ.get("CI"), "CI must install strace"
+    strace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=bind,connect",
+        "-e",
+        "signal=none",
+    ]
+    strace = [*strace, "-o", f"{name}.trace"] if shutil.which("strace") else []
+    output = folder / f"{name}.txt"
+    with output.open("w") as file:
+        outer = psutil.Popen(
+            [*strace, *RAYSEARCH, *arguments], cwd=folder, stdout=file, stderr=file
+        )
+
+    def printed(pattern):
+        found = re.search(pattern, output.read_text())
+        assert found or outer.poll() is None, output.read_text()
+        return found
+
+    def interrupt():
+        (outer.children()[0] if strace else outer).send_signal(signal.SIGINT)
+        return outer.wait(60)
+
+    try:
+        yield SimpleNamespace(printed=printed, interrupt=interrupt, output=output, process=outer)
+    finally:
+        if outer.poll() is None:
+            for process in [*outer.children(recursive=True), outer]:
+                process.kill()
+
+
+def addresses(trace):
+    if not trace.exists():
+        pytest.skip("strace is not installed")
+    found = re.findall(r'(bind|connect)\(.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
+    parsed = {(call, ipaddress.ip_address(address)) for call, address in found}
+    return {(call, getattr(ip, "ipv4_mapped", None) or ip) for call, ip in parsed}
+
+
+def read_dashboard(url, token):
+    with browser_page() as page:
+        page.goto(url)
+        page.get_by_label("Authentication Token").last.fill(token)
+        page.keyboard.press("Enter")
+        page.get_by_text("Recent jobs").wait_for()
+        page.goto(f"{url}/#/jobs/01000000")
+        page.get_by_text(re.compile(r"trial-0000 on slot-\d")).first.wait_for()
+        job = page.inner_text("body")
+        page.goto(f"{url}/#/actors")
+        page.get_by_text("RayTrainWorker").first.wait_for()
+        return job + page.inner_text("body")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    project = Path(shutil.copytree(TOY, folder / "project"))
+    run = SimpleNamespace(folder=folder, path=folder / TUNE[3])
+    (project / "hold-9").touch()
+    with traced(TUNE, folder, "first") as first:
+        url, token = wait_for(lambda: first.printed(r"dashboard: (\S+) .*cat (\S+)\)")).groups()
+        run.token = Path(token).read_text()
+        wait_for(lambda: first.printed("^") and (project / "held").exists())
+        run.during = json.loads(cli("show", run.path, "--json").stdout)
+        try:
+            run.dashboard = read_dashboard(url, run.token)
+        except (Exception, pytest.skip.Exception) as error:
+            run.dashboard = error
+        run.children = first.process.children(recursive=True)
+        run.first_status, run.first_output = first.interrupt(), first.output.read_text()
+    run.stopped = raysearch.load(run.path)
+
+    (project / "hold-9").rename(project / "die-13")
+    run.second = cli(*TUNE, cwd=folder)
+    assert run.second.returncode == 0, run.second.stdout + run.second.stderr
+    run.study = raysearch.load(run.path)
+    run.client = MlflowClient(run.study.tracking_uri)
+    return run
+
+
+def test_show_works_during_a_study(run):
+    assert run.during["trials"][0]["state"] == "running"
+
+
+def test_the_dashboard_names_trials_and_slots(run):
+    if isinstance(run.dashboard, BaseException):
+        raise run.dashboard
+    assert re.search(r"trial-0000 on slot-\d", run.dashboard)
+    assert "TrialSegment" in run.dashboard
+
+
+def test_it_binds_and_calls_loopback_only(run):
+    used = addresses(run.folder / "first.trace")
+    assert {call for call, _ in used} == {"bind", "connect"}
+    assert [(call, ip) for call, ip in used if not ip.is_loopback] == []
+
+
+def test_the_token_is_nowhere_in_the_study(run):
+    files = [path for path in run.path.rglob("*") if path.is_file()]
+    assert not [path for path in files if run.token.encode() in path.read_bytes()]
+
+
+def test_ctrl_c_stops_everything_and_says_how_to_go_on(run):
+    assert run.first_status == 130
+    assert "The same command again goes on" in run.first_output
+    assert (run.stopped.trials[0].state, run.stopped.trials[0].steps) == ("paused", 8)
+    assert not [child for child in run.children if child.is_running()]
+
+
+def test_the_same_command_finishes_the_budget(run):
+    assert len(run.study.trials) == 14
+    assert {t.state for t in run.study.trials} == {"complete", "pruned", "failed"}
+    assert run.study.best.score < run.study.baseline.score
+    assert "goes on from its last report" in run.second.stdout
+
+
+def test_workers_stay_warm(run):
+    workers = {
+        m.value for t in run.study.trials for m in run.client.get_metric_history(t.run_id, "pid")
+    }
+    assert 2 <= len(workers) <= 5  # two in each run, and one replacement
+
+
+def test_each_trial_equals_an_unbroken_run_in_a_fresh_worker(run):
+    space = load_space(run.folder / "project/line.yml")
+    for trial in run.study.trials:
+        segment = Segment(trial="t", params=trial.params, seed=trial.seed, stop=trial.steps)
+        alone = [(o.report.step, o.report.metrics["loss"]) for o in runner_for(space).run(segment)]
+        logged = run.client.get_metric_history(trial.run_id, "loss")
+        assert sorted((m.step, m.value) for m in logged) == alone
+
+
+def test_the_output_is_plain_and_ours(run):
+    output = run.second.stdout
+    assert run.second.stderr == ""
+    assert output.startswith("Study: my study é\n")
+    assert "\x1b" not in output
+    assert not re.search(r"INFO|WARNING|pid=|raylet|evaluating", output + run.first_output)
+    assert "ValueError: [bold]broken[/bold] on purpose" in output
+    assert f"Winner: trial {run.study.best.number}" in output
+    assert output.endswith("raysearch ui 'my study é'\n")
+    assert re.search(
+        r"^\[.+\] INFO: trial-0000 complete", (run.path / "raysearch.log").read_text(), re.M
+    )
+
+
+def test_show_json(run):
+    shown = json.loads(cli("show", "--json", cwd=run.folder).stdout)
+    assert (shown["metric"], shown["mode"], shown["best"]) == ("loss", "min", run.study.best.number)
+    keys = {"number", "state", "params", "score", "steps", "run_id", "checkpoint", "error"}
+    assert all(keys <= trial.keys() for trial in shown["trials"])
+
+
+def test_mlflow_has_a_child_for_each_trial(run):
+    runs = {r.info.run_id: r for r in run.client.search_runs(["1"])}
+    (parent,) = runs.keys() - {t.run_id for t in run.study.trials}
+    assert runs[parent].info.status == "FINISHED"
+    assert {a.path for a in run.client.list_artifacts(parent)} == {
+        "space.yml",
+        "packages.txt",
+        "source",
+    }
+    for trial in run.study.trials:
+        child = runs[trial.run_id]
+        assert child.data.tags["mlflow.parentRunId"] == parent
+        assert child.data.tags["state"] == trial.state
+        assert (
+            child.info.status
+            == {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}[trial.state]
+        )
+        assert {"loss", "train/loss", "lr", "odd _name_"} <= child.data.metrics.keys()
+        assert ("schedule.power" in child.data.params) == (
+            child.data.params["schedule.policy"] == "poly"
+        )
+
+
+def test_every_trials_checkpoint_comes_through_mlflow(run, tmp_path):
+    for trial in run.study.trials:
+        name = run.client.get_run(trial.run_id).data.tags["checkpoint"]
+        (target := tmp_path / str(trial.number)).mkdir()
+        weights = raysearch.load_checkpoint(
+            run.client.download_artifacts(trial.run_id, name, target)
+        )
+        assert (weights["w"] - 1).square().item() == trial.score
+        assert run.client.list_artifacts(trial.run_id, "pictures")
+    assert all(
+        path.is_relative_to(run.path / "trials") for path in run.folder.rglob("*.safetensors")
+    )
+
+
+def test_it_keeps_the_users_source_with_its_neighbours(run):
+    assert sorted(path.name for path in run.path.glob("setup/source/*/*")) == [
+        "line.py",
+        "noise.py",
+    ]
+
+
+def test_the_mlflow_ui_of_a_moved_study_in_a_browser(run, tmp_path):
+    moved = shutil.copytree(run.path, tmp_path / "moved 50% [x]")
+    best = raysearch.load(moved).best
+    best.pictures[0].rename(best.pictures[0].with_name("only_here.png"))
+    with traced(["ui", moved], tmp_path, "ui") as ui, browser_page() as page:
+        url = wait_for(lambda: ui.printed(r"MLflow UI: (\S+)\n"))[1]
+        page.goto(url)
+        page.get_by_text(run.path.name).first.wait_for()
+        page.goto(f"{url}/{best.run_id}")
+        page.get_by_text("schedule.base_lr").first.wait_for()
+        page.goto(f"{url}/{best.run_id}/artifacts/pictures/only_here.png")
+        page.wait_for_function("[...document.images].some(image => image.naturalWidth == 8)")
+        assert ui.interrupt() == 0
+    assert [(call, ip) for call, ip in addresses(tmp_path / "ui.trace") if not ip.is_loopback] == []
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == [moved.name]
