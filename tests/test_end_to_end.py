@@ -80,11 +80,13 @@ def read_dashboard(url, token):
         page.keyboard.press("Enter")
         page.get_by_text("Recent jobs").wait_for()
         page.goto(f"{url}/#/jobs/01000000")
-        page.get_by_text(re.compile(r"trial-0000 on slot-\d")).first.wait_for()
-        job = page.inner_text("body")
-        page.goto(f"{url}/#/actors")
-        page.get_by_text("RayTrainWorker").first.wait_for()
-        return job + page.inner_text("body")
+        page.get_by_text("Task Table").click()
+        page.get_by_text(re.compile(r"trial-\d+ on slot-\d")).first.wait_for()
+        tasks = page.inner_text("body")
+        page.goto(f"{url}/#/cluster")
+        page.get_by_role("row").filter(has_text="(Head)").get_by_role("button").first.click()
+        page.get_by_text(re.compile(r"slot-\d trial-0000")).first.wait_for()
+        return tasks + page.inner_text("body")
 
 
 @pytest.fixture(scope="module")
@@ -121,8 +123,8 @@ def test_show_works_during_a_study(run):
 def test_the_dashboard_names_trials_and_slots(run):
     if isinstance(run.dashboard, BaseException):
         raise run.dashboard
-    assert re.search(r"trial-0000 on slot-\d", run.dashboard)
-    assert "TrialSegment" in run.dashboard
+    assert re.search(r"trial-\d+ on slot-\d", run.dashboard)
+    assert re.search(r"ray::slot-\d trial-0000", run.dashboard)
 
 
 def test_it_binds_and_calls_loopback_only(run):

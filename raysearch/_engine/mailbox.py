@@ -13,6 +13,10 @@ from .messages import Job
 from .resources import SlotPlan
 
 
+# Keeps housekeeping out of the dashboard's task table, which then lists trials and slots.
+_unlisted = ray.method(enable_task_events=False)
+
+
 @dataclass
 class _Box:
     orders: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
@@ -41,6 +45,7 @@ class Mailbox:
             reason = str(error)
         await self.close(slot, reason)
 
+    @_unlisted
     async def stage(self, slot: str, segment: list[Any]) -> None:
         self._boxes[slot].staged, self._boxes[slot].step = segment, None
 
@@ -51,18 +56,22 @@ class Mailbox:
         box.orders.put_nowait(order)
         return await box.replies.get()
 
+    @_unlisted
     async def exchange(self, slot: str, reply: dict[str, Any] | None) -> list[Any] | None:
         """A worker hands in its last result and waits for the next order. None: it is to end."""
         if reply:
             self._boxes[slot].replies.put_nowait(reply)
         return await self._boxes[slot].orders.get()
 
+    @_unlisted
     async def close(self, slot: str, reason: str) -> None:
         self._boxes[slot].orders.put_nowait(None)
         self._boxes[slot].replies.put_nowait({"done": True, "lost": reason})
 
+    @_unlisted
     async def set_step(self, slot: str, step: int) -> None:
         self._boxes[slot].step = step
 
+    @_unlisted
     async def steps(self) -> dict[str, int]:
         return {slot: box.step for slot, box in self._boxes.items() if box.step is not None}

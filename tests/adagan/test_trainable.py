@@ -92,7 +92,7 @@ def test_the_loss_is_the_weighted_sum_of_six_terms(gan):
         "patch": 7,
         "smoothness": 1e4,
     }
-    last = train(gan, loss=weights)[-1]
+    last = {name: value.item() for name, value in train(gan, loss=weights)[-1].items()}
     assert all(last[name] > 0 for name in weights)
     assert last["loss"] == pytest.approx(
         sum(weights[name] * last[name] for name in weights), rel=1e-5
