@@ -9,11 +9,16 @@ and log to MLflow in SQLite. Each runs in a process of its own.
 import argparse
 import json
 import multiprocessing
+import statistics
+import subprocess
+import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +146,20 @@ def quietly(measure: Callable[[int, Path], dict[str, float]], trials: int) -> di
         return measure(trials, Path(folder))
 
 
+def answer_times() -> dict[str, float]:
+    """The median seconds of five runs of each command, beside an import of torch."""
+    commands = {
+        "raysearch --help": ["-m", "raysearch", "--help"],
+        "a misspelt parameter": ["-m", "raysearch", "tune", "adagan", "params.bacth=4"],
+        "import torch": ["-c", "import torch"],
+    }
+    times = {}
+    for name, arguments in commands.items():
+        run = partial(subprocess.run, [sys.executable, *arguments], capture_output=True)
+        times[name] = statistics.median(timeit.repeat(run, number=1, repeat=5))
+    return times
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
@@ -155,8 +174,9 @@ def main() -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             results[name] = process.submit(quietly, measure, trials).result()
     ratio = results["manual"]["trial_s"] / results["raysearch"]["trial_s"]
+    answers = answer_times()
     if arguments.json:
-        print(json.dumps(results | {"ratio": ratio}))
+        print(json.dumps(results | {"ratio": ratio, "answer_s": answers}))
         return
     for name, r in results.items():
         print(
@@ -164,6 +184,7 @@ def main() -> None:
             f"checkpoints in MLflow for {r['trials_with_checkpoints']} of {r['trials']} trials"
         )
     print(f"A trial costs 1/{ratio:.0f} of the manual's.")
+    print("; ".join(f"{name}: {seconds:.2f} s" for name, seconds in answers.items()))
 
 
 if __name__ == "__main__":

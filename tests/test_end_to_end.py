@@ -84,7 +84,6 @@ def read_dashboard(url, token):
         page.get_by_text(re.compile(r"trial-\d+ on slot-\d")).first.wait_for()
         tasks = page.inner_text("body")
         page.goto(f"{url}/#/cluster")
-        page.get_by_role("row").filter(has_text="(Head)").get_by_role("button").first.click()
         page.get_by_text(re.compile(r"slot-\d trial-0000")).first.wait_for()
         return tasks + page.inner_text("body")
 

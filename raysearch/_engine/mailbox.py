@@ -12,7 +12,6 @@ import ray
 from .messages import Job
 from .resources import SlotPlan
 
-
 # Keeps housekeeping out of the dashboard's task table, which then lists trials and slots.
 _unlisted = ray.method(enable_task_events=False)
 
