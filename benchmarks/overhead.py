@@ -180,7 +180,7 @@ def main() -> None:
         return
     for name, r in results.items():
         print(
-            f"{name:10} {r['trial_s']:7.3f} s a trial, after a start-up of {r['start_up_s']:.0f} s; "
+            f"{name:10} {r['trial_s']:7.3f} s a trial, start-up {r['start_up_s']:.0f} s; "
             f"checkpoints in MLflow for {r['trials_with_checkpoints']} of {r['trials']} trials"
         )
     print(f"A trial costs 1/{ratio:.0f} of the manual's.")

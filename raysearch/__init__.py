@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from ._kit.state_file import load_checkpoint
     from ._kit.trainable import Trainable
     from ._kit.user_code import call_data_function
-    from ._kit.weights import read_weights
+    from ._kit.weights import locate_weights, read_weights
+    from ._model.saved import load_model
     from ._study.view import Study, Trial
 
 __all__ = [
@@ -31,7 +32,9 @@ __all__ = [
     "call_data_function",
     "load",
     "load_checkpoint",
+    "load_model",
     "load_weights",
+    "locate_weights",
     "read_images",
     "read_weights",
     "tune",
@@ -51,9 +54,12 @@ _HOMES = {
     "load": "_api",
     "load_checkpoint": "_kit.state_file",
     "load_weights": "_kit.loader",
+    "load_model": "_model.saved",
+    "locate_weights": "_kit.weights",
     "read_images": "_kit.images",
     "read_weights": "_kit.weights",
     "tune": "_api",
+    "_load_pyfunc": "_model.pyfunc",  # every export's MLmodel file names this
 }
 
 

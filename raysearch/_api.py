@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ._errors import InputError
 from ._launch import launch
-from ._space.document import Place, read_document
 from ._space.settings import Budget
-from ._space.space import Source, Space, load_space, resolve_space
-from ._study.folder import StudyFolder, is_study, latest_study
+from ._space.space import Source, load_space
+from ._study.folder import is_study, latest_study
 
 if TYPE_CHECKING:
     from ._study.view import Study
@@ -48,7 +46,10 @@ def load(study: str | os.PathLike[str] | None = None) -> "Study":
 def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed: bool) -> "Study":
     """One run of a space's defaults, or of a study's winner."""
     if is_study(Path(source).expanduser()):
-        space = trial_space(load(source), None, overrides)
+        from ._model.saved import pick_trial, trial_space
+
+        study = load(source)
+        space = trial_space(study, pick_trial(study, None), overrides)
     else:
         space = load_space(source, overrides)
     if space.defaults is None:
@@ -63,16 +64,3 @@ def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed:
     }
     single = replace(space, tree=space.defaults, settings=space.settings.model_copy(update=changes))
     return launch(single, "train", out, retry_failed=retry_failed)
-
-
-def trial_space(study: "Study", number: int | None, overrides: Sequence[str]) -> Space:
-    """The study's space with every parameter fixed as in one trial, by default the winner."""
-    if (trial := study.best if number is None else study.trials[number]) is None:
-        raise InputError(f"{study.path} has no complete trial yet. Let `raysearch tune` finish it.")
-    document = read_document(StudyFolder(study.path).space)
-    document.data["params"] = deepcopy(trial.params)
-    home = Path(study._manifest.folder)
-    document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
-    if any(text.startswith(("steps=", "epochs=")) for text in overrides):
-        del document.data["report_every"]
-    return resolve_space(study._manifest.name, document, overrides)

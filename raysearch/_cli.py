@@ -27,6 +27,8 @@ Out = Annotated[
 StudyPath = Annotated[
     Path | None, typer.Argument(metavar="[STUDY]", help="A study folder. Default: the latest.")
 ]
+Source = Annotated[Path, typer.Argument(metavar="STUDY_OR_EXPORT")]
+To = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")]
 
 
@@ -100,6 +102,73 @@ def ui(
     from ._ui import serve_ui
 
     serve_ui(study or latest_study(), port)
+
+
+@app.command()
+def export(
+    study: StudyPath = None,
+    *,
+    to: To,
+    trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the winner.")] = None,
+) -> None:
+    """Write a trial's weights and parameters as a folder that stands alone."""
+    from ._api import load
+    from ._model.commands import run_export
+
+    run_export(load(study), trial, to)
+
+
+@app.command()
+def predict(
+    source: Source,
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]... [params.KEY=VALUE]...")
+    ] = None,
+    *,
+    to: To,
+) -> None:
+    """Write a model's results: samples, translations, detections or labels."""
+    from ._model.commands import run_predict
+
+    overrides = [word for word in inputs or () if word.startswith("params.") and "=" in word]
+    run_predict(source, [Path(w) for w in inputs or () if w not in overrides], overrides, to)
+
+
+@app.command()
+def evaluate(
+    source: Source,
+    overrides: Overrides = None,
+    split: Annotated[
+        str | None, typer.Option(help="test or validation. Default: test, if there is any.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+) -> None:
+    """Score a model on data that the search never saw."""
+    from ._model.commands import run_evaluate
+
+    run_evaluate(source, overrides or (), split, as_json)
+
+
+@app.command()
+def inspect(
+    weights: Annotated[
+        str, typer.Argument(metavar="WEIGHTS", help="Weights, an export or a study.")
+    ],
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For the tiles. Default: inspect-NAME.")
+    ] = None,
+    layer: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="The layers to draw, as in 'blocks.0*'.")
+    ] = None,
+    planes: Annotated[int, typer.Option(min=1, help="The most to draw of each layer.")] = 64,
+    image: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For a first layer's feature maps.")
+    ] = None,
+) -> None:
+    """List the keys and shapes of weights, and draw their kernels and feature maps."""
+    from ._model.inspection import run_inspect
+
+    run_inspect(weights, to, layer, planes, image)
 
 
 @app.command()

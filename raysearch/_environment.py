@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 NO_CALLS_HOME = {
     "DO_NOT_TRACK": "1",
@@ -12,6 +12,15 @@ NO_CALLS_HOME = {
     # Ray sends one report even with statistics off; an address with no scheme goes nowhere.
     "RAY_USAGE_STATS_REPORT_URL": "none",
 }
+
+
+# MLflow's own retries would hold a command for minutes when a server is down.
+_MLFLOW_PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+
+
+def quiet_libraries() -> AbstractContextManager[None]:
+    patience = {name: os.environ.get(name, value) for name, value in _MLFLOW_PATIENCE.items()}
+    return environment(NO_CALLS_HOME | patience)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import re
 import time
 from contextlib import chdir
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ._engine.resources import Machine, plan_slots, this_machine
-from ._environment import NO_CALLS_HOME, environment
+from ._environment import quiet_libraries
 from ._errors import InputError
 from ._kit.user_code import describe, find_trainable, in_file
 from ._search.confirmation import count_finalists
@@ -19,7 +18,7 @@ from ._search.halving import plan_rungs
 from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
-from ._study.folder import Manifest, StudyFolder
+from ._study.folder import Manifest, StudyFolder, without_password
 from ._study.identity import identify, short_hash
 from ._terminal.logs import terminal_log
 from ._terminal.text import duration, say, shown
@@ -28,9 +27,6 @@ if TYPE_CHECKING:
     from ._study.view import Study
 
 log = logging.getLogger("raysearch")
-
-# MLflow's own retries would hold a study for minutes when a server is down.
-_MLFLOW_PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
 
 def launch(
@@ -41,8 +37,7 @@ def launch(
     retry_failed: bool = False,
 ) -> "Study":
     began = time.monotonic()
-    patience = {name: os.environ.get(name, value) for name, value in _MLFLOW_PATIENCE.items()}
-    with environment(NO_CALLS_HOME | patience), terminal_log():
+    with quiet_libraries(), terminal_log():
         folder, manifest, machine = _prepare(space, command, out, address)
         with folder.locked():
             from ._engine.session import Session
@@ -55,7 +50,7 @@ def launch(
 
 def rehearse(space: Space, out: Path | None, address: str | None) -> None:
     """Check and print all that `launch` would, and write nothing."""
-    with environment(NO_CALLS_HOME), terminal_log():
+    with quiet_libraries(), terminal_log():
         _prepare(space, "tune", out, address)
         say(f"\n{space.to_yaml()}")
         if space.defaults is not None:
@@ -78,7 +73,7 @@ def describe_study(
             list(path) for path in dict.fromkeys(leaf.path for leaf, _ in searched(space.tree))
         ],
         folder=str(space.folder),
-        tracking_server=server and re.sub(r"(?<=://)[^/]*@", "", server),
+        tracking_server=server and without_password(server),
     )
     if command == "train":  # other parameters are another run, not more of this one
         settings = {"params": short_hash(space.defaults), "search.seed": space.settings.search.seed}

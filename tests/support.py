@@ -30,9 +30,13 @@ def shared(path):
     return found
 
 
-def cli(*arguments, **options):
+def cli(*arguments, python=False, **options):
+    """Run raysearch, or Python itself with these helpers importable."""
+    program = [sys.executable] if python else RAYSEARCH
+    if python:
+        options["env"] = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     return subprocess.run(
-        [*RAYSEARCH, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
+        [*program, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
     )
 
 

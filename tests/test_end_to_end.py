@@ -14,14 +14,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import mlflow.pyfunc
+import numpy as np
 import psutil
 import pytest
 from mlflow import MlflowClient
-from support import RAYSEARCH, TOY, browser_page, cli, runner_for, wait_for
 
 import raysearch
 from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
+from support import RAYSEARCH, TOY, browser_page, cli, runner_for, wait_for
 
 TUNE = ["tune", "project/line.yml", "--out", "my study é", "budget.trials=14"]
 TUNE += ["params.fault={choice: [none, raise], default: none}", "params.fault_at=3"]
@@ -220,9 +222,7 @@ def test_every_trials_checkpoint_comes_through_mlflow(run, tmp_path):
         )
         assert (weights["w"] - 1).square().item() == trial.score
         assert run.client.list_artifacts(trial.run_id, "pictures")
-    assert all(
-        path.is_relative_to(run.path / "trials") for path in run.folder.rglob("*.safetensors")
-    )
+    assert all(path.is_relative_to(run.path / "trials") for path in run.path.rglob("*.safetensors"))
 
 
 def test_it_keeps_the_users_source_with_its_neighbours(run):
@@ -247,3 +247,20 @@ def test_the_mlflow_ui_of_a_moved_study_in_a_browser(run, tmp_path):
         assert ui.interrupt() == 0
     assert [(call, ip) for call, ip in addresses(tmp_path / "ui.trace") if not ip.is_loopback] == []
     assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == [moved.name]
+
+
+def test_an_export_is_logged_as_a_model_that_mlflow_opens(run, tmp_path, monkeypatch):
+    study = shutil.copytree(run.path, tmp_path / "study")
+    uri = re.search(r"In MLflow: (\S+)", cli("export", study, "--to", tmp_path / "model").stdout)[1]
+    shutil.rmtree(tmp_path / "model")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", raysearch.load(study).tracking_uri)
+    weight = raysearch.load_checkpoint(run.study.best.checkpoint)["w"].item()
+    for name in (uri, f"runs:/{run.study.best.run_id}/model"):
+        assert mlflow.pyfunc.load_model(name).predict(np.array([2.0])) == 2 * weight
+
+
+def test_train_runs_the_winner_for_longer(run):
+    result = cli("train", run.path, "steps=40", "--out", "longer", cwd=run.folder)
+    assert result.returncode == 0, result.stderr
+    (trial,) = raysearch.load(run.folder / "longer").trials
+    assert (trial.params, trial.state, trial.steps) == (run.study.best.params, "complete", 40)

@@ -16,6 +16,8 @@ import raysearch
 Depth = Literal["shallow", "deep"]
 
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_CAFFE = {"mean": (123.68 / 255, 116.779 / 255, 103.939 / 255), "std": (1 / 255,) * 3}
+_VGG_CONVS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
 # Places in torchvision's `vgg16().features` of the ReLUs after conv1_1 to conv4_3, and conv5_3.
 _VGG_TAPS = {"shallow": (1, 3, 6, 8, 11, 13, 15, 18, 20, 22), "deep": (29,)}
 _TIMM_TAPS = {"shallow": (0, 1, 2), "deep": (-2,)}
@@ -92,13 +94,15 @@ def _by_name(name: str, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
 
 
 def _from_file(path: Path, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
-    weights = raysearch.read_weights(path)
+    weights, config = raysearch.read_weights(path), _IMAGENET
+    if weights.keys() & {"conv1_1/W", "conv1_1.weight"}:
+        weights, config = _from_caffe(weights), _CAFFE
     first = weights.get("features.0.weight")
     if first is not None and first.shape == (64, 3, 3, 3) and "features.21.weight" in weights:
         network = _VGG16(depth, pretrained=False)
         if missing := raysearch.load_weights(network, weights).missing:
             raise raysearch.InputError(f"{path} lacks VGG16's {missing[0]}. Name a complete file.")
-        return network, _IMAGENET
+        return network, config
     model, beside = path.stem, path.with_name("config.json")
     try:
         if not timm.is_model(model) and beside.is_file():
@@ -109,6 +113,19 @@ def _from_file(path: Path, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
             f"Could not load {path} as the timm model '{model}': {str(error)[:200]}\n"
             "Name the file after its model (resnet18.pth), or keep timm's config.json beside it."
         ) from error
+
+
+def _from_caffe(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Caffe's VGG16 under torchvision's names. It takes BGR, so its first kernels are reversed."""
+    layers = sorted({key[:7] for key in weights if key.startswith("conv")})
+    renamed = {}
+    for layer, index in zip(layers, _VGG_CONVS, strict=False):
+        for ours, theirs in (("weight", "W"), ("bias", "b")):
+            if (
+                value := weights.get(f"{layer}/{theirs}", weights.get(f"{layer}.{ours}"))
+            ) is not None:
+                renamed[f"features.{index}.{ours}"] = value
+    return renamed | {"features.0.weight": renamed["features.0.weight"].flip(1)}
 
 
 def _timm(model: str, depth: Depth, file: str | None) -> tuple[nn.Module, dict[str, Any]]:

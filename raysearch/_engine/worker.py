@@ -57,11 +57,17 @@ def serve(config: dict[str, Any]) -> None:
             print(
                 f"{slot}: {segment.trial} from step {segment.start} to {segment.stop}", flush=True
             )
-            ray._raylet.setproctitle(f"ray::{slot} {segment.trial}")
+            _show_as(f"{slot} {segment.trial}")
             outcomes = runner.run(segment)
         outcome = next(outcomes)
         done = outcome.report is None or outcome.report.step == segment.stop
         reply = {"done": done, "outcome": [ray.put(outcome)]}
+
+
+def _show_as(name: str) -> None:
+    """Name this worker in the dashboard and `ps`. Ray titles a process by its actor's class."""
+    for actor in ray._private.worker.global_worker.actors.values():
+        type(actor).__name__ = name
 
 
 def fit_slot(slot: str, plan: SlotPlan, job: Job, mailbox: Any, scratch: Path) -> None:

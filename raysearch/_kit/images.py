@@ -37,7 +37,7 @@ def read_images(
         if len(images) == limit:
             break
         try:
-            image = _decode(path)
+            image = decode_image(path)
         except Exception:  # decoders raise many types for damaged files
             skipped.append(str(path.relative_to(folder)))
         else:
@@ -73,7 +73,7 @@ def _image_files(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def _decode(path: Path) -> Image.Image:
+def decode_image(path: Path) -> Image.Image:
     # Pillow refuses twice its limit, and warns above the limit itself.
     before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, _MAX_PIXELS // 2
     try:

@@ -1,8 +1,10 @@
 """The contract between the engine and a model."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from .._errors import InputError
 from . import params as _params
 
 if TYPE_CHECKING:
@@ -80,3 +82,33 @@ class Trainable:
     def steps_per_epoch(cls, params: Any) -> int | None:
         """Optional: lets a search space give `epochs` in place of `steps`."""
         return None
+
+    @classmethod
+    def export(cls, params: Any, state: Any) -> Any:
+        """Optional: add to a checkpoint's state whatever it needs to stand alone."""
+        return state
+
+    def load_export(self, params: Any, state: Any, seed: int) -> None:
+        """Get ready to predict and evaluate. Override it to do so without the training data."""
+        self.setup(params)
+        self.reset(params, seed)
+        self.load_state_dict({**self.state_dict(), **state} if self.resume_only else state)
+
+    def evaluate_split(self, split: str) -> Mapping[str, float] | None:
+        """Score a loaded model on `validation` or `test` data. None if there is no such split."""
+        return self.evaluate() if split == "validation" else None
+
+    def predict(self, inputs: list[Path], folder: Path) -> None:
+        """Optional, for `raysearch predict`: write a loaded model's results into `folder`."""
+        raise InputError(
+            f"{type(self).__name__} cannot predict. Give it a predict(inputs, folder)."
+        )
+
+    def infer(self, inputs: Any) -> Any:
+        """Optional, for Python and MLflow: a loaded model's results for data in memory."""
+        raise InputError(f"{type(self).__name__} cannot infer. Give it an infer(inputs).")
+
+    @classmethod
+    def feature_maps(cls, weights: Mapping[str, "torch.Tensor"]) -> Mapping[str, "torch.Tensor"]:
+        """Optional, for `raysearch inspect`: maps by layer, if these weights are of its kind."""
+        return {}

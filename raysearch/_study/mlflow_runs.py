@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from .._nested import flatten
-from .folder import Manifest, StudyFolder
+from .folder import Manifest, StudyFolder, without_password
 from .identity import short_hash
 from .record import sqlite_url
 from .trial import TrialRecord
@@ -186,6 +186,22 @@ def _tags(values: Mapping[str, str]) -> list[RunTag]:
     return [RunTag(key, value[:5000]) for key, value in values.items()]
 
 
+def log_model(folder: StudyFolder, run_id: str, export: Path) -> str:
+    """Log an export as the model of a trial's run, and return its URI."""
+    if server := folder.manifest().tracking_server:
+        given = os.environ.get("MLFLOW_TRACKING_URI", "")
+        client = MlflowClient(given if without_password(given) == server else server)
+    else:
+        point_artifacts_here(folder)
+        client = MlflowClient(sqlite_url(folder.mlflow))
+    experiment = client.get_run(run_id).info.experiment_id
+    model = client.create_logged_model(experiment, "model", source_run_id=run_id).model_id
+    client.log_model_artifacts(model, str(export))
+    client.finalize_logged_model(model, "READY")
+    client.log_outputs(run_id, [LoggedModelOutput(model, step=0)])
+    return f"models:/{model}"
+
+
 def point_artifacts_here(folder: StudyFolder, run_id: str | None = None) -> None:
     """Make each run's artifact folder its folder in the study, wherever the study now lies.
 
@@ -201,3 +217,7 @@ def point_artifacts_here(folder: StudyFolder, run_id: str | None = None) -> None
         )
         if run_id is None:
             database.execute("UPDATE experiments SET artifact_location = ?", [f"{root}/artifacts"])
+            database.execute(
+                "UPDATE logged_models SET artifact_location = ? || model_id || '/artifacts'",
+                [f"{root}/artifacts/models/"],
+            )

@@ -90,6 +90,7 @@ class Study:
         self.trials = [view(record) for record in searched]
         self.confirmations = [view(record) for record in records if record.confirms is not None]
         self.baseline = next((t for t in self.trials if t.params == manifest.defaults), None)
+        self._sources = [record.source for record in searched]
         self._ranking = [self.trials[r.number] for r in sorted(searched, key=objective.rank)]
         self._verdict = verdict_of(manifest, records, notes)
         if self._verdict:

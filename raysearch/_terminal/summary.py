@@ -66,6 +66,7 @@ def print_study(study: Study, rows: int = 10) -> None:
         say(f"Checkpoint: {shown(best.checkpoint)}")
     for picture in best.pictures:
         say(f"Picture: {shown(picture)}")
+    say(f"To take the model away: {command('export', study.path, '--to', 'model')}")
     say(f"Next, see the curves and pictures: {command('ui', study.path)}", "bold")
 
 

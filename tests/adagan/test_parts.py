@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -113,6 +114,20 @@ def test_a_timm_network_by_name_or_from_a_file(tmp_path):
     )
     with pytest.raises(InputError, match="no network called 'resnet19'"):
         Features("resnet19", "shallow")
+
+
+def test_caffes_vgg16_gets_bgr_in_0_to_255(tmp_path):
+    vgg = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
+    names = [f"conv{a}_{b + 1}" for a, n in enumerate((2, 2, 3, 3, 3), 1) for b in range(n)]
+    convs = zip(names, (m for m in vgg if isinstance(m, torch.nn.Conv2d)), strict=True)
+    arrays = {f"{n}/{k}": p.detach() for n, c in convs for k, p in (("W", c.weight), ("b", c.bias))}
+    np.savez(tmp_path / "vgg.npz", **arrays)
+    x = torch.rand(1, 3, 16, 16)
+    bgr = x.flip(1) * 255 - torch.tensor([103.939, 116.779, 123.68]).view(3, 1, 1)
+    layers = Features(str(tmp_path / "vgg.npz"), "shallow")(x * 2 - 1)
+    torch.testing.assert_close(
+        [layers[0], layers[-1]], [vgg[:2](bgr), vgg[:23](bgr)], atol=1e-3, rtol=1e-4
+    )
 
 
 def test_torchvisions_vgg16_from_a_file(tmp_path):

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from support import shared
 from torchvision.transforms.functional import gaussian_blur
 
 from raysearch_trainables.adagan.data import load_split
 from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.score import Scorer, kernel_distance
+from support import shared
 
 
 @pytest.fixture(scope="module", params=["demo", "sunflowers"])

@@ -1,14 +1,20 @@
+import hashlib
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from pydantic import ValidationError
-from support import runner_for
 
+from public_weights import chainer_sngan
 from raysearch import InputError
-from raysearch._engine.messages import Segment
-from raysearch._kit.state_file import parse_state
+from raysearch._engine.messages import Job, Segment
+from raysearch._engine.runner import Runner
+from raysearch._kit.state_file import dump_state, parse_state
 from raysearch._space.space import load_space
 from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.trainable import AdaGAN
+from support import runner_for
 
 SMALL = {
     "weights": "random",
@@ -62,12 +68,7 @@ def test_same_result_fresh_reused_and_after_a_pause():
             whole.report.metrics,
             whole.report.curves,
         )
-        torch.testing.assert_close(
-            parse_state(again.checkpoint.weights),
-            parse_state(whole.checkpoint.weights),
-            rtol=0,
-            atol=0,
-        )
+        assert again.checkpoint == whole.checkpoint
     rates = {
         name: dict(points)[3]
         for name, points in whole.report.curves.items()
@@ -111,6 +112,63 @@ def test_frozen_tensors_stay_bit_identical_and_out_of_the_checkpoint(gan, change
     train(gan, **changes)
     expected = {key for key in gan.pretrained if key.endswith(endings)}
     assert moved(gan) == gan.state_dict()["generator"].keys() == expected
+
+
+@pytest.mark.parametrize("family", ["biggan", "biggan-deep"])
+def test_biggans_train_their_own_groups_and_export_what_they_draw(family):
+    base = SMALL | {
+        "architecture": family,
+        "size": 32,
+        "lr": {"stem": 0},
+        "loss": {"smoothness": 1},
+    }
+    gan = make(**base)
+    train(gan, steps=0, **base)
+    assert gan.generator.class_vector.var().item() == pytest.approx(0.002, rel=0.4)
+    last = train(gan, **base)[-1]
+    expected = {key for key in gan.pretrained if "adapt." in key} | {"class_vector"}
+    assert moved(gan) == gan.state_dict()["generator"].keys() == expected
+    assert last["regulariser"] < 0.01  # the class vector alone
+    assert_export_draws_the_same(gan)
+
+
+@pytest.mark.parametrize("changes", [{"normalize_stat": True}, {"start_class": 3}])
+def test_an_export_folds_in_sngans_options(tmp_path, changes):
+    np.savez(tmp_path / "g.npz", **chainer_sngan())
+    base = SMALL | {"weights": str(tmp_path / "g.npz")}
+    gan = make(**base)
+    train(gan, **base | changes)
+    assert_export_draws_the_same(gan)
+
+
+def assert_export_draws_the_same(gan):
+    state = parse_state(dump_state(AdaGAN.export(gan.params, gan.state_dict())))
+    loaded = AdaGAN()
+    loaded.device = gan.device
+    loaded.load_export(gan.params, state, 0)
+    torch.testing.assert_close(loaded._render(loaded.latents), gan._render(gan.latents))
+
+
+def test_a_checkpoint_names_its_base_by_hash(tmp_path):
+    np.savez(tmp_path / "g.npz", **chainer_sngan())
+    base = SMALL | {"weights": str(tmp_path / "g.npz")}
+    gan = make(**base)
+    train(gan, **base)
+    state = gan.state_dict()
+    assert state["base"]["sha256"] == hashlib.sha256((tmp_path / "g.npz").read_bytes()).hexdigest()
+    np.savez(tmp_path / "g.npz", **chainer_sngan())
+    with pytest.raises(InputError, match="Put the original weights back"):
+        AdaGAN.export(gan.params, state)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_a_gpu_a_paused_trial_goes_on():
+    job = Job.of(load_space("adagan", ["steps=4", "report_every=2"]), needs_metric=True)
+    runner = Runner(job, torch.device("cuda"))
+    segment = Segment(trial="t", params=SMALL | ALL_TERMS, seed=3, stop=4)
+    half, whole = runner.run(segment)
+    (again,) = runner.run(replace(segment, start=2, checkpoint=half.checkpoint))
+    assert again.report.metrics == pytest.approx(whole.report.metrics, rel=0.02, abs=0.02)
 
 
 def test_kernels_train_at_their_own_rate_and_the_stems_bias_at_the_stems(gan):

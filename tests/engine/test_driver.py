@@ -6,10 +6,10 @@ from pathlib import Path
 
 import optuna
 import pytest
-from support import drive
 
 import raysearch
 from raysearch._study.record import sqlite_url
+from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 

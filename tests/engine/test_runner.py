@@ -1,9 +1,9 @@
 import pytest
-from support import runner_for
 
 from raysearch._engine.messages import Segment
 from raysearch._kit.user_code import find_trainable
 from raysearch._space.space import load_space
+from support import runner_for
 
 PARAMS = {
     "noise": 0.5,

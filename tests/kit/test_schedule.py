@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 from pydantic import ValidationError
-from support import shared
 
 from raysearch import Params, Schedule
+from support import shared
 
 
 def test_matches_the_reference_values():

@@ -3,12 +3,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import drive
 
 import raysearch
 from raysearch._launch import describe_study
 from raysearch._space.space import load_space
 from raysearch._study.folder import StudyFolder
+from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 

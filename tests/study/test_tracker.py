@@ -8,13 +8,13 @@ from pathlib import Path
 
 import psutil
 from mlflow import MlflowClient
-from support import drive, wait_for
 
 import raysearch
 from raysearch._study.folder import StudyFolder
 from raysearch._study.record import Record
 from raysearch._study.tracker import Tracker
 from raysearch._ui import _ONLY_THE_UI, _answers
+from support import drive, wait_for
 
 
 @contextmanager

@@ -69,6 +69,9 @@ class Line(raysearch.Trainable):
     def pictures(self):
         return {"weight": self.w.detach()[0].expand(3, 8, 8)}
 
+    def infer(self, inputs):
+        return self.w.item() * inputs
+
     def state_dict(self):
         return {
             "w": self.w,

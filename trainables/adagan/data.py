@@ -15,7 +15,7 @@ import raysearch
 from .outline import Params
 from .photographs import demo_images
 
-MIN_TRAIN, MIN_HELD_OUT = 2, 5
+MIN_TRAIN, MIN_HELD_OUT, _MAX_TEST = 2, 5, 1000
 
 
 def load_split(params: Params, size: int) -> tuple[Tensor, Tensor]:
@@ -45,6 +45,19 @@ def load_split(params: Params, size: int) -> tuple[Tensor, Tensor]:
     return images, held_out
 
 
+def load_unseen(params: Params, size: int, seen: Tensor) -> Tensor:
+    """The images of `params.data` whose fingerprints are not among `seen`."""
+    images = _read(params.data, size, _MAX_TEST) if params.data else demo_images(size, seed=1)
+    return images[~torch.isin(fingerprints(images), seen)]
+
+
+def fingerprints(images: Tensor) -> Tensor:
+    """A number for each image, by which to know it again without keeping it."""
+    pixels = ((images.cpu() + 1) * 127.5).round().byte()
+    digests = [hashlib.sha256(image.numpy().tobytes()).digest()[:7] for image in pixels]
+    return torch.tensor([int.from_bytes(digest) for digest in digests], dtype=torch.int64)
+
+
 def _read(source: Path, size: int, limit: int) -> Tensor:
     def square(image: Image.Image) -> Image.Image:
         return ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
@@ -62,10 +75,10 @@ def _read(source: Path, size: int, limit: int) -> Tensor:
                 f"{source} must return PIL images, H x W x 3 uint8 arrays or 3 x H x W tensors "
                 f"in 0..1: {error}"
             ) from error
+    stack = np.array(arrays, dtype=np.uint8).reshape(-1, size, size, 3)
+    images = torch.from_numpy(stack).permute(0, 3, 1, 2) / 127.5 - 1
     # A second copy of an image could land on both sides of the split, and reward copying.
-    distinct = list({hashlib.sha256(array.tobytes()).digest(): array for array in arrays}.values())
-    stack = np.array(distinct, dtype=np.uint8).reshape(-1, size, size, 3)
-    return torch.from_numpy(stack).permute(0, 3, 1, 2) / 127.5 - 1
+    return images[list({mark: i for i, mark in enumerate(fingerprints(images).tolist())}.values())]
 
 
 def _as_image(item: Any) -> Image.Image:

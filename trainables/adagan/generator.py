@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import HeadNorm, ScaleShift
+from .layers import AdaptedNorm, HeadNorm, ScaleShift, StoredNorm
 
 
 class Generator(nn.Module):
@@ -17,18 +17,39 @@ class Generator(nn.Module):
     latent: int
     size: int
     classes: int
+    eps: Tensor
 
     def __init__(self, stem_inputs: int, widths: Sequence[int], bottom: int, eps: float) -> None:
         super().__init__()
         self.bottom = bottom
+        self.register_buffer("eps", torch.tensor(eps, dtype=torch.float64))  # for an export
         self.stem = nn.Linear(stem_inputs, widths[0] * bottom**2)  # in C, H, W order
         self.adapt = ScaleShift(widths[0])
         self.head_norm = HeadNorm(widths[-1], eps)
         self.head = nn.Conv2d(widths[-1], 3, 3, padding=1)
 
-    def start(self, label: int | None) -> None:
-        """Set what a trial starts from: no class at all, or a pretrained one."""
-        raise NotImplementedError
+    def start(self, label: int | None, standardised: bool) -> None:
+        """Set how a trial adapts: from no class or a pretrained one, and with which statistics."""
+        for module in self.modules():
+            if isinstance(module, ScaleShift):
+                module.standardised = standardised
+            elif isinstance(module, AdaptedNorm):
+                module.row = label
+
+    def folded_state(self) -> dict[str, Tensor]:
+        """Weights that draw the same images with no option of `start`."""
+        state = self.state_dict()
+        for name, module in reversed(list(self.named_modules())):  # a norm after its own site
+            if isinstance(module, ScaleShift | AdaptedNorm):
+                site = name if isinstance(module, ScaleShift) else f"{name}.adapt"
+                state[f"{site}.scale"], state[f"{site}.shift"] = module.values()
+        return {key: value.detach() for key, value in state.items()}
+
+    def measure(self, momentum: float) -> None:
+        """Above 0, norms use each batch's statistics and move their stored ones towards them."""
+        for module in self.modules():
+            if isinstance(module, StoredNorm):
+                module.momentum = momentum
 
     def regulariser(self) -> Tensor:
         raise NotImplementedError
@@ -46,7 +67,8 @@ class Generator(nn.Module):
     def added(self) -> set[str]:
         """The keys that adaptation adds, which pretrained weights do not have."""
         sites = [name for name, module in self.named_modules() if isinstance(module, ScaleShift)]
-        return {f"{site}.{name}" for site in sites for name in ("scale", "shift")}
+        keys = {f"{site}.{name}" for site in sites for name in ("scale", "shift")}
+        return keys | {"eps", "class_vector", "doubles"}
 
     def first_map(self, inputs: Tensor) -> Tensor:
         h = self.stem(inputs).view(len(inputs), -1, self.bottom, self.bottom)

@@ -1,5 +1,7 @@
 """The parts that generators are assembled from."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -39,12 +41,15 @@ class StoredNorm(nn.Module):
         self.eps = eps
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("var", torch.ones(channels))
-        self.measuring = False  # set only while a generator is made from scratch
+        self.momentum = 0.0  # above 0 only while a generator is made from scratch
 
     def normalise(
         self, x: Tensor, scale: Tensor | None = None, shift: Tensor | None = None
     ) -> Tensor:
-        return F.batch_norm(x, self.mean, self.var, scale, shift, self.measuring, eps=self.eps)
+        measuring = self.momentum > 0
+        return F.batch_norm(
+            x, self.mean, self.var, scale, shift, measuring, self.momentum, self.eps
+        )
 
 
 class AdaptedNorm(StoredNorm):
@@ -62,13 +67,30 @@ class AdaptedNorm(StoredNorm):
             self.class_shift = nn.Parameter(torch.zeros(classes, channels))
 
     def forward(self, x: Tensor, condition: Tensor | None) -> Tensor:
+        return self.normalise(x, *self.values())
+
+    def values(self) -> tuple[Tensor, Tensor]:
         scale, shift = self.adapt.values()
         if self.row is not None:
             scale, shift = (
                 scale * self.class_scale[self.row],
                 scale * self.class_shift[self.row] + shift,
             )
-        return self.normalise(x, scale, shift)
+        return scale, shift
+
+
+class ConditionalNorm(StoredNorm):
+    """BigGAN's norm, whose scale and shift are linear in the latent and the class vector."""
+
+    def __init__(self, channels: int, eps: float, condition: int) -> None:
+        super().__init__(channels, eps)
+        self.adapt = nn.ModuleDict(
+            {name: nn.Linear(condition, channels, bias=False) for name in ("scale", "shift")}
+        )
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        scale, shift = (layer(condition)[:, :, None, None] for layer in self.adapt.values())
+        return torch.addcmul(shift, self.normalise(x), 1 + scale)
 
 
 class HeadNorm(StoredNorm):
@@ -97,6 +119,45 @@ class UpBlock(nn.Module):
         h = self.conv2(F.relu(self.norm2(h, condition)))
         # A 1x1 convolution commutes with nearest upsampling, and is four times cheaper before it.
         return h + double(self.skip(x))
+
+
+class DeepBlock(nn.Module):
+    """BigGAN-deep's bottleneck. Its skip has no weights, and narrows by dropping channels."""
+
+    def __init__(
+        self, inputs: int, outputs: int, doubles: bool, eps: float, condition: int
+    ) -> None:
+        super().__init__()
+        self.outputs, self.doubles = outputs, doubles
+        widths = (inputs, *[inputs // 4] * 3, outputs)
+        self.norms = nn.ModuleList(ConditionalNorm(width, eps, condition) for width in widths[:-1])
+        self.convs = nn.ModuleList(
+            nn.Conv2d(a, b, kernel, padding=kernel // 2)
+            for (a, b), kernel in zip(pairwise(widths), (1, 3, 3, 1), strict=True)
+        )
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        h, skip = x, x[:, : self.outputs]
+        for index, (norm, conv) in enumerate(zip(self.norms, self.convs, strict=True)):
+            h = F.relu(norm(h, condition))
+            h = conv(double(h) if self.doubles and index == 1 else h)
+        return h + (double(skip) if self.doubles else skip)
+
+
+class Attention(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.query = nn.Conv2d(channels, channels // 8, 1, bias=False)
+        self.key = nn.Conv2d(channels, channels // 8, 1, bias=False)
+        self.value = nn.Conv2d(channels, channels // 2, 1, bias=False)
+        self.out = nn.Conv2d(channels // 2, channels, 1, bias=False)
+        self.gain = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Not torch's fused attention: the smoothness term needs a second derivative.
+        keys, values = (F.max_pool2d(layer(x), 2).flatten(2) for layer in (self.key, self.value))
+        weights = (self.query(x).flatten(2).mT @ keys).softmax(2)  # places x keys
+        return x + self.gain * self.out((values @ weights.mT).unflatten(2, x.shape[2:]))
 
 
 def double(x: Tensor) -> Tensor:

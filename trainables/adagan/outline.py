@@ -16,6 +16,8 @@ class Rates(raysearch.Params):
     """By default the schedule's base_lr, which is the rate of scale and shift."""
     kernels: float = Field(default=0, ge=0)
     """Convolutions. The paper leaves them frozen."""
+    class_vector: float = Field(default=1e-3, ge=0)
+    """BigGAN's one new class."""
     stem: float = Field(default=1e-7, ge=0)
     """The first, linear layer."""
     discriminator: float = Field(default=5e-4, ge=0)
@@ -35,6 +37,12 @@ class LossWeights(raysearch.Params):
     """Penalises the image's slope in its latent."""
 
 
+class Prediction(raysearch.Params):
+    count: int = Field(default=25, ge=1)
+    """How many samples `raysearch predict` writes."""
+    seed: int = Field(default=0, ge=0)
+
+
 class Params(raysearch.Params):
     data: Path | None = None
     """A folder of images, or my_data.py:function. By default, views of a bundled photograph."""
@@ -43,11 +51,15 @@ class Params(raysearch.Params):
     holdout: float | Path = 0.2
     """The share of images kept for scoring (at least 5 of them), or a folder of others."""
     weights: str = "starter"
-    """The pretrained generator: starter, random, or a file."""
+    """starter, random, biggan-deep-256, a file, a folder, a URL or a Hugging Face name."""
+    architecture: Literal["sngan", "biggan", "biggan-deep"] | None = None
+    """The family of random weights, at its published size. By default, a small SNGAN."""
     size: int | None = Field(default=None, ge=8)
     """The side of the images, for random weights. Pretrained weights bring their own."""
     width: int | None = Field(default=None, ge=1)
     """The channels of the last block, for random weights."""
+    stored_truncation: float = Field(default=0.5, ge=0, le=1)
+    """Picks which of BigGAN-deep's stored statistics serve for training and sampling."""
     start_class: int | None = Field(default=None, ge=0)
     """A pretrained class to start from. The paper starts from none."""
     batch: int = Field(default=25, ge=1)
@@ -83,6 +95,7 @@ class Params(raysearch.Params):
     score_network: str = "timm/resnet50.a1_in1k"
     """The network whose late layers kid is measured on."""
     score_samples: int = Field(default=64, ge=25)
+    predict: Prediction = Prediction()
 
     @field_validator("holdout", mode="before")
     @classmethod
@@ -111,5 +124,8 @@ class Outline(raysearch.Trainable):
         "score_network",
         "score_samples",
     )
-    resettable = tuple(Params.model_fields.keys() - {*scored_on, "width", "perceptual_network"})
+    resettable = tuple(
+        Params.model_fields.keys()
+        - {*scored_on, "architecture", "width", "stored_truncation", "perceptual_network"}
+    )
     resume_only = ("training",)

@@ -49,9 +49,9 @@ def views(image: Tensor, size: int, centre: Tensor, side: Tensor, angle: Tensor)
     return F.avg_pool2d(crops, 2)
 
 
-def demo_images(size: int, count: int = 40) -> Tensor:
+def demo_images(size: int, count: int = 40, seed: int = 0) -> Tensor:
     """Views of an espresso cup that differ in place, zoom, tilt and light."""
-    draw = torch.rand(count, 6, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    draw = torch.rand(count, 6, generator=torch.Generator().manual_seed(seed)) * 2 - 1
     centre = torch.tensor([-0.03, -0.08]) + 0.08 * draw[:, :2]
     images = views(
         photograph(DEMO, 3 * size), size, centre, 0.92 + 0.12 * draw[:, 2], 0.35 * draw[:, 3]

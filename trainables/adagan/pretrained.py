@@ -1,72 +1,82 @@
-"""Builds the generator that `params.weights` names."""
+"""Loads the generator that `params.weights` names."""
 
-import math
-import re
+import hashlib
+import json
 from pathlib import Path
-
-import torch
-from torch import Tensor
+from typing import Any
 
 import raysearch
 
+from .architectures import fitting, random_generator
 from .generator import Generator
-from .layers import StoredNorm
+from .layouts import ACCEPTED, Weights, to_ours
 from .outline import Params
-from .sngan import SNGAN
 
 STARTER = Path(__file__).with_name("starter.safetensors")
+
+# Where the makers' package, pytorch-pretrained-biggan, fetches them.
+_BIGGAN_DEEP = "https://s3.amazonaws.com/models.huggingface.co/biggan/{}-pytorch_model.bin"
+NAMED = {"starter": str(STARTER)} | {
+    name: _BIGGAN_DEEP.format(name) for name in (f"biggan-deep-{size}" for size in (128, 256, 512))
+}
 
 
 def load_generator(params: Params) -> Generator:
     if params.weights == "random":
-        return _random(params.size or 32, params.width or 16)
-    weights = raysearch.read_weights(STARTER if params.weights == "starter" else params.weights)
-    generator = _fitting(weights, params.weights)
-    if missing := set(raysearch.load_weights(generator, weights).missing) - generator.added():
-        raise raysearch.InputError(
-            f"{params.weights} lacks {min(missing)}. Name a whole generator."
-        )
+        return random_generator(params.architecture, params.size, params.width)
+    file = _file(params)
+    weights = raysearch.read_weights(file)
+    generator = generator_from(weights, params.weights, _config(file), params.stored_truncation)
     if params.size not in (None, generator.size):
         raise raysearch.InputError(
-            f"params.size is {params.size}, but {params.weights} draws {generator.size} px. "
-            "The weights decide the size: leave it out, or set weights: random."
+            f"params.size is {params.size}, but {params.weights} is a {generator.family} of "
+            f"{generator.size} px. The weights decide it: leave it out, or set weights: random."
         )
     return generator
 
 
-def _fitting(weights: dict[str, Tensor], name: str) -> Generator:
-    blocks = sum(bool(re.fullmatch(r"blocks\.\d+\.skip\.weight", key)) for key in weights)
-    if not blocks or "stem.weight" not in weights:
+def generator_from(
+    weights: Weights, name: str, config: dict[str, Any] | None = None, truncation: float = 0.5
+) -> Generator:
+    if "latents" in weights and "generator.head_norm.mean" not in weights:
         raise raysearch.InputError(
-            f"{name} is no generator that raysearch knows: its keys begin "
-            f"{', '.join(list(weights)[:3])}. Name an SNGAN, starter or random."
+            f"{name} is a trial's checkpoint, which holds only what the trial trained. Run "
+            "`raysearch export` on its study, and name the export."
         )
-    skips = [weights[f"blocks.{i}.skip.weight"] for i in range(blocks)]
-    widths = [skips[0].shape[1], *map(len, skips)]
-    outputs, latent = weights["stem.weight"].shape
-    return SNGAN(latent, widths, math.isqrt(outputs // widths[0]))
-
-
-def _random(size: int, width: int) -> Generator:
-    blocks = 0
-    while size % 2 ** (blocks + 1) == 0 and size // 2 ** (blocks + 1) >= 4:
-        blocks += 1
-    if not blocks:
-        raise raysearch.InputError(f"params.size must be even, but is {size}. Try 32, 64 or 128.")
-    widths = [width * min(16, 2**level) for level in range(blocks, -1, -1)]
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        generator = SNGAN(128, widths, size >> blocks)
-        set_measuring(generator, True)
-        with torch.no_grad():
-            for _ in range(20):
-                generator(torch.randn(4, generator.latent))
-        set_measuring(generator, False)
+    found = f"{len(weights)} tensors ({', '.join(list(weights)[:3])}, ...)"
+    try:
+        if (ours := to_ours(weights, config or {}, truncation)) is None:
+            raise LookupError("they fit no known layout")
+        generator = fitting(ours)
+        if missing := set(raysearch.load_weights(generator, ours).missing) - generator.added():
+            raise KeyError(min(missing))
+    except (LookupError, ValueError, RuntimeError) as error:  # a key or a shape that does not fit
+        problem = (
+            f"{error} is missing" if isinstance(error, KeyError) else str(error).split(". ")[0]
+        )
+        raise raysearch.InputError(
+            f"{name} holds {found}, but {problem}. Name {ACCEPTED}."
+        ) from error
     return generator
 
 
-def set_measuring(generator: Generator, on: bool) -> None:
-    """While on, norms use and record each batch's statistics, as pretraining needs."""
-    for module in generator.modules():
-        if isinstance(module, StoredNorm):
-            module.measuring = on
+def base_of(params: Params) -> dict[str, str]:
+    """Names the weights that a checkpoint is laid over."""
+    if params.weights == "random":
+        digest = hashlib.sha256(f"{params.architecture} {params.size} {params.width}".encode())
+    else:
+        with _file(params).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+    return {"name": params.weights, "sha256": digest.hexdigest()}
+
+
+def _file(params: Params) -> Path:
+    return raysearch.locate_weights(NAMED.get(params.weights, params.weights))
+
+
+def _config(file: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(file.with_name("config.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return config if isinstance(config, dict) else {}

@@ -34,11 +34,6 @@ class SNGAN(Generator):
             h = block(h, None)
         return self.image(h)
 
-    def start(self, label: int | None) -> None:
-        for module in self.modules():
-            if isinstance(module, AdaptedNorm):
-                module.row = label
-
     def regulariser(self) -> Tensor:
         sites = [module for module in self.modules() if isinstance(module, ScaleShift)]
         if sites[0].standardised:  # standardising already fixes their spread

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 
 from ..features import Features
 from .photographs import STARTER, photograph, views
-from .pretrained import set_measuring
 from .sngan import SNGAN
 
 LATENT, WIDTHS, BOTTOM = 64, (128, 96, 64, 32, 16), 3
@@ -55,9 +54,9 @@ def main(out: str) -> None:
     generator, encoder = SNGAN(LATENT, WIDTHS, BOTTOM), make_encoder()
     features = Features("timm/resnet18.a1_in1k", "shallow")
     photographs = [photograph(name, 4 * generator.size) for name in STARTER]
-    set_measuring(generator, True)
-    for key in generator.added():
-        generator.get_parameter(key).requires_grad_(False)
+    generator.measure(0.1)
+    for key, parameter in generator.named_parameters():
+        parameter.requires_grad_(key not in generator.added())
     trained = [p for p in (*generator.parameters(), *encoder.parameters()) if p.requires_grad]
     optimizer = torch.optim.Adam(trained)
     scheduler = torch.optim.lr_scheduler.OneCycleLR(

@@ -8,25 +8,22 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.utils import make_grid
 
 import raysearch
 
 from ..features import Features
 from . import losses
-from .data import load_split
+from .data import fingerprints, load_split
 from .discriminator import PatchDiscriminator
-from .layers import ScaleShift
-from .outline import Outline, Params
-from .pretrained import load_generator
-from .sampling import draw_latents, interpolate
+from .inference import Inference, grid
+from .outline import Params
+from .pretrained import base_of, load_generator
 from .score import Scorer
 
 _FEATURE_CACHE_BYTES = 2**30
-_PREVIEW_SIDE = 96
 
 
-class AdaGAN(Outline):
+class AdaGAN(Inference):
     @classmethod
     def check(cls, params: Params, metric: str | None) -> list[str]:
         if metric == "kid" and not params.holdout:
@@ -63,6 +60,7 @@ class AdaGAN(Outline):
             k: v.to("cpu", copy=True) for k, v in self.generator.state_dict().items()
         }
         train, held_out = load_split(params, self.generator.size)
+        self.base, self.seen = base_of(params), fingerprints(torch.cat([train, held_out]))
         self.targets = train.to(self.device, memory_format=torch.channels_last)
         self.scorer = Scorer(params.score_network, self.targets, held_out.to(self.device))
         self.features = Features(params.perceptual_network, "shallow").to(self.device)
@@ -76,23 +74,19 @@ class AdaGAN(Outline):
     def reset(self, params: Params, seed: int) -> None:
         self.params, self.seed = params, seed
         self.batch = min(params.batch, len(self.targets))
-        self.micro_batch = params.micro_batch or self.batch
         self.generator.requires_grad_(False).load_state_dict(self.pretrained)
         self.generator.zero_grad()
-        self.generator.start(params.start_class)
-        for module in self.generator.modules():
-            if isinstance(module, ScaleShift):
-                module.standardised = params.normalize_stat
+        self.generator.start(params.start_class, params.normalize_stat)
         draw = torch.randn if params.latent_init == "normal" else torch.zeros
         self.latents = nn.Parameter(draw(len(self.targets), self.generator.latent).to(self.device))
         self.discriminator = PatchDiscriminator(params.adversarial == "wasserstein").to(self.device)
 
         base = params.schedule.base_lr
         rates = {"scale_shift": base, "latents": base} | params.lr.model_dump(exclude_none=True)
-        frozen = {"both": (), "scale": ("adapt.shift",), "shift": ("adapt.scale",)}[params.adapt]
+        frozen = {"scale": "shift", "shift": "scale"}.get(params.adapt)
         groups = {"latents": {"latents": self.latents}} | self.generator.groups()
         groups = {
-            name: {k: p for k, p in group.items() if rates[name] and not k.endswith(frozen)}
+            name: {k: p for k, p in group.items() if rates[name] and frozen not in k.split(".")}
             for name, group in groups.items()
         }
         self.trained = {
@@ -116,7 +110,7 @@ class AdaGAN(Outline):
         ]
 
     def step(self, step: int) -> dict[str, Tensor]:
-        weights = self.params.loss.model_dump()
+        params, weights = self.params, self.params.loss.model_dump()
         index = self._batch_at(step)
         logged: dict[str, Any] = defaultdict(float)
 
@@ -133,7 +127,7 @@ class AdaGAN(Outline):
         self.discriminator.requires_grad_(False)
         prior = losses.latent_prior(self.latents[index])
         accumulate({"latent": prior, "regulariser": self.generator.regulariser()}, 1.0)
-        for part in index.split(self.micro_batch):
+        for part in index.split(params.micro_batch or self.batch):
             accumulate(self._image_terms(part), len(part) / self.batch)
         self.optimizer.step()
 
@@ -171,11 +165,12 @@ class AdaGAN(Outline):
         return terms
 
     def _train_discriminator(self, index: Tensor) -> Tensor:
+        params = self.params
         self.discriminator.requires_grad_(True)
-        for _ in range(self.params.discriminator_steps):
+        for _ in range(params.discriminator_steps):
             self.critic_optimizer.zero_grad()
             total = torch.zeros((), device=self.device)
-            for part in index.split(self.micro_batch):
+            for part in index.split(params.micro_batch or self.batch):
                 fakes = self._render(0.5 * torch.randn_like(self.latents[part]))
                 loss = self.discriminator.loss(self.targets[part], fakes, len(part) / self.batch)
                 loss.backward()
@@ -183,23 +178,12 @@ class AdaGAN(Outline):
             self.critic_optimizer.step()
         return total
 
-    @torch.no_grad()
-    def _render(self, latents: Tensor) -> Tensor:
-        return torch.cat([self.generator(part) for part in latents.split(self.micro_batch)])
-
-    @torch.no_grad()
-    def evaluate(self) -> dict[str, float]:
-        z = draw_latents(self.latents, self.params, self.params.score_samples, seed=0)
-        self.samples, self.reconstructions = self._render(z), self._render(self.latents)
-        error = (self.reconstructions - self.targets).abs().mean().item()
-        return self.scorer(self.samples) | {"reconstruction": error}
-
     def pictures(self) -> dict[str, Tensor]:
-        targets, copies = _grid(self.targets[:25], 5), _grid(self.reconstructions[:25], 5)
+        targets, copies = grid(self.targets[:25], 5), grid(self.reconstructions[:25], 5)
         return {
-            "samples": _grid(self.samples[:25], 5),
+            "samples": grid(self.samples[:25], 5),
             "reconstructions": torch.cat([F.pad(targets, (0, 16), value=1), copies], 2),
-            "interpolations": _grid(self._render(interpolate(self.latents.detach())), 10),
+            "interpolations": self._interpolations(),
         }
 
     def warnings(self, metrics: Mapping[str, float]) -> list[str]:
@@ -218,11 +202,22 @@ class AdaGAN(Outline):
         if self.params.loss.patch:
             training["discriminator"] = self.discriminator.state_dict()
             training["critic_optimizer"] = self.critic_optimizer.state_dict()
-        generator = {key: p.detach() for key, p in self.trained.items() if key != "latents"}
-        return {"generator": generator, "latents": self.latents.detach(), "training": training}
+        # A class vector is drawn for each trial, so it is no part of the base even when frozen.
+        generator = {
+            key: p.detach()
+            for key, p in self.generator.named_parameters()
+            if p.requires_grad or key == "class_vector"
+        }
+        return {
+            "generator": generator,
+            "latents": self.latents.detach(),
+            "base": self.base,
+            "seen": self.seen,
+            "training": training,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.generator.load_state_dict(state["generator"], strict=False)
+        self._load_trained(self.generator, state, self.base)
         self.latents.data.copy_(state["latents"])
         training = state["training"]
         self.optimizer.load_state_dict(training["optimizer"])
@@ -231,9 +226,3 @@ class AdaGAN(Outline):
             self.critic_optimizer.load_state_dict(training["critic_optimizer"])
         for scheduler, saved in zip(self.schedulers, training["schedulers"], strict=True):
             scheduler.load_state_dict(saved)
-
-
-def _grid(images: Tensor, columns: int) -> Tensor:
-    zoom = max(1, _PREVIEW_SIDE // images.shape[-1])
-    images = F.interpolate(images / 2 + 0.5, scale_factor=float(zoom), mode="bicubic").clamp(0, 1)
-    return make_grid(images, columns, pad_value=1)

@@ -1,0 +1,1 @@
+"""A trained model, out of its study: exporting, loading, predicting and inspecting."""

@@ -1,0 +1,118 @@
+"""`raysearch export`, `predict` and `evaluate`."""
+
+import json
+import logging
+import math
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+
+from .._environment import quiet_libraries
+from .._errors import InputError, StudyError, suggest
+from .._kit.user_code import describe
+from .._nested import within
+from .._study.folder import StudyFolder
+from .._study.view import Study
+from .._terminal.logs import terminal_log
+from .._terminal.text import command, number, say, shown
+from .saved import pick_trial, read_saved
+
+log = logging.getLogger("raysearch")
+
+_SPLITS = ("test", "validation")
+
+
+def run_export(study: Study, trial_number: int | None, to: Path) -> None:
+    trial, folder = pick_trial(study, trial_number), to.expanduser().resolve()
+    with _running("export"):
+        from .._study.mlflow_runs import log_model
+        from .export import write_export
+
+        write_export(study, trial, folder)
+        score = f"{study.metric} {number(trial.score)}"
+        say(f"Exported trial {trial.number} ({score}) to {shown(folder)}")
+        for warning in trial.warnings:
+            log.warning("%s", warning)
+        try:
+            if trial.run_id is None:
+                raise LookupError("the trial has no run there yet")
+            uri = log_model(StudyFolder(study.path), trial.run_id, folder)
+            say(f"In MLflow: {uri} at {study.tracking_uri}")
+        except Exception as error:
+            log.warning("The export is whole, but was not logged to MLflow: %s", str(error)[:200])
+        say(f"Next: {command('predict', folder, '--to', 'predictions')}", "bold")
+
+
+def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: Path) -> None:
+    inputs, folder = [path.expanduser().resolve() for path in inputs], to.expanduser().resolve()
+    for path in inputs:
+        if not path.exists():
+            raise InputError(
+                f"There is no input {path}. Name a file, a folder or params.KEY=VALUE."
+            )
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give --to a folder.")
+    with _running("predict"):
+        saved = read_saved(source.expanduser(), overrides)
+        model, is_new = saved.load(), not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with chdir(saved.space.folder):
+                model.predict(inputs, folder)
+        finally:
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+        names = sorted(path.name + "/" * path.is_dir() for path in folder.glob("*"))
+        say(f"In {shown(folder)}: {', '.join(names[:12])}{', ...' * (len(names) > 12)}")
+
+
+def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_json: bool) -> None:
+    split = "validation" if split in ("val", "valid") else split
+    if split not in (None, *_SPLITS):
+        raise InputError(f"There is no split '{split}'. {suggest(split, _SPLITS)}")
+    with redirect_stdout(sys.stderr) if as_json else nullcontext(), _running("evaluate"):
+        saved = read_saved(source.expanduser(), overrides)
+        model, space = saved.load(), saved.space
+        changed = [text.partition("=")[0].removeprefix("params.") for text in overrides]
+        other_data = any(within(name, ("data",)) for name in changed)
+        # Other data is unseen as a whole, so its validation part serves as a test.
+        tried = [split] if split == "validation" or (split and not other_data) else _SPLITS
+        with chdir(space.folder):
+            found = ((name, model.evaluate_split(name)) for name in tried)
+            used, scores = next(((n, s) for n, s in found if s is not None), (None, None))
+        if scores is None:
+            raise InputError(
+                "There is no data that the search never saw. Name some with params.data=PATH, or "
+                "use --split validation."
+            )
+        metrics = {name: float(value) for name, value in scores.items()}
+        unseen = used == "test" or other_data
+        if not unseen:
+            log.warning(
+                "The search ranked trials on this very data, so the score is optimistic. For a "
+                "fair one, name other data with params.data=PATH."
+            )
+    if as_json:
+        finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        print(
+            json.dumps({"split": used, "unseen": unseen, "metric": space.metric, "metrics": finite})
+        )
+        return
+    say(f"Split: {used}")
+    for name in sorted(metrics, key=lambda name: name != space.metric):
+        say(f"{name}: {number(metrics[name])}")
+
+
+@contextmanager
+def _running(name: str) -> Iterator[None]:
+    """A trainable's own error becomes a message, with the place where it arose."""
+    with quiet_libraries(), terminal_log():
+        try:
+            yield
+        except (InputError, OSError):
+            raise
+        except Exception as error:
+            place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+            raise StudyError(f"Could not {name}: {describe(error, place)}") from error

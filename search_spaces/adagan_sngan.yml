@@ -1,0 +1,36 @@
+# The paper's few-shot GAN on SNGAN-128, for a GPU:
+#   raysearch tune adagan_sngan params.data=FOLDER params.weights=ResNetGenerator_850000.npz
+# That file is the ImageNet generator of github.com/pfnet-research/sngan_projection.
+trainable: adagan
+metric: kid
+steps: 10000
+report_every: 500
+budget: {trainings: 10}
+
+# Trial 0 runs the defaults, which are the paper's.
+params:
+  weights: ResNetGenerator_850000.npz
+  architecture: sngan                                    # used only with `weights: random`
+  perceptual_network: vgg16
+  batch: 25
+  sampler: truncated
+  truncation: {uniform: [0.2, 1], default: 0.5}
+  schedule:
+    base_lr: {loguniform: [3e-3, 0.1], default: 0.03}    # of scale and shift
+    policy:
+      default: step
+      choice:
+        step:
+          gamma: {uniform: [0.1, 0.5], default: 0.2}
+          step_size: {uniform: [0.2, 0.5], default: 0.3}
+        poly: {power: {uniform: [0.5, 2]}}
+        cosine: {}
+  lr:
+    latents: {loguniform: [0.01, 0.1], default: 0.03}
+    kernels: {loguniform: [1e-6, 1e-4], or: 0, default: 0}
+    stem: {loguniform: [1e-8, 1e-5], default: 1e-7}
+  loss:
+    perceptual: {loguniform: [0.1, 10], default: 1}
+    latent: {loguniform: [1e-3, 1], default: 0.1}
+    regulariser: {loguniform: [2e-3, 0.2], default: 0.02}
+    patch: {loguniform: [1e-3, 0.1], or: 0, default: 0}
