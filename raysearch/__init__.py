@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._api import load, tune
     from ._errors import InputError, StudyError
+    from ._kit.downloads import download
     from ._kit.images import read_images
     from ._kit.loader import LoadReport, load_weights
     from ._kit.params import Params
@@ -30,6 +31,7 @@ __all__ = [
     "Trainable",
     "Trial",
     "call_data_function",
+    "download",
     "load",
     "load_checkpoint",
     "load_model",
@@ -51,6 +53,7 @@ _HOMES = {
     "Trainable": "_kit.trainable",
     "Trial": "_study.view",
     "call_data_function": "_kit.user_code",
+    "download": "_kit.downloads",
     "load": "_api",
     "load_checkpoint": "_kit.state_file",
     "load_weights": "_kit.loader",

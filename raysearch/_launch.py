@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.filesize import decimal
+
 from ._engine.resources import Machine, plan_slots, this_machine
 from ._environment import quiet_libraries
 from ._errors import InputError
@@ -18,6 +20,7 @@ from ._search.halving import plan_rungs
 from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
+from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, without_password
 from ._study.identity import identify, short_hash
 from ._terminal.logs import terminal_log
@@ -56,6 +59,8 @@ def rehearse(space: Space, out: Path | None, address: str | None) -> None:
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
             say(to_yaml({"defaults": defaults}))
+        if size := estimate_bytes(space):
+            say(f"Disk: about {decimal(size)} of checkpoints. checkpoints.keep_trials bounds it.")
         say("The file and the data are in order. Nothing was started.")
 
 

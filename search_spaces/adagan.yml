@@ -19,9 +19,9 @@ params:
         step:                                            # lengths below 1 are shares of `steps`
           gamma: {uniform: [0.1, 0.6], default: 0.2}
           step_size: {uniform: [0.25, 0.6], default: 0.3}
-        poly: {power: {uniform: [0.5, 2]}}
-        exp: {final: {loguniform: [0.02, 0.5]}}
-        linear: {hold: {uniform: [0.2, 0.7]}}
+        poly: {power: {uniform: [0.5, 2], default: 1}}
+        exp: {final: {loguniform: [0.02, 0.5], default: 0.1}}
+        linear: {hold: {uniform: [0.2, 0.7], default: 0.5}}
         cosine: {}
   lr:
     latents: {loguniform: [0.01, 0.3], default: 0.03}

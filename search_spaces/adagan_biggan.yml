@@ -24,7 +24,7 @@ params:
         step:
           gamma: {uniform: [0.1, 0.5], default: 0.2}
           step_size: {uniform: [0.2, 0.5], default: 0.3}
-        poly: {power: {uniform: [0.5, 2]}}
+        poly: {power: {uniform: [0.5, 2], default: 1}}
         cosine: {}
   lr:
     latents: {loguniform: [0.01, 0.2], default: 0.05}

@@ -92,7 +92,8 @@ class Dispatcher:
             return self.on_lost(key, str(error))
         self._idle = False
         if result["done"]:
-            self._slots.release(self._running.pop(key)[0])
+            slot, _ = self._running.pop(key)
+            (self._slots.replace if result["spoilt"] else self._slots.release)(slot)
 
     def on_lost(self, key: str, reason: str) -> None:
         if key in self._running and not self._stopping:

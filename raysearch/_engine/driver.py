@@ -4,12 +4,13 @@ import logging
 import time
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from .._errors import StudyError
 from .._search.axes import locate
 from .._search.budget import Spending
-from .._search.halving import ETA, Standing, decide, plan_rungs
+from .._search.halving import Standing, decide, expected_steps, plan_rungs
 from .._search.proposer import Proposer
 from .._space.space import Space
 from .._study.trial import TrialRecord
@@ -65,27 +66,32 @@ class Driver:
         )
 
     def seconds_left(self) -> float | None:
-        rungs = (0, *self._rungs)
-        per_proposal = sum((rungs[k + 1] - rungs[k]) / ETA**k for k in range(len(self._rungs)))
         done = sum(trial.step for trial in self.ledger.trials.values())
-        return self.spending.seconds_left(done, per_proposal, self._confirmation_size())
+        return self.spending.seconds_left(
+            done, expected_steps(self._rungs), self._confirmation_size()
+        )
 
     def next_segment(self) -> Segment | None:
         """Work for a free slot. None means wait or, if nothing runs, that the study is over."""
         if self.out_of_time:
             return None
         spending, trials = self.spending, self.ledger.trials.values()
-        for trial in trials:
-            if trial.state in ("paused", "pruned") and trial.step < max(
-                trial.target, self._rungs[0]
-            ):
-                return self._send(trial, max(trial.target, self._rungs[0]))
+        waiting = [trial for trial in trials if trial.state in ("paused", "pruned")]
+        for trial in waiting:
+            if trial.step < trial.target:  # interrupted, and paid for already
+                return self._send(trial, trial.target)
 
-        room = spending.room(reserved=self._confirmation_size())
+        # The defaults' confirmation runs serve again when an extended study has new finalists.
+        reusable = sum(t.confirms is not None and t.confirms == self._baseline for t in trials)
+        room = spending.room(reserved=max(0, self._confirmation_size() - reusable))
         may_propose = spending.may_propose and not spending.overdue
         if not self._complete() and not any(s.running for s in self._standings.values()):
             room = replace(spending, step_s=None).room()
             may_propose = may_propose or not self._standings
+        for trial in waiting:  # an edit may have moved the first rung, or made a trial the defaults
+            stop = self._space.steps if trial.number == self._baseline else self._rungs[0]
+            if trial.step < stop and self._space.steps - trial.step <= room:
+                return self._send(trial, stop)
         defaults = self._space.defaults
         if (
             defaults is not None
@@ -96,9 +102,11 @@ class Driver:
             return self._start(defaults, self._search.seed, self._space.steps)
         advance = decide(self._rungs, list(self._standings.values()), room, may_propose)
         if advance is None:
-            return None if any(s.running for s in self._standings.values()) else self._confirm()
+            if any(s.running for s in self._standings.values()):
+                return None
+            return self._confirm() or self._restore_winner()
         if advance.number is not None:
-            return self._send(self.ledger.trials[f"trial-{advance.number:04d}"], advance.step)
+            return self._send(self.ledger.trial(advance.number), advance.step)
         number = len(self._standings)
         params = self._proposer.propose(number)
         # Trials share a seed, so that they differ in their parameters alone. A repeat would teach
@@ -154,6 +162,8 @@ class Driver:
             self.ledger.save(replace(trial, state="pruned" if finished else "paused"))
         self.ledger.drop_surplus(final=finished)
         self.save_clock()
+        if finished and self._search.confirm and self.ledger.view()._verdict is None:
+            log.warning("Confirmation did not fit the budget. Raise it, and run the same command.")
 
     def _observe(self, trial: TrialRecord) -> None:
         broken = trial.state in _BROKEN
@@ -194,20 +204,27 @@ class Driver:
         baseline = [s.number for s in ranking if s.baseline]
         count = self.spending.finalists(self._search.confirm, self._space.defaults is not None)
         finalists = [s.number for s in ranking if not s.baseline][:count]
+        if not finalists:
+            return None
         seeds = [self._search.seed + 2 * (index + 1) for index in range(self._search.confirm)]
-        plan = {
-            "trials": baseline + finalists,
-            "seeds": seeds,
-            "baseline": next(iter(baseline), None),
-        }
-        self.ledger.record.note("confirmation", plan if finalists else None)
+        plan = {"trials": baseline + finalists, "seeds": seeds, "among": len(ranking)}
+        self.ledger.record.note("confirmation", plan | {"baseline": next(iter(baseline), None)})
         done = {(run.confirms, run.seed) for run in self.ledger.trials.values()}
-        for seed in seeds if finalists else ():
-            for number in baseline + finalists:
-                if (number, seed) not in done and self.spending.room() >= self._space.steps:
-                    params = self.ledger.trials[f"trial-{number:04d}"].params
-                    return self._start(params, seed, self._space.steps, confirms=number)
+        room = replace(self.spending, step_s=None).room()  # time was set aside, and ends it anyway
+        for seed, number in product(seeds, baseline + finalists):
+            if (number, seed) not in done and room >= self._space.steps:
+                params = self.ledger.trial(number).params
+                return self._start(params, seed, self._space.steps, confirms=number)
         return None
+
+    def _restore_winner(self) -> Segment | None:
+        """Confirmation may choose a trial whose weights `keep_trials` had dropped."""
+        if self._space.settings.checkpoints.keep_trials is None:
+            return None
+        best = self.ledger.view().best
+        if best is None or best.checkpoint:
+            return None
+        return self._send(self.ledger.trial(best.number), self._space.steps)
 
     def _start(
         self, params: dict[str, Any], seed: int, stop: int, confirms: int | None = None

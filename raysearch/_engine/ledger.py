@@ -28,6 +28,9 @@ class Ledger:
         for trial in self.trials.values():
             watcher(trial)
 
+    def trial(self, number: int) -> TrialRecord:
+        return self.trials[f"trial-{number:04d}"]
+
     def view(self) -> Study:
         return Study(self.folder, self.manifest, self.trials.values(), self.record.notes)
 
@@ -77,6 +80,8 @@ class Ledger:
             numbers.sort(key=lambda number: number != verdict.winner)
         # Until confirmation is over, any finalist may win.
         kept = numbers[: max(self._kept.keep_trials, 0 if final else self._finalists)]
+        if self._finalists and not final:
+            kept += [t.number for t in ranking if t.params == self.manifest.defaults]
         for trial in ranking:
             surplus = trial.confirms is not None or trial.number not in kept
             if surplus and trial.state not in ("running", "paused"):

@@ -59,6 +59,15 @@ class Runner:
                 return
             start = stop
 
+    def is_sound(self) -> bool:
+        """False once a fault has spoilt the CUDA context, which only a new process mends."""
+        try:
+            if self._device.type == "cuda":
+                torch.cuda.synchronize(self._device)
+        except RuntimeError:
+            return False
+        return True
+
     def _begin(self, segment: Segment) -> None:
         kind = (
             find_trainable(self._job.trainable)

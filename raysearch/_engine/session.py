@@ -104,7 +104,7 @@ class Session:
         try:
             self._driver.settle(finished=status == "FINISHED")
             best = ledger.view().best
-            winner = ledger.trials[f"trial-{best.number:04d}"] if best else None
+            winner = ledger.trial(best.number) if best else None
             status = "FAILED" if status == "FINISHED" and not best else status
             self._tracker.close(ledger.trials.values(), winner, status)
             self._save_run_ids()

@@ -61,7 +61,8 @@ def serve(config: dict[str, Any]) -> None:
             outcomes = runner.run(segment)
         outcome = next(outcomes)
         done = outcome.report is None or outcome.report.step == segment.stop
-        reply = {"done": done, "outcome": [ray.put(outcome)]}
+        spoilt = bool(outcome.error) and not runner.is_sound()
+        reply = {"done": done, "outcome": [ray.put(outcome)], "spoilt": spoilt}
 
 
 def _show_as(name: str) -> None:

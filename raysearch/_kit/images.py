@@ -3,13 +3,14 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from .._errors import InputError
+from .._files import data_files
 
 log = logging.getLogger("raysearch")
 
@@ -18,62 +19,46 @@ _MAX_PIXELS = 200_000_000
 
 
 def read_images(
-    folder: str | os.PathLike[str],
+    source: str | os.PathLike[str],
     convert: Callable[[Image.Image], Image.Image] | None = None,
     limit: int | None = None,
-) -> dict[Path, np.ndarray]:
-    """The first `limit` images under `folder`, in name order, as upright H x W x 3 uint8 RGB.
+) -> Iterator[tuple[Path, np.ndarray]]:
+    """Each image under a folder with its path, in name order, as upright H x W x 3 uint8 RGB.
 
-    `convert` is applied to each as it is read: resize there, to spare memory. Files that cannot be
-    decoded are skipped, with one warning. A folder with no readable image is an `InputError`.
+    `source` may be one file. `convert` is applied to each image, and at most `limit` are read.
+    Files that cannot be decoded are skipped, with one warning at the end. No readable image at all
+    is an `InputError`.
     """
-    folder = Path(folder).expanduser()
-    if not folder.is_dir():
-        problem = "is a file" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}. Name a folder of images.")
-    images: dict[Path, np.ndarray] = {}
-    skipped = []
-    for path in _image_files(folder):
-        if len(images) == limit:
+    source = Path(source).expanduser()
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Name a folder of images.")
+    count, skipped = 0, []
+    files = [file for file in data_files(source) if file.suffix.lower() in _SUFFIXES]
+    for path in files if source.is_dir() else [source]:
+        if count == limit:
             break
         try:
-            image = decode_image(path)
+            image = _decode(path)
         except Exception:  # decoders raise many types for damaged files
-            skipped.append(str(path.relative_to(folder)))
+            skipped.append(str(path.relative_to(source)) if source.is_dir() else path.name)
         else:
-            images[path] = np.array(convert(image) if convert else image)
+            count += 1
+            yield path, np.array(convert(image) if convert else image)
     names = ", ".join(skipped[:10]) + (", ..." if len(skipped) > 10 else "")
-    if not images:
+    if not count:
         hint = (
             f"None of these can be decoded: {names}"
             if skipped
             else f"Add {' '.join(_SUFFIXES)} files"
         )
-        raise InputError(f"There are no readable images in {folder}. {hint}.")
+        raise InputError(f"There are no readable images in {source}. {hint}.")
     if skipped:
         log.warning(
-            "Skipped %d damaged or oversized image(s) in %s: %s", len(skipped), folder, names
+            "Skipped %d damaged or oversized image(s) in %s: %s", len(skipped), source, names
         )
-    return images
 
 
-def _image_files(folder: Path) -> list[Path]:
-    files = []
-    seen = {folder.resolve()}
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in seen
-        ]
-        seen.update(Path(parent, name).resolve() for name in folders)
-        if "study.json" in names:  # a study's previews are not the user's data
-            folders.clear()
-        files += [Path(parent, n) for n in names if n.lower().endswith(_SUFFIXES) and n[0] != "."]
-    return sorted(files)
-
-
-def decode_image(path: Path) -> Image.Image:
+def _decode(path: Path) -> Image.Image:
     # Pillow refuses twice its limit, and warns above the limit itself.
     before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, _MAX_PIXELS // 2
     try:

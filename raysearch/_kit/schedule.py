@@ -132,6 +132,12 @@ class Schedule(Params):
             proper["policy"] = _POLICY_ALIASES.get(policy, policy)
         return proper
 
+    @classmethod
+    def _unused_by(cls, policy: str) -> list[str]:
+        found = POLICIES.get(cls._respell({"policy": policy})["policy"])
+        keys = [*_POLICY_KEYS, *_KEY_ALIASES]
+        return [key for key in keys if found and _KEY_ALIASES.get(key, key) not in found.takes]
+
     def _changed_by(self, given: dict[str, Any]) -> dict[str, Any]:
         given = self._respell(given)
         if given.get("policy", self.policy) != self.policy:
@@ -166,6 +172,8 @@ class Schedule(Params):
             raise FieldError("gamma", f"must be above 0 and at most 1, but is {self.gamma:g}.")
         if name in ("exp", "inv") and self.final == 0:
             raise FieldError("final", f"must be above 0: the {name} policy never reaches 0.")
+        if name == "inv" and self.final and -math.log(self.final) > 600 * (self.power or 0):
+            raise FieldError("power", f"is too small for inv to reach final {self.final:g}.")
         if name == "step" and self.step_size == 0:
             raise FieldError("step_size", "must be above 0.")
         return self

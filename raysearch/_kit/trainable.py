@@ -112,3 +112,16 @@ class Trainable:
     def feature_maps(cls, weights: Mapping[str, "torch.Tensor"]) -> Mapping[str, "torch.Tensor"]:
         """Optional, for `raysearch inspect`: maps by layer, if these weights are of its kind."""
         return {}
+
+    @classmethod
+    def params_for(cls, weights: Path) -> dict[str, Any] | None:
+        """Optional: the parameters with which to use bare weights, if they are of its kind.
+
+        `load_export` is then called with no state.
+        """
+        return None
+
+    @classmethod
+    def checkpoint_bytes(cls, params: Any) -> tuple[int, int] | None:
+        """Optional, for `--dry-run`: the sizes of a checkpoint's weights and `resume_only` part."""
+        return None

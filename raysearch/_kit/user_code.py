@@ -5,6 +5,7 @@ import importlib.util
 import sys
 import traceback
 import zlib
+from collections.abc import Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from .._errors import InputError, suggest
 from .trainable import Trainable
 
 _REQUIRED = ("reset", "step", "evaluate", "state_dict", "load_state_dict")
+
+_folders: set[Path] = set()
 
 
 def in_file(reference: object) -> tuple[Path, str] | None:
@@ -47,6 +50,11 @@ def find_trainable(reference: str) -> type[Trainable]:
     return found
 
 
+def registered_trainables() -> Iterator[tuple[str, type[Trainable]]]:
+    for point in entry_points(group="raysearch.trainables"):
+        yield point.name, point.load()
+
+
 def call_data_function(data: object) -> Any:
     """What the function returns if `data` is `my_data.py:function`; None if it is anything else."""
     if not (place := in_file(data)):
@@ -69,6 +77,18 @@ def describe(error: BaseException, file: Path) -> str:
     return f"{type(error).__name__}: {error}{place}"
 
 
+def _prefer_neighbours(folder: Path) -> None:
+    """Put `folder` first, and forget same-named modules that came from an earlier folder."""
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__") or ""
+        earlier = (str(other / top) for other in _folders - {folder})
+        shadowed = top != "raysearch" and file.startswith(tuple(earlier))
+        if shadowed and ((folder / f"{top}.py").exists() or (folder / top).is_dir()):
+            del sys.modules[name]
+    _folders.add(folder)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
 def _load(file: Path, name: str) -> Any:
     file = file.resolve()
     if not file.is_file():
@@ -76,8 +96,7 @@ def _load(file: Path, name: str) -> Any:
     # Its own name would clash with a library's, or with another study's file of the same name.
     module_name = f"_raysearch_user_{zlib.crc32(bytes(file) + file.read_bytes()):08x}"
     if module_name not in sys.modules:
-        if str(file.parent) not in sys.path:
-            sys.path.insert(0, str(file.parent))
+        _prefer_neighbours(file.parent)
         spec = importlib.util.spec_from_file_location(module_name, file)
         assert spec and spec.loader
         sys.modules[module_name] = importlib.util.module_from_spec(spec)

@@ -1,13 +1,11 @@
 """Reads weights from a file, a folder, a URL or a Hugging Face name, without running their code."""
 
-import hashlib
 import os
 import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import numpy as np
 import safetensors.torch
@@ -16,6 +14,7 @@ from torch import Tensor
 
 from .._errors import InputError
 from .._nested import flatten
+from .downloads import download
 
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 _PREFERRED = ("weights.safetensors", *_HUB_FILES, "G_ema.pth")
@@ -47,7 +46,7 @@ def locate_weights(source: str | os.PathLike[str]) -> Path:
     """The local file behind `source`, downloaded first if need be."""
     text = os.fspath(source)
     if text.startswith(("http://", "https://")):
-        return _download(text)
+        return download(text)
     path = Path(text).expanduser()
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if file.suffix in _SUFFIXES)
@@ -85,20 +84,6 @@ def _read(path: Path) -> Any:
             f"{path} is not a whole safetensors, torch or .npz file ({type(error).__name__}). "
             "If it was downloaded, fetch it again."
         ) from error
-
-
-def _download(url: str) -> Path:
-    folder = Path(torch.hub.get_dir(), "raysearch", hashlib.sha256(url.encode()).hexdigest()[:16])
-    path = folder / (Path(urlsplit(url).path).name or "weights")
-    if not path.is_file():
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            torch.hub.download_url_to_file(url, str(path))
-        except Exception as error:
-            raise InputError(
-                f"Could not download {url}: {error}. Fetch it another way, and name the file."
-            ) from error
-    return path
 
 
 def _from_hub(name: str) -> Path:

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from .._environment import quiet_libraries
 from .._errors import InputError, StudyError, suggest
+from .._kit.trainable import Trainable
 from .._kit.user_code import describe
-from .._nested import within
 from .._study.folder import StudyFolder
+from .._study.identity import identify
 from .._study.view import Study
 from .._terminal.logs import terminal_log
 from .._terminal.text import command, number, say, shown
@@ -75,9 +76,9 @@ def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_j
     with redirect_stdout(sys.stderr) if as_json else nullcontext(), _running("evaluate"):
         saved = read_saved(source.expanduser(), overrides)
         model, space = saved.load(), saved.space
-        changed = [text.partition("=")[0].removeprefix("params.") for text in overrides]
-        other_data = any(within(name, ("data",)) for name in changed)
-        # Other data is unseen as a whole, so its validation part serves as a test.
+        # For a trainable with no splits of its own, other data as a whole serves as a test.
+        no_splits = type(model).evaluate_split is Trainable.evaluate_split
+        other_data = no_splits and identify(space).get("params.data") != saved.data
         tried = [split] if split == "validation" or (split and not other_data) else _SPLITS
         with chdir(space.folder):
             found = ((name, model.evaluate_split(name)) for name in tried)

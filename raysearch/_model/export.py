@@ -45,6 +45,7 @@ def write_export(study: Study, trial: Trial, folder: Path) -> None:
         shown = study.to_dict()["trials"][trial.number]
         facts = {"format": EXPORT_FORMAT, "raysearch": version("raysearch"), "trial": trial.number}
         facts |= {key: shown[key] for key in ("seed", "score", "metrics", "warnings", "run_id")}
+        facts["data"] = saved.data
         pyfunc = {"loader_module": "raysearch", "python_version": platform.python_version()}
         (draft / WEIGHTS).write_bytes(dump_state(saved.state))
         (draft / SPACE).write_text(to_yaml(resolved), "utf-8")

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from importlib.metadata import entry_points
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,7 +15,8 @@ from torch import Tensor
 
 from .._environment import quiet_libraries
 from .._errors import InputError, suggest
-from .._kit.images import decode_image
+from .._kit.images import read_images
+from .._kit.user_code import registered_trainables
 from .._kit.weights import read_weights
 from .._study.folder import is_study
 from .._terminal.text import say, shown
@@ -77,17 +77,14 @@ def _feature_maps(
     weights: Mapping[str, Tensor], kernels: Mapping[str, Tensor], image: Path | None
 ) -> Mapping[str, Tensor]:
     """From a trainable that knows these weights or, failing that, the first layer on a picture."""
-    for point in entry_points(group="raysearch.trainables"):
-        if maps := point.load().feature_maps(weights):
+    for _, trainable in registered_trainables():
+        if maps := trainable.feature_maps(weights):
             return maps
     for key, weight in kernels.items():
         if weight.ndim == 4 and weight.shape[1] in (1, 3):
-            try:
-                picture = decode_image(image or Path(str(files("skimage") / "data/astronaut.png")))
-            except Exception as error:
-                raise InputError(f"Cannot read the image {image}: {error}") from error
-            picture = ImageOps.fit(picture, (_IMAGE_SIDE, _IMAGE_SIDE))
-            x = torch.from_numpy(np.array(picture)).permute(2, 0, 1) / 127.5 - 1
+            source = image or str(files("skimage") / "data/astronaut.png")
+            _, picture = next(read_images(source, lambda i: ImageOps.fit(i, (_IMAGE_SIDE,) * 2)))
+            x = torch.from_numpy(picture).permute(2, 0, 1) / 127.5 - 1
             x = x if weight.shape[1] == 3 else x.mean(0, keepdim=True)
             padding = [(side - 1) // 2 for side in weight.shape[2:]]
             return {key: F.conv2d(x, weight.float(), padding=padding)}

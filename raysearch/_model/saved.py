@@ -11,8 +11,8 @@ from typing import Any
 
 from .._errors import InputError
 from .._kit.trainable import Trainable
-from .._kit.user_code import find_trainable, in_file
-from .._space.document import Place, read_document
+from .._kit.user_code import find_trainable, in_file, registered_trainables
+from .._space.document import Document, Place, read_document
 from .._space.space import Space, resolve_space
 from .._study.folder import StudyFolder, is_study
 from .._study.view import Study, Trial, read_study
@@ -27,6 +27,8 @@ class Saved:
     """With every parameter fixed."""
     state: Any
     seed: int
+    data: Any
+    """The fingerprint of the data that the search used."""
 
     def load(self, device: Any = None) -> Trainable:
         import torch
@@ -61,13 +63,19 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
     if is_study(source):
         study = read_study(source)
         return saved_trial(study, pick_trial(study, None), overrides)
+    if source.exists() and not (source / FACTS).exists():
+        for name, trainable in registered_trainables():
+            if (params := trainable.params_for(source.resolve())) is not None:
+                data = {"trainable": name, "steps": 1, "params": params}
+                document = Document(data, {(): Place(str(source), Path.cwd())})
+                return Saved(resolve_space(name, document, overrides), None, 0, None)
     try:
         facts = json.loads((source / FACTS).read_bytes())
-        version, seed = facts["format"], facts["seed"]
+        version = facts["format"]
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(
-            f"{source} is neither a study nor a whole export. Name a folder that `raysearch tune` "
-            "or `raysearch export` wrote."
+            f"{source} is neither a study nor a whole export, nor weights that can predict as they "
+            "are. Name a folder that `raysearch tune` or `raysearch export` wrote."
         ) from None
     if version > EXPORT_FORMAT:
         raise InputError(
@@ -75,7 +83,7 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
             f"{EXPORT_FORMAT}. Upgrade raysearch."
         )
     space = resolve_space(source.name, read_document(source / SPACE), overrides)
-    return Saved(space, load_checkpoint(source / WEIGHTS), seed)
+    return Saved(space, load_checkpoint(source / WEIGHTS), facts.get("seed", 0), facts.get("data"))
 
 
 def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
@@ -84,14 +92,13 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
 
     if trial.checkpoint is None:
         raise InputError(
-            f"Trial {trial.number} has no checkpoint. Pick one that `show` gives a score."
+            f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped it."
         )
     space = trial_space(study, trial, overrides, as_it_ran=True)
     with chdir(space.folder):
         trainable = find_trainable(space.settings.trainable)
-        return Saved(
-            space, trainable.export(space.example, load_checkpoint(trial.checkpoint)), trial.seed
-        )
+        state = trainable.export(space.example, load_checkpoint(trial.checkpoint))
+    return Saved(space, state, trial.seed, study._manifest.identity.get("params.data"))
 
 
 def pick_trial(study: Study, number: int | None) -> Trial:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from .._space.settings import Budget
 from .confirmation import count_finalists
 
+# On the time set aside for confirmation, since `step_s` leaves out dispatch and writing.
+_MARGIN = 1.2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spending:
@@ -34,7 +37,7 @@ class Spending:
         room = limit - self.committed - reserved * self.steps
         if self.budget.time and self.step_s:
             in_time = (self.budget.time - self.seconds) / self.step_s
-            room = min(room, in_time - math.ceil(reserved / self.slots) * self.steps)
+            room = min(room, in_time - _MARGIN * math.ceil(reserved / self.slots) * self.steps)
         return room
 
     def finalists(self, seeds: int, baseline: bool) -> int:

@@ -8,6 +8,7 @@ the budget, one of the trials that got furthest reaches full length.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 ETA = 3
 
@@ -40,6 +41,11 @@ def plan_rungs(steps: int, every: int, early_stopping: bool) -> tuple[int, ...]:
         return (steps,)
     early = {min(steps, every * max(1, round(steps / ETA**k / every))) for k in (1, 2)}
     return tuple(sorted(early | {steps}))
+
+
+def expected_steps(rungs: Sequence[int]) -> float:
+    """What a proposal costs on average, when a third go on from each rung."""
+    return sum((b - a) / ETA**level for level, (a, b) in enumerate(pairwise((0, *rungs))))
 
 
 def decide(

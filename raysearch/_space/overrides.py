@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._kit.schedule import Schedule
 from .._nested import Keys, dig
 from .document import Document, Place, parse, scalar
 
@@ -33,8 +34,12 @@ def override(document: Document, argument: str) -> None:
     if isinstance(branches, dict) and isinstance(value, str):
         # Naming one branch keeps the parameters that come with it.
         for key in (key for key in branches if str(key).lower() == value.lower()):
-            block[last] = {"choice": {key: branches[key]}}
+            block[last] = {"choice": {key: branches[key]}, "default": key}
             return
+    if keys[-2:] == ("schedule", "policy") and isinstance(value, str):
+        for key in Schedule._unused_by(value):  # they were written for the policy it replaces
+            if not document.place((*keys[:-1], key)).label.startswith("argument"):
+                block.pop(key, None)
     for target in _in_branches(block, keys) or [keys]:
         _put(document, target, value, place)
 

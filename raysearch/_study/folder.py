@@ -1,6 +1,7 @@
 """The study folder: where things lie, what study it is, and who may write to it."""
 
 import json
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -47,7 +48,7 @@ class Manifest:
 
 class StudyFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path = path.expanduser().resolve()
+        self.path = path = Path(os.path.expanduser(path)).resolve()  # noqa: PTH111
         self.record = path / "optuna.db"
         self.mlflow = path / "mlflow.db"
         self.log = path / "raysearch.log"

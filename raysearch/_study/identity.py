@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .._files import data_files
 from .._kit.user_code import in_file
 from .._nested import dig
 from .._space.space import Space
@@ -34,6 +35,8 @@ def short_hash(value: Any) -> str:
 
 
 def _fingerprint(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_fingerprint(item) for item in value]
     if not isinstance(value, str):
         return value
     if place := in_file(value):  # code may be edited within a study; each trial records its source
@@ -43,16 +46,10 @@ def _fingerprint(value: Any) -> Any:
     path = Path(value)
     if path.is_file():
         return f"a file of {path.stat().st_size} bytes ({short_hash(_sample(path))})"
-    files = []
-    for parent, folders, names in os.walk(path):
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith((".", "__")) and not Path(parent, name, "study.json").exists()
-        ]
-        files += [Path(parent, n) for n in names if n[0] != "." and n != "Thumbs.db"]
     # The search space and the user's code may lie among the data, and may be edited.
-    files = sorted(f for f in files if f.is_file() and f.suffix not in (".py", ".yml", ".yaml"))
+    files = [
+        f for f in data_files(path) if f.is_file() and f.suffix not in (".py", ".yml", ".yaml")
+    ]
     listing = [(file.relative_to(path).as_posix(), file.stat().st_size) for file in files]
     return f"a folder of {len(files)} files ({short_hash([listing, [*map(_sample, files[:8])]])})"
 

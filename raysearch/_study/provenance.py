@@ -1,5 +1,6 @@
 """Keeps what a study ran with: the resolved file, the trainable's source and package versions."""
 
+import ast
 import hashlib
 import inspect
 import platform
@@ -34,23 +35,29 @@ def keep_setup(folder: StudyFolder, space: Space) -> str:
 
 
 def _source(reference: str) -> dict[str, bytes]:
-    """The trainable's file and the modules of its folder, or its package, that are imported."""
-    trainable = find_trainable(reference)
+    """A user's file with the neighbours that it imports anywhere, or a registered package whole."""
     if place := in_file(reference):
         main = place[0].resolve()
-        root = main.parent
+        root, files = main.parent, _imported_from(main)
     else:
-        main = Path(inspect.getfile(trainable))
-        package = sys.modules[trainable.__module__.partition(".")[0]]
-        root = Path(package.__file__ or main).parent
-    files = {main}
-    for name, module in list(sys.modules.items()):
-        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        if file.suffix == ".py" and file.is_relative_to(root) and file.is_file():
-            # A module imported from `root` is named by its path there; an environment or a
-            # library that merely lies below the folder is not.
-            top = file.relative_to(root).parts[0].removesuffix(".py")
-            ours = top == name.partition(".")[0] != "raysearch"
-            if ours if place else hasattr(package, "__path__"):
-                files.add(file)
+        top = sys.modules[find_trainable(reference).__module__.partition(".")[0]]
+        main = Path(inspect.getfile(top))
+        root = main.parent
+        files = set(root.rglob("*.py")) if hasattr(top, "__path__") else {main}
     return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+
+
+def _imported_from(main: Path) -> set[Path]:
+    found, waiting = {main}, [main]
+    while waiting:
+        try:
+            nodes = list(ast.walk(ast.parse(waiting.pop().read_bytes())))
+        except (SyntaxError, ValueError):
+            continue
+        names = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
+        names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module]
+        for top in {name.partition(".")[0] for name in names} - {"raysearch"}:
+            beside = {*main.parent.glob(f"{top}.py"), *(main.parent / top).rglob("*.py")}
+            waiting += beside - found
+            found |= beside
+    return found

@@ -15,6 +15,7 @@ from optuna.distributions import BaseDistribution, check_distribution_compatibil
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from .._errors import InputError
 from .._search.axes import Point
 from .trial import Objective, Report, TrialRecord
 
@@ -41,7 +42,10 @@ class Record:
         self._objective, self._steps = objective, steps
         if not path.exists():
             self._create(path)
-        self._storage = _open(path)
+        try:
+            self._storage = _open(path)
+        except (optuna.exceptions.OptunaError, sqlalchemy.exc.DatabaseError) as error:
+            raise InputError(f"The record {path} is damaged. Restore it from a copy.") from error
         self._studies = {
             n: self._storage.get_study_id_from_name(n) for n in (_SEARCH, _CONFIRMATION)
         }

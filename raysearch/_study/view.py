@@ -126,9 +126,11 @@ class Study:
 def verdict_of(
     manifest: Manifest, records: Iterable[TrialRecord], notes: Mapping[str, Any]
 ) -> Verdict | None:
-    """None until every planned confirmation run has ended."""
-    plan = notes.get("confirmation")
-    if not plan:
+    """None until every planned run has ended, and again once other trials are complete."""
+    plan, records = notes.get("confirmation"), list(records)
+    if not plan or plan["among"] != sum(
+        r.state == "complete" and r.confirms is None for r in records
+    ):
         return None
     ended = {
         (run.confirms, run.seed): manifest.objective.loss(run)

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from raysearch import InputError
-from raysearch_trainables.adagan import photographs
+from raysearch_trainables import photographs
 from raysearch_trainables.adagan.data import load_split
 from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.pretrained import STARTER
@@ -36,7 +36,9 @@ def test_the_split_of_centre_crops(tmp_path, count, holdout, held):
 
 
 def test_a_holdout_folder_and_repeated_files(tmp_path):
-    params = Params(data=photos(tmp_path / "a", 3), holdout=photos(tmp_path / "b", 5, first=100))
+    params = Params(
+        data=photos(tmp_path / "a", 3), holdout=photos(tmp_path / "a/inside", 5, first=100)
+    )
     shutil.copy(tmp_path / "a/001.png", tmp_path / "a/001 copy.png")
     train, held_out = load_split(params, 8)
     assert (len(train), shades(held_out)) == (3, set(range(100, 105)))

@@ -4,7 +4,8 @@ from torchvision.transforms.functional import gaussian_blur
 
 from raysearch_trainables.adagan.data import load_split
 from raysearch_trainables.adagan.outline import Params
-from raysearch_trainables.adagan.score import Scorer, kernel_distance
+from raysearch_trainables.adagan.score import Scorer
+from raysearch_trainables.distances import kernel_distance
 from support import shared
 
 

@@ -181,13 +181,6 @@ def test_kernels_train_at_their_own_rate_and_the_stems_bias_at_the_stems(gan):
     ] == pytest.approx([1e-3, 1e-4, 0.03, 0], rel=1e-2)
 
 
-def test_each_epoch_shows_every_image_once(gan):
-    train(gan, steps=0)
-    order = torch.cat([gan._batch_at(step) for step in range(3)]).view(2, 6)
-    assert order.sort().values.tolist() == [list(range(6))] * 2
-    assert order[0].tolist() != order[1].tolist()
-
-
 def test_micro_batches_give_the_whole_batchs_gradient(gan):
     def gradient(micro_batch):
         train(
@@ -233,6 +226,11 @@ def test_evaluation_changes_nothing_and_no_loss_weight_enters_it(gan):
 def test_a_model_that_copies_is_flagged(gan):
     assert gan.warnings({"copies": 0.1, "diversity": 0.8}) == []
     assert "It copies: 90%" in gan.warnings({"copies": 0.9, "diversity": 0.8})[0]
+
+
+def test_multipliers_must_fit_the_groups():
+    with pytest.raises(InputError, match="latents, scale_shift, stem, kernels"):
+        AdaGAN.check(Params(**SMALL, schedule={"multipliers": [1, 2]}), "kid")
 
 
 def test_no_holdout_is_for_training_only():

@@ -166,3 +166,50 @@ def test_confirmation_chooses_on_fresh_seeds_within_the_budget():
     verdict = study.to_dict()["verdict"]
     assert verdict["gain"] > verdict["margin"] > 0
     assert drive("budget={trainings: 27}", "search.confirm=3").to_dict() == study.to_dict()
+
+
+def trainings(study):
+    return sum(t.steps for t in study.trials + study.confirmations) / study.steps
+
+
+def test_turning_early_stopping_off_keeps_to_the_budget():
+    drive("budget={trainings: 4}")
+    assert 4 < trainings(drive("budget={trainings: 5}", "search.early_stopping=false")) <= 5
+
+
+def test_an_extension_searches_on_after_confirmation_and_a_verdict_outlives_its_setting():
+    first = drive("budget={trainings: 12}", "search.confirm=2")
+    assert (
+        drive("budget={trainings: 12}", "budget.trials=1").to_dict()["verdict"]
+        == first.to_dict()["verdict"]
+        is not None
+    )
+    more = drive("budget={trainings: 16}", "search.confirm=2")
+    assert len(more.trials) > len(first.trials)
+    assert more.to_dict()["verdict"]
+    assert trainings(more) <= 16
+
+
+def test_a_winner_whose_weights_were_dropped_is_trained_again():
+    flat = (
+        "params.schedule={policy: fixed}",
+        "params.noise=3",
+        "params.label={choice: [a]}",
+        "search.score=last",
+    )
+    flat += ("search.early_stopping=false", "budget.trials=3", "checkpoints.keep_trials=1")
+    first = drive(*flat)
+    study = drive(*flat, "search.confirm=2")  # the finalists tie, so the first of them wins
+    assert study.best.number != first.best.number
+    assert study.best.score == first.trials[study.best.number].score
+    assert [t for t in study.trials if t.checkpoint] == [study.best]
+
+
+def test_new_defaults_that_were_pruned_are_finished():
+    space = (
+        "params.schedule={policy: fixed, base_lr: {choice: [0.1, 0.05, 0.001], default: 0.1}}",
+        "budget.trials=3",
+    )
+    assert "pruned" in [t.state for t in drive(*space).trials]
+    baseline = drive(*space, "params.schedule.base_lr.default=0.001").baseline
+    assert (baseline.state, baseline.params["schedule"]["base_lr"]) == ("complete", 0.001)

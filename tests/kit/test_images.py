@@ -31,7 +31,7 @@ def rotated(path):
 )
 def test_every_form_gives_the_upright_rgb_image(tmp_path, name, write, expected):
     write(tmp_path / name)
-    (image,) = read_images(tmp_path).values()
+    (image,) = dict(read_images(tmp_path)).values()
     np.testing.assert_array_equal(image, expected)
 
 
@@ -45,15 +45,15 @@ def test_sorts_walks_and_skips(tmp_path, caplog):
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "b.jpg").read_bytes()[:-300])
     Image.new("1", (15_000, 14_000)).save(tmp_path / "huge.png")
 
-    assert [path.name for path in read_images(tmp_path)] == ["a.JPEG", "b.jpg", "c.png"]
+    assert [path.name for path in dict(read_images(tmp_path))] == ["a.JPEG", "b.jpg", "c.png"]
     (warning,) = caplog.messages
     assert "Skipped 3" in warning
     assert warning.endswith("cut.jpg, empty.png, huge.png")
-    assert [path.name for path in read_images(tmp_path, limit=1)] == ["a.JPEG"]
+    assert [path.name for path in dict(read_images(tmp_path, limit=1))] == ["a.JPEG"]
 
 
 def test_no_images_is_an_error(tmp_path):
     with pytest.raises(InputError, match="no readable images"):
-        read_images(tmp_path)
+        dict(read_images(tmp_path))
     with pytest.raises(InputError, match="does not exist"):
-        read_images(tmp_path / "gone")
+        dict(read_images(tmp_path / "gone"))

@@ -58,6 +58,7 @@ def test_values_worked_by_hand(block, expected):
         ({"policy": "exp", "gamma": 1.1}, "at most 1"),
         ({"policy": "exp", "gamma": 0.9, "final": 0.1}, "not both"),
         ({"policy": "poly", "power": 1, "gamma": 0.1}, "does not take gamma"),
+        ({"policy": "inv", "final": 0.01, "power": 0.001}, "too small"),
         ({"gamma": 0.1}, "needs step_size"),
         ({"gamma": 0.1, "step_size": 0}, "above 0"),
         ({"gamma": 0.1, "step_size": 1, "stepsize": 2}, "only one"),

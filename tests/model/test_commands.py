@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import raysearch
 from raysearch._cli import app
 from raysearch_trainables.adagan.outline import Params
-from raysearch_trainables.adagan.photographs import demo_images
 from raysearch_trainables.adagan.pretrained import STARTER, load_generator
+from raysearch_trainables.photographs import demo_images
 from support import cli, drive
 
 
@@ -87,8 +87,9 @@ def test_evaluate_gives_the_searchs_score_again_and_says_what_it_is(gan):
     assert (scores["split"], scores["unseen"]) == ("validation", False)
     assert scores["metrics"] == pytest.approx(study.best.metrics, rel=1e-4)
     assert "optimistic" in result.stderr
-    with pytest.raises(raysearch.InputError, match="no data that the search never saw"):
-        run("evaluate", folder / "model", "--split", "test")
+    for same in ([], [f"params.data={folder}/photos"]):
+        with pytest.raises(raysearch.InputError, match="no data that the search never saw"):
+            run("evaluate", folder / "model", *same, "--split", "test")
 
 
 def test_evaluate_tests_on_unseen_images_only(gan, tmp_path):
@@ -140,6 +141,17 @@ def test_a_users_export_carries_the_code_that_its_trial_ran(toy, tmp_path_factor
         "Error: Line cannot predict. Give it a predict(inputs, folder).\n",
     )
     assert not Path("p").exists()
+
+
+def test_other_data_is_a_test_for_a_plain_trainable_and_a_copy_is_not(toy):
+    for name, content in (("old", "1"), ("copy", "1"), ("new", "2")):
+        (toy / name).write_text(content)
+    drive("budget.trials=1", "params.data=old")
+    unseen = [
+        json.loads(run("evaluate", "out", f"params.data={n}", "--json").stdout)["unseen"]
+        for n in ("copy", "new")
+    ]
+    assert unseen == [False, True]
 
 
 def test_refusals(toy):

@@ -17,7 +17,7 @@ def space(folder, text, *overrides):
 
 @pytest.mark.parametrize("name", shipped_spaces())
 def test_shipped_spaces_load_with_a_baseline(name):
-    assert load_space(name).defaults
+    assert load_space(name, ["steps=100"]).defaults  # counting epochs would fetch the data
 
 
 def test_defaults_are_fixed_then_default_then_the_trainables_own(toy):
@@ -161,3 +161,11 @@ def test_help_and_mistakes_import_nothing_heavy(arguments):
     assert "typer" in imported
     assert not imported & {"torch", "ray", "mlflow", "optuna"}
     assert result.returncode == (0 if "--help" in arguments else 2)
+
+
+def test_a_policy_named_on_the_command_line_is_the_default_too(toy):
+    assert load_space("adagan", ["params.schedule.policy=poly"]).example.schedule.policy == "poly"
+    fixed = "params: {schedule: {policy: step, gamma: 0.1, stepsize: 9}}"
+    assert space(toy, fixed, "params.schedule.policy=cosine").defaults == {
+        "schedule": {"policy": "cosine"}
+    }

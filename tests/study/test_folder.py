@@ -76,3 +76,46 @@ def test_it_keeps_its_setup_and_can_move(toy):
     assert study.best.score == before.best.score
     assert "torch==" in (moved / "setup/packages.txt").read_text()
     assert load_space(moved / "setup/space.yml").settings.budget.trials == 1
+
+
+def test_linked_data_counts_by_what_it_links_to(toy):
+    for folder in ("cats", "dogs"):
+        (toy / folder).mkdir()
+        (toy / folder / "1.png").write_text(folder)
+        (toy / f"{folder} links").mkdir()
+        (toy / f"{folder} links" / "x").symlink_to(toy / folder)
+    assert name("params.data=cats links") != name("params.data=dogs links")
+
+
+def test_the_source_holds_what_is_imported_late_and_nothing_else(toy):
+    (toy / "noise.py").write_text(
+        (toy / "noise.py").read_text() + "\ndef later():\n    from tools import a\n"
+    )
+    (toy / "tools").mkdir()
+    for file in ("tools/a.py", "unrelated.py"):
+        (toy / file).touch()
+    drive("budget.trials=1")
+    assert sorted(path.name for path in Path("out/setup/source").rglob("*.py")) == [
+        "a.py",
+        "line.py",
+        "noise.py",
+    ]
+
+
+def test_each_folder_gets_its_own_neighbours(toy):
+    (toy / "other").mkdir()
+    shutil.copy("line.py", "other")
+    (toy / "other/noise.py").write_text("def draw(): raise KeyError('the other noise')")
+    assert drive("budget.trials=1").best
+    shutil.rmtree("out")
+    assert (
+        "the other noise"
+        in drive("budget.trials=1", "trainable=other/line.py:Line").trials[0].error
+    )
+
+
+def test_a_damaged_record_is_named():
+    drive("budget.trials=1")
+    Path("out/optuna.db").write_text("not a database" * 99)
+    with pytest.raises(raysearch.InputError, match="is damaged"):
+        raysearch.load("out")

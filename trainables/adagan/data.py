@@ -1,21 +1,19 @@
 """The images to learn from and those to score on."""
 
-import hashlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
 
 import raysearch
 
+from ..data import MIN_HELD_OUT, arrays_of, fingerprints, from_bytes, held_out_mask
+from ..photographs import demo_images
 from .outline import Params
-from .photographs import demo_images
 
-MIN_TRAIN, MIN_HELD_OUT, _MAX_TEST = 2, 5, 1000
+MIN_TRAIN, _MAX_TEST = 2, 1000
 
 
 def load_split(params: Params, size: int) -> tuple[Tensor, Tensor]:
@@ -26,15 +24,15 @@ def load_split(params: Params, size: int) -> tuple[Tensor, Tensor]:
         images = _read(params.data, size, params.max_images)
     if isinstance(params.holdout, Path):
         held_out = _read(params.holdout, size, params.max_images)
+        # The held-out folder may well lie inside the data's.
+        images = images[~torch.isin(fingerprints(images), fingerprints(held_out))]
         if len(held_out) < MIN_HELD_OUT:
             raise raysearch.InputError(
                 f"params.holdout: {params.holdout} has {len(held_out)} different image(s), and a "
                 f"score needs {MIN_HELD_OUT}. Add more, or give a share such as 0.2."
             )
     else:
-        count = max(MIN_HELD_OUT, round(params.holdout * len(images))) if params.holdout else 0
-        held = torch.zeros(len(images), dtype=torch.bool)
-        held[torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[:count]] = True
+        held = held_out_mask(len(images), params.holdout)
         images, held_out = images[~held], images[held]
     if len(images) < MIN_TRAIN:
         raise raysearch.InputError(
@@ -51,36 +49,13 @@ def load_unseen(params: Params, size: int, seen: Tensor) -> Tensor:
     return images[~torch.isin(fingerprints(images), seen)]
 
 
-def fingerprints(images: Tensor) -> Tensor:
-    """A number for each image, by which to know it again without keeping it."""
-    pixels = ((images.cpu() + 1) * 127.5).round().byte()
-    digests = [hashlib.sha256(image.numpy().tobytes()).digest()[:7] for image in pixels]
-    return torch.tensor([int.from_bytes(digest) for digest in digests], dtype=torch.int64)
-
-
 def _read(source: Path, size: int, limit: int) -> Tensor:
     def square(image: Image.Image) -> Image.Image:
         return ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
 
-    if (items := raysearch.call_data_function(source)) is None:
-        arrays = list(raysearch.read_images(source, square, limit).values())
-    else:
-        try:
-            arrays = [
-                np.array(square(_as_image(item)))
-                for item, _ in zip(items, range(limit), strict=False)
-            ]
-        except (TypeError, ValueError) as error:
-            raise raysearch.InputError(
-                f"{source} must return PIL images, H x W x 3 uint8 arrays or 3 x H x W tensors "
-                f"in 0..1: {error}"
-            ) from error
+    items = raysearch.call_data_function(source)
+    arrays = list(arrays_of(source if items is None else items, square, limit))
     stack = np.array(arrays, dtype=np.uint8).reshape(-1, size, size, 3)
-    images = torch.from_numpy(stack).permute(0, 3, 1, 2) / 127.5 - 1
+    images = from_bytes(torch.from_numpy(stack))
     # A second copy of an image could land on both sides of the split, and reward copying.
     return images[list({mark: i for i, mark in enumerate(fingerprints(images).tolist())}.values())]
-
-
-def _as_image(item: Any) -> Image.Image:
-    item = item[0] if isinstance(item, tuple | list) else item  # a data set's (image, label)
-    return (item if isinstance(item, Image.Image) else to_pil_image(item)).convert("RGB")

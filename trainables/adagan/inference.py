@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torchvision.utils import make_grid, save_image
+from torchvision.utils import save_image
 
 import raysearch
 
-from .data import MIN_HELD_OUT, fingerprints, load_split, load_unseen
+from ..data import MIN_HELD_OUT, fingerprints, to_bytes
+from ..pictures import grid
+from .data import load_split, load_unseen
 from .generator import Generator
 from .outline import Outline, Params
 from .pretrained import base_of, generator_from, load_generator
 from .sampling import draw_latents, interpolate
 from .score import Scorer
-
-_PREVIEW_SIDE = 96
 
 
 class Inference(Outline):
@@ -60,13 +59,16 @@ class Inference(Outline):
                 self._sample(params, params.score_samples, seed=0)
             )
             return {"kid": scores["kid"], "diversity": scores["diversity"], "images": len(unseen)}
-        train, held_out = load_split(params, size)
+        hint = (
+            "Validation needs the study's own params.data, holdout and max_images. A test needs "
+            f"params.data with {MIN_HELD_OUT} or more images that the study did not read."
+        )
+        try:
+            train, held_out = load_split(params, size)
+        except raysearch.InputError as error:
+            raise raysearch.InputError(hint) from error
         if not torch.equal(fingerprints(train), self.seen[: len(self.latents)]):
-            raise raysearch.InputError(
-                f"{params.data} is not the data that this model learned from, and has fewer than "
-                f"{MIN_HELD_OUT} new images or was asked for as validation. Use --split test with "
-                f"{MIN_HELD_OUT} new images or more."
-            )
+            raise raysearch.InputError(hint)
         self.targets = train.to(self.device)
         self.scorer = Scorer(params.score_network, self.targets, held_out.to(self.device))
         return self.evaluate()
@@ -101,7 +103,7 @@ class Inference(Outline):
                 f"Give a number of samples, or latents of shape N x {self.generator.latent}; "
                 f"got shape {given.shape}."
             )
-        return ((images + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+        return to_bytes(images).cpu().numpy()
 
     @classmethod
     def feature_maps(cls, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -143,9 +145,3 @@ class Inference(Outline):
     def _render(self, latents: Tensor) -> Tensor:
         parts = latents.split(self.params.micro_batch or self.params.batch)
         return torch.cat([self.generator(part) for part in parts])
-
-
-def grid(images: Tensor, columns: int) -> Tensor:
-    zoom = max(1, _PREVIEW_SIDE // images.shape[-1])
-    images = F.interpolate(images / 2 + 0.5, scale_factor=float(zoom), mode="bicubic").clamp(0, 1)
-    return make_grid(images, columns, pad_value=1)

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from ..features import Features
-from .photographs import STARTER, photograph, views
+from ..photographs import STARTER, photograph, views
 from .sngan import SNGAN
 
 LATENT, WIDTHS, BOTTOM = 64, (128, 96, 64, 32, 16), 3

@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import raysearch
 
+from ..data import batch_at, fingerprints
 from ..features import Features
+from ..pictures import grid
+from ..rates import check_multipliers
 from . import losses
-from .data import fingerprints, load_split
+from .data import load_split
 from .discriminator import PatchDiscriminator
-from .inference import Inference, grid
+from .inference import Inference
 from .outline import Params
 from .pretrained import base_of, load_generator
 from .score import Scorer
@@ -37,6 +39,7 @@ class AdaGAN(Inference):
                 f"params.start_class is {params.start_class}, but {params.weights} has "
                 f"{generator.classes} classes. Pick one of them, or leave it out."
             )
+        check_multipliers(params.schedule, ["latents", *generator.groups()])
         train, held_out = load_split(params, generator.size)
         Features(params.perceptual_network, "shallow")
         Features(params.score_network, "deep")
@@ -111,7 +114,7 @@ class AdaGAN(Inference):
 
     def step(self, step: int) -> dict[str, Tensor]:
         params, weights = self.params, self.params.loss.model_dump()
-        index = self._batch_at(step)
+        index = batch_at(step, self.batch, len(self.targets), self.seed).to(self.device)
         logged: dict[str, Any] = defaultdict(float)
 
         def accumulate(terms: dict[str, Tensor], share: float) -> None:
@@ -136,13 +139,6 @@ class AdaGAN(Inference):
         for scheduler in self.schedulers[: 2 if weights["patch"] else 1]:
             scheduler.step()
         return logged
-
-    def _batch_at(self, step: int) -> Tensor:
-        """Shuffled epochs laid end to end: a function of the step, so there is no state to save."""
-        count = len(self.targets)
-        epoch, start = divmod(step * self.batch, count)
-        order = [np.random.default_rng([self.seed, epoch + i]).permutation(count) for i in (0, 1)]
-        return torch.from_numpy(np.concatenate(order)[start : start + self.batch]).to(self.device)
 
     def _image_terms(self, index: Tensor) -> dict[str, Tensor]:
         params, z, targets = self.params, self.latents[index], self.targets[index]

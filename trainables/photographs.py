@@ -1,4 +1,4 @@
-"""Views of the public-domain photographs in scikit-image: the demo's data and the starter's."""
+"""Views of the public-domain photographs in scikit-image: the demos' data and the starter's."""
 
 from importlib.resources import files
 
@@ -59,3 +59,20 @@ def demo_images(size: int, count: int = 40, seed: int = 0) -> Tensor:
     warmth = 1 + 0.1 * draw[:, 4, None] * torch.tensor([1.0, 0.0, -1.0])
     light = (0.95 + 0.15 * draw[:, 5, None]) * warmth
     return ((images + 1) * light[:, :, None, None] - 1).clamp(-1, 1)
+
+
+def demo_domains(size: int, count: int = 120) -> tuple[Tensor, Tensor]:
+    """Crops of colour photographs, and other crops toned like old prints. Both are in 0..1."""
+    noise, domains = torch.Generator().manual_seed(0), []
+    pictures = [
+        photograph(name, 3 * size) for name in ("astronaut.png", "chelsea.png", DEMO, "rocket.jpg")
+    ]
+    for _ in range(2):
+        draws = (torch.rand(count, 4, generator=noise) * 2 - 1).chunk(len(pictures))
+        crops = [
+            views(picture, size, 0.45 * draw[:, :2], 0.45 + 0.1 * draw[:, 2], 0.3 * draw[:, 3])
+            for picture, draw in zip(pictures, draws, strict=True)
+        ]
+        domains.append(torch.cat(crops) / 2 + 0.5)
+    grey = domains[1].mean(1, keepdim=True)
+    return domains[0], grey ** torch.tensor([0.6, 0.85, 1.3]).view(3, 1, 1)

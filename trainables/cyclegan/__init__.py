@@ -1,0 +1,1 @@
+"""Unpaired image-to-image translation (Zhu, Park, Isola and Efros, ICCV 2017)."""

@@ -1,0 +1,128 @@
+"""The two generators in use: scoring and translating. They need no training state."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+import raysearch
+
+from ..data import MIN_HELD_OUT, fingerprints, from_bytes, to_bytes
+from ..pictures import grid
+from .domain import Domain, read_plain
+from .inception import InceptionScorer
+from .outline import Outline, Params
+from .pretrained import make_generators, read_networks
+from .score import WAYS, Scorer
+from .sources import find_domains
+
+_SHOWN, _AT_ONCE, _MAX_TEST = 5, 4, 1000
+
+
+class Inference(Outline):
+    params: Params
+    generators: nn.ModuleDict
+    seen: Tensor
+    ways: Sequence[str] = WAYS
+    """The directions that have trained weights."""
+
+    def score_on(self, params: Params, held_out: Sequence[Tensor]) -> None:
+        self.held_out = held_out
+        self.scorers: list[Scorer | InceptionScorer] = []
+        if all(map(len, held_out)):
+            self.scorers.append(Scorer(params.score_network, held_out))
+            self.scorers += (
+                [InceptionScorer(params.inception, held_out)] if params.inception else []
+            )
+
+    def evaluate(self) -> dict[str, float]:
+        if not self.scorers:
+            return {}
+        made = [self._translate(way, x) for way, x in zip(WAYS, self.held_out, strict=True)]
+        return {name: value for scorer in self.scorers for name, value in scorer(made).items()}
+
+    def translation_grid(self, examples: Sequence[Tensor]) -> Tensor:
+        """Each row: an A, its translation and its reconstruction, then the same for a B."""
+        count, columns = min(_SHOWN, *map(len, examples)), []
+        for way, back, images in zip(WAYS, reversed(WAYS), examples, strict=True):
+            made = self._translate(way, images[:count])
+            columns += [images[:count], made, self._translate(back, made)]
+        return grid(torch.stack(columns, 1).flatten(0, 1), len(columns))
+
+    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        if metrics and metrics["gap"] >= metrics["gap_untranslated"]:
+            return ["It scores no better than the untranslated images. Train for longer."]
+        return []
+
+    @classmethod
+    def params_for(cls, weights: Path) -> dict[str, Any] | None:
+        try:
+            read_networks(str(weights))
+        except raysearch.InputError:
+            return None
+        return {"weights": str(weights)}
+
+    def load_export(self, params: Params, state: dict[str, Any] | None, seed: int) -> None:
+        found = read_networks(str(params.weights)) if state is None else state
+        self.params, self.ways = params, [way for way in WAYS if way in found]
+        self.seen = found.get("seen", torch.zeros(0, dtype=torch.int64))
+        self.generators = make_generators(params, found).to(self.device)
+
+    def evaluate_split(self, split: str) -> dict[str, float] | None:
+        params = self.params
+        if len(self.ways) < len(WAYS):
+            raise raysearch.InputError(
+                "A score needs both generators. Name the folder that holds them."
+            )
+        sources = find_domains(params.data, params.size)
+        if split == "validation":
+            sets = [Domain(source, params, self.device).held_out for source in sources]
+        else:
+            sets = [
+                read_plain(s.train if s.test is None else s.test, params, _MAX_TEST)
+                for s in sources
+            ]
+            sets = [x[~torch.isin(fingerprints(x), self.seen)].to(self.device) for x in sets]
+        if min(map(len, sets)) < MIN_HELD_OUT:
+            return None
+        self.score_on(params, sets)
+        return self.evaluate()
+
+    def predict(self, inputs: list[Path], folder: Path) -> None:
+        if not inputs:
+            raise raysearch.InputError("Name the images to translate: files, or folders of them.")
+        if any(folder.is_relative_to(path) or folder == path.parent for path in inputs):
+            raise raysearch.InputError(f"{folder} holds the inputs. Give --to another folder.")
+        written = set()
+        for source in inputs:
+            for path, image in raysearch.read_images(source):
+                name = path.relative_to(source) if source.is_dir() else Path(path.name)
+                target = folder / name.with_suffix(".png")
+                while target in written:  # a.jpg and a.png, or two folders with the same names
+                    target = target.with_stem(f"{target.stem}_")
+                written.add(target)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(self.infer(image)).save(target)
+
+    def infer(self, inputs: Any) -> np.ndarray:
+        """Translates uint8 RGB of any size: one H x W x 3 image, or N of them."""
+        way, images = self.params.predict.direction or self.ways[0], np.array(inputs)
+        if way not in self.ways:
+            raise raysearch.InputError(
+                f"These weights translate {self.ways[0]} only. For {way}, name the other generator."
+            )
+        if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[-1] != 3:
+            raise raysearch.InputError(
+                f"Give uint8 H x W x 3 images, not {images.dtype} {images.shape}."
+            )
+        batch = torch.from_numpy(images.reshape(-1, *images.shape[-3:])).to(self.device)
+        return to_bytes(self._translate(way, from_bytes(batch))).cpu().numpy().reshape(images.shape)
+
+    @torch.no_grad()
+    def _translate(self, way: str, images: Tensor) -> Tensor:
+        generator = self.generators[way].eval()
+        return torch.cat([generator(part) for part in images.split(_AT_ONCE)])

@@ -1,0 +1,97 @@
+"""Reads official checkpoints and our own exports, and builds the networks that they fit."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+import raysearch
+
+from .networks import Discriminator, Generator, initialise
+from .outline import DiscriminatorShape, GeneratorShape, Params
+from .score import WAYS
+
+Weights = dict[str, Tensor]
+
+# Their D_A judges what G_A makes, which is domain B.
+_OFFICIAL = {"G": "a_to_b", "G_A": "a_to_b", "G_B": "b_to_a", "D_A": "judge_b", "D_B": "judge_a"}
+_FILE = re.compile(r"(?:(.*)_)?net_(G|G_A|G_B|D_A|D_B)\.pth")
+_STALE = ("running_mean", "running_var", "num_batches_tracked")
+
+
+def read_networks(source: str) -> dict[str, Any]:
+    """State dicts by our names for the networks, with an export's `shapes`."""
+    path = Path(source)
+    official = [m for file in path.glob("*.pth") if (m := _FILE.fullmatch(file.name))]
+    if official:
+        epochs = {m[1] or "" for m in official}
+        newest = max(epochs, key=lambda e: (e == "latest", int(e) if e.isdecimal() else -1, e))
+        files = {_OFFICIAL[m[2]]: path / m[0] for m in official if (m[1] or "") == newest}
+        return {name: _tidied(raysearch.read_weights(file)) for name, file in files.items()}
+    file = raysearch.locate_weights(source)
+    weights = raysearch.read_weights(file)
+    if any(key.startswith("a_to_b.") for key in weights):
+        return raysearch.load_checkpoint(file)
+    if not is_generator(weights):
+        raise raysearch.InputError(
+            f"{source} is no CycleGAN generator: its keys begin {', '.join(list(weights)[:3])}. "
+            "Name an official latest_net_G_A.pth, the folder that holds it, or an export."
+        )
+    return {"b_to_a" if file.stem.endswith("G_B") else "a_to_b": _tidied(weights)}
+
+
+def is_generator(weights: Mapping[str, Tensor]) -> bool:
+    return {"model.1.weight", "model.10.conv_block.1.weight"} <= weights.keys()
+
+
+def make_generators(params: Params, found: Mapping[str, Any]) -> nn.ModuleDict:
+    """Weights decide their own shape. One that has none gets the other's shape, and starts anew."""
+    shape, norm = params.generator, params.norm
+    if weights := next((found[way] for way in WAYS if way in found), None):
+        if not is_generator(weights):
+            raise raysearch.InputError(f"{params.weights} holds no generator with residual blocks.")
+        blocks = sum(key.endswith("conv_block.1.weight") for key in weights)
+        official = {"width": len(weights["model.1.weight"]), "blocks": blocks}
+        shape = GeneratorShape(**found.get("shape", official))
+        norm = "batch" if "model.2.weight" in weights else "instance"
+    return _started({way: Generator(shape, norm) for way in WAYS}, params, found)
+
+
+def make_discriminators(params: Params, found: Mapping[str, Any]) -> nn.ModuleDict:
+    shape, norm, names = params.discriminator, params.norm, ("judge_a", "judge_b")
+    if weights := next((found[name] for name in names if name in found), None):
+        kernels = [value for value in weights.values() if value.ndim == 4]
+        shape = DiscriminatorShape(width=len(kernels[0]), halvings=len(kernels) - 2)
+        norm = "batch" if "model.3.weight" in weights else "instance"
+    return _started({name: Discriminator(shape, norm) for name in names}, params, found)
+
+
+def _started(
+    networks: dict[str, nn.Module], params: Params, found: Mapping[str, Any]
+) -> nn.ModuleDict:
+    for name, network in networks.items():
+        initialise(network, params.init)
+        if name in found:
+            missing = raysearch.load_weights(network, found[name]).missing
+            if lacking := [key for key in missing if not key.endswith("num_batches_tracked")]:
+                raise raysearch.InputError(
+                    f"{params.weights} lacks {lacking[0]} of {name}. Name whole weights."
+                )
+    return nn.ModuleDict(networks)
+
+
+def _tidied(weights: Weights) -> Weights:
+    """Without the statistics that old instance norms kept, or the place that dropout took."""
+    kept = {
+        key: value
+        for key, value in weights.items()
+        if not key.endswith(_STALE) or f"{key.rpartition('.')[0]}.weight" in weights
+    }
+    if (second := kept.get("model.10.conv_block.6.weight")) is None or second.ndim < 4:
+        return kept
+    return {
+        re.sub(r"(?<=conv_block\.)[67]", lambda m: str(int(m[0]) - 1), k): v
+        for k, v in kept.items()
+    }

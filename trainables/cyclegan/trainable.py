@@ -1,0 +1,186 @@
+"""Trains two generators and two discriminators on unpaired images."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import raysearch
+
+from ..data import batch_at
+from ..features import Features
+from ..rates import check_multipliers
+from .augment import crop_and_flip, warp
+from .domain import Domain
+from .inception import load_inception
+from .inference import Inference
+from .outline import Params
+from .pool import Pool
+from .pretrained import make_discriminators, make_generators, read_networks
+from .score import WAYS
+from .sources import find_domains
+
+
+class CycleGAN(Inference):
+    @classmethod
+    def check(cls, params: Params, metric: str | None) -> list[str]:
+        if metric and metric.startswith(("fid", "kid")) and not params.inception:
+            raise raysearch.InputError(f"The metric {metric} needs params.inception=true.")
+        check_multipliers(params.schedule, ["generators", "discriminators"])
+        a, b = _domains(params, torch.device("cpu"))
+        if metric and not (len(a.held_out) and len(b.held_out)):
+            raise raysearch.InputError(
+                "params.holdout is 0 and there are no test folders, so there is nothing to score "
+                "on. Give a share; 0 is for `raysearch train`."
+            )
+        Features(params.score_network, "deep")
+        if params.inception:
+            load_inception(params.inception)
+        source = params.data or "colour and sepia crops of photographs (yours: params.data=FOLDER)"
+        lines = [
+            f"Data: {len(a)} A and {len(b)} B to train on, {len(a.held_out)} and "
+            f"{len(b.held_out)} held out, from {source}"
+        ]
+        if found := _found(params):
+            make_generators(params, found), make_discriminators(params, found)
+            loaded = [name for name in (*WAYS, "judge_a", "judge_b") if name in found]
+            lines.append(f"Weights: {', '.join(loaded)} from {params.weights}, in their own shape")
+        return lines
+
+    @classmethod
+    def steps_per_epoch(cls, params: Params) -> int:
+        return -(-max(map(len, _domains(params, torch.device("cpu")))) // params.batch)
+
+    @classmethod
+    def checkpoint_bytes(cls, params: Params) -> tuple[int, int]:
+        found = _found(params)
+        generators, discriminators = (
+            sum(p.nbytes for p in make(params, found).parameters())
+            for make in (make_generators, make_discriminators)
+        )
+        pools = 2 * params.pool * 3 * _side(params) ** 2 * 4
+        return generators, 2 * generators + 3 * discriminators + pools  # Adam keeps two copies
+
+    def setup(self, params: Params) -> None:
+        self.domains = _domains(params, self.device)
+        self.seen = torch.cat([domain.seen for domain in self.domains])
+        self.found = _found(params)
+        self.score_on(params, [domain.held_out for domain in self.domains])
+
+    def reset(self, params: Params, seed: int) -> None:
+        self.params, self.seed = params, seed
+        self.generators = make_generators(params, self.found).to(self.device)
+        self.discriminators = make_discriminators(params, self.found).to(self.device)
+        self.pools = [Pool(params.pool, _side(params), self.device) for _ in self.domains]
+        self.optimizers = [
+            torch.optim.Adam(
+                [{"name": name, "params": nets.parameters()}], betas=(0.5, 0.999), fused=True
+            )
+            for name, nets in (
+                ("generators", self.generators),
+                ("discriminators", self.discriminators),
+            )
+        ]
+        base, rate = params.schedule.base_lr, params.lr.discriminator
+        first, second = params.schedule.multipliers or (1, 1)
+        factors = (first, second * (1 if rate is None else rate / base))
+        shape_only = params.schedule.model_copy(update={"multipliers": None})
+        self.schedulers = [
+            shape_only.scheduler(optimizer, self.steps, [factor])
+            for optimizer, factor in zip(self.optimizers, factors, strict=True)
+        ]
+
+    def step(self, step: int) -> dict[str, Tensor]:
+        a, b = (self._batch(step, which) for which in range(2))
+        losses, fakes = self.generator_step(a, b)
+        losses["discriminator_loss"] = self.discriminator_step((a, b), fakes)
+        for scheduler in self.schedulers:
+            scheduler.step()
+        return losses
+
+    def generator_step(
+        self, a: Tensor, b: Tensor
+    ) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor]]:
+        weights = self.params.loss
+        to_b, to_a = self.generators.train().values()
+        judge_a, judge_b = self.discriminators.requires_grad_(False).values()
+        weight_a = weights.cycle
+        weight_b = weights.cycle if weights.cycle_b is None else weights.cycle_b
+
+        fake_b, fake_a = to_b(a), to_a(b)
+        adversarial = self._error(judge_b(fake_b), 1) + self._error(judge_a(fake_a), 1)
+        cycle_a, cycle_b = F.l1_loss(to_a(fake_b), a), F.l1_loss(to_b(fake_a), b)
+        terms = {"adversarial": adversarial, "cycle": cycle_a + cycle_b}
+        loss = weights.adversarial * adversarial + weight_a * cycle_a + weight_b * cycle_b
+        if weights.identity:
+            same_a, same_b = F.l1_loss(to_a(a), a), F.l1_loss(to_b(b), b)
+            terms["identity"] = same_a + same_b
+            loss = loss + weights.identity * (weight_a * same_a + weight_b * same_b)
+        _descend(self.optimizers[0], loss)
+        return terms | {"loss": loss}, (fake_a.detach(), fake_b.detach())
+
+    def discriminator_step(
+        self, reals: tuple[Tensor, Tensor], fakes: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        judges = self.discriminators.requires_grad_(True).values()
+        errors = [
+            self._error(judge(real), 1) + self._error(judge(pool.exchange(fake)), 0)
+            for judge, pool, real, fake in zip(judges, self.pools, reals, fakes, strict=True)
+        ]
+        loss = self.params.loss.discriminator * (errors[0] + errors[1])
+        _descend(self.optimizers[1], loss)
+        return loss
+
+    def _batch(self, step: int, which: int) -> Tensor:
+        domain, params = self.domains[which], self.params
+        images = domain[batch_at(step, params.batch, len(domain), self.seed, which)]
+        return crop_and_flip(images, _side(params)) if params.augment == "crop" else warp(images)
+
+    def _error(self, logits: Tensor, label: int) -> Tensor:
+        if self.params.adversarial == "bce":
+            return F.softplus(-logits if label else logits).mean()
+        return (logits - label).square().mean()
+
+    def pictures(self) -> dict[str, Tensor]:
+        examples = [
+            d.held_out
+            if len(d.held_out)
+            else F.interpolate(d[torch.arange(min(5, len(d)))], self.params.size)
+            for d in self.domains
+        ]
+        return {"translations": self.translation_grid(examples)}
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {way: self.generators[way].state_dict() for way in WAYS}
+        shape: Any = self.generators[WAYS[0]].shape
+        training = [part.state_dict() for part in self._training_parts()]
+        return state | {"shape": shape.model_dump(), "seen": self.seen, "training": training}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for way in WAYS:
+            self.generators[way].load_state_dict(state[way])
+        for part, saved in zip(self._training_parts(), state["training"], strict=True):
+            part.load_state_dict(saved)
+
+    def _training_parts(self) -> list[Any]:
+        return [self.discriminators, *self.pools, *self.optimizers, *self.schedulers]
+
+
+def _domains(params: Params, device: torch.device) -> list[Domain]:
+    return [Domain(source, params, device) for source in find_domains(params.data, params.size)]
+
+
+def _side(params: Params) -> int:
+    """Of the images in a training batch."""
+    return min(params.crop or params.size, params.size) if params.augment == "crop" else params.size
+
+
+def _found(params: Params) -> dict[str, Any]:
+    return read_networks(params.weights) if params.weights else {}
+
+
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()

@@ -1,0 +1,69 @@
+"""What image trainables share about their data: reading, holding out, and batching."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
+
+import raysearch
+
+MIN_HELD_OUT = 5
+
+
+def arrays_of(
+    source: Path | Iterable[Any],
+    convert: Callable[[Image.Image], Image.Image],
+    limit: int | None = None,
+) -> Iterator[np.ndarray]:
+    """H x W x 3 uint8 arrays from a folder, or from what a user's data function returned."""
+    if isinstance(source, Path):
+        yield from (array for _, array in raysearch.read_images(source, convert, limit))
+        return
+    try:
+        for item in islice(source, limit):
+            item = item[0] if isinstance(item, tuple | list) else item  # (image, label)
+            image = item if isinstance(item, Image.Image) else to_pil_image(item)
+            yield np.array(convert(image.convert("RGB")))
+    except (TypeError, ValueError) as error:
+        raise raysearch.InputError(
+            "The data function must return PIL images, H x W x 3 uint8 arrays or 3 x H x W "
+            f"tensors in 0..1: {error}"
+        ) from error
+
+
+def from_bytes(images: Tensor) -> Tensor:
+    """N x H x W x 3 uint8 as N x 3 x H x W in -1..1."""
+    return images.permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    return ((images + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+
+
+def fingerprints(images: Tensor) -> Tensor:
+    """A number for each image, by which to know it again without keeping it."""
+    digests = [hashlib.sha256(image.numpy().tobytes()).digest() for image in to_bytes(images).cpu()]
+    return torch.tensor([int.from_bytes(digest[:7]) for digest in digests], dtype=torch.int64)
+
+
+def held_out_mask(count: int, share: float, most: int | None = None) -> Tensor:
+    """Which of `count` images are kept for scoring: always the same, and enough for a score."""
+    number = min(most or count, max(MIN_HELD_OUT, round(share * count))) if share else 0
+    held = torch.zeros(count, dtype=torch.bool)
+    held[torch.randperm(count, generator=torch.Generator().manual_seed(0))[:number]] = True
+    return held
+
+
+def batch_at(step: int, batch: int, count: int, *seed: int) -> Tensor:
+    """Indices from shuffled epochs laid end to end. There is no state to save."""
+    first, start = divmod(step * batch, count)
+    epochs = range(first, first + (start + batch - 1) // count + 1)
+    order = [np.random.default_rng([*seed, epoch]).permutation(count) for epoch in epochs]
+    return torch.from_numpy(np.concatenate(order)[start : start + batch])

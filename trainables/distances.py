@@ -1,0 +1,35 @@
+"""The distance between two sets of images, in the late features of a pretrained network."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .features import Features
+
+_SIDES, _GRID = (64, 224), 4
+
+
+class Embedder(nn.Module):
+    """Maps images in -1..1 to features on a coarse grid: N x C x 4 x 4."""
+
+    def __init__(self, network: str) -> None:
+        super().__init__()
+        self.features = Features(network, "deep")
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        side = min(max(images.shape[-1], _SIDES[0]), _SIDES[1])
+        parts = [
+            self.features(F.interpolate(part, side, mode="bilinear", antialias=True))[0]
+            for part in images.split(16)
+        ]
+        return F.adaptive_avg_pool2d(torch.cat(parts), _GRID).double()
+
+
+def kernel_distance(samples: Tensor, real: Tensor) -> Tensor:
+    """The unbiased squared MMD under the kernel -|a - b|, in units of the real images' spread.
+
+    A bounded kernel saturates far from the data, where it then prefers whatever is most varied.
+    """
+    spread = torch.pdist(real).mean()
+    return (2 * torch.cdist(samples, real).mean() - torch.pdist(samples).mean()) / spread - 1
