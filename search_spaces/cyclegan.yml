@@ -3,8 +3,8 @@
 # For your own images:  raysearch tune cyclegan params.data=FOLDER    (holding trainA/ and trainB/)
 trainable: cyclegan
 metric: gap
-steps: 1350
-report_every: 150
+steps: 900
+report_every: 100
 budget: {trainings: 8, time: 10m}    # the first reached ends the study
 search: {early_stopping: false}      # early on, the settings that change the image least score best
 

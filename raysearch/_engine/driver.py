@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -65,8 +66,9 @@ class Driver:
             and bool(self._complete())
         )
 
-    def seconds_left(self) -> float | None:
-        done = sum(trial.step for trial in self.ledger.trials.values())
+    def seconds_left(self, reached: Mapping[str, int]) -> float | None:
+        """`reached` is how far running trials have got since their last reports."""
+        done = sum(max(t.step, reached.get(t.name, 0)) for t in self.ledger.trials.values())
         return self.spending.seconds_left(
             done, expected_steps(self._rungs), self._confirmation_size()
         )
@@ -153,8 +155,10 @@ class Driver:
             )
         return "Raise the budget."
 
-    def save_clock(self) -> None:
-        self.ledger.record.note("seconds", round(time.monotonic() - self._clock_zero, 1))
+    def save_clock(self, every_s: float = 0) -> None:
+        seconds = time.monotonic() - self._clock_zero
+        if seconds - self.ledger.record.notes.get("seconds", 0) >= every_s:
+            self.ledger.record.note("seconds", seconds)
 
     def settle(self, finished: bool) -> None:
         """Nothing runs any more. Paused trials of a finished study count as pruned."""

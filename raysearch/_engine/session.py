@@ -16,6 +16,7 @@ from .._study.tracker import Tracker
 from .._study.view import Study
 from .._terminal.logs import study_log
 from .._terminal.progress import Progress
+from .._terminal.text import duration
 from .cluster import machines, ray_cluster
 from .dispatch import Dispatcher
 from .driver import Driver
@@ -57,8 +58,13 @@ class Session:
                     driver.retry_failed()
                 if first := driver.next_segment():
                     self._train(first, machine, address)
-                else:
-                    log.info("The budget is spent. Raise it to extend the study.")
+                spent = driver.spending
+                if self._manifest.command == "tune":
+                    log.info(
+                        "Spent in all: %d trials, %.1f full trainings, %s. To extend the study, "
+                        "raise each limit of the budget that this is near.",
+                        *(spent.proposals, spent.committed / spent.steps, duration(spent.seconds)),
+                    )
                 status = "FINISHED"
             except KeyboardInterrupt:
                 status = "KILLED"
@@ -86,7 +92,7 @@ class Session:
                 if time.monotonic() - self._ticked > _TICK_S:
                     self._ticked = time.monotonic()
                     self._save_run_ids()
-                    self._driver.save_clock()
+                    self._driver.save_clock(every_s=5)
                     progress.update(steps())
 
             try:

@@ -25,6 +25,7 @@ class Progress:
         self._driver, self._ledger = driver, driver.ledger
         self._states = {trial.name: trial.state for trial in driver.ledger.trials.values()}
         self._said = time.monotonic()
+        self._reached: Mapping[str, int] = {}
         self._board: Table | None = None
         self._live = Live(
             plain("Starting Ray...", "dim"),
@@ -47,7 +48,7 @@ class Progress:
         self._live.stop()
 
     def update(self, steps: Mapping[str, int]) -> None:
-        trials = self._ledger.trials.values()
+        self._reached, trials = steps, self._ledger.trials.values()
         running = {
             t.name: (max(t.step, steps.get(t.name, 0)), t) for t in trials if t.state == "running"
         }
@@ -81,7 +82,7 @@ class Progress:
         log.log(logging.DEBUG if quiet else logging.INFO, "%s  [%s]", line, self._clock())
 
     def _clock(self) -> str:
-        spending, left = self._driver.spending, self._driver.seconds_left()
+        spending, left = self._driver.spending, self._driver.seconds_left(self._reached)
         count = spending.proposals
         parts = [f"{count} trial{'s' * (count != 1)}", f"{duration(spending.seconds)} spent"]
         return ", ".join(parts + ([] if left is None else [f"about {duration(left)} left"]))
