@@ -53,8 +53,10 @@ def serve_ui(path: Path, port: int | None) -> None:
             while process.poll() is None and not _answers(port) and time.monotonic() < deadline:
                 time.sleep(0.2)
             if _answers(port):
-                say(f"MLflow UI: http://{_HOST}:{port}/#/experiments/1/runs")
-                say("Press Ctrl-C to stop.", "dim")
+                say(
+                    f"MLflow UI: http://{_HOST}:{port}/#/experiments/1/runs?workflowType=machine_learning"
+                )
+                say("The + beside the study opens its trials. Press Ctrl-C to stop.", "dim")
                 process.wait()
             output.seek(0)
             raise StudyError(f"MLflow's server stopped:\n{output.read()[-2000:]}")

@@ -5,8 +5,9 @@ import pytest
 import torch
 from PIL import Image
 
-from raysearch import InputError
+from raysearch import InputError, read_weights
 from raysearch_trainables import photographs
+from raysearch_trainables.adagan import train_starter
 from raysearch_trainables.adagan.data import load_split
 from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.pretrained import STARTER
@@ -65,3 +66,10 @@ def test_a_data_function(tmp_path):
 def test_the_starter_is_small_and_never_saw_the_demo():
     assert STARTER.stat().st_size < 3_000_000
     assert photographs.DEMO not in photographs.STARTER
+
+
+def test_the_starters_command_writes_a_generator_of_its_shape(tmp_path, monkeypatch):
+    monkeypatch.setattr(train_starter, "STEPS", 3)
+    train_starter.main(str(tmp_path / "new.safetensors"))
+    new, shipped = (read_weights(path) for path in (tmp_path / "new.safetensors", STARTER))
+    assert {k: v.shape for k, v in new.items()} == {k: v.shape for k, v in shipped.items()}

@@ -1,6 +1,6 @@
 """BigGAN and BigGAN-deep, each with one new class vector in place of its pretrained classes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import torch
@@ -15,17 +15,16 @@ _BOTTOM = 4
 class _OneClass(Generator):
     """Attention follows block number `attention`, counted from 0."""
 
-    blocks: nn.ModuleList
-
     def __init__(
         self,
         stem_inputs: int,
         widths: Sequence[int],
+        blocks: Iterable[nn.Module],
         attention: int | None,
         eps: float,
         embedding: tuple[int, int],
     ) -> None:
-        super().__init__(stem_inputs, widths, _BOTTOM, eps)
+        super().__init__(stem_inputs, widths, blocks, _BOTTOM, eps)
         self.classes = embedding[0]
         self.embedding = nn.Parameter(torch.randn(embedding) * 0.05)
         self.class_vector = nn.Parameter(torch.zeros(embedding[1]))
@@ -70,13 +69,13 @@ class BigGAN(_OneClass):
         eps: float = 2e-5,
         embedding: tuple[int, int] = (1000, 128),
     ) -> None:
-        super().__init__(chunk, widths, attention, eps, embedding)
-        self.latent, self.size = chunk * len(widths), _BOTTOM * 2 ** (len(widths) - 1)
         condition = chunk + embedding[1]
-        self.blocks = nn.ModuleList(
+        blocks = (
             UpBlock(ConditionalNorm(a, eps, condition), ConditionalNorm(b, eps, condition))
             for a, b in pairwise(widths)
         )
+        super().__init__(chunk, widths, blocks, attention, eps, embedding)
+        self.latent, self.size = chunk * len(widths), _BOTTOM * 2 ** (len(widths) - 1)
 
     def forward(self, z: Tensor) -> Tensor:
         first, *chunks = z.chunk(len(self.blocks) + 1, 1)
@@ -98,13 +97,13 @@ class BigGANDeep(_OneClass):
         embedding: tuple[int, int] = (1000, 128),
     ) -> None:
         condition = latent + embedding[1]
-        super().__init__(condition, widths, attention, eps, embedding)
-        self.latent, self.size = latent, _BOTTOM * 2 ** sum(doubles)
-        self.register_buffer("doubles", torch.tensor(doubles))  # for an export
-        self.blocks = nn.ModuleList(
+        blocks = (
             DeepBlock(a, b, up, eps, condition)
             for (a, b), up in zip(pairwise(widths), doubles, strict=True)
         )
+        super().__init__(condition, widths, blocks, attention, eps, embedding)
+        self.latent, self.size = latent, _BOTTOM * 2 ** sum(doubles)
+        self.register_buffer("doubles", torch.tensor(doubles))  # for an export
 
     def forward(self, z: Tensor) -> Tensor:
         condition = self.with_class(z)

@@ -1,6 +1,6 @@
 """What every generator family shares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import torch
@@ -19,12 +19,20 @@ class Generator(nn.Module):
     classes: int
     eps: Tensor
 
-    def __init__(self, stem_inputs: int, widths: Sequence[int], bottom: int, eps: float) -> None:
+    def __init__(
+        self,
+        stem_inputs: int,
+        widths: Sequence[int],
+        blocks: Iterable[nn.Module],
+        bottom: int,
+        eps: float,
+    ) -> None:
         super().__init__()
         self.bottom = bottom
         self.register_buffer("eps", torch.tensor(eps, dtype=torch.float64))  # for an export
         self.stem = nn.Linear(stem_inputs, widths[0] * bottom**2)  # in C, H, W order
         self.adapt = ScaleShift(widths[0])
+        self.blocks = nn.ModuleList(blocks)
         self.head_norm = HeadNorm(widths[-1], eps)
         self.head = nn.Conv2d(widths[-1], 3, 3, padding=1)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .generator import Generator
 from .layers import AdaptedNorm, ScaleShift, UpBlock
@@ -20,13 +20,13 @@ class SNGAN(Generator):
     def __init__(
         self, latent: int, widths: Sequence[int], bottom: int = 4, classes: int = 0
     ) -> None:
-        super().__init__(latent, widths, bottom, _EPS)
-        self.latent, self.classes = latent, classes
-        self.size = bottom * 2 ** (len(widths) - 1)
-        self.blocks = nn.ModuleList(
+        blocks = (
             UpBlock(AdaptedNorm(a, _EPS, classes), AdaptedNorm(b, _EPS, classes))
             for a, b in pairwise(widths)
         )
+        super().__init__(latent, widths, blocks, bottom, _EPS)
+        self.latent, self.classes = latent, classes
+        self.size = bottom * 2 ** (len(widths) - 1)
 
     def forward(self, z: Tensor) -> Tensor:
         h = self.first_map(z)
