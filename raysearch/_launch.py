@@ -60,7 +60,7 @@ def rehearse(space: Space, out: Path | None, address: str | None) -> None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
             say(to_yaml({"defaults": defaults}))
         if size := estimate_bytes(space):
-            say(f"Disk: about {decimal(size)} of checkpoints. checkpoints.keep_trials bounds it.")
+            say(f"Disk: about {decimal(size)} of checkpoints, when the study is at its fullest.")
         say("The file and the data are in order. Nothing was started.")
 
 

@@ -81,10 +81,8 @@ def read_dashboard(url, token):
         page.get_by_label("Authentication Token").last.fill(token)
         page.keyboard.press("Enter")
         page.get_by_text("Recent jobs").wait_for()
-        page.goto(f"{url}/#/jobs/01000000")
-        page.get_by_text("Task Table").click()
-        page.get_by_text(re.compile(r"trial-\d+ on slot-\d")).first.wait_for()
-        tasks = page.inner_text("body")
+        # The task table shows ten rows in no fixed order, so read what it is filled from.
+        tasks = page.request.get(f"{url}/api/v0/tasks?limit=10000").text()
         page.goto(f"{url}/#/cluster")
         page.get_by_text(re.compile(r"slot-\d trial-0000")).first.wait_for()
         return tasks + page.inner_text("body")
@@ -143,7 +141,11 @@ def test_ctrl_c_stops_everything_and_says_how_to_go_on(run):
     assert run.first_status == 130
     assert "The same command again goes on" in run.first_output
     assert (run.stopped.trials[0].state, run.stopped.trials[0].steps) == ("paused", 8)
-    assert not [child for child in run.children if child.is_running()]
+    assert not [
+        child
+        for child in run.children
+        if child.is_running() and child.status() != psutil.STATUS_ZOMBIE
+    ]
 
 
 def test_the_same_command_finishes_the_budget(run):

@@ -69,6 +69,10 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
                 data = {"trainable": name, "steps": 1, "params": params}
                 document = Document(data, {(): Place(str(source), Path.cwd())})
                 return Saved(resolve_space(name, document, overrides), None, 0, None)
+        if source.is_file():
+            from .._kit.weights import read_weights
+
+            read_weights(source)  # a damaged file is told its own fault
     try:
         facts = json.loads((source / FACTS).read_bytes())
         version = facts["format"]

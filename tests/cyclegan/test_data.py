@@ -80,14 +80,17 @@ def test_without_test_folders_some_images_are_held_out(data, memory_gb):
 def test_a_folder_of_two_named_folders(data):
     for name, new in (("trainA", "horses"), ("trainB", "zebras")):
         shutil.copytree(data / name, data.parent / "two" / new)
+    (data.parent / "two/studies/one").mkdir(parents=True)
+    (data.parent / "two/studies/one/study.json").touch()
     assert shades(str(data.parent / "two"), holdout=0) == [*EXPECTED[:2], [], []]
 
 
 def test_a_data_function(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "import torch\ndef sets(): return torch.zeros(6, 3, 9, 9), torch.ones(7, 3, 9, 9)"
+        "import torch\ndef sets(): return torch.arange(13).byte().view(13, 1, 1, 1).expand(13, 3, 9, 9).split(7)"
     )
-    assert shades(f"{tmp_path}/mine.py:sets") == [[0], [255, 255], [0] * 5, [255] * 5]
+    a, b, held_a, held_b = shades(f"{tmp_path}/mine.py:sets")
+    assert (sorted(a + held_a), sorted(b + held_b)) == (list(range(7)), list(range(7, 13)))
 
 
 def test_an_epoch_covers_the_larger_domain(data):
@@ -110,3 +113,10 @@ def test_a_missing_or_empty_domain_shows_the_layout(data):
         domains(str(data / "trainA/000.png"))
     with pytest.raises(InputError, match=r"has 5 image\(s\) and needs 6"):
         domains((str(data / "testA"), str(data / "trainA")))
+
+
+def test_a_held_out_image_is_never_trained_on_and_never_depends_on_augmentation(data):
+    shutil.copy(data / "testA/050.png", data / "trainA/copy.png")
+    assert shades(str(data)) == EXPECTED
+    (crop, _), (affine, _) = domains(None), domains(None, augment="affine")
+    assert torch.equal(crop.held_out, affine.held_out)

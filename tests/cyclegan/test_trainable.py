@@ -147,8 +147,19 @@ def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch, keep):
     )
     image = np.random.default_rng(0).integers(0, 256, (37, 50, 3), np.uint8)
     Image.fromarray(image).save("in.png")
+    with pytest.raises(raysearch.InputError, match="cannot be told from new"):
+        run("evaluate", "model", "params.size=64")
+    Path("Thumbs.db").touch()
     for way in ("a_to_b", "b_to_a"):
-        run("predict", "model", "in.png", f"params.predict.direction={way}", "--to", way)
+        run(
+            "predict",
+            "model",
+            "Thumbs.db",
+            "in.png",
+            f"params.predict.direction={way}",
+            "--to",
+            way,
+        )
     there, back = (np.array(Image.open(f"{way}/in.png")) for way in ("a_to_b", "b_to_a"))
     assert there.shape == image.shape
     assert (there != back).any()
@@ -261,4 +272,7 @@ def test_an_official_folder_starts_a_trial(gan, tmp_path):
         assert all(
             torch.equal(value, theirs[their][key]) for key, value in ours[our].state_dict().items()
         )
+    assert "a_to_b: 24 loaded, 0 missing, 0 unexpected" in "".join(CycleGAN.check(params, "gap"))
+    with pytest.raises(raysearch.InputError, match="Name the images to score"):
+        run("evaluate", tmp_path)
     assert started.step(0)["loss"].isfinite()

@@ -1,9 +1,9 @@
 """One domain's images, decoded once: on the device if they fit, and otherwise mapped from disk."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -26,36 +26,38 @@ class Domain:
     def __init__(self, source: Source, params: Params, device: torch.device) -> None:
         size, self._device = params.size, device
         side = int(params.enlarge * size) if params.augment == "crop" else size
-        plain: list[np.ndarray] = []  # the latest image, as it would be scored
-
-        def both_sizes(image: Image.Image) -> Image.Image:
-            plain[:] = [np.array(_resized(params, size)(image))]
-            return _resized(params, side)(image)
-
         marks = []
         # Not the system's temporary folder, which may itself be memory.
-        with tempfile.TemporaryFile(dir=cache_folder()) as file:
-            for array in _arrays(source.train, both_sizes):
-                file.write(array.tobytes())
-                marks.append(fingerprints(_stacked(plain, size)))
-            file.flush()
+        with TemporaryFile(dir=cache_folder()) as file, TemporaryFile(dir=cache_folder()) as plain:
+
+            def both_sizes(image: Image.Image) -> Image.Image:
+                as_scored = np.array(_resized(params, size)(image))
+                marks.append(fingerprints(_stacked([as_scored], size)))
+                if source.test is None:  # any of them may be held out
+                    plain.write(as_scored.tobytes())
+                return _resized(params, side)(image)
+
+            file.writelines(array.tobytes() for array in _arrays(source.train, both_sizes))
             _require(len(marks), 1, source.train)
-            self._images: Any = np.memmap(file, np.uint8, "r", shape=(len(marks), side, side, 3))
+            self._images: Any = _mapped(file, side)
+            if source.test is None:
+                held = held_out_mask(len(marks), params.holdout, params.score_images)
+                _require(len(marks), int(held.any()) * MIN_HELD_OUT + 1, source.train)
+                held_out = _stacked(list(_mapped(plain, size)[held.numpy()]), size)
+            else:
+                held_out = read_plain(source.test, params, params.score_images)
+                _require(len(held_out), MIN_HELD_OUT, source.test)
         if self._images.nbytes <= params.memory_gb * 1e9:
             self._images = torch.from_numpy(np.array(self._images)).to(device)
 
-        held = torch.zeros(len(marks), dtype=torch.bool)
-        if source.test is None:
-            held = held_out_mask(len(marks), params.holdout, params.score_images)
-            _require(len(marks), int(held.any()) * MIN_HELD_OUT + 1, source.train)
-            kept = torch.as_tensor(self._images[held.numpy()]).cpu().numpy()
-            self.held_out = read_plain(kept, params, params.score_images)
-        else:
-            self.held_out = read_plain(source.test, params, params.score_images)
-            _require(len(self.held_out), MIN_HELD_OUT, source.test)
-        self._train = (~held).nonzero().flatten()
-        self.seen = torch.cat([*marks, fingerprints(self.held_out)])
-        self.held_out = self.held_out.to(device)
+        # By content, so that a second copy of a held-out image is not trained on either.
+        self._train = (~torch.isin(torch.cat(marks), fingerprints(held_out))).nonzero().flatten()
+        if not len(self._train):
+            raise raysearch.InputError(
+                "Every training image of a domain is among its held-out images too. Add others."
+            )
+        self.seen = torch.cat([*marks, fingerprints(held_out)])
+        self.held_out = held_out.to(device)
 
     def __len__(self) -> int:
         return len(self._train)
@@ -69,6 +71,11 @@ class Domain:
 
 def read_plain(images: Path | Iterable[Any], params: Params, limit: int) -> Tensor:
     return _stacked(list(_arrays(images, _resized(params, params.size), limit)), params.size)
+
+
+def _mapped(file: IO[bytes], side: int) -> np.ndarray:
+    file.flush()
+    return np.memmap(file, np.uint8, "r").reshape(-1, side, side, 3)
 
 
 def _resized(params: Params, side: int) -> Callable[[Image.Image], Image.Image]:

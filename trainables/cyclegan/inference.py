@@ -1,6 +1,7 @@
 """The two generators in use: scoring and translating. They need no training state."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ class Inference(Outline):
     params: Params
     generators: nn.ModuleDict
     seen: Tensor
+    seen_as: list[Any] | None
+    """The size and the filter at which `seen` was taken. None for official weights."""
     ways: Sequence[str] = WAYS
     """The directions that have trained weights."""
 
@@ -70,6 +73,7 @@ class Inference(Outline):
         found = read_networks(str(params.weights)) if state is None else state
         self.params, self.ways = params, [way for way in WAYS if way in found]
         self.seen = found.get("seen", torch.zeros(0, dtype=torch.int64))
+        self.seen_as = found.get("seen_as")
         self.generators = make_generators(params, found).to(self.device)
 
     def evaluate_split(self, split: str) -> dict[str, float] | None:
@@ -77,6 +81,15 @@ class Inference(Outline):
         if len(self.ways) < len(WAYS):
             raise raysearch.InputError(
                 "A score needs both generators. Name the folder that holds them."
+            )
+        if self.seen_as is None and params.data is None:
+            raise raysearch.InputError(
+                "Name the images to score these weights on: params.data=DIR."
+            )
+        if self.seen_as not in (None, [params.size, params.resize]):
+            raise raysearch.InputError(
+                "At another size or resize, the images that the study saw cannot be told from new "
+                "ones. Leave params.size and params.resize as they were."
             )
         sources = find_domains(params.data, params.size)
         if split == "validation":
@@ -97,16 +110,14 @@ class Inference(Outline):
             raise raysearch.InputError("Name the images to translate: files, or folders of them.")
         if any(folder.is_relative_to(path) or folder == path.parent for path in inputs):
             raise raysearch.InputError(f"{folder} holds the inputs. Give --to another folder.")
-        written = set()
-        for source in inputs:
-            for path, image in raysearch.read_images(source):
-                name = path.relative_to(source) if source.is_dir() else Path(path.name)
-                target = folder / name.with_suffix(".png")
-                while target in written:  # a.jpg and a.png, or two folders with the same names
-                    target = target.with_stem(f"{target.stem}_")
-                written.add(target)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(self.infer(image)).save(target)
+        written: set[Path] = set()
+        for name, image in _named_images(inputs):
+            target = folder / name.with_suffix(".png")
+            while target in written:  # a.jpg and a.png, or two folders with the same names
+                target = target.with_stem(f"{target.stem}_")
+            written.add(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(self.infer(image)).save(target)
 
     def infer(self, inputs: Any) -> np.ndarray:
         """Translates uint8 RGB of any size: one H x W x 3 image, or N of them."""
@@ -126,3 +137,19 @@ class Inference(Outline):
     def _translate(self, way: str, images: Tensor) -> Tensor:
         generator = self.generators[way].eval()
         return torch.cat([generator(part) for part in images.split(_AT_ONCE)])
+
+
+def _named_images(inputs: list[Path]) -> Iterator[tuple[Path, np.ndarray]]:
+    """As from `horses/*`, an input with no image is skipped, unless all are like that."""
+    skipped = []
+    for source in inputs:
+        try:
+            for path, image in raysearch.read_images(source):
+                yield path.relative_to(source if source.is_dir() else source.parent), image
+        except raysearch.InputError:
+            skipped.append(source.name)
+            if len(skipped) == len(inputs):
+                raise
+    if skipped:
+        names = ", ".join(skipped[:10])
+        logging.getLogger("raysearch").warning("Skipped %d with no image: %s", len(skipped), names)

@@ -73,13 +73,19 @@ def _root(data: str) -> Path:
 
 
 def _folders(root: Path) -> dict[str, Path]:
-    inside = sorted(p for p in root.iterdir() if p.is_dir() and not p.name.startswith((".", "__")))
+    inside = sorted(p for p in root.iterdir() if p.is_dir() and not _is_stray(p))
     named = {path.name.lower(): path for path in inside}
     if named.keys() & {"traina", "trainb", "testa", "testb", "train", "test"}:
         return named
     if len(inside) == 2:  # such as horses/ and zebras/
         return {"traina": inside[0], "trainb": inside[1]}
     return _folders(inside[0]) if len(inside) == 1 else {}  # a zip's own top folder
+
+
+def _is_stray(folder: Path) -> bool:
+    """Hidden, or written by raysearch when it was run in the data's own folder."""
+    ours = ("study.json", "*/study.json", "export.json")
+    return folder.name.startswith((".", "__")) or any(any(folder.glob(mark)) for mark in ours)
 
 
 def _unpacked(archive: Path) -> Path:

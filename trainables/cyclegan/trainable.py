@@ -43,9 +43,11 @@ class CycleGAN(Inference):
             f"{len(b.held_out)} held out, from {source}"
         ]
         if found := _found(params):
-            make_generators(params, found), make_discriminators(params, found)
-            loaded = [name for name in (*WAYS, "judge_a", "judge_b") if name in found]
-            lines.append(f"Weights: {', '.join(loaded)} from {params.weights}, in their own shape")
+            networks = {**make_generators(params, found), **make_discriminators(params, found)}
+            for name in (name for name in networks if name in found):
+                lines.append(
+                    f"Weights of {name}: {raysearch.load_weights(networks[name], found[name])}"
+                )
         return lines
 
     @classmethod
@@ -64,8 +66,10 @@ class CycleGAN(Inference):
 
     def setup(self, params: Params) -> None:
         self.domains = _domains(params, self.device)
-        self.seen = torch.cat([domain.seen for domain in self.domains])
         self.found = _found(params)
+        earlier = [self.found["seen"]] if "seen" in self.found else []
+        self.seen = torch.cat([*earlier, *(domain.seen for domain in self.domains)])
+        self.seen_as = [params.size, params.resize]
         self.score_on(params, [domain.held_out for domain in self.domains])
 
     def reset(self, params: Params, seed: int) -> None:
@@ -155,7 +159,8 @@ class CycleGAN(Inference):
         state: dict[str, Any] = {way: self.generators[way].state_dict() for way in WAYS}
         shape: Any = self.generators[WAYS[0]].shape
         training = [part.state_dict() for part in self._training_parts()]
-        return state | {"shape": shape.model_dump(), "seen": self.seen, "training": training}
+        state |= {"shape": shape.model_dump(), "seen": self.seen, "seen_as": self.seen_as}
+        return state | {"training": training}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for way in WAYS:
