@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._api import load, tune
     from ._errors import InputError, StudyError
+    from ._files import data_files, read_text
     from ._kit.downloads import download
     from ._kit.images import read_images
     from ._kit.loader import LoadReport, load_weights
@@ -31,6 +32,7 @@ __all__ = [
     "Trainable",
     "Trial",
     "call_data_function",
+    "data_files",
     "download",
     "load",
     "load_checkpoint",
@@ -38,6 +40,7 @@ __all__ = [
     "load_weights",
     "locate_weights",
     "read_images",
+    "read_text",
     "read_weights",
     "tune",
 ]
@@ -53,6 +56,7 @@ _HOMES = {
     "Trainable": "_kit.trainable",
     "Trial": "_study.view",
     "call_data_function": "_kit.user_code",
+    "data_files": "_files",
     "download": "_kit.downloads",
     "load": "_api",
     "load_checkpoint": "_kit.state_file",
@@ -60,6 +64,7 @@ _HOMES = {
     "load_model": "_model.saved",
     "locate_weights": "_kit.weights",
     "read_images": "_kit.images",
+    "read_text": "_files",
     "read_weights": "_kit.weights",
     "tune": "_api",
     "_load_pyfunc": "_model.pyfunc",  # every export's MLmodel file names this

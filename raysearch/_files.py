@@ -1,9 +1,29 @@
-"""Writing and listing files."""
+"""Reading, writing and listing files."""
 
+import codecs
 import os
 from pathlib import Path
 
+from ._errors import InputError
+
 _STRAYS = (".", "__MACOSX", "__pycache__", "Thumbs.db")
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A user's text file, in UTF-8 or Notepad's UTF-16, with every line ending as a newline."""
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_whole(path: Path, content: bytes) -> None:

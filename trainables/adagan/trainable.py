@@ -13,7 +13,7 @@ import raysearch
 from ..data import batch_at, fingerprints
 from ..features import Features
 from ..pictures import grid
-from ..rates import check_multipliers
+from ..rates import check_multipliers, scheduler_at
 from . import losses
 from .data import load_split
 from .discriminator import PatchDiscriminator
@@ -102,13 +102,12 @@ class AdaGAN(Inference):
         self.critic_optimizer = torch.optim.Adam(
             [{"name": "discriminator", "params": self.discriminator.parameters()}], fused=True
         )
-        shape_only = params.schedule.model_copy(update={"multipliers": None})
         self.schedulers = [
             params.schedule.scheduler(
                 self.optimizer, self.steps, [rates[g] / base for g in groups]
             ),
-            shape_only.scheduler(
-                self.critic_optimizer, self.steps, [rates["discriminator"] / base]
+            scheduler_at(
+                params.schedule, self.critic_optimizer, self.steps, [rates["discriminator"] / base]
             ),
         ]
 

@@ -10,7 +10,7 @@ import raysearch
 
 from ..data import batch_at
 from ..features import Features
-from ..rates import check_multipliers
+from ..rates import check_multipliers, scheduler_at
 from .augment import crop_and_flip, warp
 from .domain import Domain
 from .inception import load_inception
@@ -89,9 +89,8 @@ class CycleGAN(Inference):
         base, rate = params.schedule.base_lr, params.lr.discriminator
         first, second = params.schedule.multipliers or (1, 1)
         factors = (first, second * (1 if rate is None else rate / base))
-        shape_only = params.schedule.model_copy(update={"multipliers": None})
         self.schedulers = [
-            shape_only.scheduler(optimizer, self.steps, [factor])
+            scheduler_at(params.schedule, optimizer, self.steps, [factor])
             for optimizer, factor in zip(self.optimizers, factors, strict=True)
         ]
 
