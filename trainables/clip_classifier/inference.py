@@ -1,0 +1,115 @@
+"""A trained network in use: scoring and labelling. It needs no training state."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import raysearch
+
+from .clips import Clip, read_clips, report_skipped
+from .frames import Unreadable, read_frames
+from .networks import Network, make_network
+from .outline import Outline, Params
+from .score import confusion_matrix, scores
+from .sources import clip_files
+from .splits import require_classes, split_clips
+
+
+class Inference(Outline):
+    params: Params
+    network: Network
+    classes: list[str]
+    seen: Tensor
+    """The marks of the clips that trained the network or ranked it."""
+
+    def window(self, frames: np.ndarray, start: int) -> Tensor:
+        """T x C x H x W uint8, on the device. A clip that is too short loops."""
+        chosen = frames[(start + np.arange(self.params.frames)) % len(frames)]
+        return torch.from_numpy(chosen).to(self.device).permute(0, 3, 1, 2)
+
+    @torch.no_grad()
+    def probabilities(self, frames: np.ndarray) -> np.ndarray:
+        """From each class's largest logit in a window, averaged over windows that cover it all."""
+        length, network = self.params.frames, self.network.eval()
+        starts = np.linspace(0, max(0, len(frames) - length), -(-len(frames) // length))
+        logits = [network(self.window(frames, round(at))[None] / 127.5 - 1) for at in starts]
+        # Each class has its own sigmoid. This scales them to a sum of 1.
+        return F.logsigmoid(torch.cat(logits).amax(2).mean(0)).softmax(0).cpu().numpy()
+
+    def score_on(self, clips: Sequence[Clip]) -> dict[str, float]:
+        probabilities = np.stack([self.probabilities(clip.frames()) for clip in clips])
+        labels = [self.classes.index(clip.entry.label) for clip in clips]
+        self.confusion = confusion_matrix(probabilities, labels)
+        return scores(probabilities, labels, self.classes)
+
+    def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        if metrics and metrics["f_score"] <= 1 / len(self.classes):
+            return ["It scores no better than chance. Train for longer, or try another mode."]
+        return []
+
+    def load_export(self, params: Params, state: dict[str, Any], seed: int) -> None:
+        if params.mode != state["mode"]:
+            raise raysearch.InputError(
+                f"This model was trained on {state['mode']}. Leave params.mode as it was."
+            )
+        self.params, self.classes, self.seen = params, state["classes"], state["seen"]
+        self.network = make_network(state["name"], params.mode, len(self.classes)).to(self.device)
+        self.network.load_state_dict(state["network"])
+
+    def evaluate_split(self, split: str) -> dict[str, float] | None:
+        clips = read_clips(self.params, warn=True)
+        if split == "validation":
+            clips = split_clips(clips, self.params)[1]["validation"]
+        else:  # the same rule finds the study's own test clips, and those of new data
+            seen = set(self.seen.tolist())
+            known = {clip.group for clip in clips if clip.mark in seen}
+            clips = [clip for clip in clips if clip.entry.split == "test"] or clips
+            clips = [clip for clip in clips if clip.group not in known]
+        if not clips:
+            return None
+        require_classes(clips, self.classes, split)
+        return self.score_on(clips)
+
+    def predict(self, inputs: list[Path], folder: Path) -> None:
+        if not inputs:
+            raise raysearch.InputError("Name the clips to label: files, or folders of them.")
+        rows, skipped = [], []
+        for file in (f for path in inputs for f in (clip_files(path) if path.is_dir() else [path])):
+            try:
+                found = self.probabilities(read_frames(file, self.params))
+            except Unreadable as reason:
+                skipped.append(f"{file} ({reason})")
+            else:
+                rows.append([str(file), self.classes[found.argmax()], *(f"{p:.4f}" for p in found)])
+        report_skipped(skipped, len(rows))
+        header = ["file", "label", *(f"p_{name}" for name in self.classes)]
+        _write_csv(folder / "predictions.csv", [header, *rows])
+
+    def infer(self, inputs: Any) -> list[dict[str, Any]]:
+        """A `label` and `probabilities` for each clip: a path, or T x H x W x 3 uint8 RGB."""
+        is_one = isinstance(inputs, str | Path) or getattr(inputs, "ndim", None) in (3, 4)
+        results = []
+        for number, clip in enumerate([inputs] if is_one else inputs):
+            try:
+                frames = read_frames(Path(clip) if isinstance(clip, str) else clip, self.params)
+            except Unreadable as reason:
+                raise raysearch.InputError(f"Cannot read clip {number}: {reason}.") from None
+            found = self.probabilities(frames)
+            by_class = dict(zip(self.classes, found.tolist(), strict=True))
+            results.append({"label": self.classes[found.argmax()], "probabilities": by_class})
+        return results
+
+
+def _write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    """A spreadsheet would run a cell that begins like a formula; an apostrophe keeps it text."""
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        csv.writer(file).writerows(
+            [re.sub(r"^(?!-\d+$)(?=[=+\-@\t\r])", "'", cell) for cell in row] for row in rows
+        )

@@ -1,0 +1,139 @@
+"""Trains a classifier of short videos. It shows the whole contract of a trainable in one page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import raysearch
+
+from ..data import batch_at
+from ..pictures import grid
+from ..rates import check_multipliers
+from .augment import augment
+from .clips import Clip, read_clips
+from .inference import Inference
+from .networks import load_start, make_network, network_name, starting_weights
+from .outline import Params
+from .score import confusion_picture
+from .splits import split_clips
+
+_SHOWN_CLIPS, _SHOWN_FRAMES = 4, 8
+
+
+class ClipClassifier(Inference):
+    def setup(self, params: Params) -> None:
+        self.classes, splits = split_clips(read_clips(params), params)
+        self.train, self.validation = splits["train"], splits["validation"]
+        self.name, self.start = network_name(params), starting_weights(params)
+        marks = [clip.mark for clip in self.train + self.validation]
+        self.seen = torch.tensor([*marks, *self.start.get("seen", [])])
+
+    def reset(self, params: Params, seed: int) -> None:
+        self.params, self.seed = params, seed
+        self.network = make_network(self.name, params.mode, len(self.classes)).to(self.device)
+        load_start(self.network, self.start, self.classes)
+        rate, _ = params.schedule.multipliers or (1, 1)
+        self.network.backbone.requires_grad_(rate > 0)
+        old = set(self.network.backbone.parameters())
+        groups = [
+            {"name": "backbone", "params": self.network.backbone.parameters()},
+            {"name": "head", "params": [p for p in self.network.parameters() if p not in old]},
+        ]
+        self.optimizer = torch.optim.SGD(groups, momentum=0.9, weight_decay=params.weight_decay)
+        self.scheduler = params.schedule.scheduler(self.optimizer, self.steps)
+
+    def step(self, step: int) -> dict[str, Tensor]:
+        losses = self.update(*self.batch(step))
+        self.scheduler.step()
+        return losses
+
+    def batch(self, step: int) -> tuple[Tensor, Tensor]:
+        """Augmented windows and one-hot targets. They depend on the seed and the step alone."""
+        random, windows, labels = np.random.default_rng([self.seed, step, 1]), [], []
+        for index in batch_at(step, self.params.batch, len(self.train), self.seed).tolist():
+            frames = self.train[index].frames()
+            start = int(random.integers(max(0, len(frames) - self.params.frames) + 1))
+            windows.append(augment(self.window(frames, start), self.params, random))
+            labels.append(self.classes.index(self.train[index].entry.label))
+        return torch.stack(windows), torch.eye(len(self.classes))[labels].to(self.device)
+
+    def update(self, clips: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        weights, size = self.params.loss, self.params.micro_batch or len(clips)
+        self.network.train()
+        self.optimizer.zero_grad()
+        totals = clips.new_zeros(3)
+        for part, target in zip(clips.split(size), targets.split(size), strict=True):
+            logits = self.network(part)  # N x classes x T
+            frame = F.binary_cross_entropy_with_logits(logits, target[..., None].expand_as(logits))
+            maximum = F.binary_cross_entropy_with_logits(logits.amax(2), target)
+            loss, share = weights.frame * frame + weights.maximum * maximum, len(part) / len(clips)
+            (share * loss).backward()
+            totals += share * torch.stack([loss, frame, maximum]).detach()
+        self.optimizer.step()
+        return dict(zip(("loss", "frame", "maximum"), totals, strict=True))
+
+    def evaluate(self) -> dict[str, float]:
+        return self.score_on(self.validation) if self.validation else {}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {key: getattr(self, key).state_dict() for key in ("network", *self.resume_only)}
+        facts = {"name": self.name, "mode": self.params.mode, "classes": self.classes}
+        return parts | facts | {"seen": self.seen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for key in ("network", *self.resume_only):
+            getattr(self, key).load_state_dict(state[key])
+
+    # The rest is optional, as is all of `Inference`.
+
+    def pictures(self) -> dict[str, Any]:
+        shown = np.unique(np.linspace(0, self.params.frames - 1, _SHOWN_FRAMES).round()).astype(int)
+        frames = self.batch(0)[0][:_SHOWN_CLIPS, shown]
+        if self.params.mode == "flow":  # x as red and y as green, on grey
+            frames = F.pad(frames, (0, 0, 0, 0, 0, 1))
+        elif self.params.mode == "rgbd":  # the dark channel in a row of its own
+            frames = torch.cat([frames[:, :, :3], frames[:, :, [3, 3, 3]]], 1)
+        pictures: dict[str, Any] = {"augmented": grid(frames.flatten(0, 1), len(shown))}
+        if self.validation:
+            pictures["confusion"] = confusion_picture(self.confusion, self.classes)
+        return pictures
+
+    @classmethod
+    def check(cls, params: Params, metric: str | None) -> list[str]:
+        check_multipliers(params.schedule, ["backbone", "head"])
+        name = network_name(params)
+        classes, splits = split_clips(read_clips(params, warn=True), params)
+        if metric and not splits["validation"]:
+            raise raysearch.InputError(
+                "params.holdout is 0 and the data names no validation split, so there is nothing "
+                "to score on. Give a share; 0 is for `raysearch train`."
+            )
+        network = make_network(name, params.mode, len(classes))
+        try:
+            with torch.no_grad():
+                shape = (1, params.frames, len(network.mean), params.size, params.size)
+                network.eval()(torch.zeros(shape))
+        except (RuntimeError, AssertionError) as error:
+            raise raysearch.InputError(
+                f"{name} cannot take {params.frames} frames of {params.size} px: {error}\nChange "
+                "params.frames or params.size; 16 frames of 224 px suit most networks."
+            ) from error
+        source = params.data or "camera moves over photographs (yours: params.data=FOLDER)"
+        return [
+            f"Data: {len(classes)} classes ({', '.join(classes)}), from {source}",
+            "Clips: " + ", ".join(f"{split} {_count(part)}" for split, part in splits.items()),
+            f"Weights of {name}: {load_start(network, starting_weights(params), classes)}",
+        ]
+
+    @classmethod
+    def steps_per_epoch(cls, params: Params) -> int:
+        return -(-len(split_clips(read_clips(params), params)[1]["train"]) // params.batch)
+
+
+def _count(clips: Sequence[Clip]) -> str:
+    groups = {clip.entry.group for clip in clips} - {""}
+    return f"{len(clips)} in {len(groups)} group(s)" if groups else str(len(clips))
