@@ -38,6 +38,12 @@ def arrays_of(
         ) from error
 
 
+def cache_folder() -> Path:
+    folder = Path(torch.hub.get_dir(), "raysearch")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def from_bytes(images: Tensor) -> Tensor:
     """N x H x W x 3 uint8 as N x 3 x H x W in -1..1."""
     return images.permute(0, 3, 1, 2) / 127.5 - 1

@@ -12,9 +12,9 @@ from torch import Tensor
 
 import raysearch
 
-from ..data import MIN_HELD_OUT, arrays_of, fingerprints, from_bytes, held_out_mask
+from ..data import MIN_HELD_OUT, arrays_of, cache_folder, fingerprints, from_bytes, held_out_mask
 from .outline import Params
-from .sources import LAYOUT, Source, cache_folder
+from .sources import LAYOUT, Source
 
 
 class Domain:

@@ -14,6 +14,7 @@ import raysearch
 
 from ..data import MIN_HELD_OUT, fingerprints, from_bytes, to_bytes
 from ..pictures import grid
+from ..predictions import check_inputs, picture_path
 from .domain import Domain, read_plain
 from .inception import InceptionScorer
 from .outline import Outline, Params
@@ -106,18 +107,10 @@ class Inference(Outline):
         return self.evaluate()
 
     def predict(self, inputs: list[Path], folder: Path) -> None:
-        if not inputs:
-            raise raysearch.InputError("Name the images to translate: files, or folders of them.")
-        if any(folder.is_relative_to(path) or folder == path.parent for path in inputs):
-            raise raysearch.InputError(f"{folder} holds the inputs. Give --to another folder.")
+        check_inputs(inputs, folder, "translate")
         written: set[Path] = set()
         for name, image in _named_images(inputs):
-            target = folder / name.with_suffix(".png")
-            while target in written:  # a.jpg and a.png, or two folders with the same names
-                target = target.with_stem(f"{target.stem}_")
-            written.add(target)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(self.infer(image)).save(target)
+            Image.fromarray(self.infer(image)).save(picture_path(folder, name, written))
 
     def infer(self, inputs: Any) -> np.ndarray:
         """Translates uint8 RGB of any size: one H x W x 3 image, or N of them."""

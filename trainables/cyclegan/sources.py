@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import raysearch
 
+from ..data import cache_folder
 from ..photographs import demo_domains
 
 PUBLIC_URL = "https://efrosgans.eecs.berkeley.edu/cyclegan/datasets/{}.zip"
@@ -53,12 +52,6 @@ def find_domains(data: str | tuple[str, str] | None, size: int) -> tuple[Source,
         if name.lower() not in parts:
             raise raysearch.InputError(f"params.data: {data} has no {name}. {LAYOUT}")
     return Source(parts["traina"], parts.get("testa")), Source(parts["trainb"], parts.get("testb"))
-
-
-def cache_folder() -> Path:
-    folder = Path(torch.hub.get_dir(), "raysearch")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _root(data: str) -> Path:

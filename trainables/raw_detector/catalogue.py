@@ -1,0 +1,223 @@
+"""Whatever `params.data` names, as checked lists of labelled images."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+import raysearch
+
+from .decoding import decode, from_array, is_display, is_raw
+from .demo import demo_data
+from .labels import CocoImage, Findings, read_coco, read_yolo, tidy, yolo_row
+from .layout import SPLITS, Layout, Part, find_layout
+from .outline import Params
+from .survey import facts_of, survey
+
+MIN_SIDE = 10
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    path: Path | None
+    load: Callable[[], np.ndarray]
+    height: int
+    width: int
+    fingerprint: int
+    boxes: np.ndarray
+    """n x 5: class, x0, y0, x1, y1, in 0..1."""
+    crowds: np.ndarray = field(default_factory=lambda: np.zeros((0, 5), np.float32))
+    """COCO's crowd regions: not trained on, and a detection in one is neither right nor wrong."""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    kind: str
+    """Never `auto`."""
+    names: list[str]
+    ids: list[Any]
+    """Of each class in the user's own labels."""
+    splits: dict[str, list[Item]]
+    notes: list[str]
+
+
+def read_catalogue(params: Params) -> Catalogue:
+    findings = Findings()
+    made = demo_data() if params.data is None else raysearch.call_data_function(params.data)
+    if made is None:
+        found = _Files(find_layout(Path(str(params.data))), params, findings).read()
+    else:
+        found = _from_function(made, params, findings)
+    findings.raise_faults()
+    if mended := ", ".join(f"{count} {what}" for what, count in findings.mended.items()):
+        found.notes.append(f"Labels: {mended}.")
+    found = _disjoint(found, params.loader.half_split)
+    return _one_class(found) if params.loader.single_class else found
+
+
+class _Files:
+    def __init__(self, layout: Layout, params: Params, findings: Findings) -> None:
+        self.layout, self.params, self.findings = layout, params, findings
+        parts = [part for split in layout.splits.values() for part in split]
+        self.coco = {part.coco: read_coco(part.coco, findings) for part in parts if part.coco}
+        if layout.names is None and any(part.coco is None for part in parts):
+            raise raysearch.InputError(
+                f"{layout.source} does not name the classes. Write a data.yaml with train, val "
+                "and `names: [cat, dog]`."
+            )
+        ids = {name: key for _, named in self.coco.values() for name, key in named.items()}
+        used = {row[0] for images, _ in self.coco.values() for i in images for row in i.rows}
+        self.names = layout.names or sorted(used, key=lambda n: (str(ids[n]).zfill(20), n))
+        self.ids = [ids.get(name, index) for index, name in enumerate(self.names)]
+        if unknown := sorted(used - {*self.names}):
+            findings.faults.append(f"{layout.source}: names lacks '{unknown[0]}'. Add it.")
+        findings.raise_faults()
+
+    def read(self) -> Catalogue:
+        params, listed = self.params, {}
+        for split, parts in self.layout.splits.items():
+            labelled = {path: label for part in parts for path, label in self._pairs(part)}
+            listed[split] = sorted(labelled.items())[: params.loader.limit or None]
+        kind = self._kind([path for pairs in listed.values() for path, _ in pairs])
+        splits: dict[str, list[Item]] = {split: [] for split in listed}
+        skipped = []
+        for split, pairs in listed.items():
+            surveyed = survey([path for path, _ in pairs], kind, params.raw)
+            for (path, label), facts in zip(pairs, surveyed, strict=True):
+                if facts is None or min(facts[:2]) < MIN_SIDE:
+                    skipped.append(path.name)
+                    continue
+                load, boxes = (
+                    partial(decode, path, kind, params.raw),
+                    self._boxes(label, *facts[:2]),
+                )
+                splits[split].append(Item(path.name, path, load, *facts, *boxes))
+            if pairs and not splits[split]:
+                raise raysearch.InputError(
+                    f"None of the {split} images, such as {pairs[0][0]}, can be read. Check that "
+                    "they are whole, and for headerless ones params.raw.width and height."
+                )
+        shown = ", ".join(skipped[:10]) + ", ..." * (len(skipped) > 10)
+        note = f"Skipped {len(skipped)} missing, damaged, tiny or oversized image(s): {shown}"
+        return Catalogue(kind, self.names, self.ids, splits, [note] if skipped else [])
+
+    def _pairs(self, part: Part) -> list[tuple[Path, Path | CocoImage]]:
+        if part.coco is None:
+            return list(zip(part.images, part.labels, strict=True))
+        images = self.coco[part.coco][0]
+        found = (f for image in images for f in part.folders if os.path.isfile(f / image.file_name))  # noqa: PTH113
+        if (folder := next(found, None)) is None and images:
+            tried = ", ".join(map(str, dict.fromkeys(part.folders)))
+            raise raysearch.InputError(
+                f"{part.coco} names images such as {images[0].file_name}, which are in none of "
+                f"{tried}. Move them there, or name their folder in a data.yaml."
+            )
+        return [(Path(str(folder), image.file_name), image) for image in images]
+
+    def _kind(self, paths: Sequence[Path]) -> str:
+        kind, raw = self.params.kind, self.params.raw
+        if kind == "auto":
+            sample = paths[:: max(1, len(paths) // 20)]
+            kind = (
+                "real" if raw.order or 2 * sum(map(is_raw, sample)) > len(sample) else "synthetic"
+            )
+        sensor_data = (p for p in paths if p.suffix.lower() not in (".png", ".tif", ".tiff"))
+        if is_display(kind) and (path := next(filter(is_raw, sensor_data), None)):
+            raise raysearch.InputError(
+                f"{path} is RAW, but the {kind} kind takes sRGB pictures. Give params.kind=real."
+            )
+        return kind
+
+    def _boxes(self, label: Path | CocoImage, height: int, width: int) -> list[np.ndarray]:
+        if isinstance(label, Path):
+            return [read_yolo(label, len(self.names), self.findings)]
+        across, down = label.size or (width, height)
+        if (across, down) == (height, width):  # the size as stored, before its EXIF rotation
+            across, down = width, height
+        rows: dict[bool, list[Any]] = {False: [], True: []}
+        for name, x, y, w, h, crowd in label.rows:
+            corners = x / across, y / down, (x + w) / across, (y + h) / down
+            rows[crowd].append((self.names.index(name), *corners))
+        return [tidy(part, self.findings) for part in rows.values()]
+
+
+def _from_function(made: Any, params: Params, findings: Findings) -> Catalogue:
+    expected = (
+        f"{params.data} must return a dict of names (a list), and train, val and test data sets "
+        "whose items are an image and its rows of class, centre x, centre y, width and height."
+    )
+    if not (isinstance(made, Mapping) and made.get("names")):
+        raise raysearch.InputError(expected)
+    names, kind = [str(name) for name in made["names"]], str(params.kind)
+    splits: dict[str, list[Item]] = {}
+    for split, keys in SPLITS.items():
+        dataset = next((made[key] for key in keys if made.get(key) is not None), ())
+        try:
+            for index in range(len(dataset))[: params.loader.limit or None]:
+                image, rows = dataset[index]
+                if kind == "auto":
+                    kind = "synthetic" if _as_array(image).dtype == np.uint8 else "real"
+                load, name = (
+                    partial(_from_dataset, dataset, index, kind, params),
+                    f"{split}[{index}]",
+                )
+                boxes = []
+                for row in rows:
+                    try:
+                        boxes.append(yolo_row(row, len(names)))
+                    except ValueError as error:
+                        findings.faults.append(f"{params.data}, {name}: {error}")
+                item = Item(name, None, load, *facts_of(load()), tidy(boxes, findings))
+                splits.setdefault(split, []).append(item)
+        except raysearch.InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise raysearch.InputError(f"{expected} In {split}: {error}") from error
+    return Catalogue(kind, names, list(range(len(names))), splits, [])
+
+
+def _from_dataset(dataset: Any, index: int, kind: str, params: Params) -> np.ndarray:
+    image = from_array(_as_array(dataset[index][0]), kind, params.raw, f"Image {index}")
+    as_bytes = is_display(kind) and image.dtype != np.uint8
+    return (image * 255).round().astype(np.uint8) if as_bytes else image
+
+
+def _as_array(image: Any) -> np.ndarray:
+    if isinstance(image, Tensor) and image.ndim == 3:
+        image = image.permute(1, 2, 0)
+    return np.asarray(image.convert("RGB") if isinstance(image, Image.Image) else image)
+
+
+def _disjoint(found: Catalogue, half_split: bool) -> Catalogue:
+    splits = {split: found.splits.get(split, []) for split in SPLITS}
+    if half_split:
+        half = len(splits["train"]) // 2
+        splits |= {"train": splits["train"][:half], "val": splits["train"][half:]}
+    earlier: set[Path | None] = set()
+    for split, items in splits.items():
+        splits[split] = [item for item in items if item.path is None or item.path not in earlier]
+        earlier |= {item.path for item in items}
+        if dropped := len(items) - len(splits[split]):
+            found.notes.append(f"Left out {dropped} {split} image(s) that an earlier split lists.")
+    trained_on = {item.fingerprint for item in splits["train"]}
+    if copies := sum(item.fingerprint in trained_on for item in splits["val"]):
+        found.notes.append(
+            f"{copies} val image(s) are copies of training ones: scores will flatter."
+        )
+    return replace(found, splits=splits)
+
+
+def _one_class(found: Catalogue) -> Catalogue:
+    keep = np.array([0, 1, 1, 1, 1], np.float32)
+    splits = {
+        split: [replace(item, boxes=item.boxes * keep, crowds=item.crowds * keep) for item in items]
+        for split, items in found.splits.items()
+    }
+    return replace(found, names=["object"], ids=[0], splits=splits)

@@ -1,0 +1,89 @@
+"""What is checked and said before any trial starts."""
+
+import shlex
+
+import raysearch
+
+from ..rates import check_multipliers
+from .catalogue import Catalogue, read_catalogue
+from .detector import DARKNET
+from .outline import Params
+from .pretrained import Found, make_detector, make_isp, matches, read_start
+
+
+def group_names(params: Params) -> list[str]:
+    """The optimiser's parameter groups."""
+    critic = params.trains_policy and params.policy.critic
+    return (
+        ["head", "backbone"] * params.trains_detector
+        + ["isp"] * params.trains_isp
+        + ["critic"] * critic
+    )
+
+
+def training_data(params: Params) -> Catalogue:
+    catalogue = read_catalogue(params)
+    if not any(len(item.boxes) for item in catalogue.splits["train"]):
+        raise raysearch.InputError(
+            f"{params.data} has no training image with a box. Name labelled images as `train`."
+        )
+    return catalogue
+
+
+def check(params: Params, scored: bool) -> list[str]:
+    check_multipliers(params.schedule, group_names(params))
+    catalogue = training_data(params)
+    if scored and not any(len(item.boxes) for item in catalogue.splits["val"]):
+        raise raysearch.InputError(
+            f"{params.data} has no validation image with a box, apart from the training ones. Name "
+            "some as `val`, or split `train` in two with params.loader.half_split=true."
+        )
+    found = read_start(params.weights)
+    known = [place is not None for place in matches(catalogue.names, found)]
+    if not (params.trains_detector or any(known)):
+        raise raysearch.InputError(_never_trained(params, found))
+    _, report = make_detector(params, found, catalogue.names, not params.trains_detector)
+    make_isp(params, found, not params.trains_isp)
+
+    counts = ", ".join(f"{len(items)} {split}" for split, items in catalogue.splits.items())
+    source = params.data or "shapes on photographs (yours: params.data=data.yaml)"
+    form = {"srgb": "clean sRGB", "rod": "HDR RAW"}.get(catalogue.kind)
+    form = form or f"{catalogue.kind.removesuffix('_hr')} RAW"
+    lines = [f"Data: {counts} images of {len(known)} class(es), as {form}, from {source}"]
+    lines += catalogue.notes
+    if report:
+        lines.append(f"Weights: {report}; {sum(known)} of {len(known)} classes matched by name.")
+    if not params.trains_detector and not all(known):
+        lacking = [name for name, there in zip(catalogue.names, known, strict=True) if not there]
+        lines.append(f"The frozen detector will never find: {', '.join(lacking[:10])}")
+    return lines + _remarks(params, catalogue.kind)
+
+
+def _remarks(params: Params, kind: str) -> list[str]:
+    loader = params.loader
+    remarks = {
+        "loader.image_weights turns loader.rect off in training.": loader.rect
+        and loader.image_weights,
+        "With loader.rect the images are not shuffled.": loader.rect and not loader.image_weights,
+        "ROD images are never augmented.": kind == "rod" and (loader.augment or loader.mosaic),
+        f"With isp={params.isp} and a frozen detector, trials only score.": not group_names(params),
+        "Darknet-53 starts from random weights. For ImageNet's, name timm/darknet53.c2ns_in1k.": (
+            params.detector.backbone == DARKNET and not params.weights
+        ),
+    }
+    return [line for line, holds in remarks.items() if holds]
+
+
+def _never_trained(params: Params, found: Found) -> str:
+    if "names" in found:
+        cause = f"knows none of the data's classes (it has {', '.join(found['names'][:5])}, ...)"
+    else:
+        cause = "was never trained" + (": params.weights is not set" if not found else "")
+    data = f" {shlex.quote(f'params.data={params.data}')}" if params.data else ""
+    return (
+        f"params.train=isp freezes the detector, but this one {cause}. Train one first:\n"
+        f"  raysearch tune raw_detector{data} params.kind=srgb params.isp=none "
+        "--out studies/detector\n"
+        "  raysearch export studies/detector --to detector\n"
+        "Then run this command again with params.weights=detector."
+    )

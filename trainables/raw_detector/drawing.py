@@ -1,0 +1,66 @@
+"""Boxes on images, and the sheet of a report."""
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from .filters import Recipe
+
+_PANEL, _LINE, _GAP = 320, 22, 4
+_HEADINGS = ("input", "processed", "detected", "labelled")
+
+
+def to_image(planes: Tensor) -> Image.Image:
+    return Image.fromarray((planes.permute(1, 2, 0) * 255).round().byte().cpu().numpy())
+
+
+def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Image.Image:
+    """Rows are class, x0, y0, x1, y1 and, for a detection, its score."""
+    image, unit = image.copy(), max(1, round(max(image.size) / 600))
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(10 * unit)
+    for label, x0, y0, x1, y1, *score in rows[::-1].tolist():
+        shade = colorsys.hsv_to_rgb((0.15 + label * 0.382) % 1, 0.65, 1)
+        colour = tuple(round(255 * channel) for channel in shade)
+        text = " ".join([*names[int(label)].split(), *(f"{value:.2f}" for value in score)])
+        pen.rectangle((x0, y0, x1, y1), outline=colour, width=unit)
+        pen.rectangle(pen.textbbox((x0 + 1, y0), text, font), colour)
+        pen.text((x0 + 1, y0), text, "black", font)
+    return image
+
+
+def describe(recipe: Recipe) -> str:
+    steps = [f"{name} {p.item():.2g}" if p.numel() == 1 else name for name, p in recipe]
+    return " > ".join(steps) or "no filters"
+
+
+def sheet_row(
+    raw: Tensor,
+    processed: Tensor,
+    found: np.ndarray,
+    truth: np.ndarray,
+    names: Sequence[str],
+    caption: str,
+) -> Image.Image:
+    """The boxes' corners are shares of the image's sides."""
+    zoom = _PANEL / max(raw.shape[1:])
+    size = max(1, round(raw.shape[2] * zoom)), max(1, round(raw.shape[1] * zoom))
+    panels = [to_image(planes).resize(size) for planes in (raw, processed)]
+    for rows in (found.copy(), truth.copy()):
+        rows[:, 1:5] *= size * 2
+        panels.append(draw_boxes(panels[1], rows, names))
+    row = Image.new("RGB", (len(panels) * (_PANEL + _GAP), size[1] + _LINE), "white")
+    for place, panel in enumerate(panels):
+        row.paste(panel, (place * (_PANEL + _GAP), 0))
+    ImageDraw.Draw(row).text((2, size[1] + 2), caption, "black", ImageFont.load_default(13))
+    return row
+
+
+def sheet(rows: Sequence[Image.Image]) -> np.ndarray:
+    heading = Image.new("RGB", (rows[0].width, _LINE), "white")
+    for place, text in enumerate(_HEADINGS):
+        spot = (place * (_PANEL + _GAP) + 2, 2)
+        ImageDraw.Draw(heading).text(spot, text, "black", ImageFont.load_default(15))
+    return np.vstack([np.array(part) for part in (heading, *rows)])

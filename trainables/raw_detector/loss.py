@@ -1,0 +1,81 @@
+"""YOLO's loss for each image. Shapes never depend on the labels: a mask says what matched."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import complete_box_iou_loss
+
+from .detector import STRIDES, Detector
+
+_LEVEL_WEIGHTS, _ANCHOR_FACTOR = (4.0, 1.0, 0.4), 4
+
+
+def detection_losses(
+    detector: Detector, outputs: list[Tensor], labels: Tensor, size: int
+) -> Tensor:
+    """N x 3: the box, objectness and class losses, before the user's weights."""
+    totals = []
+    levels = zip(outputs, detector.anchors, STRIDES, _LEVEL_WEIGHTS, strict=True)
+    for logits, anchors, stride, level_weight in levels:
+        logits, (rows, columns) = logits.flatten(1, 3).float(), logits.shape[2:4]
+        x, y, width, height = labels[..., 1:].unbind(-1)
+        truth = stride * torch.stack([x * columns, y * rows, width * columns, height * rows], -1)
+        cells, reached = _cells(
+            truth[..., :2] / stride, rows, columns, detector.design.darknet_boxes
+        )
+        ratios = truth[:, :, None, 2:] / anchors
+        fits = (torch.maximum(ratios, 1 / ratios).amax(-1) < _ANCHOR_FACTOR) & (
+            labels[..., :1] >= 0
+        )
+
+        # From here the axes are image, label, cell, anchor.
+        matched = reached[..., None] & fits[:, :, None]
+        first = torch.arange(len(anchors), device=logits.device) * rows * columns
+        places = (cells[..., 1:] * columns + cells[..., :1] + first).flatten(1)
+        own = logits.gather(1, places[..., None].expand(-1, -1, logits.shape[-1]))
+        own = own.view(*matched.shape, -1)
+        boxes = detector.decode(own, cells[..., None, :], anchors, stride)
+        # Where nothing matched, any box with a size keeps the gradient finite.
+        wanted = torch.where(matched[..., None], truth[:, :, None, None], 1.0)
+        miss = complete_box_iou_loss(_corners(boxes), _corners(wanted))
+        overlap = ((1 - miss.detach()).clamp_min(0) * matched).flatten(1)
+        presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, places, overlap, "amax")
+        one_hot = labels[..., :1] == torch.arange(detector.classes, device=logits.device)
+        target = one_hot[:, :, None, None].expand_as(own[..., 5:]).float()
+        wrong = _bce(own[..., 5:], target).mean(-1)
+
+        shares = matched / matched.sum((1, 2, 3), keepdim=True).clamp_min(1)
+        terms = [
+            (miss * shares).sum((1, 2, 3)),
+            _bce(logits[..., 4], presence).mean(1) * level_weight * (size / 640) ** 2,
+            (wrong * shares).sum((1, 2, 3)) * detector.classes / 80,
+        ]
+        totals.append(torch.stack(terms, 1))
+    return torch.stack(totals).sum(0)
+
+
+def _cells(centres: Tensor, rows: int, columns: int, own_only: bool) -> tuple[Tensor, Tensor]:
+    """Each centre's cell and its two nearest neighbours, with which of them are on the grid.
+
+    Darknet's decoding cannot place a centre outside its cell, so there neighbours do not count.
+    """
+
+    def clamped(cells: Tensor) -> Tensor:
+        return torch.stack(
+            [cells[..., 0].clamp(0, columns - 1), cells[..., 1].clamp(0, rows - 1)], -1
+        )
+
+    own = clamped(centres.floor())
+    toward = torch.where(centres - own < 0.5, -1, 1)
+    steps = F.pad(torch.eye(2, device=centres.device), (0, 0, 1, 0))[: 1 if own_only else 3]
+    cells = own[:, :, None] + toward[:, :, None] * steps
+    return clamped(cells).long(), (clamped(cells) == cells).all(-1)
+
+
+def _corners(boxes: Tensor) -> Tensor:
+    half = boxes[..., 2:].clamp_min(1e-2) / 2
+    return torch.cat([boxes[..., :2] - half, boxes[..., :2] + half], -1)
+
+
+def _bce(logits: Tensor, target: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, target, reduction="none")

@@ -1,0 +1,105 @@
+"""The actor that chooses each image's filters, and the critic that values its states."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .filters import FILTERS, Recipe, luminance
+from .outline import Policy
+
+_SIDE, _WIDTHS, _HIDDEN = 64, (32, 64, 128, 256), 128
+_FEATURES = _WIDTHS[-1] * (_SIDE // 2 ** len(_WIDTHS)) ** 2
+DONE, COUNT, USED = 0, 2, 3
+"""Places in a state: two flags that are set at the end, the step count, then a flag a filter."""
+
+
+class Move(NamedTuple):
+    unclipped: Tensor
+    states: Tensor
+    """After the move."""
+    odds: Tensor
+    actions: Tensor
+    settings: list[Tensor]
+    """Of every filter, for every image."""
+
+
+class Actor(nn.Module):
+    def __init__(self, names: Collection[str], options: Policy) -> None:
+        super().__init__()
+        self.order = [name for name in FILTERS if name in names]
+        self.options, self.state_size = options, USED + len(self.order)
+        self.setter = nn.Sequential(_trunk(3 + self.state_size), nn.Dropout(options.dropout))
+        self.heads = nn.ModuleList(_head(FILTERS[name].size) for name in self.order)
+        self.selector = nn.Sequential(
+            _trunk(3 + self.state_size), nn.Dropout(options.dropout), _head(len(self.order))
+        )
+
+    def forward(self, images: Tensor) -> tuple[Tensor, list[Recipe]]:
+        """A whole episode of the likeliest filters."""
+        states = images.new_zeros(len(images), self.state_size)
+        recipes: list[Recipe] = [[] for _ in images]
+        for _ in range(self.options.length):
+            move = self.move(images, states)
+            images, states = move.unclipped.clamp(0, 1), move.states
+            for row, action in enumerate(move.actions.tolist()):
+                recipes[row].append((self.order[action], move.settings[action][row].detach()))
+        return images, recipes
+
+    def move(self, images: Tensor, states: Tensor, draws: Tensor | None = None) -> Move:
+        """One filter for each image: the likeliest, or the one that a uniform draw picks."""
+        seen, share = _with_planes(_shrunk(images), states), self.options.exploration
+        odds = (1 - share) * self.selector(seen).softmax(1) + share / len(self.order)
+        actions = odds.argmax(1) if draws is None else pick(odds, draws)
+        features, result = self.setter(seen), torch.zeros_like(images)
+        settings = []
+        for action, (name, head) in enumerate(zip(self.order, self.heads, strict=True)):
+            settings.append(FILTERS[name].bound(head(features)))
+            if len(rows := (actions == action).nonzero()[:, 0]):
+                result[rows] = FILTERS[name].apply(images[rows], settings[-1][rows])
+        count = states[:, COUNT, None] + 1
+        done = (count >= self.options.length).float()
+        used = torch.maximum(states[:, USED:], F.one_hot(actions, len(self.order)))
+        return Move(result, torch.cat([done, done, count, used], 1), odds, actions, settings)
+
+
+class Critic(nn.Module):
+    def __init__(self, state_size: int) -> None:
+        super().__init__()
+        self.network = nn.Sequential(_trunk(6 + state_size), _head(1))
+
+    def forward(self, images: Tensor, states: Tensor) -> Tensor:
+        small = _shrunk(images)
+        light, most, least = luminance(small), small.amax(1), small.amin(1)
+        saturation = (most - least) / (torch.minimum(most + least, 2 - most - least) + 0.01)
+        summary = [light.mean((1, 2, 3)), light.var((1, 2, 3)), saturation.mean((1, 2))]
+        planes = torch.cat([states, torch.stack(summary, 1)], 1)
+        return self.network(_with_planes(small, planes))[:, 0]
+
+
+def pick(odds: Tensor, draws: Tensor) -> Tensor:
+    """By the inverse of the cumulative odds. Draws of 0 and 1 are valid actions too."""
+    return (odds.cumsum(1)[:, :-1] <= draws[:, None]).sum(1)
+
+
+def _shrunk(images: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(images, _SIDE)
+
+
+def _with_planes(small: Tensor, values: Tensor) -> Tensor:
+    return torch.cat([small, values[:, :, None, None].expand(-1, -1, _SIDE, _SIDE)], 1)
+
+
+def _trunk(channels: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for before, width in zip((channels, *_WIDTHS), _WIDTHS, strict=False):
+        conv = nn.Conv2d(before, width, 4, 2, 1, bias=False)
+        layers += [conv, nn.BatchNorm2d(width), nn.LeakyReLU(0.2)]
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+def _head(outputs: int) -> nn.Sequential:
+    hidden = nn.Linear(_FEATURES, _HIDDEN)
+    return nn.Sequential(hidden, nn.LeakyReLU(0.2), nn.Linear(_HIDDEN, outputs))

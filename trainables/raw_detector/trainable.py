@@ -1,0 +1,163 @@
+"""Trains a detector, the ISP in front of it, or both."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..precision import autocast
+from .agent import Agent
+from .checks import check, group_names, training_data
+from .dataset import DetectionSet
+from .inference import Inference
+from .loader import Loader
+from .loss import detection_losses
+from .outline import LossWeights, Params
+from .policy import Actor
+from .pretrained import make_detector, make_isp, read_start
+from .unprocess import Camera
+
+
+class RawDetector(Inference):
+    @classmethod
+    def check(cls, params: Params, metric: str | None) -> list[str]:
+        return check(params, metric is not None)
+
+    @classmethod
+    def steps_per_epoch(cls, params: Params) -> int:
+        return -(-len(training_data(params).splits["train"]) // params.batch)
+
+    @classmethod
+    def checkpoint_bytes(cls, params: Params) -> tuple[int, int]:
+        found, names = read_start(params.weights), training_data(params).names
+        parts = [make_detector(params, found, names, False)[0]] * params.trains_detector
+        weights = sum(
+            p.nbytes for m in (*parts, make_isp(params, found, False)) for p in m.parameters()
+        )
+        pool = params.trains_policy * params.policy.pool * 3 * params.size**2 * 4
+        return weights, 2 * weights + pool  # Adam keeps two copies
+
+    def setup(self, params: Params) -> None:
+        catalogue, self.found = training_data(params), read_start(params.weights)
+        self.kind, self.names, self.ids = catalogue.kind, catalogue.names, catalogue.ids
+        train, val = catalogue.splits["train"], catalogue.splits["val"]
+        self.loader = Loader(DetectionSet(train, self.kind, params, True), params)
+        self.validation = None
+        if any(len(item.boxes) for item in val):
+            self.validation = Loader(DetectionSet(val, self.kind, params, False), params)
+        self.camera = Camera(self.kind, params).to(self.device)
+        own = torch.tensor([item.fingerprint for item in (*train, *val)])
+        self.seen = torch.cat([self.found.get("seen", own), own]).unique()
+
+    def reset(self, params: Params, seed: int) -> None:
+        self.params, self.seed = params, seed
+        detector, _ = make_detector(params, self.found, self.names, not params.trains_detector)
+        self.detector = detector.to(self.device)
+        self.isp = make_isp(params, self.found, not params.trains_isp).to(self.device)
+        self.agent = None
+        if isinstance(self.isp, Actor) and params.trains_isp:
+            self.agent = Agent(self.isp, params, self.device)
+        self.loss_weights = _as_tensor(params.loss, self.device)
+        self.training_parts: list[Any] = []
+        if names := group_names(params):
+            self._make_optimizer(names)
+        if self.agent:
+            self.training_parts += filter(None, (self.agent.critic, self.agent.pool))
+
+    def _make_optimizer(self, names: list[str]) -> None:
+        """Adam treats groups apart, so one optimiser does the work of the paper's two."""
+        params, base = self.params, self.params.schedule.base_lr
+        isp_rate = base if params.lr.isp is None else params.lr.isp
+        parts: dict[str, tuple[Any, float | None, float]] = {
+            "head": (self.detector.levels, base, params.weight_decay),
+            "backbone": (self.detector.backbone, params.lr.backbone, params.weight_decay),
+            "isp": (self.isp, isp_rate, 0),
+            "critic": (self.agent and self.agent.critic, params.lr.critic, 0),
+        }
+        groups, factors = [], []
+        for name in names:
+            module, rate, decay = parts[name]
+            groups.append({"name": name, "params": [*module.parameters()], "weight_decay": decay})
+            factors.append(
+                ((isp_rate if name == "critic" else base) if rate is None else rate) / base
+            )
+        self.optimizer = torch.optim.AdamW(groups, fused=True)
+        self.scheduler = params.schedule.scheduler(self.optimizer, self.steps, factors)
+        self.training_parts += [self.optimizer, self.scheduler]
+
+    def step(self, step: int) -> dict[str, Tensor]:
+        if not self.training_parts:
+            return {}
+        batch = self.loader.training_batch(step, self.seed)
+        raw, labels = self.camera(batch.pixels), batch.labels.to(self.device, non_blocking=True)
+        self.optimizer.zero_grad()
+        losses: dict[str, Tensor] = {}
+        if self.params.trains_detector or not self.agent:
+            losses |= self._supervise(raw, labels)
+        if self.agent:
+            self.detector.eval()
+            learnt = self.agent.learn(raw, labels, self._badness, step / self.steps)
+            # Such a step is skipped below. It does not end the trial, as a detector's NaN does.
+            losses |= {name: value.nan_to_num(0, 0, 0) for name, value in learnt.items()}
+        groups = self.optimizer.param_groups
+        gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
+        skipped = (~torch.nn.utils.get_total_norm(gradients).isfinite()).float()
+        vars(self.optimizer)["found_inf"] = skipped  # as GradScaler tells a fused optimiser
+        self.optimizer.step()
+        self.scheduler.step()
+        return losses | {"skipped": skipped}
+
+    def _supervise(self, raw: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """The detector's loss reaches a learned pipeline too. A policy learns from its rewards."""
+        with torch.set_grad_enabled(not isinstance(self.isp, Actor)):
+            processed, _ = self.isp.eval()(raw)
+        self.detector.train(self.params.trains_detector)
+        terms = self._terms(processed, labels).mean(0)
+        loss = terms @ self.loss_weights
+        loss.backward()
+        return dict(zip(LossWeights.model_fields, terms, strict=True)) | {"loss": loss}
+
+    def _badness(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self._terms(images, labels) @ self.loss_weights
+
+    def _terms(self, images: Tensor, labels: Tensor) -> Tensor:
+        with autocast(self.device, self.params.mixed_precision):
+            outputs = self.detector(images)
+        return detection_losses(self.detector, outputs, labels, self.params.size)
+
+    def evaluate(self) -> dict[str, float]:
+        return self.score(self.validation) if self.validation else {}
+
+    def state_dict(self) -> dict[str, Any]:
+        isp = {"mode": self.params.isp, "filters": self.isp.order, "state": self.isp.state_dict()}
+        state = {"names": self.names, "ids": self.ids, "kind": self.kind, "seen": self.seen}
+        if self.params.trains_detector:  # a frozen one joins in the export
+            state |= self._detector_state(self.detector)
+        return state | {"isp": isp, "training": [part.state_dict() for part in self.training_parts]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.params.trains_detector:
+            self.detector.load_state_dict(state["detector"])
+        self.isp.load_state_dict(state["isp"]["state"])
+        for part, saved in zip(self.training_parts, state["training"], strict=True):
+            part.load_state_dict(saved)
+        if self.training_parts:
+            # A fused optimiser pairs values by their place in memory, which a file does not keep.
+            for weight, moments in self.optimizer.state.items():
+                for key in ("exp_avg", "exp_avg_sq"):
+                    moments[key] = torch.empty_like(weight).copy_(moments[key])
+
+    @classmethod
+    def export(cls, params: Params, state: dict[str, Any]) -> dict[str, Any]:
+        if "detector" in state:
+            return state
+        detector, _ = make_detector(params, read_start(params.weights), state["names"], True)
+        return state | cls._detector_state(detector)
+
+    @staticmethod
+    def _detector_state(detector: Any) -> dict[str, Any]:
+        return {"detector": detector.state_dict(), "design": detector.design._asdict()}
+
+
+def _as_tensor(weights: LossWeights, device: torch.device) -> Tensor:
+    return torch.tensor(list(weights.model_dump().values()), dtype=torch.float32, device=device)
