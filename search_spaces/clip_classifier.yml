@@ -21,9 +21,7 @@ params:
     policy:
       default: multistep
       choice:
-        multistep:
-          gamma: 0.1
-          milestones: [{uniform: [0.25, 0.7], default: 0.25}, 0.75]
+        multistep: {gamma: {uniform: [0.1, 0.7], default: 0.1}, milestones: [0.25, 0.75]}
         poly: {power: {uniform: [0.5, 2], default: 1}}
         cosine: {}
   weight_decay: {loguniform: [1e-6, 1e-2], default: 1e-6}

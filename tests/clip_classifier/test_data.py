@@ -118,6 +118,7 @@ def test_splits_named_by_a_column_by_folders_or_by_a_function(data, rows, tmp_pa
     [
         (lambda rows: [*rows, ("a.mp4", "", "1")], {}, "line 12: there is no 'label'"),
         (lambda rows: [*rows, ("a,b.mp4", "dark", "1")], {}, "line 12: the row does not fit"),
+        (lambda rows: [("a.mp4", "dark", '"1'), *rows], {}, "in quotes, and close them"),
         (lambda rows: rows, {"group": "cam"}, "no 'cam'.*columns are: file, label, camera"),
         (lambda rows: rows[:5], {}, "Every clip is of the class 'dark'"),
         (lambda rows: rows[:7], {}, "validation split has no clip of the class 'light'"),
@@ -139,6 +140,7 @@ def test_a_bad_list_is_explained(data, rows, change, options, message):
         ("a.csv", "file,label,split\na,b,dev", "line 2: 'dev' is no split"),
         ("a.json", '[\n{"file_name": }]', "line 2: this is not JSON"),
         ("a.json", '{"a": 1}', "must hold a list of records"),
+        ("a.json", '[{"file_name": "a", "label": NaN}]', "record 1: there is no 'label'"),
         ("a.mp4", "", "is no folder or list"),
     ],
 )

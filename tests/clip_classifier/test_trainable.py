@@ -113,7 +113,8 @@ def test_scores_and_their_tie_break():
 def test_published_rgb_weights_load_into_every_mode_under_a_new_head(monkeypatch):
     published = torchvision.models.video.s3d().state_dict()
     urls = []
-    monkeypatch.setattr(raysearch, "read_weights", lambda url: urls.append(url) or published)
+    torch.save(published, "s3d.pth")
+    monkeypatch.setattr(raysearch, "locate_weights", lambda url: urls.append(url) or "s3d.pth")
     start = networks.starting_weights(Params(network="torchvision/S3D"))
     assert urls == [torchvision.models.video.S3D_Weights.KINETICS400_V1.url]
     rgb = published["features.0.0.0.weight"]
@@ -192,6 +193,9 @@ def test_a_study_and_its_export(small, data, rows, caplog):
     assert best.metrics["f_score"] == 1
     run("export", "out", "--to", "model")
     assert started(small, weights="model", group="camera").evaluate() == pytest.approx(best.metrics)
+
+    with pytest.raises(raysearch.InputError, match=r"Set params\.network=test_resnet"):
+        started(small, weights="model", network="s3d")
 
     def evaluate(*arguments):
         return json.loads(run("evaluate", "model", "--json", *arguments).stdout)

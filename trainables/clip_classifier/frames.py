@@ -22,6 +22,8 @@ class Unreadable(Exception):
 
 def read_frames(source: Any, params: Params) -> np.ndarray:
     """`source` is a video file, an `.npy` file or an array."""
+    if isinstance(source, Path) and not source.is_file():
+        raise Unreadable("no such file")
     is_video = isinstance(source, Path) and source.suffix.lower() != ".npy"
     frames = _video(source) if is_video else _array(source)
     kept = [_resized(frame, params.size) for frame in islice(frames, 0, None, params.stride)]

@@ -122,13 +122,18 @@ def make_network(name: str, mode: str, classes: int) -> Network:
 
 def starting_weights(params: Params) -> Mapping[str, Any]:
     """The state of an earlier export, or else a backbone's tensors under `backbone`."""
-    if params.weights:
-        tensors = raysearch.read_weights(file := raysearch.locate_weights(params.weights))
-        is_ours = "network.head.weight" in tensors and file.suffix == ".safetensors"
-        return raysearch.load_checkpoint(file) if is_ours else {"backbone": tensors}
-    if (name := network_name(params)) in VIDEO_NETWORKS:
-        return {"backbone": raysearch.read_weights(_published(name).url)}
-    return {"backbone": _timm(params.network, pretrained=True).state_dict()}
+    name = network_name(params)
+    if not params.weights and name not in VIDEO_NETWORKS:
+        return {"backbone": _timm(params.network, pretrained=True).state_dict()}
+    file = raysearch.locate_weights(params.weights or _published(name).url)
+    if not {"network.head.weight", "seen"} <= (tensors := raysearch.read_weights(file)).keys():
+        return {"backbone": tensors}
+    state = raysearch.load_checkpoint(file)
+    if state["name"].partition(".")[0] != name.partition(".")[0]:  # timm's tags may differ
+        raise raysearch.InputError(
+            f"{params.weights} holds another network. Set params.network={state['name']}."
+        )
+    return state
 
 
 def load_start(

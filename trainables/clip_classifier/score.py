@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-_TIE_BREAK = 1e-3
+_TIE_BREAK = 0.01
 _FEW_CLASSES = 12  # beyond which a figure for each is more than anyone reads
 
 

@@ -66,13 +66,13 @@ def _csv_rows(path: Path, text: str) -> dict[str, Row]:
                 f"{path}, line {reader.line_num}: {error}. Look for a quote left open above it."
             ) from None
         header: list[str] = []
-        rows = {}
+        rows, swallowed = {}, re.compile(f"\n.*{delimiter}")  # rows inside a quote left open
         for place, cells in lines.items():
             names = [*map(_plain, cells)]
             if _column("file", names) and _column("label", names):
                 header = names
             elif header and any(cells):
-                if any(cells[len(header) :]) or any("\n" in value for value in cells[:-1]):
+                if any(cells[len(header) :]) or any(swallowed.search(value) for value in cells):
                     raise raysearch.InputError(
                         f"{path}, {place}: the row does not fit the header. Put a value that holds "
                         f"{delimiter!r} in quotes, and close them."
@@ -88,7 +88,7 @@ def _csv_rows(path: Path, text: str) -> dict[str, Row]:
 
 def _json_rows(path: Path, text: str) -> dict[str, Row]:
     try:
-        records = json.loads(text)
+        records = json.loads(text, parse_constant=lambda _: None)  # NaN is a missing value
     except json.JSONDecodeError as error:
         raise raysearch.InputError(
             f"{path}, line {error.lineno}: this is not JSON ({error.msg}). Correct it there."

@@ -1,4 +1,4 @@
-"""Trains a classifier of short videos. It shows the whole contract of a trainable in one page."""
+"""Trains a classifier of short videos. The methods that every trainable needs come first."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -123,9 +123,12 @@ class ClipClassifier(Inference):
                 "params.frames or params.size; 16 frames of 224 px suit most networks."
             ) from error
         source = params.data or "camera moves over photographs (yours: params.data=FOLDER)"
+        counts = ", ".join(f"{split} {_count(part)}" for split, part in splits.items())
+        if not any(clip.entry.group or clip.entry.split for clip in splits["train"]):
+            counts += " (to keep a camera or performer in one split: params.group=COLUMN)"
         return [
             f"Data: {len(classes)} classes ({', '.join(classes)}), from {source}",
-            "Clips: " + ", ".join(f"{split} {_count(part)}" for split, part in splits.items()),
+            f"Clips: {counts}",
             f"Weights of {name}: {load_start(network, starting_weights(params), classes)}",
         ]
 
