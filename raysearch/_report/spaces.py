@@ -1,0 +1,80 @@
+"""The two files that a report offers: the winner's parameters, and the narrowed space."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from .._errors import InputError
+from .._kit.user_code import in_file
+from .._nested import MISSING
+from .._space.document import Document, Place, to_yaml
+from .._space.space import resolve_space
+from .._space.tree import Choice, Range
+from .facts import Entry, Facts, Leaf
+
+# These speak of the old ranges, or of what the first search was to reach.
+_OUTDATED = ("try_first", "learn_from", "target")
+
+
+class Spaces:
+    def __init__(self, facts: Facts, winner: Entry) -> None:
+        assert facts.document
+        self._facts, self._winner = facts, winner
+        self._keys = dict(facts.document.data)
+        if (place := in_file(self._keys.get("trainable"))) and not place[0].exists():
+            copy = facts.folder.setup / "source" / winner.record.source / place[0].name
+            self._keys["trainable"] = f"{copy}:{place[1]}"
+
+    def winner(self) -> str:
+        searching = ("budget", "resources", "search", "checkpoints", "params")
+        keys = {key: value for key, value in self._keys.items() if key not in searching}
+        search = {"seed": self._winner.record.seed, "score": self._facts.objective.use}
+        return to_yaml(keys | {"search": search, "params": self._winner.record.params})
+
+    def narrowed(self, changes: Mapping[Leaf, Any]) -> str:
+        heading = "# Narrowed to the best trials. Its defaults are the winner's values.\n"
+        return heading + to_yaml(self._changed(changes))
+
+    def allows(self, old: Range, new: Range) -> bool:
+        """Whether the trainable takes the range `new`. True if it cannot be asked."""
+        leaf = next(leaf for leaf in self._facts.leaves if leaf.name == old.name)
+        return self._loads({leaf: new}) or not self._can_ask
+
+    @cached_property
+    def _can_ask(self) -> bool:
+        return self._loads({})
+
+    def _loads(self, changes: Mapping[Leaf, Any]) -> bool:
+        place = Place("the narrowed space", self._facts.folder.path)
+        with suppress(InputError):
+            resolve_space("narrowed", Document(self._changed(changes), {(): place}), ())
+            return True
+        return False
+
+    def _changed(self, changes: Mapping[Leaf, Any]) -> dict[str, Any]:
+        def written(node: Any) -> Any:
+            if isinstance(node, list):
+                return list(map(written, node))
+            if isinstance(node, dict):
+                return {key: written(value) for key, value in node.items()}
+            if not isinstance(node, Range | Choice):
+                return node
+            default = self._winner.values.get(node, node.default)
+            leaf = changes.get(node, node)
+            block: dict[str, Any]
+            if isinstance(leaf, Range):
+                block = {leaf.kind: [leaf.low, leaf.high, *[leaf.q] * bool(leaf.q)]}
+                extras = {"or": leaf.otherwise, "default": default}
+            elif isinstance(leaf, Choice):
+                branches = leaf.branches and {v: written(leaf.branches[v]) for v in leaf.values}
+                block, extras = {"choice": branches or leaf.values}, {"default": default}
+            else:
+                return leaf
+            return block | {key: value for key, value in extras.items() if value is not MISSING}
+
+        blocks = {
+            name: {key: value for key, value in self._keys[name].items() if key not in _OUTDATED}
+            for name in ("budget", "search")
+        }
+        return self._keys | blocks | {"params": written(self._facts.tree)}
