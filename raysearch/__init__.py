@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._errors import InputError, StudyError
     from ._files import data_files, read_text
     from ._kit.downloads import download
+    from ._kit.fast_step import FastStep
     from ._kit.images import read_images
     from ._kit.loader import LoadReport, load_weights
     from ._kit.params import Params
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ._study.view import Study, Trial
 
 __all__ = [
+    "FastStep",
     "InputError",
     "LoadReport",
     "Params",
@@ -47,6 +49,7 @@ __all__ = [
 
 # Names load on first use, so that `raysearch --help` and a check of a file do not wait for torch.
 _HOMES = {
+    "FastStep": "_kit.fast_step",
     "InputError": "_errors",
     "LoadReport": "_kit.loader",
     "Params": "_kit.params",

@@ -67,6 +67,14 @@ def held_out_mask(count: int, share: float, most: int | None = None) -> Tensor:
     return held
 
 
+def check_batch(batch: int, workers: int) -> None:
+    if batch < workers:
+        raise raysearch.InputError(
+            f"{workers} workers cannot share a batch of {batch}. Raise params.batch, which is the "
+            "batch of all of them together, or lower resources.workers."
+        )
+
+
 def batch_at(step: int, batch: int, count: int, *seed: int) -> Tensor:
     """Indices from shuffled epochs laid end to end. There is no state to save."""
     first, start = divmod(step * batch, count)

@@ -79,6 +79,25 @@ class Trainable:
         return []
 
     @classmethod
+    def check_workers(cls, params: Any, workers: int) -> None:
+        """Optional: allow `resources.workers` above 1, or raise `InputError`.
+
+        Override it if the step is a `FastStep` that shards its batch.
+        """
+        raise InputError(
+            f"resources.workers is {workers}, but {cls.__name__} does not split its batches. Leave "
+            "it at 1, or shard them with a FastStep and override check_workers."
+        )
+
+    @classmethod
+    def data_paths(cls, params: Any) -> list[Path]:
+        """Optional: the further files that `params.data` leads to, as a list of images does.
+
+        They count towards the study's identity, and travel with it to other nodes.
+        """
+        return []
+
+    @classmethod
     def steps_per_epoch(cls, params: Any) -> int | None:
         """Optional: lets a search space give `epochs` in place of `steps`."""
         return None

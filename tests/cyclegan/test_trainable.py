@@ -42,7 +42,7 @@ def gan():
 def reset(gan, **changes):
     torch.manual_seed(0)
     gan.reset(Params(**SMALL | changes), 0)
-    return gan._batch(0, 0), gan._batch(0, 1)
+    return [gan._augmented(gan._batch(0, which)) for which in range(2)]
 
 
 def changed(networks, before):

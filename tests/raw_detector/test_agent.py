@@ -4,6 +4,7 @@ from copy import deepcopy
 import pytest
 import torch
 
+from raysearch import FastStep
 from raysearch_trainables.raw_detector.agent import Agent
 from raysearch_trainables.raw_detector.outline import Params
 from raysearch_trainables.raw_detector.policy import Actor, Critic, Move, pick
@@ -25,6 +26,11 @@ def darkness(images, labels):
 
 def images(level):
     return torch.full((2, 3, 16, 16), level) * torch.tensor([1, 0.9]).view(2, 1, 1, 1)
+
+
+def learn(agent, images, labels):
+    alone = FastStep(agent.learn, [], [torch.optim.SGD(agent.actor.parameters())])
+    return agent.learn(images, labels, darkness, 0, alone)
 
 
 class Constant(torch.nn.Module):
@@ -73,7 +79,7 @@ def test_the_next_value_counts_only_for_a_usable_unfinished_image(level, options
     agent.critic = Constant()
     for head in agent.actor.heads:  # both filters then leave an image as it is
         head[2].weight.data.zero_(), head[2].bias.data.zero_()
-    losses = agent.learn(images(level).clamp(0, 1), LABELS, darkness, 0)
+    losses = learn(agent, images(level).clamp(0, 1), LABELS)
     assert losses["critic_loss"].item() == pytest.approx((later - 2) ** 2, abs=0.05)
     # The policy's loss would add the gradient of the next value to the critic's own.
     assert agent.critic.weight.grad == pytest.approx(-2 * (later - 2), abs=0.02)
@@ -83,7 +89,7 @@ def test_the_next_value_counts_only_for_a_usable_unfinished_image(level, options
 def test_without_a_critic_the_reward_is_all():
     agent = make({"entropy": 0}, critic=False)
     before = deepcopy(agent.actor)
-    losses = agent.learn(images(0.4), LABELS, darkness, 0)
+    losses = learn(agent, images(0.4), LABELS)
     order = agent.pool.images.mean((1, 2, 3))
     assert losses["reward"].item() == pytest.approx(100 * (order.mean() - 0.38).item(), abs=1e-3)
     assert "critic_loss" not in losses
@@ -103,7 +109,8 @@ def test_the_penalty_by_its_formula_with_overflow_before_clipping():
 
 def test_each_networks_gradient_is_clipped():
     agent = make(max_gradient=1e-5)
-    agent.learn(images(0.4), LABELS, darkness, 0)
+    learn(agent, images(0.4), LABELS)
+    agent.clip()
     for network in (agent.actor, agent.critic):
         gradients = [p.grad for p in network.parameters() if p.grad is not None]
         assert torch.nn.utils.get_total_norm(gradients) == pytest.approx(1e-5, rel=0.01)
@@ -113,6 +120,6 @@ def test_records_advance_with_their_labels_and_are_replaced_when_finished():
     agent = make(length=2, critic=False)
     seen = []
     for step in range(4):
-        agent.learn(images(0.4), LABELS + step, darkness, 0)
+        learn(agent, images(0.4), LABELS + step)
         seen.append((agent.pool.labels.unique().tolist(), agent.pool.states[:, 2].tolist()))
     assert seen == [([0], [1, 1]), ([0], [2, 2]), ([2], [1, 1]), ([2], [2, 2])]

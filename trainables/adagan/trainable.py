@@ -1,7 +1,7 @@
 """Adapts a pretrained generator to a few images by reconstructing them from learned latents."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import raysearch
 
-from ..data import batch_at, fingerprints
+from ..data import batch_at, check_batch, fingerprints
 from ..features import Features
 from ..pictures import grid
 from ..rates import check_multipliers, scheduler_at
@@ -51,6 +51,11 @@ class AdaGAN(Inference):
             if params.weights == "starter"
             else f"Generator: {params.weights} ({size})",
         ]
+
+    @classmethod
+    def check_workers(cls, params: Params, workers: int) -> None:
+        train, _ = load_split(params, load_generator(params).size)
+        check_batch(min(params.batch, len(train)), workers)
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
@@ -110,10 +115,19 @@ class AdaGAN(Inference):
                 params.schedule, self.critic_optimizer, self.steps, [rates["discriminator"] / base]
             ),
         ]
+        # A second derivative, which smoothness and the critic's penalty take, cannot be compiled.
+        networks = [self.features, *[self.generator] * (not params.loss.smoothness)]
+        optimizers = [self.optimizer, self.critic_optimizer][: 2 if params.loss.patch else 1]
+        self.fast = raysearch.FastStep(self.update, networks, optimizers, batch=self.batch)
 
     def step(self, step: int) -> dict[str, Tensor]:
-        params, weights = self.params, self.params.loss.model_dump()
-        index = batch_at(step, self.batch, len(self.targets), self.seed).to(self.device)
+        logged = self.fast(batch_at(step, self.batch, len(self.targets), self.seed))
+        for scheduler in self.schedulers[: 2 if self.params.loss.patch else 1]:
+            scheduler.step()
+        return logged
+
+    def update(self, index: Tensor) -> dict[str, Tensor]:
+        weights = self.params.loss.model_dump()
         logged: dict[str, Any] = defaultdict(float)
 
         def accumulate(terms: dict[str, Tensor], share: float) -> None:
@@ -129,19 +143,24 @@ class AdaGAN(Inference):
         self.discriminator.requires_grad_(False)
         prior = losses.latent_prior(self.latents[index])
         accumulate({"latent": prior, "regulariser": self.generator.regulariser()}, 1.0)
-        for part in index.split(params.micro_batch or self.batch):
-            accumulate(self._image_terms(part), len(part) / self.batch)
+        for share, part, noise in self._parts(index, 2 if weights["patch"] else 1):
+            accumulate(self._image_terms(part, noise), share)
         self.optimizer.step()
-
         if weights["patch"]:
             logged["discriminator"] = self._train_discriminator(index)
-        for scheduler in self.schedulers[: 2 if weights["patch"] else 1]:
-            scheduler.step()
         return logged
 
-    def _image_terms(self, index: Tensor) -> dict[str, Tensor]:
+    def _parts(self, index: Tensor, draws: int) -> Iterator[tuple[float, Tensor, Tensor]]:
+        """This worker's micro-batches: each one's share, its images, and latent noise for them."""
+        shape = (len(index), self.generator.latent)
+        noise = torch.stack([torch.randn(shape, device=self.device) for _ in range(draws)], 1)
+        own, size = self.fast.shard(index), self.params.micro_batch or self.batch
+        for part, drawn in zip(own.split(size), self.fast.shard(noise).split(size), strict=True):
+            yield len(part) / len(own), part, drawn
+
+    def _image_terms(self, index: Tensor, noise: Tensor) -> dict[str, Tensor]:
         params, z, targets = self.params, self.latents[index], self.targets[index]
-        images = self.generator(z + params.latent_noise * torch.randn_like(z))
+        images = self.generator(z + params.latent_noise * noise[:, 0])
         pixel = (images - targets).abs().mean()
         terms = {"pixel": losses.self_normalised(pixel) if params.adaptive_pixel else pixel}
         if params.loss.perceptual:
@@ -154,7 +173,7 @@ class AdaGAN(Inference):
                 params.adaptive_perceptual,
             )
         if params.loss.patch:
-            terms["patch"] = self.discriminator.generator_loss(self.generator(torch.randn_like(z)))
+            terms["patch"] = self.discriminator.generator_loss(self.generator(noise[:, 1]))
         if params.loss.smoothness:
             terms["smoothness"] = losses.smoothness(images, z, self.batch)
         return terms
@@ -165,9 +184,10 @@ class AdaGAN(Inference):
         for _ in range(params.discriminator_steps):
             self.critic_optimizer.zero_grad()
             total = torch.zeros((), device=self.device)
-            for part in index.split(params.micro_batch or self.batch):
-                fakes = self._render(0.5 * torch.randn_like(self.latents[part]))
-                loss = self.discriminator.loss(self.targets[part], fakes, len(part) / self.batch)
+            for share, part, noise in self._parts(index, 1):
+                fakes, of_all = self._render(0.5 * noise[:, 0]), len(part) / self.batch
+                # The penalty depends on the share of the global batch.
+                loss = self.discriminator.loss(self.targets[part], fakes, of_all) * share / of_all
                 loss.backward()
                 total += loss.detach()
             self.critic_optimizer.step()

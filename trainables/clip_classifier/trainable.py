@@ -10,7 +10,7 @@ from torch import Tensor
 
 import raysearch
 
-from ..data import batch_at
+from ..data import batch_at, check_batch
 from ..pictures import grid
 from ..rates import check_multipliers
 from .augment import augment
@@ -45,21 +45,26 @@ class ClipClassifier(Inference):
         ]
         self.optimizer = torch.optim.SGD(groups, momentum=0.9, weight_decay=params.weight_decay)
         self.scheduler = params.schedule.scheduler(self.optimizer, self.steps)
+        self.fast = raysearch.FastStep(
+            self.update, [self.network], [self.optimizer], batch=params.batch
+        )
 
     def step(self, step: int) -> dict[str, Tensor]:
-        losses = self.update(*self.batch(step))
+        losses = self.fast(*self.batch(step))
         self.scheduler.step()
         return losses
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
-        """Augmented windows and one-hot targets. They depend on the seed and the step alone."""
-        random, windows, labels = np.random.default_rng([self.seed, step, 1]), [], []
-        for index in batch_at(step, self.params.batch, len(self.train), self.seed).tolist():
+        """This worker's augmented windows and one-hot targets, from the seed and the step alone."""
+        indices = batch_at(step, self.params.batch, len(self.train), self.seed).tolist()
+        windows, labels = [], []
+        for place, index in self.fast.shard(list(enumerate(indices))):
+            random = np.random.default_rng([self.seed, step, place + 1])
             frames = self.train[index].frames()
             start = int(random.integers(max(0, len(frames) - self.params.frames) + 1))
             windows.append(augment(self.window(frames, start), self.params, random))
             labels.append(self.classes.index(self.train[index].entry.label))
-        return torch.stack(windows), torch.eye(len(self.classes))[labels].to(self.device)
+        return torch.stack(windows), torch.eye(len(self.classes))[labels]
 
     def update(self, clips: Tensor, targets: Tensor) -> dict[str, Tensor]:
         weights, size = self.params.loss, self.params.micro_batch or len(clips)
@@ -131,6 +136,10 @@ class ClipClassifier(Inference):
             f"Clips: {counts}",
             f"Weights of {name}: {load_start(network, starting_weights(params), classes)}",
         ]
+
+    @classmethod
+    def check_workers(cls, params: Params, workers: int) -> None:
+        check_batch(params.batch, workers)
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:

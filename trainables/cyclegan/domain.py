@@ -64,9 +64,10 @@ class Domain:
 
     def __getitem__(self, index: Tensor) -> Tensor:
         """Training images in -1..1, on the device."""
-        return from_bytes(
-            torch.as_tensor(self._images[self._train[index].numpy()], device=self._device)
-        )
+        index = self._train[index]
+        if isinstance(self._images, Tensor):
+            return from_bytes(self._images[index.to(self._device, non_blocking=True)])
+        return from_bytes(torch.as_tensor(self._images[index.numpy()], device=self._device))
 
 
 def read_plain(images: Path | Iterable[Any], params: Params, limit: int) -> Tensor:

@@ -55,6 +55,7 @@ class Discriminator(nn.Module):
 
     def __init__(self, shape: DiscriminatorShape, norm: str) -> None:
         super().__init__()
+        self.norm = norm
         widths = [shape.width * factor for factor in (1, 2, 4, 8)[: shape.halvings + 1]]
         layers: list[nn.Module] = [nn.Conv2d(3, widths[0], 4, 2, 1), nn.LeakyReLU(0.2)]
         for a, b in pairwise(widths):

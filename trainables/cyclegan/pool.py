@@ -9,7 +9,7 @@ from torch import Tensor
 class Pool:
     def __init__(self, capacity: int, size: int, device: torch.device) -> None:
         self.images = torch.zeros(capacity, 3, size, size, device=device)
-        self.filled = 0
+        self.filled = torch.zeros(1, dtype=torch.int64, device=device)
 
     def exchange(self, fakes: Tensor) -> Tensor:
         """While it fills, each fake is kept and returned. Then half are swapped for a kept one."""
@@ -17,22 +17,20 @@ class Pool:
             return fakes
         returned = []
         for fake in fakes.split(1):
-            if self.filled < len(self.images):
-                self.images[self.filled] = fake[0]
-                self.filled += 1
-                returned.append(fake)
-                continue
-            # Chosen on the device, so that a GPU is never waited for.
-            swap = torch.rand((), device=fake.device) < 0.5
-            place = torch.randint(len(self.images), (1,), device=fake.device)
+            # All is decided on the device, so that a CUDA graph can hold it.
+            filling = self.filled < len(self.images)
+            swap = (torch.rand((), device=fake.device) < 0.5) & ~filling
+            drawn = torch.randint(len(self.images), (1,), device=fake.device)
+            place = torch.where(filling, self.filled, drawn)
             kept = self.images[place]
-            self.images[place] = torch.where(swap, fake, kept)
+            self.images[place] = torch.where(swap | filling, fake, kept)
+            self.filled += filling
             returned.append(torch.where(swap, kept, fake))
         return torch.cat(returned)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"images": self.images[: self.filled]}
+        return {"images": self.images[: int(self.filled)]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.filled = len(state["images"])
-        self.images[: self.filled] = state["images"]
+        self.filled.fill_(count := len(state["images"]))
+        self.images[:count] = state["images"]

@@ -1,5 +1,6 @@
 """Trains two generators and two discriminators on unpaired images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 import raysearch
 
-from ..data import batch_at
+from ..data import batch_at, check_batch
 from ..features import Features
 from ..rates import check_multipliers, scheduler_at
 from .augment import crop_and_flip, warp
@@ -49,6 +50,10 @@ class CycleGAN(Inference):
                     f"Weights of {name}: {raysearch.load_weights(networks[name], found[name])}"
                 )
         return lines
+
+    @classmethod
+    def check_workers(cls, params: Params, workers: int) -> None:
+        check_batch(params.batch, workers)
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
@@ -93,14 +98,19 @@ class CycleGAN(Inference):
             scheduler_at(params.schedule, optimizer, self.steps, [factor])
             for optimizer, factor in zip(self.optimizers, factors, strict=True)
         ]
+        networks = [*self.generators.values(), *self.discriminators.values()]
+        self.fast = raysearch.FastStep(self.update, networks, self.optimizers, batch=params.batch)
 
     def step(self, step: int) -> dict[str, Tensor]:
-        a, b = (self._batch(step, which) for which in range(2))
-        losses, fakes = self.generator_step(a, b)
-        losses["discriminator_loss"] = self.discriminator_step((a, b), fakes)
+        losses = self.fast(*(self._batch(step, which) for which in range(2)))
         for scheduler in self.schedulers:
             scheduler.step()
         return losses
+
+    def update(self, a: Tensor, b: Tensor) -> dict[str, Tensor]:
+        a, b = (self.fast.shard(self._augmented(images)) for images in (a, b))
+        losses, fakes = self.generator_step(a, b)
+        return losses | {"discriminator_loss": self.discriminator_step((a, b), fakes)}
 
     def generator_step(
         self, a: Tensor, b: Tensor
@@ -111,15 +121,16 @@ class CycleGAN(Inference):
         weight_a = weights.cycle
         weight_b = weights.cycle if weights.cycle_b is None else weights.cycle_b
 
-        fake_b, fake_a = to_b(a), to_a(b)
+        fake_b, *same_b = _each(to_b, a, *[b] * bool(weights.identity))
+        fake_a, back_a, *same_a = _each(to_a, b, fake_b, *[a] * bool(weights.identity))
         adversarial = self._error(judge_b(fake_b), 1) + self._error(judge_a(fake_a), 1)
-        cycle_a, cycle_b = F.l1_loss(to_a(fake_b), a), F.l1_loss(to_b(fake_a), b)
+        cycle_a, cycle_b = F.l1_loss(back_a, a), F.l1_loss(to_b(fake_a), b)
         terms = {"adversarial": adversarial, "cycle": cycle_a + cycle_b}
         loss = weights.adversarial * adversarial + weight_a * cycle_a + weight_b * cycle_b
         if weights.identity:
-            same_a, same_b = F.l1_loss(to_a(a), a), F.l1_loss(to_b(b), b)
-            terms["identity"] = same_a + same_b
-            loss = loss + weights.identity * (weight_a * same_a + weight_b * same_b)
+            change_a, change_b = F.l1_loss(same_a[0], a), F.l1_loss(same_b[0], b)
+            terms["identity"] = change_a + change_b
+            loss = loss + weights.identity * (weight_a * change_a + weight_b * change_b)
         _descend(self.optimizers[0], loss)
         return terms | {"loss": loss}, (fake_a.detach(), fake_b.detach())
 
@@ -127,17 +138,21 @@ class CycleGAN(Inference):
         self, reals: tuple[Tensor, Tensor], fakes: tuple[Tensor, Tensor]
     ) -> Tensor:
         judges = self.discriminators.requires_grad_(True).values()
-        errors = [
-            self._error(judge(real), 1) + self._error(judge(pool.exchange(fake)), 0)
-            for judge, pool, real, fake in zip(judges, self.pools, reals, fakes, strict=True)
-        ]
+        errors = []
+        for judge, pool, real, fake in zip(judges, self.pools, reals, fakes, strict=True):
+            older = self.fast.shard(pool.exchange(self.fast.gather(fake)))  # all keep one pool
+            on_real, on_fake = _each(judge, real, older)
+            errors.append(self._error(on_real, 1) + self._error(on_fake, 0))
         loss = self.params.loss.discriminator * (errors[0] + errors[1])
         _descend(self.optimizers[1], loss)
         return loss
 
     def _batch(self, step: int, which: int) -> Tensor:
         domain, params = self.domains[which], self.params
-        images = domain[batch_at(step, params.batch, len(domain), self.seed, which)]
+        return domain[batch_at(step, params.batch, len(domain), self.seed, which)]
+
+    def _augmented(self, images: Tensor) -> Tensor:
+        params = self.params
         return crop_and_flip(images, _side(params)) if params.augment == "crop" else warp(images)
 
     def _error(self, logits: Tensor, label: int) -> Tensor:
@@ -182,6 +197,13 @@ def _side(params: Params) -> int:
 
 def _found(params: Params) -> dict[str, Any]:
     return read_networks(params.weights) if params.weights else {}
+
+
+def _each(network: Any, *batches: Tensor) -> Sequence[Tensor]:
+    """In one pass, with fewer launches on a GPU, unless batch norm would mix the batches."""
+    if network.norm == "batch":
+        return [network(batch) for batch in batches]
+    return network(torch.cat(batches)).chunk(len(batches))
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:

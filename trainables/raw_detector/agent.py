@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+import raysearch
+
 from .filters import FILTERS
 from .outline import Params
 from .policy import DONE, USED, Actor, Critic, Move
@@ -31,9 +33,8 @@ class Pool:
         self.labels[places] = torch.where(going[..., None], self.labels[places], labels)
         return places, images, self.labels[places], self.states[places] * going
 
-    def put(self, places: Tensor, images: Tensor, states: Tensor, usable: Tensor) -> None:
-        self.images[places] = images
-        self.states[places] = torch.where(usable[:, None], states, 1)
+    def put(self, places: Tensor, images: Tensor, states: Tensor) -> None:
+        self.images[places], self.states[places] = images, states
 
     def state_dict(self) -> dict[str, Tensor]:
         return dict(vars(self))
@@ -54,14 +55,17 @@ class Agent:
         images: Tensor,
         labels: Tensor,
         badness: Callable[[Tensor, Tensor], Tensor],
-        progress: float,
+        progress: Tensor,
+        workers: raysearch.FastStep,
     ) -> dict[str, Tensor]:
         """Advances a batch of records by one filter, and leaves the gradients on both networks.
 
         `badness` is the detector's loss on each image.
         """
-        places, before, labels, states = self.pool.draw(images, labels)
-        move = self.actor.train().move(before, states, torch.rand_like(states[:, 0]))
+        places, *records = self.pool.draw(images, labels)
+        draws = torch.rand(len(places), device=places.device)
+        before, labels, states, draws = map(workers.shard, (*records, draws))
+        move = self.actor.train().move(before, states, draws)
         mean = move.unclipped.detach().clamp(0, 1).mean((1, 2, 3))
         usable = (mean > _USABLE_MEAN[0]) & (mean < _USABLE_MEAN[1])  # and so not NaN
         after = move.unclipped.nan_to_num().clamp(0, 1)
@@ -82,14 +86,17 @@ class Agent:
         chosen = move.odds.gather(1, move.actions[:, None])[:, 0]
         losses["policy_loss"] = (-worth - advantage.detach() * chosen.log()).mean()
         losses["policy_loss"].backward(inputs=[*self.actor.parameters()])
-        for network in filter(None, (self.actor, self.critic)):
-            nn.utils.clip_grad_norm_(network.parameters(), self.options.max_gradient)
-        self.pool.put(places, after.detach(), move.states, usable)
+        moved = torch.where(usable[:, None], move.states, 1)  # the others count as finished
+        self.pool.put(places, workers.gather(after), workers.gather(moved))
         return losses | {"reward": reward.mean()}
 
-    def penalty(self, move: Move, states: Tensor, progress: float) -> Tensor:
+    def clip(self) -> None:
+        for network in filter(None, (self.actor, self.critic)):
+            nn.utils.clip_grad_norm_(network.parameters(), self.options.max_gradient)
+
+    def penalty(self, move: Move, states: Tensor, progress: Tensor) -> Tensor:
         weights = self.penalties
-        entropy = torch.special.entr(move.odds.clamp_min(1e-12)).sum(1)
+        entropy = -(move.odds * move.odds.clamp_min(1e-12).log()).sum(1)
         return (
             weights.reuse * states[:, USED:].gather(1, move.actions[:, None])[:, 0]
             + weights.entropy * (1 - progress) * (math.log(len(self.costs)) - entropy)

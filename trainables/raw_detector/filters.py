@@ -50,7 +50,7 @@ def _matrix_setting(u: Tensor) -> Tensor:
 
 
 def _colour_matrix(x: Tensor, p: Tensor) -> Tensor:
-    sums = (matrix := p.view(-1, 3, 3)).sum(2, keepdim=True)
+    sums = (matrix := p.unflatten(1, (3, 3))).sum(2, keepdim=True)
     guarded = torch.where(sums < 0, sums.clamp_max(-0.05), sums.clamp_min(0.05))
     return torch.einsum("nij,njhw->nihw", matrix / guarded, x)
 

@@ -19,8 +19,9 @@ _FIRST_SEED = 6148914691236517205
 
 class Plan(NamedTuple):
     indices: np.ndarray
+    """A row for each image of the batch: one sample, or the four of a quad."""
     shape: tuple[int, int]
-    seed: tuple[int, ...]
+    seeds: list[tuple[int, ...]]
 
 
 class Batch(NamedTuple):
@@ -31,12 +32,17 @@ class Batch(NamedTuple):
     indices: Tensor
 
 
+def images_per_batch(params: Params, samples: int) -> int:
+    return -(-min(params.batch, samples) // (4 if params.loader.quad else 1))
+
+
 class Planner:
     """Which images make each batch, and its shape. `rank` gets its share of `world` processes'."""
 
     def __init__(self, dataset: DetectionSet, params: Params, rank: int, world: int) -> None:
         self.dataset, self._options, self._rank, self._world = dataset, params.loader, rank, world
         self.batch_size = min(params.batch, len(dataset))
+        self.images_per_batch = images_per_batch(params, len(dataset))
         self.steps_per_epoch = -(-len(dataset) // self.batch_size)
         self._ratios = np.array([item.height / item.width for item in dataset.items])
         self._weights = _image_weights(dataset) if params.loader.image_weights else None
@@ -44,7 +50,8 @@ class Planner:
     def once(self) -> Iterator[Plan]:
         order, size = self._in_order(), self.batch_size
         for start in range(0, len(order), size):
-            yield Plan(group := order[start : start + size], self.shape(group), (0,))
+            group = order[start : start + size]
+            yield Plan(group[:, None], self.shape(group), [(0,)] * len(group))
 
     def training(self, first: int, seed: int) -> Iterator[Plan]:
         for step in count(first):
@@ -54,8 +61,10 @@ class Planner:
             # An epoch's last batch reaches back, so that all are full.
             start = min(place * self.batch_size, len(order) - self.batch_size)
             indices = order[start : start + self.batch_size]
-            own = indices[self._rank :: self._world]
-            yield Plan(own, self.shape(indices), (_FIRST_SEED + seed, step, self._rank + 1))
+            rows = np.resize(indices, (self.images_per_batch, 4 if self._options.quad else 1))
+            own = range(self._rank, len(rows), self._world)
+            seeds = [(_FIRST_SEED + seed, step, row + 1) for row in own]
+            yield Plan(rows[own], self.shape(indices), [*seeds])
 
     def order(self, epoch: int, seed: int) -> np.ndarray:
         random, size = np.random.default_rng([_FIRST_SEED + seed, epoch]), len(self.dataset)
@@ -118,20 +127,18 @@ class _Batches(Dataset[Batch]):
         self.rows = most * 4 ** (dataset.mosaic + quads)
 
     def __getitem__(self, plan: Any) -> Batch:
-        random = np.random.default_rng(plan.seed)
-        indices = (
-            np.resize(plan.indices, -(-len(plan.indices) // 4) * 4) if self.quads else plan.indices
-        )
-        samples = [self.dataset.sample(index, plan.shape, random) for index in indices]
-        if self.quads:
-            samples = [quad(samples[i : i + 4], random) for i in range(0, len(samples), 4)]
+        samples = []
+        for row, seed in zip(plan.indices, plan.seeds, strict=True):
+            random = np.random.default_rng(seed)
+            made = [self.dataset.sample(index, plan.shape, random) for index in row]
+            samples.append(quad(made, random) if self.quads else made[0])
         labels = np.zeros((len(samples), self.rows, 5), np.float32)
         labels[..., 0] = -1
         for rows, (pixels, boxes) in zip(labels, samples, strict=True):
             low, high = boxes[:, 1:3] / pixels.shape[1::-1], boxes[:, 3:] / pixels.shape[1::-1]
             rows[: len(boxes)] = np.hstack([boxes[:, :1], (low + high) / 2, high - low])
         pixels = np.stack([sample.pixels for sample in samples])
-        return Batch(*map(torch.from_numpy, (pixels, labels, indices)))
+        return Batch(*map(torch.from_numpy, (pixels, labels, plan.indices[:, 0].copy())))
 
 
 def _image_weights(dataset: DetectionSet) -> np.ndarray:

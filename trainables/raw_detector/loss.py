@@ -1,9 +1,10 @@
 """YOLO's loss for each image. Shapes never depend on the labels: a mask says what matched."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import complete_box_iou_loss
 
 from .detector import STRIDES, Detector
 
@@ -37,7 +38,7 @@ def detection_losses(
         boxes = detector.decode(own, cells[..., None, :], anchors, stride)
         # Where nothing matched, any box with a size keeps the gradient finite.
         wanted = torch.where(matched[..., None], truth[:, :, None, None], 1.0)
-        miss = complete_box_iou_loss(_corners(boxes), _corners(wanted))
+        miss = 1 - _complete_iou(boxes, wanted)
         overlap = ((1 - miss.detach()).clamp_min(0) * matched).flatten(1)
         presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, places, overlap, "amax")
         one_hot = labels[..., :1] == torch.arange(detector.classes, device=logits.device)
@@ -72,9 +73,18 @@ def _cells(centres: Tensor, rows: int, columns: int, own_only: bool) -> tuple[Te
     return clamped(cells).long(), (clamped(cells) == cells).all(-1)
 
 
-def _corners(boxes: Tensor) -> Tensor:
-    half = boxes[..., 2:].clamp_min(1e-2) / 2
-    return torch.cat([boxes[..., :2] - half, boxes[..., :2] + half], -1)
+def _complete_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Of boxes as centre and size. torchvision's picks rows by a mask, which waits for a GPU."""
+    size_a, size_b = a[..., 2:].clamp_min(1e-2), b[..., 2:]
+    apart, reach = (a[..., :2] - b[..., :2]).abs(), (size_a + size_b) / 2
+    shared = torch.minimum(reach - apart, torch.minimum(size_a, size_b)).clamp_min(0)
+    around = torch.maximum(reach + apart, torch.maximum(size_a, size_b))
+    common, area_a, area_b = (x[..., 0] * x[..., 1] for x in (shared, size_a, size_b))
+    iou = common / (area_a + area_b - common)
+    slant_a, slant_b = (torch.atan2(*size.unbind(-1)) for size in (size_a, size_b))
+    shape = (2 / math.pi * (slant_a - slant_b)).square()
+    weight = (shape / (1 - iou + shape + 1e-7)).detach()
+    return iou - apart.square().sum(-1) / around.square().sum(-1) - weight * shape
 
 
 def _bce(logits: Tensor, target: Tensor) -> Tensor:

@@ -146,8 +146,6 @@ class Params(raysearch.Params):
     weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's, for the detector."""
     loss: LossWeights = LossWeights()
-    mixed_precision: bool = True
-    """Train through the detector in bfloat16, on hardware that has it. Scores are in float32."""
     predict: Prediction = Prediction()
 
     @field_validator("noise", mode="before")

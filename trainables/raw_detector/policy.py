@@ -54,14 +54,16 @@ class Actor(nn.Module):
         odds = (1 - share) * self.selector(seen).softmax(1) + share / len(self.order)
         actions = odds.argmax(1) if draws is None else pick(odds, draws)
         features, result = self.setter(seen), torch.zeros_like(images)
+        chosen = actions[:, None] == torch.arange(len(self.order), device=images.device)
         settings = []
-        for action, (name, head) in enumerate(zip(self.order, self.heads, strict=True)):
+        for name, head, mask in zip(self.order, self.heads, chosen.T, strict=True):
             settings.append(FILTERS[name].bound(head(features)))
-            if len(rows := (actions == action).nonzero()[:, 0]):
-                result[rows] = FILTERS[name].apply(images[rows], settings[-1][rows])
+            rows = _rows_to_filter(mask, self.training)
+            made = FILTERS[name].apply(images[rows], settings[-1][rows])
+            result = result.index_add(0, rows, made * mask[rows, None, None, None])
         count = states[:, COUNT, None] + 1
         done = (count >= self.options.length).float()
-        used = torch.maximum(states[:, USED:], F.one_hot(actions, len(self.order)))
+        used = torch.maximum(states[:, USED:], chosen)
         return Move(result, torch.cat([done, done, count, used], 1), odds, actions, settings)
 
 
@@ -82,6 +84,13 @@ class Critic(nn.Module):
 def pick(odds: Tensor, draws: Tensor) -> Tensor:
     """By the inverse of the cumulative odds. Draws of 0 and 1 are valid actions too."""
     return (odds.cumsum(1)[:, :-1] <= draws[:, None]).sum(1)
+
+
+def _rows_to_filter(chosen: Tensor, training: bool) -> Tensor:
+    """A CUDA graph needs fixed shapes, so there every image meets every filter."""
+    if chosen.is_cuda and training:
+        return torch.arange(len(chosen), device=chosen.device)
+    return chosen.nonzero()[:, 0]
 
 
 def _shrunk(images: Tensor) -> Tensor:

@@ -3,14 +3,17 @@
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
-from ..precision import autocast
+import raysearch
+
+from ..data import check_batch
 from .agent import Agent
 from .checks import check, group_names, training_data
 from .dataset import DetectionSet
 from .inference import Inference
-from .loader import Loader
+from .loader import Loader, images_per_batch
 from .loss import detection_losses
 from .outline import LossWeights, Params
 from .policy import Actor
@@ -22,6 +25,15 @@ class RawDetector(Inference):
     @classmethod
     def check(cls, params: Params, metric: str | None) -> list[str]:
         return check(params, metric is not None)
+
+    @classmethod
+    def check_workers(cls, params: Params, workers: int) -> None:
+        images = images_per_batch(params, len(training_data(params).splits["train"]))
+        check_batch(images, workers)
+        if params.trains_policy and images % workers:  # dropout would put their draws out of step
+            raise raysearch.InputError(
+                f"A policy needs equal shards. Give a params.batch that {workers} divides."
+            )
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
@@ -41,7 +53,8 @@ class RawDetector(Inference):
         catalogue, self.found = training_data(params), read_start(params.weights)
         self.kind, self.names, self.ids = catalogue.kind, catalogue.names, catalogue.ids
         train, val = catalogue.splits["train"], catalogue.splits["val"]
-        self.loader = Loader(DetectionSet(train, self.kind, params, True), params)
+        place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self.loader = Loader(DetectionSet(train, self.kind, params, True), params, *place)
         self.validation = None
         if any(len(item.boxes) for item in val):
             self.validation = Loader(DetectionSet(val, self.kind, params, False), params)
@@ -84,28 +97,46 @@ class RawDetector(Inference):
         self.optimizer = torch.optim.AdamW(groups, fused=True)
         self.scheduler = params.schedule.scheduler(self.optimizer, self.steps, factors)
         self.training_parts += [self.optimizer, self.scheduler]
+        self.optimizer.register_step_pre_hook(self._guard)  # it runs on all workers' gradients
+        self.fast = raysearch.FastStep(
+            self.update,
+            [self.detector],
+            [self.optimizer],
+            batch=self.loader.planner.images_per_batch,
+            bfloat16_on_cpu=True,
+        )
 
     def step(self, step: int) -> dict[str, Tensor]:
         if not self.training_parts:
             return {}
         batch = self.loader.training_batch(step, self.seed)
-        raw, labels = self.camera(batch.pixels), batch.labels.to(self.device, non_blocking=True)
+        losses = self.fast(batch.pixels, batch.labels, torch.tensor(step / self.steps))
+        self.scheduler.step()
+        return losses
+
+    def update(self, pixels: Tensor, labels: Tensor, progress: Tensor) -> dict[str, Tensor]:
+        # Each worker loads its shard. Noise and the pool are of the whole batch, on all of them.
+        raw, labels = self.camera(self.fast.gather(pixels)), self.fast.gather(labels)
         self.optimizer.zero_grad()
         losses: dict[str, Tensor] = {}
         if self.params.trains_detector or not self.agent:
-            losses |= self._supervise(raw, labels)
+            losses |= self._supervise(self.fast.shard(raw), self.fast.shard(labels))
         if self.agent:
             self.detector.eval()
-            learnt = self.agent.learn(raw, labels, self._badness, step / self.steps)
-            # Such a step is skipped below. It does not end the trial, as a detector's NaN does.
+            learnt = self.agent.learn(raw, labels, self._badness, progress, self.fast)
+            # Such a step is skipped. It does not end the trial, as a detector's NaN does.
             losses |= {name: value.nan_to_num(0, 0, 0) for name, value in learnt.items()}
-        groups = self.optimizer.param_groups
-        gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
-        skipped = (~torch.nn.utils.get_total_norm(gradients).isfinite()).float()
-        vars(self.optimizer)["found_inf"] = skipped  # as GradScaler tells a fused optimiser
         self.optimizer.step()
-        self.scheduler.step()
-        return losses | {"skipped": skipped}
+        return losses | {"skipped": vars(self.optimizer)["found_inf"]}
+
+    def _guard(self, optimizer: Any, *_: Any) -> None:
+        """Clips the policy's gradients, and has a step with any that are not finite skipped."""
+        if self.agent:
+            self.agent.clip()
+        groups = optimizer.param_groups
+        gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
+        skipped = ~torch.nn.utils.get_total_norm(gradients).isfinite()
+        optimizer.found_inf = skipped.float()  # as GradScaler tells a fused optimiser
 
     def _supervise(self, raw: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """The detector's loss reaches a learned pipeline too. A policy learns from its rewards."""
@@ -121,9 +152,7 @@ class RawDetector(Inference):
         return self._terms(images, labels) @ self.loss_weights
 
     def _terms(self, images: Tensor, labels: Tensor) -> Tensor:
-        with autocast(self.device, self.params.mixed_precision):
-            outputs = self.detector(images)
-        return detection_losses(self.detector, outputs, labels, self.params.size)
+        return detection_losses(self.detector, self.detector(images), labels, self.params.size)
 
     def evaluate(self) -> dict[str, float]:
         return self.score(self.validation) if self.validation else {}
@@ -141,11 +170,6 @@ class RawDetector(Inference):
         self.isp.load_state_dict(state["isp"]["state"])
         for part, saved in zip(self.training_parts, state["training"], strict=True):
             part.load_state_dict(saved)
-        if self.training_parts:
-            # A fused optimiser pairs values by their place in memory, which a file does not keep.
-            for weight, moments in self.optimizer.state.items():
-                for key in ("exp_avg", "exp_avg_sq"):
-                    moments[key] = torch.empty_like(weight).copy_(moments[key])
 
     @classmethod
     def export(cls, params: Params, state: dict[str, Any]) -> dict[str, Any]:

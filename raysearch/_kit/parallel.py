@@ -1,0 +1,109 @@
+"""Makes several workers, each with its shard of a batch, act as one worker with all of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def from_first(value: Any) -> Any:
+    """The first worker's value, on all of them."""
+    box = [value]
+    if count() > 1:
+        dist.broadcast_object_list(box)
+    return box[0]
+
+
+def gathered(shard: Tensor, total: int) -> Tensor:
+    whole = shard.new_zeros(total, *shard.shape[1:])
+    whole[rank() :: count()] = shard.detach()
+    dist.all_reduce(whole)
+    return whole
+
+
+def average(tensors: Sequence[Tensor], share: float) -> None:
+    """In place, each worker counting by its share of the batch."""
+    by_type = defaultdict(list)
+    for tensor in tensors:
+        by_type[tensor.dtype].append(tensor)
+    for group in by_type.values():
+        flat = torch.cat([tensor.flatten() for tensor in group]) * share
+        dist.all_reduce(flat)
+        for tensor, part in zip(group, flat.split([t.numel() for t in group]), strict=True):
+            tensor.copy_(part.view(tensor.shape))
+
+
+@contextmanager
+def as_one(share: float) -> Iterator[None]:
+    """Gradients are averaged before each optimiser's step, and batch norm sees the whole batch."""
+
+    def average_gradients(optimizer: Optimizer, *_: Any) -> None:
+        weights = [p for group in optimizer.param_groups for p in group["params"]]
+        average([p.grad for p in weights if p.grad is not None], share)
+
+    with register_optimizer_step_pre_hook(average_gradients), _WholeBatchNorm(share):
+        yield
+
+
+class _WholeBatchNorm(TorchFunctionMode):
+    """Unlike torch's SyncBatchNorm, it runs on a CPU too, and needs no module to be replaced."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self._share = share
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.batch_norm and (kwargs or {}).get("training"):
+            return self._normalise(*args, **kwargs)
+        return func(*args, **(kwargs or {}))
+
+    def _normalise(
+        self,
+        images: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        training: bool,
+        momentum: float,
+        eps: float,
+    ) -> Tensor:
+        x, axes = images.float(), [0, *range(2, images.ndim)]
+        mean = _Mean.apply(x.mean(axes, keepdim=True), self._share)
+        variance = _Mean.apply((x - mean).square().mean(axes, keepdim=True), self._share)
+        if running_mean is not None and running_var is not None:
+            values = x.numel() / x.shape[1] / self._share
+            running_mean.lerp_(mean.detach().flatten(), momentum)
+            running_var.lerp_(variance.detach().flatten() * values / max(values - 1, 1), momentum)
+        x = (x - mean) * (variance + eps).rsqrt()
+        x = x if weight is None else x * weight.view(mean.shape)
+        return (x if bias is None else x + bias.view(mean.shape)).to(images.dtype)
+
+
+class _Mean(torch.autograd.Function):
+    """Over the workers. Since their gradients are averaged in the same way, so is its own."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, share: float) -> Tensor:
+        ctx.share = share
+        average([value := value.clone()], share)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return _Mean.apply(gradients[0], ctx.share), None

@@ -1,0 +1,97 @@
+"""Every built-in trainable at its smallest, with all the parts of its step in use.
+
+As a script, it is one of several workers: small_trainables.py FOLDER RANK.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from detection_data import write_yolo
+from raysearch._engine.snapshot import seed_everything
+from raysearch._kit import tuning
+from raysearch._kit.user_code import find_trainable
+
+NAMES = ("adagan", "cyclegan", "clip_classifier", "raw_detector", "raw_detector policy")
+
+
+def write_data(folder):
+    write_yolo(folder / "boxes")
+    torch.manual_seed(0)
+    torch.save(timm.create_model("test_resnet").state_dict(), folder / "test_resnet.pth")
+    for index in range(12):
+        (home := folder / "clips" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        np.save(
+            home / f"{index}.npy",
+            np.random.default_rng(index).integers(0, 256, (4, 32, 32, 3), "u1"),
+        )
+    return folder
+
+
+def params_of(name, folder):
+    network = str(folder / "test_resnet.pth")
+    detector = {"data": str(folder / "boxes"), "size": 64, "batch": 3}
+    detector |= {
+        "detector": {"backbone": network, "width": 16},
+        "loader": {"workers": 0, "augment": True},
+    }
+    return {
+        "adagan": {"weights": "random", "size": 16, "width": 4, "max_images": 11, "batch": 5}
+        | {"loss": {"patch": 0.1, "smoothness": 10}, "micro_batch": 2}
+        | {"perceptual_network": network, "score_network": network},
+        "cyclegan": {"size": 32, "batch": 3, "pool": 4, "norm": "batch", "score_images": 5}
+        | {"generator": {"width": 4, "blocks": 1}, "discriminator": {"width": 4}}
+        | {"data": [str(folder / "boxes" / "images")] * 2, "score_network": network},
+        "clip_classifier": {"data": str(folder / "clips"), "network": network, "size": 32}
+        | {"frames": 4, "stride": 1, "batch": 3},
+        "raw_detector": detector | {"filters": ["exposure", "gamma", "colour_matrix", "tone"]},
+        "raw_detector policy": detector
+        | {"isp": "policy", "batch": 4, "filters": ["exposure", "sharpen", "white_balance"]}
+        | {"policy": {"pool": 6, "length": 2, "dropout": 0}},
+    }[name]
+
+
+def started(name, folder, device="cpu"):
+    model = find_trainable(name.split()[0])()
+    model.device, model.steps = torch.device(device), 10
+    params = model.Params(**params_of(name, folder))
+    seed_everything(0)
+    model.setup(params)
+    seed_everything(0)
+    model.reset(params, 0)
+    return model
+
+
+def first_update(name, folder):
+    """The losses, and the gradients with which each optimiser made its step."""
+    with tuning.applied(tuning.Tuning(fast=False)):
+        model, gradients = started(name, folder), []
+
+    def keep(optimizer, *_):
+        for group in optimizer.param_groups:
+            found = [p.grad.flatten() for p in group["params"] if p.grad is not None]
+            gradients.extend([torch.cat(found)] if found else [])
+
+    with register_optimizer_step_post_hook(keep):
+        losses = model.step(0)
+    later = [model.step(step) for step in (1, 2)]
+    weights = [
+        p.detach().sum()
+        for o in model.fast._optimizers
+        for g in o.param_groups
+        for p in g["params"]
+    ]
+    return {"losses": losses, "gradients": gradients, "later": later, "weights": weights}
+
+
+if __name__ == "__main__":
+    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group(
+        "gloo", (folder / "meet").as_uri(), world_size=2, rank=rank
+    )
+    torch.save({name: first_update(name, folder) for name in NAMES}, folder / f"rank{rank}.pt")

@@ -1,0 +1,72 @@
+"""The built-in steps under capture, on a GPU, and on two workers."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import small_trainables
+from raysearch._kit import tuning
+from replay import use_tapes
+from small_trainables import NAMES, first_update, started, write_data
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCH_HOME", str(tmp_path_factory.mktemp("torch")))
+        yield write_data(tmp_path_factory.mktemp("small"))
+
+
+def losses(name, folder, fast, device="cpu"):
+    with tuning.applied(settings := tuning.Tuning(fast=fast)):
+        model = started(name, folder, device)
+        found = [{k: v.item() for k, v in model.step(step).items()} for step in range(7)]
+    assert not [line for line in settings.notices if "graph" in line]
+    return found
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_replayed_step_equals_the_plain_one(name, folder, monkeypatch):
+    graphs = use_tapes(monkeypatch)
+    monkeypatch.setattr("raysearch._kit.fast_step._cpu_has_bfloat16", lambda: False)
+    expected = losses(name, folder, fast=False)
+    as_on_a_gpu = "raysearch_trainables.raw_detector.policy._rows_to_filter"
+    monkeypatch.setattr(as_on_a_gpu, lambda chosen, training: torch.arange(len(chosen)))
+    for ours, plain in zip(losses(name, folder, fast=True), expected, strict=True):
+        assert ours == pytest.approx(plain, rel=2e-3, abs=1e-5)
+    assert graphs.recorded == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", NAMES)
+def test_on_a_gpu_the_tuned_step_agrees_with_the_plain_one(name, folder):
+    tuned, plain = (losses(name, folder, fast, "cuda") for fast in (True, False))
+    assert [step["loss"] for step in tuned] == pytest.approx(
+        [step["loss"] for step in plain], rel=0.05
+    )
+
+
+@pytest.fixture(scope="module")
+def workers(folder):
+    command = [sys.executable, small_trainables.__file__, str(folder)]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    processes = [subprocess.Popen([*command, str(rank)], env=env) for rank in range(2)]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_two_workers_make_the_update_of_one_and_stay_in_step(name, folder, workers):
+    alone, (first, second) = first_update(name, folder), (found[name] for found in workers)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first["losses"], alone["losses"], rtol=1e-3, atol=1e-5)
+    assert alone["gradients"]
+    for ours, theirs in zip(first["gradients"], alone["gradients"], strict=True):
+        assert (ours - theirs).norm() <= 0.01 * theirs.norm()
