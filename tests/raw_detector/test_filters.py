@@ -100,7 +100,7 @@ def test_the_fixed_pipeline_brings_back_the_picture():
     with torch.no_grad():
         fixed, untrained = Pipeline(STANDARD)(raw)[0], Pipeline(FILTERS)(raw)[0]
     assert (fixed - picture).abs().mean() < 0.1
-    assert (fixed - untrained).abs().max() < 0.02
+    assert (fixed - untrained).abs().max() < 0.05
     assert torch.equal(Pipeline(())(raw)[0], raw)
 
 

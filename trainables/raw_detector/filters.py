@@ -22,6 +22,8 @@ class Filter:
     """From a network's N x `size` outputs to the settings."""
     size: int
     cost: float
+    gentle: float = 0.0
+    """An output at which it does next to nothing, and from which training starts."""
 
 
 def luminance(x: Tensor) -> Tensor:
@@ -123,12 +125,12 @@ FILTERS = {
     "exposure": Filter(_exposure, _between(-3.5, 3.5), 1, 1.7),
     "gamma": Filter(_gamma, lambda u: (math.log(3) * u.tanh()).exp(), 1, 2.0),
     "colour_matrix": Filter(_colour_matrix, _matrix_setting, 9, 1.9),
-    "sharpen": Filter(_sharpen, _between(0, 10), 1, 6.3),
-    "denoise": Filter(_denoise, torch.sigmoid, 1, 10.0),
+    "sharpen": Filter(_sharpen, _between(0, 10), 1, 6.3, math.atanh(-0.8)),
+    "denoise": Filter(_denoise, torch.sigmoid, 1, 10.0, -3),
     "tone": Filter(_tone, _between(0.5, 2), _TONES, 2.7),
     "contrast": Filter(_contrast, torch.tanh, 1, 2.1),
-    "saturation": Filter(_saturation, torch.sigmoid, 1, 2.0),
-    "desaturate": Filter(_desaturate, torch.sigmoid, 1, 1.9),
+    "saturation": Filter(_saturation, torch.sigmoid, 1, 2.0, -3),
+    "desaturate": Filter(_desaturate, torch.sigmoid, 1, 1.9, -3),
     "white_balance": Filter(_white_balance, _balance_setting, 3, 1.7),
 }
 

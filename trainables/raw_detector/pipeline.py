@@ -59,11 +59,8 @@ def _starts() -> dict[str, Tensor]:
         "denoise": math.log(_DENOISE / (1 - _DENOISE)),
         "gamma": math.atanh(-math.log(2.2) / math.log(3)),
         "contrast": math.atanh(0.7),
-        "saturation": -4.0,
-        "desaturate": -4.0,
-        "sharpen": math.atanh(-0.8),
     }
     starts = {
-        name: torch.full((kind.size,), single.get(name, 0.0)) for name, kind in FILTERS.items()
+        name: torch.full((kind.size,), float(single.get(name, kind.gentle))) for name, kind in FILTERS.items()
     }
     return starts | {"colour_matrix": matrix.flatten()}

@@ -32,7 +32,7 @@ class Actor(nn.Module):
         self.order = [name for name in FILTERS if name in names]
         self.options, self.state_size = options, USED + len(self.order)
         self.setter = nn.Sequential(_trunk(3 + self.state_size), nn.Dropout(options.dropout))
-        self.heads = nn.ModuleList(_head(FILTERS[name].size) for name in self.order)
+        self.heads = nn.ModuleList(_head(FILTERS[n].size, FILTERS[n].gentle) for n in self.order)
         self.selector = nn.Sequential(
             _trunk(3 + self.state_size), nn.Dropout(options.dropout), _head(len(self.order))
         )
@@ -109,6 +109,7 @@ def _trunk(channels: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Flatten())
 
 
-def _head(outputs: int) -> nn.Sequential:
-    hidden = nn.Linear(_FEATURES, _HIDDEN)
-    return nn.Sequential(hidden, nn.LeakyReLU(0.2), nn.Linear(_HIDDEN, outputs))
+def _head(outputs: int, start: float = 0.0) -> nn.Sequential:
+    last = nn.Linear(_HIDDEN, outputs)
+    nn.init.constant_(last.bias, start)
+    return nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.LeakyReLU(0.2), last)
