@@ -55,7 +55,8 @@ def test_roboflows_layout_beside_a_neighbours(tmp_path):
     data.write_text(
         "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [red, green]"
     )
-    assert_clean(catalogue(data), (8, 4, 0))
+    assert_clean(found := catalogue(data), (8, 4, 0))
+    assert found.notes[0].startswith("There is no test split")
 
 
 def test_a_list_names_the_folder_that_labels_replaces(data):
@@ -86,7 +87,7 @@ def test_coco_backgrounds_crowds_and_faults(tmp_path):
     file = write_coco(tmp_path, "{}", "{}/a.json") / "train" / "a.json"
     content = json.loads(file.read_text())
     del content["annotations"][:2]
-    content["annotations"][0]["iscrowd"] = 1
+    content["annotations"][0]["iscrowd"], content["annotations"][1]["iscrowd"] = 1, "0"
     file.write_text(json.dumps(content))
     first, second, *_ = catalogue(tmp_path).splits["train"]
     assert (len(first.boxes), len(second.boxes), len(second.crowds)) == (0, 1, 1)

@@ -106,7 +106,9 @@ class _Files:
                 )
         shown = ", ".join(skipped[:10]) + ", ..." * (len(skipped) > 10)
         note = f"Skipped {len(skipped)} missing, damaged, tiny or oversized image(s): {shown}"
-        return Catalogue(kind, self.names, self.ids, splits, [note] if skipped else [])
+        return Catalogue(
+            kind, self.names, self.ids, splits, self.layout.notes + [note] * bool(skipped)
+        )
 
     def _pairs(self, part: Part) -> list[tuple[Path, Path | CocoImage]]:
         if part.coco is None:

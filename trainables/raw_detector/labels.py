@@ -124,7 +124,8 @@ def read_coco(file: Path, findings: Findings) -> tuple[list[CocoImage], dict[str
             x, y, width, height = box = [float(value) for value in entry["bbox"]]
             if not all(map(math.isfinite, box)) or min(width, height) < 0:
                 raise ValueError
-            row = (names[entry["category_id"]], x, y, width, height, bool(entry.get("iscrowd")))
+            crowd = bool(float(entry.get("iscrowd") or 0))
+            row = (names[entry["category_id"]], x, y, width, height, crowd)
             images[entry["image_id"]].rows.append(row)
         except (LookupError, TypeError, ValueError):
             findings.faults.append(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Layout:
     source: Path
     names: list[str] | None
     splits: dict[str, list[Part]]
+    notes: list[str]
 
     def paths(self) -> list[Path]:
         parts = [part for split in self.splits.values() for part in split]
@@ -74,35 +76,45 @@ def _from_yaml(file: Path) -> Layout:
     content = {key: value for key, value in content.items() if value not in ("", "null", "~")}
     here, root = file.parent, Path(str(content.get("path", "."))).expanduser()
     roots = [here / root, here.parent / root, here]
-    splits = {}
+    splits: dict[str, list[Part]] = {}
+    notes: list[str] = []
     for split, keys in SPLITS.items():
         if key := next((key for key in keys if key in content), None):
             entries = content[key] if isinstance(content[key], list) else [content[key]]
-            try:
+            with _optional_if_test(split, notes):
                 found = [_locate(str(entry), roots, f"{file}: {key}") for entry in entries]
-            except raysearch.InputError:
-                if split == "test":  # Roboflow names one whether or not it exported one
-                    continue
-                raise
-            splits[split] = [_part(path, split, roots) for path in found]
+                splits[split] = [_part(path, split, roots) for path in found]
     if not splits:
         raise raysearch.InputError(f"{file} names no train or val images. {EXPECTED}")
-    return Layout(file, _names(content, file), splits)
+    return Layout(file, _names(content, file), splits, notes)
 
 
 def _from_folder(root: Path) -> Layout:
-    splits = {}
+    splits: dict[str, list[Part]] = {}
+    notes: list[str] = []
     for split in SPLITS:
         folders = [f for base in (root, root / "images") for f in _named(base, split) if f.is_dir()]
         if found := folders[:1] or _coco_files(root / "annotations", split)[:1]:
-            splits[split] = [_part(found[0], split, [root])]
+            with _optional_if_test(split, notes):
+                splits[split] = [_part(found[0], split, [root])]
     if not splits:
         raise raysearch.InputError(
             f"params.data: found none of data.yaml, train/, images/train/ and "
             f"annotations/*train*.json in {root}. {EXPECTED}"
         )
     listed = [path for path in (root / "classes.txt", root / "obj.names") if path.is_file()]
-    return Layout(root, read_lines(listed[0]) if listed else None, splits)
+    return Layout(root, read_lines(listed[0]) if listed else None, splits, notes)
+
+
+@contextmanager
+def _optional_if_test(split: str, notes: list[str]) -> Iterator[None]:
+    """Roboflow names a test split that it did not export, and COCO's own has no labels."""
+    try:
+        yield
+    except raysearch.InputError as error:
+        if split != "test":
+            raise
+        notes.append(f"There is no test split: {str(error).partition('. ')[0]}.")
 
 
 def read_lines(file: Path) -> list[str]:

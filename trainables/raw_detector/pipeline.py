@@ -61,6 +61,7 @@ def _starts() -> dict[str, Tensor]:
         "contrast": math.atanh(0.7),
     }
     starts = {
-        name: torch.full((kind.size,), float(single.get(name, kind.gentle))) for name, kind in FILTERS.items()
+        name: torch.full((kind.size,), float(single.get(name, kind.gentle)))
+        for name, kind in FILTERS.items()
     }
     return starts | {"colour_matrix": matrix.flatten()}
