@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ._errors import InputError
 from ._launch import launch
-from ._space.settings import Budget
+from ._space.settings import Budget, Search
 from ._space.space import Source, load_space
 from ._study.folder import is_study, latest_study
 
@@ -57,10 +57,12 @@ def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed:
             "Some searched parameters have no default, so there is nothing to train. Give each a "
             "`default:`, or a value such as params.lr=0.01."
         )
+    search = space.settings.search
     changes = {
         "budget": Budget(trials=1),
         "params": space.defaults,
-        "search": space.settings.search.model_copy(update={"confirm": 0}),
+        "search": Search(seed=search.seed, score=search.score, early_stopping=False),
     }
-    single = replace(space, tree=space.defaults, settings=space.settings.model_copy(update=changes))
+    settings = space.settings.model_copy(update=changes)
+    single = replace(space, tree=space.defaults, points=(), settings=settings)
     return launch(single, "train", out, retry_failed=retry_failed)

@@ -1,7 +1,6 @@
 """From a checked space to a running study. Bad input is found here, before Ray starts."""
 
 import logging
-import math
 import os
 import time
 from contextlib import chdir
@@ -15,8 +14,7 @@ from ._engine.resources import Machine, plan_slots, this_machine
 from ._environment import quiet_libraries
 from ._errors import InputError
 from ._kit.user_code import describe, find_trainable, in_file
-from ._search.confirmation import count_finalists
-from ._search.halving import plan_rungs
+from ._search.plan import plan_search
 from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
@@ -24,7 +22,8 @@ from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, without_password
 from ._study.identity import identify, short_hash
 from ._terminal.logs import terminal_log
-from ._terminal.text import duration, say, shown
+from ._terminal.plan import print_plan
+from ._terminal.text import say, shown
 
 if TYPE_CHECKING:
     from ._study.view import Study
@@ -43,6 +42,7 @@ def launch(
     with quiet_libraries(), terminal_log():
         folder, manifest, machine = _prepare(space, command, out, address)
         with folder.locked():
+            manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
             from ._engine.session import Session
             from ._terminal.summary import print_study
 
@@ -85,9 +85,12 @@ def describe_study(
         manifest = replace(manifest, identity=manifest.identity | settings)
     name = f"{space.name}{'-train' * (command == 'train')}-{short_hash(manifest.identity)}"
     folder = StudyFolder(Path(out) if out else Path("studies", name))
-    if found := folder.existing(manifest):
-        manifest = replace(manifest, id=found.id, name=found.name)
-    return folder, manifest
+    return folder, _as_found(folder, manifest)
+
+
+def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
+    found = folder.existing(manifest)
+    return replace(manifest, id=found.id, name=found.name) if found else manifest
 
 
 def _prepare(
@@ -97,11 +100,13 @@ def _prepare(
     log.info("Study: %s", shown(folder.path))
     for line in _check_data(space, space.metric if command == "tune" else None):
         log.info("%s", line)
-    if command == "tune":
-        _describe_search(space)
     machine = this_machine()
-    if not address:
-        log.info("Slots: %s", plan_slots(space.settings, [machine]))
+    slots = None if address else plan_slots(space.settings, [machine])
+    if command == "tune":
+        plan = plan_search(space)
+        print_plan(space, plan, _check_search(space, folder), slots.count if slots else None)
+    if slots:
+        log.info("Slots: %s", slots)
     return folder, manifest, machine
 
 
@@ -117,26 +122,10 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
         raise InputError(f"{trainable.__name__}.check raised {describe(error, file)}") from error
 
 
-def _describe_search(space: Space) -> None:
-    budget, search = space.settings.budget, space.settings.search
-    limits = [f"{budget.trials} trials"] if budget.trials else []
-    limits += [f"{budget.trainings:g} full trainings"] if budget.trainings else []
-    limits += [duration(budget.time)] if budget.time else []
-    *early, _ = plan_rungs(space.steps, space.report_every, search.early_stopping)
-    stops = (
-        f"the best third go on at steps {' and '.join(map(str, early))}"
-        if early
-        else "none is stopped early"
-    )
-    log.info("Budget: %s. A trial has %d steps; %s.", " or ".join(limits), space.steps, stops)
-    baseline = space.defaults is not None
-    if not baseline:
-        log.info("There is no baseline: some searched parameters have no default.")
-    if search.confirm and not count_finalists(
-        search.confirm, baseline, budget.trainings or math.inf
-    ):
-        needed = 3 * search.confirm * (1 + baseline)
-        log.warning(
-            "Confirmation is skipped: it needs a budget of %d trainings.",
-            needed,
-        )
+def _check_search(space: Space, folder: StudyFolder) -> int:
+    """Tries the sampler's options, and returns how many trials an earlier study has to teach."""
+    from ._search.stock import try_sampler
+    from ._study.earlier import read_earlier
+
+    try_sampler(space.settings.search)
+    return len(read_earlier(space, folder))

@@ -6,17 +6,24 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
+from raysearch import Trainable
 from raysearch._engine.driver import Driver
 from raysearch._engine.ledger import Ledger
 from raysearch._engine.messages import Job
 from raysearch._engine.runner import Runner
 from raysearch._launch import describe_study
-from raysearch._space.space import load_space
+from raysearch._search.halving import signed
+from raysearch._search.rules import Rules
+from raysearch._space.distributions import read_tree
+from raysearch._space.document import Document
+from raysearch._space.settings import Settings
+from raysearch._space.space import Space, load_space
 from raysearch._study.provenance import keep_setup
 
 ROOT = Path(__file__).parents[1]
@@ -97,3 +104,58 @@ def browser_page():
         page.set_default_timeout(90_000)
         yield page
         browser.close()
+
+
+def space_of(params, steps=10, defaults=None, points=(), mode="min", **settings):
+    """A space for the rules alone: it has no trainable, and reports at every step."""
+    return Space(
+        name="rules",
+        folder=Path(),
+        settings=Settings(trainable="", **settings),
+        outline=Trainable,
+        metric="loss",
+        mode=mode,
+        steps=steps,
+        report_every=1,
+        tree=read_tree(Document({"params": params})),
+        defaults=defaults,
+        points=points,
+    )
+
+
+def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None):
+    """Run a study's rules in memory, with `score(run, step)` in place of training.
+
+    Returns the rules, the trials and the confirmation runs. A score of None fails the trial.
+    """
+    rules, runs, running, now = Rules(space, earlier, slots), {}, [], 0.0
+
+    def observe(run):
+        runs[run.key] = run
+        rules.observe(run)
+
+    while True:
+        while len(running) < slots and (run := rules.decide(now)):
+            observe(run := replace(run, state="running"))
+            running.append((now + (run.target - run.step) * (step_s or 1), run))
+            if watcher:
+                watcher([run for _, run in running])
+        if not running:
+            trials = [run for run in runs.values() if run.confirms is None]
+            return rules, trials, [run for run in runs.values() if run.confirms is not None]
+        running.sort(key=lambda pair: pair[0])
+        now, run = running.pop(0)
+        scores = [score(run, step) for step in rules.plan.rungs if step <= run.target]
+        if None in scores:
+            observe(replace(run, state="failed"))
+            continue
+        observe(
+            replace(
+                run,
+                state="complete" if run.target == space.steps else "paused",
+                step=run.target,
+                losses=tuple(signed(value, space.mode) for value in scores),
+                score=scores[-1],
+                seconds=run.target * step_s,
+            )
+        )

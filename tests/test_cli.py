@@ -17,12 +17,14 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(monkeypatch):
         "budget.trainings=12",
         "--dry-run",
     )
-    assert result.returncode == 0
+    assert (result.returncode, result.stderr) == (0, "")
     for line in (
         "Slots: 1, each with",
         "no GPU",
         "loguniform: [0.001, 0.2]",
         "Confirmation is skipped",
+        "Plan: 9 trials. One in 3 goes on at step 4 and 8",
+        "Proposals: the defaults, then the raysearch sampler.",
     ):
         assert line in result.stdout
     assert not Path("studies").exists()

@@ -1,7 +1,9 @@
 """Applies each change of a trial to all that must know: the record, its files and the watchers."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from .._search.axes import Point
 from .._search.confirmation import MAX_FINALISTS
@@ -21,6 +23,11 @@ class Ledger:
         self.record = Record(folder.record, manifest.objective, manifest.steps)
         self.trials = self.record.trials
         self._watchers: list[Callable[[TrialRecord], None]] = []
+        self._ranking: list[tuple[Any, ...]] = []
+        self._ranks: dict[int, tuple[Any, ...]] = {}
+        self._baselines: set[int] = set()
+        self._droppable: set[str] = set()
+        self.watch(self._index)
 
     def watch(self, watcher: Callable[[TrialRecord], None]) -> None:
         """Call `watcher` with every trial now, and with each one when it changes."""
@@ -33,6 +40,10 @@ class Ledger:
 
     def view(self) -> Study:
         return Study(self.folder, self.manifest, self.trials.values(), self.record.notes)
+
+    def top(self, count: int) -> Study:
+        """A view of the best trials alone, whose cost does not grow with the study."""
+        return Study(self.folder, self.manifest, map(self.trial, self._best(count)), {})
 
     def add(self, trial: TrialRecord, point: Point) -> None:
         self.record.add(trial, point)
@@ -74,18 +85,34 @@ class Ledger:
         """With `keep_trials`, delete the checkpoints of ended trials outside the best."""
         if self._kept.keep_trials is None:
             return
-        ranking = sorted(self.trials.values(), key=self.manifest.objective.rank)
-        numbers = [trial.number for trial in ranking if trial.confirms is None]
-        if verdict := verdict_of(self.manifest, ranking, self.record.notes):
-            numbers.sort(key=lambda number: number != verdict.winner)
-        # Until confirmation is over, any finalist may win.
-        kept = numbers[: max(self._kept.keep_trials, 0 if final else self._finalists)]
-        if self._finalists and not final:
-            kept += [t.number for t in ranking if t.params == self.manifest.defaults]
-        for trial in ranking:
-            surplus = trial.confirms is not None or trial.number not in kept
-            if surplus and trial.state not in ("running", "paused"):
+        count = self._kept.keep_trials
+        if final:
+            verdict = verdict_of(self.manifest, self.trials.values(), self.record.notes)
+            winner = [verdict.winner] if verdict else []
+            kept = set([*dict.fromkeys(winner + self._best(count))][:count])
+        else:  # until confirmation is over, any finalist may win
+            kept = set(self._best(max(count, self._finalists)))
+            kept |= self._baselines if self._finalists else set()
+            kept |= set(self.record.notes.get("confirmation", {}).get("trials", ()))
+        for trial in [self.trials[name] for name in self._droppable]:
+            if trial.confirms is not None or trial.number not in kept:
                 self.folder.files(trial).keep((), ())
+                self._droppable.remove(trial.name)
+
+    def _best(self, count: int) -> list[int]:
+        return [rank[-1] for rank in self._ranking[:count]]
+
+    def _index(self, trial: TrialRecord) -> None:
+        ended = trial.state not in ("running", "paused")
+        (self._droppable.add if ended else self._droppable.discard)(trial.name)
+        if trial.confirms is not None:
+            return
+        if trial.params == self.manifest.defaults:
+            self._baselines.add(trial.number)
+        if old := self._ranks.get(trial.number):
+            del self._ranking[bisect_left(self._ranking, old)]
+        self._ranks[trial.number] = self.manifest.objective.rank(trial)
+        insort(self._ranking, self._ranks[trial.number])
 
     def _tidy(self, trial: TrialRecord) -> None:
         steps = [report.step for report in trial.reports]

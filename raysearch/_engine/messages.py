@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from .._search.plan import plan_search
 from .._space.space import Space
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint
@@ -19,6 +20,8 @@ class Job:
     metric: str
     needs_metric: bool
     seed: int
+    averaged_at: tuple[int, ...]
+    """The steps at which the mean of the recent weights is scored too."""
 
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
@@ -30,6 +33,7 @@ class Job:
             metric=space.metric,
             needs_metric=needs_metric,
             seed=space.settings.search.seed,
+            averaged_at=plan_search(space).pauses if space.averages_weights else (),
         )
 
 

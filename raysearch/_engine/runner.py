@@ -19,8 +19,10 @@ from .._kit.trainable import Trainable
 from .._kit.user_code import find_trainable
 from .._nested import flatten, within
 from .._search.halving import report_steps
-from .._study.trial import Report
+from .._study.trial import AVERAGED, Report
+from .._study.trial_files import Checkpoint
 from . import snapshot
+from .averaging import WeightAverage
 from .curves import Curves, Diverged
 from .messages import Job, Outcome, Segment
 
@@ -95,13 +97,19 @@ class Runner:
         trainable, began, curves = self._trainable, time.monotonic(), Curves()
         assert trainable is not None
         every = max(1, self._job.report_every // _LOGS_PER_REPORT)
-        with register_optimizer_step_pre_hook(curves.watch):
+        average = WeightAverage(start, stop)
+        with (
+            register_optimizer_step_pre_hook(curves.watch),
+            register_optimizer_step_pre_hook(average.watch),
+        ):
             for step in range(start, stop):
                 curves.add(trainable.step(step))
                 if step % every == 0 or step == self._job.steps - 1:
                     curves.log_rates(step)
                 if (step + 1) % every == 0 or step + 1 == stop:
                     curves.log_losses(step + 1)
+                if stop in self._job.averaged_at:
+                    average.after(step + 1)
                 self._on_step(step + 1)
 
         metrics = {str(name): float(value) for name, value in trainable.evaluate().items()}
@@ -114,6 +122,8 @@ class Runner:
         pictures = {k: snapshot.to_png(v) for k, v in type(trainable).pictures(trainable).items()}
         warnings = list(map(str, type(trainable).warnings(trainable, metrics)))
         checkpoint = snapshot.save(trainable)
+        if average and math.isfinite(score := self._score_averaged(average, checkpoint)):
+            curves.points[AVERAGED + metric].append((stop, score))
         report = Report(
             step=stop,
             metrics=metrics,
@@ -123,6 +133,14 @@ class Runner:
             time=time.time(),
         )
         return Outcome(trial=trial, report=report, checkpoint=checkpoint, pictures=pictures)
+
+    def _score_averaged(self, average: WeightAverage, checkpoint: Checkpoint) -> float:
+        """It leaves no trace: whatever `evaluate` changes or draws, the checkpoint undoes."""
+        assert self._trainable is not None
+        with average.applied():
+            score = float(self._trainable.evaluate().get(self._job.metric, math.nan))
+        snapshot.restore(self._trainable, checkpoint)
+        return score
 
 
 class _Tee:

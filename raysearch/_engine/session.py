@@ -58,13 +58,8 @@ class Session:
                     driver.retry_failed()
                 if first := driver.next_segment():
                     self._train(first, machine, address)
-                spent = driver.spending
                 if self._manifest.command == "tune":
-                    log.info(
-                        "Spent in all: %d trials, %.1f full trainings, %s. To extend the study, "
-                        "raise each limit of the budget that this is near.",
-                        *(spent.proposals, spent.committed / spent.steps, duration(spent.seconds)),
-                    )
+                    self._say_spent()
                 status = "FINISHED"
             except KeyboardInterrupt:
                 status = "KILLED"
@@ -83,7 +78,7 @@ class Session:
                 token = f" (for its token: cat {cluster.token_file})" if cluster.token_file else ""
                 log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
             plan = plan_slots(space.settings, machines())
-            self._driver.slots = plan.count
+            self._driver.rules.slots = plan.count
             if address:
                 log.info("Slots: %s", plan)
             slots = Slots(plan, job, cluster.scratch)
@@ -105,6 +100,16 @@ class Session:
         if self._interrupted:
             raise KeyboardInterrupt
 
+    def _say_spent(self) -> None:
+        spent, ending = self._driver.spending, self._driver.rules.ending
+        log.info(
+            "Spent in all: %d trials, %.1f full trainings, %s. %s",
+            *(spent.proposals, spent.committed / spent.steps, duration(spent.seconds)),
+            f"The search ended because {ending}."
+            if ending
+            else "To extend the study, raise each limit of the budget that this is near.",
+        )
+
     def _close(self, status: str) -> Study:
         ledger = self._ledger
         try:
@@ -119,7 +124,8 @@ class Session:
             ledger.record.close()
 
     def _save_run_ids(self) -> None:
-        for name, run_id in list(self._tracker.run_ids.items()):
+        while self._tracker.run_ids:
+            name, run_id = self._tracker.run_ids.popitem()
             if (trial := self._ledger.trials[name]).run_id != run_id:
                 self._ledger.record.save(replace(trial, run_id=run_id))
 

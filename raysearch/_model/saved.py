@@ -122,6 +122,8 @@ def trial_space(
     folder = StudyFolder(study.path)
     document = read_document(folder.space)
     document.data["params"] = deepcopy(trial.params)
+    search = document.data["search"]  # the rest of it speaks of ranges that are now gone
+    document.data["search"] = {key: search[key] for key in ("seed", "score")}
     if (place := in_file(document.data["trainable"])) and (as_it_ran or not place[0].exists()):
         copy = folder.setup / "source" / study._sources[trial.number] / place[0].name
         document.data["trainable"] = f"{copy}:{place[1]}"

@@ -12,7 +12,7 @@ from optuna.distributions import (
 )
 
 from .._nested import MISSING
-from .._space.tree import Choice, Range, build, values_in
+from .._space.tree import Choice, Range, build, searched, values_in
 
 Point = dict[str, tuple[Any, BaseDistribution]]
 
@@ -27,15 +27,28 @@ def draw(tree: dict[str, Any], suggest: Callable[[str, BaseDistribution], Any]) 
             return leaf.values[_labels(leaf).index(suggest(leaf.name, _distribution(leaf)))]
         if leaf.otherwise is not MISSING and suggest(f"{leaf.name}?", _ON_OFF) == "off":
             return leaf.otherwise
-        value = suggest(leaf.name, _distribution(leaf))
-        # low + k * q gives 0.30000000000000004.
-        return float(f"{value:.12g}") if leaf.q and not leaf.integer else value
+        return leaf.nearest(suggest(leaf.name, _distribution(leaf)))
 
     return build(tree, pick)
 
 
-def locate(tree: dict[str, Any], params: Mapping[str, Any]) -> Point:
-    """Where `params` lie on today's axes. Defaults, and trials of an edited file, may miss some."""
+def all_axes(tree: dict[str, Any]) -> tuple[dict[str, BaseDistribution], dict[str, dict[str, Any]]]:
+    """Every axis, and for each the values of other axes under which it is drawn."""
+    axes: dict[str, BaseDistribution] = {}
+    conditions = {}
+    for leaf, when in searched(tree):
+        if isinstance(leaf, Range) and leaf.otherwise is not MISSING:
+            axes[f"{leaf.name}?"], conditions[f"{leaf.name}?"] = _ON_OFF, dict(when)
+            when = {**when, f"{leaf.name}?": "on"}
+        axes[leaf.name], conditions[leaf.name] = _distribution(leaf), dict(when)
+    return axes, conditions
+
+
+def locate(tree: dict[str, Any], params: Mapping[str, Any], nearest: bool = False) -> Point:
+    """Where `params` lie on today's axes. Defaults, and trials of an edited file, may miss some.
+
+    With `nearest`, a number that its range cannot draw counts as the nearest that it can.
+    """
     point: Point = {}
     for leaf, value in values_in(tree, params).items():
         if isinstance(leaf, Choice):
@@ -44,6 +57,7 @@ def locate(tree: dict[str, Any], params: Mapping[str, Any]) -> Point:
             continue
         if leaf.otherwise is not MISSING:
             point[f"{leaf.name}?"] = ("off" if value == leaf.otherwise else "on", _ON_OFF)
+        value = leaf.nearest(value) if nearest else value
         if value != leaf.otherwise and _on_grid(leaf, value):
             point[leaf.name] = (int(value) if leaf.integer else value, _distribution(leaf))
     return point

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._space.settings import Budget
 from .confirmation import count_finalists
 
-# On the time set aside for confirmation, since `step_s` leaves out dispatch and writing.
+# On the time set aside for later work, since `step_s` leaves out dispatch and writing.
 _MARGIN = 1.2
 
 
@@ -19,6 +19,7 @@ class Spending:
     proposals: int = 0
     committed: int = 0
     """Steps that are made, or that running trials have been sent to make."""
+    done: int = 0
     seconds: float = 0.0
     step_s: float | None = None
     """The mean time of a step, reports included; None before the first report."""
@@ -31,13 +32,17 @@ class Spending:
     def overdue(self) -> bool:
         return self.seconds > (self.budget.time or math.inf)
 
-    def room(self, reserved: int = 0) -> float:
-        """The steps that one more trial may take, with `reserved` full trainings set aside."""
+    def room(self, reserved: int = 0, cautious: bool = False) -> float:
+        """The steps that one more trial may take, with `reserved` full trainings set aside.
+
+        With `cautious`, the time for these steps gets a margin too, for a trial that will pause.
+        """
         limit = (self.budget.trainings or math.inf) * self.steps + 1e-6
         room = limit - self.committed - reserved * self.steps
         if self.budget.time and self.step_s:
             in_time = (self.budget.time - self.seconds) / self.step_s
-            room = min(room, in_time - _MARGIN * math.ceil(reserved / self.slots) * self.steps)
+            in_time -= _MARGIN * math.ceil(reserved / self.slots) * self.steps
+            room = min(room, in_time / _MARGIN if cautious else in_time)
         return room
 
     def finalists(self, seeds: int, baseline: bool) -> int:
@@ -46,11 +51,11 @@ class Spending:
             trainings = min(trainings, self.slots * self.budget.time / self.step_s / self.steps)
         return count_finalists(seeds, baseline, trainings)
 
-    def seconds_left(self, done: int, per_proposal: float, reserved: int) -> float | None:
-        """An estimate, from the steps `done` and the steps that a proposal costs on average."""
+    def seconds_left(self, unreported: int, planned: float) -> float | None:
+        """An estimate, from the steps made since the last reports and those planned in all."""
         if not self.step_s:
             return None
         limit = (self.budget.trainings or math.inf) * self.steps
-        total = min(limit, (self.budget.trials or math.inf) * per_proposal + reserved * self.steps)
-        left = (max(total, self.committed) - done) * self.step_s / self.slots
+        total = max(min(limit, planned), self.committed)
+        left = (total - self.done - unreported) * self.step_s / self.slots
         return max(0.0, min(left, (self.budget.time or math.inf) - self.seconds))

@@ -17,6 +17,10 @@ class Verdict:
     margin: float | None = None
     """Half the width of its 95% interval, widened for having picked among finalists."""
 
+    @property
+    def beyond_noise(self) -> bool:
+        return self.gain is not None and self.margin is not None and self.gain > self.margin
+
 
 def count_finalists(seeds: int, baseline: bool, trainings: float) -> int:
     """How many trials besides the defaults can be confirmed within a third of `trainings`."""
@@ -24,6 +28,15 @@ def count_finalists(seeds: int, baseline: bool, trainings: float) -> int:
         return 0
     runs = min(trainings * MAX_SHARE + 1e-9, seeds * (MAX_FINALISTS + baseline))
     return max(0, int(runs // seeds) - baseline)
+
+
+def count_runs(seeds: int, baseline: bool, finalists: int) -> int:
+    return (finalists + baseline) * seeds if finalists else 0
+
+
+def least_trainings(seeds: int, baseline: bool) -> int:
+    """The smallest budget in which one finalist can be confirmed."""
+    return round(count_runs(seeds, baseline, 1) / MAX_SHARE)
 
 
 def judge(losses: Mapping[int, Sequence[float]], baseline: int | None) -> Verdict:

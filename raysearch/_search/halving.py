@@ -1,16 +1,20 @@
 """Successive halving by promotion.
 
-A trial pauses at each rung, and goes on whenever it stands in the best third of all that reached
-that rung. A trial starts or goes on only if it could be finished within the budget, so whatever
+A trial pauses at each rung, and the best third of all that reached that rung go on, one by one as
+more arrive. A trial starts or goes on only if it could be finished within the budget, so whatever
 the budget, one of the trials that got furthest reaches full length.
 """
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice
 
 ETA = 3
+
+_Place = tuple[float, int]
+"""A loss and a trial's number, so that ties favour the earlier trial."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,60 +29,110 @@ class Standing:
 
 @dataclass(frozen=True)
 class Advance:
-    """Run a trial to `step`. With no number, a new trial."""
-
-    number: int | None
+    number: int
     step: int
+
+
+class Ladder:
+    """Keeps each rung sorted as trials change, so that no decision walks them all.
+
+    `room` is always the number of steps that one more trial may take.
+    """
+
+    def __init__(self, rungs: Sequence[int], entry: int = 0) -> None:
+        self._rungs, self._entry = rungs, entry
+        self._standings: dict[int, Standing] = {}
+        self._reached: list[list[_Place]] = [[] for _ in rungs]
+        self._paused: list[list[_Place]] = [[] for _ in rungs]
+        self._unranked: list[_Place] = []
+        self._running: list[_Place] = []
+
+    def update(self, standing: Standing) -> None:
+        if old := self._standings.get(standing.number):
+            for places, place in self._places(old):
+                del places[bisect_left(places, place)]
+        self._standings[standing.number] = standing
+        for places, place in self._places(standing):
+            insort(places, place)
+
+    @property
+    def complete(self) -> int:
+        return len(self._reached[-1])
+
+    @property
+    def scored(self) -> int:
+        return len(self._reached[self._entry])
+
+    @property
+    def blind(self) -> int:
+        """How many trials are running that have not reached the rung at which they enter."""
+        return sum(len(self._standings[n].losses) <= self._entry for _, n in self._running)
+
+    @property
+    def newest_leader(self) -> int:
+        """The highest number among the trials that lead a rung."""
+        return max((places[0][1] for places in self._reached[self._entry :] if places), default=-1)
+
+    def leaders(self, count: int, level: int = -1) -> list[Standing]:
+        """The best at a rung, other than the defaults and trials that broke later."""
+        standings = (self._standings[number] for _, number in self._reached[level])
+        alive = (s for s in standings if s.paused or s.running or len(s.losses) == len(self._rungs))
+        return list(islice((s for s in alive if not s.baseline), count))
+
+    def promote(self, room: float) -> Advance | None:
+        """A trial in the best third of its rung, from the highest rung that has one.
+
+        As proposals improve, most of them would be. So no more than a third go on, bar a leader.
+        """
+        for level in self._affordable(room)[::-1]:
+            reached, went_on = self._reached[level], self._reached[level + 1]
+            for place in self._paused[level][:1]:
+                rank, in_turn = bisect_left(reached, place), ETA * len(went_on) < len(reached)
+                if rank < len(reached) // ETA and (in_turn or rank == 0):
+                    return self._advance(place[1], level)
+        if self._unranked and self._rungs[-1] <= room:  # an edit moved the first rung past it
+            return self._advance(self._unranked[0][1], -1)
+        return None
+
+    def finish(self, count: int, room: float, spend_all: bool) -> Advance | None:
+        """When proposals are over: `count` leaders go on from each rung, however few share it.
+
+        Low rungs come first, so that a late leader meets the others. None: wait, or end.
+        """
+        rivals = [self._standings[number] for _, number in self._running]
+        lowest = min((len(s.losses) for s in rivals if not s.baseline), default=math.inf)
+        for level in self._affordable(room):
+            if lowest <= level:
+                return None
+            for leader in self.leaders(count, level):
+                if leader.paused and len(leader.losses) == level + 1:
+                    return self._advance(leader.number, level)
+        for level in self._affordable(room)[::-1] if spend_all else ():
+            for _, number in self._paused[level][:1]:
+                return self._advance(number, level)
+        return None
+
+    def _affordable(self, room: float) -> list[int]:
+        """The rungs from which a trial could be finished."""
+        return [i for i, step in enumerate(self._rungs[:-1]) if self._rungs[-1] - step <= room]
+
+    def _advance(self, number: int, level: int) -> Advance:
+        return Advance(number, self._rungs[max(level + 1, self._entry)])
+
+    def _places(self, standing: Standing) -> Iterator[tuple[list[_Place], _Place]]:
+        number, losses = standing.number, standing.losses
+        for places, loss in zip(self._reached, losses, strict=False):
+            yield places, (loss, number)
+        if standing.running:
+            yield self._running, (0, number)
+        elif standing.paused and losses:
+            yield self._paused[len(losses) - 1], (losses[-1], number)
+        elif standing.paused:
+            yield self._unranked, (0, number)
 
 
 def report_steps(steps: int, every: int, after: int = 0) -> list[int]:
     return [*range((after // every + 1) * every, steps, every), steps]
-
-
-def plan_rungs(steps: int, every: int, early_stopping: bool) -> tuple[int, ...]:
-    """The reports nearest a ninth and a third of the trial, then its end."""
-    if not early_stopping:
-        return (steps,)
-    early = {min(steps, every * max(1, round(steps / ETA**k / every))) for k in (1, 2)}
-    return tuple(sorted(early | {steps}))
-
-
-def expected_steps(rungs: Sequence[int]) -> float:
-    """What a proposal costs on average, when a third go on from each rung."""
-    return sum((b - a) / ETA**level for level, (a, b) in enumerate(pairwise((0, *rungs))))
-
-
-def decide(
-    rungs: Sequence[int], trials: Sequence[Standing], room: float, may_propose: bool
-) -> Advance | None:
-    """What a free slot should do, with `room` steps left to spend. None: wait, or end."""
-
-    def ranked(level: int) -> list[Standing]:
-        reached = [trial for trial in trials if len(trial.losses) > level]
-        return sorted(reached, key=lambda trial: (trial.losses[level], trial.number))
-
-    def promotion(candidates: Sequence[Standing], level: int) -> Advance | None:
-        if rungs[-1] - rungs[level] <= room:
-            for trial in candidates:
-                if trial.paused and len(trial.losses) == level + 1:
-                    return Advance(trial.number, rungs[level + 1])
-        return None
-
-    levels = {level: ranked(level) for level in reversed(range(len(rungs) - 1))}
-    for level, ranking in levels.items():
-        if advance := promotion(ranking[: len(ranking) // ETA], level):
-            return advance
-    if may_propose and rungs[-1] <= room:
-        return Advance(None, rungs[0])
-
-    # No more proposals: finish the leader, though too few share its rung to make a best third.
-    for level, ranking in levels.items():
-        if any(t.running and not t.baseline and len(t.losses) == level for t in trials):
-            return None  # a rival is on its way to this rung
-        alive = [t for t in ranking if t.paused or t.running or len(t.losses) == len(rungs)]
-        if advance := promotion([t for t in alive if not t.baseline][:1], level):
-            return advance
-    return None
 
 
 def signed(score: float | None, mode: str) -> float:

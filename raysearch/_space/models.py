@@ -87,7 +87,9 @@ def _explain(model: type[BaseModel], data: Any, detail: ErrorDetails) -> Problem
     if isinstance(cause := dig(detail, ["ctx", "error"]), FieldError):
         return Problem((*path, cause.field), str(cause))
     if cause is not MISSING:
-        return Problem(path, f"{str(cause).rstrip('.')}.", across_fields=isinstance(given, dict))
+        return Problem(
+            path, re.sub(r"(?<![.?])$", ".", str(cause)), across_fields=isinstance(given, dict)
+        )
     if isinstance(given, str) and re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", given):
         return Problem(path, decimal_comma_hint(given))
     if kind in ("model_type", "dict_type"):

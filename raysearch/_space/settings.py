@@ -5,7 +5,19 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from .._errors import suggest
 from .._kit.params import Params
+
+SAMPLERS = {
+    "tpe": "TPESampler",
+    "gp": "GPSampler",
+    "cmaes": "CmaEsSampler",
+    "nsgaii": "NSGAIISampler",
+    "nsgaiii": "NSGAIIISampler",
+    "qmc": "QMCSampler",
+    "random": "RandomSampler",
+}
+"""The classes of `optuna.samplers`. `raysearch` and `grid` are the two other names."""
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_PART = (
@@ -26,6 +38,8 @@ class Budget(_Block):
     trials: int | None = Field(default=None, ge=1)
     trainings: float | None = Field(default=None, ge=1)
     time: float | None = Field(default=None, gt=0)
+    target: float | None = None
+    patience: int | None = Field(default=None, ge=1)
 
     @field_validator("time", mode="before")
     @classmethod
@@ -68,6 +82,41 @@ class Search(_Block):
     confirm: int = Field(default=0, ge=0)
     seed: int = Field(default=0, ge=0, lt=2**31)
     score: Literal["best", "last"] = "best"
+    sampler: Any = "raysearch"
+    """A name, or a block of `name` and the sampler's options."""
+    try_first: list[dict[str, Any]] | None = None
+    learn_from: str | None = None
+    average_weights: bool | None = None
+    """By default, if a schedule is searched."""
+
+    @property
+    def sampler_name(self) -> str:
+        return self.sampler["name"] if isinstance(self.sampler, dict) else self.sampler
+
+    @property
+    def sampler_options(self) -> dict[str, Any]:
+        block = self.sampler if isinstance(self.sampler, dict) else {}
+        return {key: value for key, value in block.items() if key != "name"}
+
+    @property
+    def learns(self) -> bool:
+        return self.sampler_name not in ("grid", "qmc", "random")
+
+    @field_validator("sampler")
+    @classmethod
+    def _known(cls, value: Any) -> Any:
+        options = dict(value) if isinstance(value, dict) else {"name": value}
+        if not isinstance(given := options.pop("name", None), str):
+            raise ValueError("should be a name, or a block as {name: tpe, n_startup_trials: 5}")
+        name = re.sub(r"^optuna\.samplers\.|[-_ ]|sampler$", "", given.lower())
+        name = "grid" if name == "bruteforce" else name
+        if name == "partialfixed":
+            raise ValueError("to fix a parameter, give it a plain value under params")
+        if name not in (names := ["raysearch", "grid", *SAMPLERS]):
+            raise ValueError(f"there is no sampler '{given}'. {suggest(name, names)}")
+        if options and name not in SAMPLERS:
+            raise ValueError(f"{name} takes no options. Write `sampler: {name}`")
+        return {"name": name, **options} if options else name
 
 
 class Checkpoints(_Block):

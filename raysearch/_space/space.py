@@ -10,19 +10,22 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from .._errors import InputError, suggest
+from .._kit.schedule import Schedule
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_outline, find_trainable, in_file
 from .._nested import dotted, within
 from .checks import check_ranges, find_defaults, point_params
+from .conflicts import refuse_conflicts
 from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
-from .models import problems
+from .models import problems, types_at
 from .overrides import override
 from .paths import absolute, resolve_paths
-from .settings import Budget, Settings
+from .points import read_points
+from .settings import Settings
 from .tree import searched
 
-_DEFAULT_BUDGET = Budget(trainings=10)
+_DEFAULT_TRAININGS = 10
 _DEFAULT_REPORTS = 10
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -41,6 +44,28 @@ class Space:
     report_every: int
     tree: dict[str, Any]
     defaults: dict[str, Any] | None
+    points: tuple[dict[str, Any], ...] = ()
+    """Those of `search.try_first`, made whole."""
+
+    @property
+    def first(self) -> list[dict[str, Any]]:
+        """The trials that are laid down: the defaults if they are known, then `points`."""
+        first = [] if self.defaults is None else [self.defaults]
+        for point in self.points:
+            first += [point] * (point not in first)
+        return first
+
+    @property
+    def averages_weights(self) -> bool:
+        """Whether rungs judge a trial's averaged weights too."""
+        if (asked := self.settings.search.average_weights) is not None:
+            return asked
+        return any(
+            issubclass(kind, Schedule)
+            for leaf, _ in searched(self.tree)
+            for end in range(1, len(leaf.path) + 1)
+            for kind in types_at(self.outline.Params, leaf.path[:end])
+        )
 
     @property
     def example(self) -> Any:
@@ -86,9 +111,8 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     except InputError as error:
         raise document.error(("trainable",), str(error)) from error
     resolve_paths(document, outline.Params)
-    settings = Settings.model_validate(document.data | {"trainable": reference})
-    if settings.budget == Budget():
-        settings = settings.model_copy(update={"budget": _DEFAULT_BUDGET})
+    document.data["trainable"] = reference
+    settings = _settings(document)
     metric, mode = _metric(document, settings, outline)
 
     tree = read_tree(document)
@@ -99,18 +123,34 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
             )
     steps = _steps(document, settings, outline, tree)
     check_ranges(document, tree, outline.Params, steps)
-    return Space(
+    defaults = find_defaults(document, tree, outline.Params, steps)
+    points = read_points(document, tree, defaults, outline.Params, steps)
+    space = Space(
         name=name,
         folder=document.place(()).folder,
-        settings=settings,
+        settings=_settings(document),  # with the points as they were read
         outline=outline,
         metric=metric,
         mode=mode,
         steps=steps,
         report_every=min(steps, settings.report_every or math.ceil(steps / _DEFAULT_REPORTS)),
         tree=tree,
-        defaults=find_defaults(document, tree, outline.Params, steps),
+        defaults=defaults,
+        points=tuple(points),
     )
+    refuse_conflicts(document, settings, tree, len(space.first))
+    return space
+
+
+def _settings(document: Document) -> Settings:
+    settings = Settings.model_validate(document.data)
+    budget, search = settings.budget, settings.search
+    if not (budget.trials or budget.trainings or budget.time or search.sampler_name == "grid"):
+        budget = budget.model_copy(update={"trainings": _DEFAULT_TRAININGS})
+    if search.learn_from:
+        path = absolute(search.learn_from, document.place(("search", "learn_from")).folder)
+        search = search.model_copy(update={"learn_from": path})
+    return settings.model_copy(update={"budget": budget, "search": search})
 
 
 def _find(text: str) -> Path:

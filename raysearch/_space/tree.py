@@ -1,5 +1,7 @@
 """The `params` block: fixed values, with distributions in the places that are searched."""
 
+import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -35,12 +37,28 @@ class Range(Searched):
     def integer(self) -> bool:
         return self.kind.endswith("int") or all(type(x) is int for x in (self.low, self.q))
 
+    def nearest(self, value: Any) -> Any:
+        """The nearest value that can be drawn. MISSING for anything but a number."""
+        if value == self.otherwise:
+            return value
+        if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+            return MISSING
+        value = min(max(value, self.low), self.high)
+        if not (self.q or self.integer):
+            return float(value)
+        value = self.low + round((value - self.low) / (self.q or 1)) * (self.q or 1)
+        # low + k * q gives 0.30000000000000004.
+        return int(value) if self.integer else float(f"{value:.12g}")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Choice(Searched):
     values: list[Any]
     branches: dict[Any, dict[Any, Any]] | None = None
     """The parameters that each value brings; they join the block that holds the choice."""
+
+    def nearest(self, value: Any) -> Any:
+        return value if value in self.values else MISSING
 
 
 Pick = Callable[[Range | Choice], Any]
@@ -92,3 +110,8 @@ def values_in(tree: Any, params: Mapping[str, Any]) -> dict[Range | Choice, Any]
 
     build(tree, look_up)
     return found
+
+
+def fingerprint(params: Mapping[str, Any]) -> str:
+    """Equal for equal parameters, whatever their order, and for 1 and 1.0."""
+    return json.dumps(json.loads(json.dumps(params), parse_int=float), sort_keys=True)

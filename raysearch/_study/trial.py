@@ -6,6 +6,9 @@ from typing import Any
 
 from .._search.halving import signed
 
+AVERAGED = "averaged/"
+"""Before the metric's name, the curve of the scores of averaged weights."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -13,7 +16,7 @@ class Report:
     """The number of updates made so far."""
     metrics: dict[str, float]
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
-    """Training losses and rates since the report before."""
+    """Training losses and rates since the report before; at a rung, the averaged weights' score."""
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
     """Spent on it since the report before."""
@@ -67,6 +70,19 @@ class Objective:
 
     def loss(self, trial: TrialRecord, up_to: float = math.inf) -> float:
         return signed(self.score(trial, up_to), self.mode)
+
+    def at_rung(self, trial: TrialRecord, step: int, steps: int) -> float:
+        """The loss that a rung judges by: the trial's own or, if better, its averaged weights'.
+
+        At the full length of `steps` only its own counts, as those are the weights that are kept.
+        """
+        averaged = [
+            signed(score, self.mode)
+            for report in (trial.reports if step < steps else ())
+            for at, score in report.curves.get(AVERAGED + self.metric, ())
+            if at == step or (at < step and self.use == "best")
+        ]
+        return min([self.loss(trial, step), *averaged])
 
     def rank(self, trial: TrialRecord) -> tuple[bool, bool, int, float, int]:
         """Sorts the leaderboard: complete trials, then those that got furthest, then failures."""

@@ -91,15 +91,17 @@ class Study:
         self.confirmations = [view(record) for record in records if record.confirms is not None]
         self.baseline = next((t for t in self.trials if t.params == manifest.defaults), None)
         self._sources = [record.source for record in searched]
-        self._ranking = [self.trials[r.number] for r in sorted(searched, key=objective.rank)]
+        numbered = {trial.number: trial for trial in self.trials}
+        self._ranking = [numbered[r.number] for r in sorted(searched, key=objective.rank)]
         self._verdict = verdict_of(manifest, records, notes)
         if self._verdict:
-            self.best = self.trials[self._verdict.winner]
+            self.best = numbered[self._verdict.winner]
         else:
             self.best = next((t for t in self._ranking[:1] if t.state == "complete"), None)
 
     def to_dict(self) -> dict[str, Any]:
         """What `raysearch show --json` prints."""
+        verdict = self._verdict
         return _plain(
             {
                 "path": self.path,
@@ -111,7 +113,7 @@ class Study:
                 "tracking_uri": self.tracking_uri,
                 "trials": [asdict(trial) for trial in self.trials],
                 "confirmations": [asdict(run) for run in self.confirmations],
-                "verdict": asdict(self._verdict) if self._verdict else None,
+                "verdict": verdict and asdict(verdict) | {"beyond_noise": verdict.beyond_noise},
             }
         )
 

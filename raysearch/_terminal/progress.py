@@ -17,13 +17,14 @@ from .text import console, duration, number, plain
 
 log = logging.getLogger("raysearch")
 
-_QUIET_S = 30
+_QUIET_S, _ROWS = 30, 8
 
 
 class Progress:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._ledger = driver, driver.ledger
         self._states = {trial.name: trial.state for trial in driver.ledger.trials.values()}
+        self._running: dict[str, TrialRecord] = {}
         self._said = time.monotonic()
         self._reached: Mapping[str, int] = {}
         self._board: Table | None = None
@@ -48,10 +49,8 @@ class Progress:
         self._live.stop()
 
     def update(self, steps: Mapping[str, int]) -> None:
-        self._reached, trials = steps, self._ledger.trials.values()
-        running = {
-            t.name: (max(t.step, steps.get(t.name, 0)), t) for t in trials if t.state == "running"
-        }
+        self._reached = steps
+        running = {name: (max(t.step, steps.get(name, 0)), t) for name, t in self._running.items()}
         if not self._interactive:
             if time.monotonic() - self._said > _QUIET_S:
                 self._say(
@@ -62,13 +61,17 @@ class Progress:
         for name, (step, trial) in running.items():
             bar = ProgressBar(self._ledger.manifest.steps, step, width=30)
             bars.add_row(name, bar, f"step {step} of {trial.target}" if step else "starting")
-        self._board = self._board or leaderboard(self._ledger.view(), rows=8)
+        self._board = self._board or leaderboard(self._ledger.top(_ROWS), _ROWS)
         self._live.update(
             Group("", self._board, "", bars, plain(self._clock(), "bold")), refresh=True
         )
 
     def _on_change(self, trial: TrialRecord) -> None:
         self._board = None
+        if trial.state == "running":
+            self._running[trial.name] = trial
+        else:
+            self._running.pop(trial.name, None)
         before, self._states[trial.name] = self._states.get(trial.name), trial.state
         if before in (None, trial.state) or trial.state in ("running", "pruned"):
             return

@@ -73,9 +73,8 @@ def print_study(study: Study, rows: int = 10) -> None:
 def _headline(study: Study, best: Trial, baseline: Trial | None) -> str:
     score = f"{study.metric} {number(best.score)}"
     if best is baseline:
-        return (
-            f"Winner: the defaults (trial {best.number}), with {score}. No other trial beat them."
-        )
+        line = f"Winner: the defaults (trial {best.number}), with {score}."
+        return line if study._verdict else f"{line} No other trial beat them."
     if baseline:
         score += f" against {number(baseline.score)} for the defaults"
         return f"Winner: trial {best.number}, with {score}."
@@ -88,12 +87,15 @@ def _confirmation(study: Study) -> str:
     line = (
         f"Chosen among the finalists on {len(study._notes['confirmation']['seeds'])} fresh seed(s)."
     )
+    baseline = study._notes["confirmation"]["baseline"]
+    if verdict.winner == baseline:
+        return f"{line} None beat the defaults there: any gain in the search was within noise."
     if verdict.gain is None:
-        return line
+        return line if baseline is None else f"{line} A run failed, so no gain can be given."
     line += f" There its gain over the defaults was {number(verdict.gain)}"
     if verdict.margin is None:
         return f"{line}; an interval takes two seeds or more."
-    beyond = "beyond" if verdict.gain > verdict.margin else "within"
+    beyond = "beyond" if verdict.beyond_noise else "within"
     return f"{line} +/- {number(verdict.margin)} (95%): {beyond} noise."
 
 

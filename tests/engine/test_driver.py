@@ -8,6 +8,9 @@ import optuna
 import pytest
 
 import raysearch
+from raysearch._space.space import load_space
+from raysearch._study.earlier import read_earlier
+from raysearch._study.folder import StudyFolder
 from raysearch._study.record import sqlite_url
 from support import drive
 
@@ -213,3 +216,29 @@ def test_new_defaults_that_were_pruned_are_finished():
     assert "pruned" in [t.state for t in drive(*space).trials]
     baseline = drive(*space, "params.schedule.base_lr.default=0.001").baseline
     assert (baseline.state, baseline.params["schedule"]["base_lr"]) == ("complete", 0.001)
+
+
+def test_a_study_learns_from_an_earlier_one_of_another_length():
+    old = drive("budget.trials=4", "steps=4")
+    Path("out").rename("old")
+    new = drive(
+        "budget.trials=4",
+        "steps=2",
+        "search.learn_from=old",
+        "search.try_first=[{schedule.base_lr: 0.5}]",
+    )
+    assert new.trials[1].params["schedule"]["base_lr"] == 0.5
+    assert new.trials[2].params == old.best.params != old.baseline.params
+    Path("old").rename("moved")
+    assert (
+        raysearch.load_model("out").w.item() == raysearch.load_checkpoint(new.best.checkpoint)["w"]
+    )
+
+    for overrides, reason in (
+        (["search.learn_from=old"], "is not a study"),
+        (["search.learn_from=out"], "is this very study"),
+        (["search.learn_from=moved", "mode=max"], "same metric"),
+        (["search.learn_from=moved", "params={noise: {uniform: [0, 1]}}"], "sets none of the"),
+    ):
+        with pytest.raises(raysearch.InputError, match=reason):
+            read_earlier(load_space("line.yml", overrides), StudyFolder(Path("out")))

@@ -1,9 +1,11 @@
 import math
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
 from raysearch._search.confirmation import Verdict, count_finalists, judge
+from support import play, space_of
 
 
 def test_confirmation_takes_a_third_at_most():
@@ -25,4 +27,28 @@ def test_a_finalist_that_failed_cannot_win():
 def test_pure_noise_is_rarely_called_a_gain():
     noise = np.random.default_rng(0).normal(size=(2000, 4, 3)).tolist()
     verdicts = [judge(dict(enumerate(study)), baseline=0) for study in noise]
-    assert 0 < np.mean([v.gain is not None and v.gain > v.margin for v in verdicts]) < 0.05
+    assert 0 < np.mean([v.beyond_noise for v in verdicts]) < 0.05
+
+
+def confirmed(seed, slope):
+    """A whole study, in which every run has noise of its own, with a deviation of 1."""
+    rng = np.random.default_rng(seed)
+    noise = defaultdict(rng.normal)
+    search = {"confirm": 3, "seed": seed, "sampler": "random"}
+    space = space_of({"x": {"uniform": [0, 1]}}, 2, {"x": 1.0}, budget={"trials": 6}, search=search)
+    rules, trials, repeats = play(space, lambda run, _: slope * run.params["x"] + noise[run.key])
+    losses = {
+        n: [r.score for r in repeats if r.confirms == n] for n in rules.confirmation["trials"]
+    }
+    assert [len(scores) for scores in losses.values()] == [3] * 4
+    return min(trials, key=lambda trial: trial.score).number != 0, judge(losses, 0).beyond_noise
+
+
+def test_a_flat_objective_seems_to_gain_in_most_studies_and_is_said_to_in_few():
+    seems, claimed = np.mean([confirmed(seed, slope=0) for seed in range(200)], axis=0)
+    assert seems > 0.7
+    assert claimed <= 0.05
+
+
+def test_a_real_gain_is_claimed():
+    assert np.mean([confirmed(seed, slope=20)[1] for seed in range(20)]) > 0.8

@@ -1,0 +1,87 @@
+"""Lays out a search from its budget: the rungs, and what the budget should buy."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from .._space.grid import count_trials
+from .._space.space import Space
+from .confirmation import count_finalists, count_runs
+from .halving import ETA
+
+_MOST_CUTS = 5
+_AMPLE_PROPOSALS = 200
+_BLIND_SHARE, _LEAST_BLIND = 1 / 4, 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    rungs: tuple[int, ...]
+    """The steps at which trials are ranked; the last is full length. No budget moves them."""
+    entry: int
+    """The index of the rung at which a new trial first pauses."""
+    most_trials: float
+    """The limit of `budget.trials` or of a grid, or infinity."""
+    trials: float
+    """About how many the budget buys. Infinite if only time bounds the study."""
+    finalists: int
+    confirmations: int
+    """The number of confirmation runs. A time budget may allow fewer."""
+    blind: float
+    """How many trials may run with no score yet, until more than that have one."""
+
+    @property
+    def pauses(self) -> tuple[int, ...]:
+        return self.rungs[self.entry : -1]
+
+    @property
+    def steps_per_trial(self) -> float:
+        return _mean_steps(self.rungs[self.entry :])
+
+
+def plan_search(space: Space) -> Plan:
+    budget, search, steps = space.settings.budget, space.settings.search, space.steps
+    baseline, trainings = space.defaults is not None, budget.trainings or math.inf
+    most = budget.trials or math.inf
+    if search.sampler_name == "grid":
+        most = min(most, count_trials(space.tree, space.first))
+    finalists = count_finalists(search.confirm, baseline, trainings)
+    confirmations = count_runs(search.confirm, baseline, finalists)
+    rungs = _ladder(steps, space.report_every) if search.early_stopping else (steps,)
+
+    def affords(entry: int) -> float:
+        # The last proposal needs room to be finished.
+        spare = trainings - confirmations - baseline - max(1, finalists)
+        if spare < 0:
+            return baseline + finalists
+        return baseline + max(1, finalists) + spare * steps / _mean_steps(rungs[entry:])
+
+    # A later rung judges better. Trials enter at the latest that still buys enough of them, if
+    # the rungs after it can narrow those down to one. What time buys is not known beforehand.
+    wanted, entry = min(most, _AMPLE_PROPOSALS), 0
+    while not budget.time and entry < len(rungs) - 2:
+        if affords(entry + 1) < wanted or wanted >= ETA ** (len(rungs) - 1 - entry):
+            break
+        entry += 1
+    trials = min(most, affords(entry))
+    share = int(_BLIND_SHARE * trials) if math.isfinite(trials) else 0
+    return Plan(
+        rungs=rungs,
+        entry=entry,
+        most_trials=most,
+        trials=trials,
+        finalists=finalists,
+        confirmations=confirmations,
+        blind=max(_LEAST_BLIND, share) if search.learns else math.inf,
+    )
+
+
+def _ladder(steps: int, every: int) -> tuple[int, ...]:
+    """Reports 1, 2, 4 and so on up to half of the trial, then its end."""
+    early = [every << k for k in range(steps.bit_length()) if k == 0 or 2 * (every << k) <= steps]
+    return (*(step for step in early[-_MOST_CUTS:] if step < steps), steps)
+
+
+def _mean_steps(rungs: tuple[int, ...]) -> float:
+    """What a trial costs on average, when a third go on from each rung."""
+    return sum((b - a) / ETA**level for level, (a, b) in enumerate(pairwise((0, *rungs))))

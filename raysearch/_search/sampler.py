@@ -1,0 +1,194 @@
+"""The default sampler: Bayesian optimisation on the ranks that trials reach at every rung."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.study import Study, StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+from scipy.stats import qmc
+from threadpoolctl import ThreadpoolController
+
+from .cube import Conditions, Cube
+from .evidence import EARLIER, quantiles
+from .surrogate import expected_improvement, squared_distances
+
+_OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 3, 40
+_EXPLORE_EVERY = 5
+_PLATEAU_OF_LOSS, _PLATEAU_OF_GAP, _EXPLORE_ON_PLATEAU = 0.04, 0.1, 0.8
+_SPREAD_POINTS = 256
+_NEAR_DEFAULTS = 0.2
+_MODEL_POINTS, _NOISE = 48, 0.3
+_EARLIER_FADES_AFTER = 5
+_ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
+_CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1e-4), 30
+
+
+class RungSampler(BaseSampler):
+    """An Optuna sampler that learns from pruned, running and failed trials as well.
+
+    It opens with points that cover the space evenly, every other one drawn near `defaults` if
+    they are given. After that a Gaussian process picks among points drawn anywhere and near the
+    leaders, and every fifth point still covers the space.
+
+    `trials` is about how many the study will have, which sets the length of the opening. Without
+    `axes`, the search space is whatever the trials so far have drawn.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        trials: float = 25,
+        axes: Mapping[str, BaseDistribution] | None = None,
+        conditions: Conditions | None = None,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._seed = int(np.random.default_rng(seed).integers(2**31))
+        self._opening = int(min(_MOST_OPENING, max(_LEAST_OPENING, _OPENING_SHARE * trials)))
+        self._axes, self._conditions, self._defaults = axes, conditions or {}, defaults
+        self._unseen = RandomSampler(self._seed)
+        self._libraries = ThreadpoolController()
+        self._cube = Cube({}, {})
+        self._spread = np.empty((0, 0))
+        self._encoded: dict[tuple[int, int], np.ndarray] = {}
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        axes = self._axes or {
+            name: distribution
+            for past in study.get_trials(deepcopy=False)
+            for name, distribution in past.distributions.items()
+        }
+        # A name whose distribution differs from trial to trial cannot be drawn beforehand.
+        for past in () if self._axes else study.get_trials(deepcopy=False):
+            axes = {n: d for n, d in axes.items() if past.distributions.get(n, d) == d}
+        return {name: d for name, d in axes.items() if not d.single()}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        return self._unseen.sample_independent(study, trial, param_name, param_distribution)
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        if not search_space:
+            return {}
+        if search_space != self._cube.axes:
+            self._cube, self._encoded = Cube(search_space, self._conditions), {}
+            self._spread = qmc.Sobol(len(search_space), seed=self._seed).random(_SPREAD_POINTS)
+        past = [t for t in study.get_trials(deepcopy=False) if t.number != trial.number]
+        earlier = [t for t in past if t.user_attrs.get(EARLIER)]
+        own = [t for t in past if not t.user_attrs.get(EARLIER)]
+        rng, index, point = np.random.default_rng([self._seed, trial.number]), len(own), None
+        if len(past) < self._opening:
+            if self._defaults and index % 2:
+                point = self._cube.near(self._cube.encode(self._defaults), _NEAR_DEFAULTS, rng)
+            index //= 2 if self._defaults else 1
+        elif (len(past) - self._opening + 1) % _EXPLORE_EVERY:
+            sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+            # The trials hold the cores, and threads that wait for one would take far longer.
+            with self._libraries.limit(limits=1, user_api="blas"):
+                point = self._most_promising(own, earlier, sign, rng)
+        if point is None:
+            point = self._spread[index] if index < _SPREAD_POINTS else rng.random(len(search_space))
+        return self._cube.decode(point)
+
+    def _most_promising(
+        self,
+        own: list[FrozenTrial],
+        earlier: list[FrozenTrial],
+        sign: int,
+        rng: np.random.Generator,
+    ) -> np.ndarray | None:
+        cube = self._cube
+        if _on_a_plateau([_losses(t, sign) for t in own]) and rng.random() < _EXPLORE_ON_PLATEAU:
+            return None
+        points, merits = self._evidence(own, sign, _MODEL_POINTS, rng)
+        noise, known = np.full(len(merits), _NOISE), len(merits)
+        if earlier:  # its scores are on another scale, and count for less as ours come in
+            old_points, old_merits = self._evidence(earlier, sign, _MODEL_POINTS // 2, rng)
+            faded = _NOISE * (1 + len(own) / _EARLIER_FADES_AFTER)
+            noise = np.append(noise, np.full(len(old_merits), faded))
+            points, merits = np.vstack([points, old_points]), np.append(merits, old_merits)
+        if not len(merits) or np.ptp(merits) < 1e-9:
+            return None
+
+        tried = self._points(own)
+        dimensions = max(1.0, cube.numbers_in(points))
+        radius = _claim_radius(dimensions, len(own))
+        least = min(radius / math.sqrt(dimensions), _WIDEST_MOVE)
+        moves = np.geomspace(least, _WIDEST_MOVE, _NEAR_LEADERS)[:, None]
+        leaders = points[rng.choice(np.argsort(-merits)[:_LEADERS], _NEAR_LEADERS)]
+        nearby = cube.near(leaders, moves, rng)
+        candidates = np.vstack([nearby, rng.random((_ANYWHERE, len(cube.axes)))])
+        features = cube.features(candidates)
+        promise = expected_improvement(cube.features(points), merits, noise, known, features)
+        if own:
+            gaps = squared_distances(features, cube.features(tried)).min(1)
+            free = gaps > radius**2
+            promise = np.where(free, promise, -1) if free.any() else gaps
+        return candidates[promise.argmax()]
+
+    def _evidence(
+        self, trials: list[FrozenTrial], sign: int, most: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The points and centred merits of the best trials, and of a sample of the rest."""
+        trials = [t for t in trials if t.intermediate_values or t.state.is_finished()]
+        # The logarithm spreads out the good places: how bad a bad trial is matters little.
+        merits = -np.log(quantiles([_losses(t, sign) for t in trials]))
+        merits -= merits.mean() if trials else 0
+        kept = np.argsort(-merits, kind="stable")
+        if len(kept) > most:
+            kept = np.append(kept[: most // 2], rng.choice(kept[most // 2 :], most // 2, False))
+        return self._points([trials[index] for index in kept]), merits[kept]
+
+    def _points(self, trials: Sequence[FrozenTrial]) -> np.ndarray:
+        keys = [(trial.number, len(trial.params)) for trial in trials]
+        for key, trial in zip(keys, trials, strict=True):
+            if key not in self._encoded:
+                self._encoded[key] = self._cube.encode(trial.params)
+        return np.array([self._encoded[key] for key in keys]).reshape(-1, len(self._cube.axes))
+
+
+def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:
+    if trial.state == TrialState.FAIL:
+        return {}
+    values: Mapping[Any, float] = trial.intermediate_values
+    if trial.state == TrialState.COMPLETE:
+        values = {**values, math.inf: trial.values[0]}
+    return values if sign > 0 else {step: -value for step, value in values.items()}
+
+
+def _on_a_plateau(curves: Sequence[Mapping[Any, float]]) -> bool:
+    """Whether no trial stands out from the best tenth, though the median is far behind them.
+
+    Those are often settings that learn nothing, such as a tiny rate. Early on they beat the ones
+    that will learn, and a model that followed them would never find one of those.
+    """
+    losses = sorted(x for curve in curves if curve and math.isfinite(x := min(curve.values())))
+    if len(losses) < 20:
+        return False
+    best, tenth, median = (losses[int(share * len(losses))] for share in (0, 0.1, 0.5))
+    return tenth - best < min(_PLATEAU_OF_LOSS * abs(tenth), _PLATEAU_OF_GAP * (median - tenth))
+
+
+def _claim_radius(d: float, trials: int) -> float:
+    """No point is proposed this close to a trial, running ones included.
+
+    It is the radius of a ball with a small share of the cube's volume, in `d` dimensions. So a good
+    trial is followed up by others that differ where the model thinks it harmless, and not by near
+    copies. The shares take turns: the small one lets a space of few dimensions be searched finely.
+    """
+    share = _CLAIMED_SHARES[trials % len(_CLAIMED_SHARES)]
+    volume = share * _CLAIMS_SHRINK_AFTER / max(trials, _CLAIMS_SHRINK_AFTER)
+    return math.exp((math.log(volume) + math.lgamma(d / 2 + 1)) / d) / math.sqrt(math.pi)

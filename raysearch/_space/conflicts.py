@@ -1,0 +1,56 @@
+"""Refuses settings of the search that cannot go together, with the reason."""
+
+import math
+from typing import Any
+
+from .._nested import dotted
+from .document import Document
+from .grid import count_points
+from .settings import Settings
+from .tree import Range, searched
+
+MAX_GRID = 100_000
+
+
+def refuse_conflicts(
+    document: Document, settings: Settings, tree: dict[str, Any], first: int
+) -> None:
+    """`first` is the number of trials that are laid down: the defaults and `try_first`."""
+    search, trials = settings.search, settings.budget.trials or math.inf
+    ranges = [(leaf, when) for leaf, when in searched(tree) if isinstance(leaf, Range)]
+    if search.sampler_name == "grid":
+        for leaf in (leaf for leaf, _ in ranges if not (leaf.q or leaf.integer)):
+            raise document.error(
+                leaf.written,
+                f"a grid cannot cover a {leaf.kind} range. Use choice, quniform or randint for "
+                f"{dotted(leaf.path)}, or another search.sampler.",
+            )
+        if (size := count_points(tree)) > MAX_GRID:
+            raise document.error(
+                ("search", "sampler"),
+                f"this grid has {size:,} points, and the most is {MAX_GRID:,}. Make it coarser, "
+                "or use qmc.",
+            )
+    if search.sampler_name == "cmaes" and all(when for _, when in ranges):
+        raise document.error(
+            ("search", "sampler"),
+            "cmaes learns only ranges outside branches, and this space has none. Use another.",
+        )
+    if search.learn_from and not search.learns:
+        raise document.error(
+            ("search", "learn_from"),
+            f"the {search.sampler_name} sampler learns nothing from results. Remove search.sampler,"
+            " or list the points to repeat under search.try_first.",
+        )
+    if search.average_weights and not search.early_stopping:
+        raise document.error(
+            ("search", "average_weights"),
+            "averaged weights are only judged at rungs, and search.early_stopping is false. "
+            "Remove one of the two.",
+        )
+    if search.try_first and first > trials:
+        raise document.error(
+            ("search", "try_first"),
+            f"these points and any defaults take {first} trials, but budget.trials is {trials}. "
+            "Raise it, or list fewer.",
+        )

@@ -1,0 +1,95 @@
+"""The plan of a search, as it is printed before a study starts."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from .._search.confirmation import least_trainings
+from .._search.halving import ETA
+from .._search.plan import Plan
+from .._space.grid import count_points, count_trials
+from .._space.space import Space
+from .text import duration, number
+
+log = logging.getLogger("raysearch")
+
+
+def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> None:
+    """`earlier` is the number of trials known from another study."""
+    search, baseline = space.settings.search, space.defaults is not None
+    log.info("Budget: %s. A trial has %d steps.", " or ".join(_limits(space)), space.steps)
+    log.info("Plan: %s", _rungs(space, plan))
+    log.info("Proposals: %s.", ", then ".join(_sources(space, earlier)))
+    if slots and slots > plan.blind:
+        log.info(
+            "At first only %d trials run with no score, so that later ones can learn from them.",
+            plan.blind,
+        )
+    if not baseline:
+        log.info("There is no baseline: some searched parameters have no default.")
+    if plan.confirmations:
+        log.info(
+            "Confirmation: %s%s on %s, %s%s.",
+            "the defaults and " * baseline,
+            _count(plan.finalists, "finalist"),
+            _count(search.confirm, "fresh seed"),
+            _count(plan.confirmations, "full training"),
+            ", or fewer if they take over a third of the time" * bool(space.settings.budget.time),
+        )
+    elif search.confirm:
+        needed = least_trainings(search.confirm, baseline)
+        log.warning("Confirmation is skipped: it needs a budget of %d trainings.", needed)
+    if search.sampler_name == "grid" and plan.trials < count_trials(space.tree, space.first):
+        log.warning("The budget covers only a part of the grid. Raise it to try every point.")
+
+
+def _limits(space: Space) -> list[str]:
+    budget = space.settings.budget
+    limits = [_count(budget.trials, "trial")] if budget.trials else []
+    limits += [_count(budget.trainings, "full training")] if budget.trainings else []
+    limits += [duration(budget.time)] if budget.time else []
+    limits = limits or ["the whole grid"]
+    limits += [] if budget.target is None else [f"{space.metric} {number(budget.target)}"]
+    return limits + [f"{budget.patience} trials with no improvement"] * bool(budget.patience)
+
+
+def _rungs(space: Space, plan: Plan) -> str:
+    trials = "trials"
+    if math.isfinite(plan.trials):
+        exact = plan.trials == plan.most_trials or not plan.pauses
+        about = "up to " if space.settings.budget.time else "" if exact else "about "
+        trials = about + _count(int(plan.trials), "trial")
+    if not plan.pauses:
+        return f"{trials}, none stopped early."
+    judged = ", judged also by their averaged weights" * space.averages_weights
+    leaders = f"{plan.finalists} leaders reach" if plan.finalists > 1 else "leader reaches"
+    return (
+        f"{trials}. One in {ETA} goes on at step {_listed(plan.pauses)}{judged}. "
+        f"The {leaders} step {space.steps} within the budget."
+    )
+
+
+def _sources(space: Space, earlier: int) -> list[str]:
+    search, baseline = space.settings.search, space.defaults is not None
+    sources = ["the defaults"] * baseline
+    if given := len(space.first) - baseline:
+        sources.append(_count(given, "given point"))
+    if search.sampler_name == "grid":
+        return [*sources, f"a grid of {_count(count_points(space.tree), 'point')}"]
+    sampler = f"the {search.sampler_name} sampler"
+    if earlier:
+        return [
+            *sources,
+            "the earlier study's winner",
+            f"{sampler}, which knows its {earlier} trials",
+        ]
+    return [*sources, sampler]
+
+
+def _count(count: float, noun: str) -> str:
+    return f"{count:g} {noun}{'s' * (count != 1)}"
+
+
+def _listed(steps: Sequence[int]) -> str:
+    *most, last = map(str, steps)
+    return f"{', '.join(most)} and {last}" if most else last
