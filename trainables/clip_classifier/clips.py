@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 import raysearch
 
+from ..data import cache_folder
 from .demo import demo_entries
 from .frames import Unreadable, read_frames
 from .outline import Params
@@ -65,10 +65,10 @@ def report_skipped(skipped: Sequence[str], readable: int) -> None:
 def _cached(entry: Entry, params: Params) -> Clip:
     digest = _digest(entry.source)
     name = f"{digest[:32]}-{params.mode}-{params.size}-{params.stride}-v{_CACHE_FORMAT}.npy"
-    path = Path(torch.hub.get_dir(), "raysearch", "clips", name)
+    path = cache_folder() / "clips" / name
     if not path.is_file():
         frames = read_frames(entry.source, params)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         draft = path.with_stem(f".{uuid.uuid4().hex}")  # other workers may be writing it too
         np.save(draft, frames)
         draft.replace(path)

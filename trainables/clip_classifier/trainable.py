@@ -127,7 +127,7 @@ class ClipClassifier(Inference):
                 f"{name} cannot take {params.frames} frames of {params.size} px: {error}\nChange "
                 "params.frames or params.size; 16 frames of 224 px suit most networks."
             ) from error
-        source = params.data or "camera moves over photographs (yours: params.data=FOLDER)"
+        source = params.data or "made-up smoke over photographs (yours: params.data=FOLDER)"
         counts = ", ".join(f"{split} {_count(part)}" for split, part in splits.items())
         if not any(clip.entry.group or clip.entry.split for clip in splits["train"]):
             counts += " (to keep a camera or performer in one split: params.group=COLUMN)"
