@@ -1,10 +1,11 @@
 """How many of the best trials each rung would cut, by policy, with and without averaged weights.
 
-    python benchmarks/fairness.py [--trials 300] [--seed 0] [--record FILE] [--json]
+    python benchmarks/fairness.py [--trials 200] [--seed 0] [--record FILE] [--json]
 
 It trains a small classifier to full length with random schedules of every policy, through the
 training loop that `raysearch tune` uses. The top tenth is by final score. A rung cuts whatever is
-outside its best third, as halving would with all the trials in hand.
+outside its best third, as halving would with all the trials in hand: first by the scores as trained,
+then as `tune` judges them.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import torch
 
 from raysearch._engine.messages import Job, Segment
 from raysearch._engine.runner import Runner
-from raysearch._search.halving import ETA
+from raysearch._search.halving import ETA, outlook
 from raysearch._search.plan import plan_search
 from raysearch._search.proposer import Proposer
 from raysearch._space.space import Space, load_space
@@ -85,7 +86,7 @@ def record(space: Space, count: int, file: Path | None) -> list[TrialRecord]:
 
 def cuts(space: Space, trials: list[TrialRecord]) -> dict[str, Any]:
     """Counts by policy: the top tenth, and those of it that each rung cuts, judged both ways."""
-    objective = Objective(space.metric, space.mode)
+    objective, plan = Objective(space.metric, space.mode), plan_search(space)
 
     def policies(some: list[TrialRecord]) -> Counter[str]:
         return Counter(trial.params["schedule"]["policy"] for trial in some)
@@ -94,25 +95,25 @@ def cuts(space: Space, trials: list[TrialRecord]) -> dict[str, Any]:
         def loss(trial: TrialRecord) -> float:
             if trial.step < step:
                 return math.inf
-            if averaged:
-                return objective.at_rung(trial, step, space.steps)
-            return objective.loss(trial, step)
+            if not averaged:
+                return objective.loss(trial, step)
+            losses = [objective.at_rung(trial, rung, space.steps) for rung in plan.rungs]
+            return outlook(losses, len(plan.rungs))[plan.rungs.index(step)]
 
         return policies([t for t in sorted(trials, key=loss)[len(trials) // ETA :] if t in top])
 
     top = sorted(trials, key=objective.rank)[: len(trials) // 10]
-    rungs = plan_search(space).pauses
     return {
         "trials": policies(trials),
         "top_tenth": policies(top),
-        "cut_as_trained": {step: cut(step, averaged=False) for step in rungs},
-        "cut_with_averaging": {step: cut(step, averaged=True) for step in rungs},
+        "cut_as_trained": {step: cut(step, averaged=False) for step in plan.pauses},
+        "cut_with_averaging": {step: cut(step, averaged=True) for step in plan.pauses},
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--record", type=Path, metavar="FILE", help="keeps trials between runs")
     parser.add_argument("--json", action="store_true")

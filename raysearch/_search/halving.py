@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 ETA = 3
+_CREDIT_OF_GAIN, _MOST_CREDIT = 0.5, 0.1
 
 _Place = tuple[float, int]
 """A loss and a trial's number, so that ties favour the earlier trial."""
@@ -129,6 +130,19 @@ class Ladder:
             yield self._paused[len(losses) - 1], (losses[-1], number)
         elif standing.paused:
             yield self._unranked, (0, number)
+
+
+def outlook(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
+    """A trial's losses by rung, with some credit for its gain since the rung before.
+
+    One that is still learning so gets past one that has stalled just ahead of it. The last two of
+    the `rungs` pick the finalists and the winner, and give no credit.
+    """
+    credited = list(losses)
+    for level in range(1, min(len(losses), rungs - 2)):
+        if 0 < (gain := losses[level - 1] - losses[level]) < math.inf:
+            credited[level] -= min(_CREDIT_OF_GAIN * gain, _MOST_CREDIT * abs(losses[level]))
+    return tuple(credited)
 
 
 def report_steps(steps: int, every: int, after: int = 0) -> list[int]:

@@ -9,7 +9,7 @@ from .._space.space import Space
 from .budget import Spending
 from .confirmation import count_runs
 from .evidence import Earlier
-from .halving import Advance, Ladder, Standing, signed
+from .halving import Advance, Ladder, Standing, outlook, signed
 from .plan import plan_search
 from .proposer import Proposer
 
@@ -27,7 +27,7 @@ class Run:
     state: str = "running"
     step: int = 0
     losses: tuple[float, ...] = ()
-    """What it is judged by at each rung that it has reached. Lower is better."""
+    """Its score at each rung that it has reached, signed so that lower is better."""
     score: float | None = None
     seconds: float = 0.0
 
@@ -80,17 +80,18 @@ class Rules:
         running = run.state == "running"
         (self._running.add if running else self._running.discard)(run.number)
         (self._on_target.add if self._meets_target(run) else self._on_target.discard)(run.number)
+        losses = outlook(run.losses, len(self.plan.rungs))
         self._ladder.update(
             Standing(
                 number=run.number,
-                losses=run.losses,
+                losses=losses,
                 running=running,
                 paused=run.waiting,
                 baseline=run.number == self._baseline,
             )
         )
-        losses = dict(zip(self.plan.rungs, run.losses, strict=False))
-        self._proposer.tell(run.number, run.params, losses, run.broken)
+        by_rung = dict(zip(self.plan.rungs, losses, strict=False))
+        self._proposer.tell(run.number, run.params, by_rung, run.broken)
 
     def spending(self, seconds: float) -> Spending:
         committed, done, training_s = self._costs

@@ -18,13 +18,13 @@ from .surrogate import expected_improvement, squared_distances
 
 _OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 3, 40
 _EXPLORE_EVERY = 5
-_PLATEAU_OF_LOSS, _PLATEAU_OF_GAP, _EXPLORE_ON_PLATEAU = 0.04, 0.1, 0.8
+_PLATEAU_TRIALS, _PLATEAU_OF_LOSS, _PLATEAU_OF_GAP = 20, 0.05, 0.2
 _SPREAD_POINTS = 256
 _NEAR_DEFAULTS = 0.2
 _MODEL_POINTS, _NOISE = 48, 0.3
 _EARLIER_FADES_AFTER = 5
 _ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
-_CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1e-4), 30
+_CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1 / 64, 1e-4), 30
 
 
 class RungSampler(BaseSampler):
@@ -111,7 +111,7 @@ class RungSampler(BaseSampler):
         rng: np.random.Generator,
     ) -> np.ndarray | None:
         cube = self._cube
-        if _on_a_plateau([_losses(t, sign) for t in own]) and rng.random() < _EXPLORE_ON_PLATEAU:
+        if _on_a_plateau([_losses(t, sign) for t in own]):
             return None
         points, merits = self._evidence(own, sign, _MODEL_POINTS, rng)
         noise, known = np.full(len(merits), _NOISE), len(merits)
@@ -170,16 +170,18 @@ def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:
 
 
 def _on_a_plateau(curves: Sequence[Mapping[Any, float]]) -> bool:
-    """Whether no trial stands out from the best tenth, though the median is far behind them.
+    """Whether going on has taken no trial clearly past the best tenth of the first rung.
 
-    Those are often settings that learn nothing, such as a tiny rate. Early on they beat the ones
-    that will learn, and a model that followed them would never find one of those.
+    The leaders are then often settings that learn nothing, such as a tiny rate. Early on they beat
+    the ones that will learn, and a model that followed them would never find one of those.
     """
-    losses = sorted(x for curve in curves if curve and math.isfinite(x := min(curve.values())))
-    if len(losses) < 20:
+    first = sorted(curve[min(curve)] for curve in curves if curve)
+    later = [min(curve.values()) for curve in curves if len(curve) > 1]
+    if len(first) < _PLATEAU_TRIALS or not later:
         return False
-    best, tenth, median = (losses[int(share * len(losses))] for share in (0, 0.1, 0.5))
-    return tenth - best < min(_PLATEAU_OF_LOSS * abs(tenth), _PLATEAU_OF_GAP * (median - tenth))
+    tenth, median = first[len(first) // 10], first[len(first) // 2]
+    gain = tenth - min(later)
+    return gain < min(_PLATEAU_OF_LOSS * abs(tenth), _PLATEAU_OF_GAP * (median - tenth))
 
 
 def _claim_radius(d: float, trials: int) -> float:

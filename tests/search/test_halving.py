@@ -1,6 +1,6 @@
 import math
 
-from raysearch._search.halving import Advance, Ladder, Standing, report_steps, signed
+from raysearch._search.halving import Advance, Ladder, Standing, outlook, report_steps, signed
 
 RUNGS = (10, 30, 90)
 
@@ -75,6 +75,12 @@ def test_the_runner_up_goes_on_as_a_finalist_or_to_use_up_the_budget():
     trials = paused((1, 1, 1), (2, 2))
     assert finish(trials) is None
     assert finish(trials, count=2) == finish(trials, spend_all=True) == Advance(1, 90)
+
+
+def test_a_gain_earns_a_bounded_credit_before_the_last_two_rungs():
+    assert outlook((22, 20, 10, 5, 1), rungs=5) == (22, 19, 9, 5, 1)
+    assert outlook((-8, -9, -7), rungs=5) == (-8, -9.5, -7)
+    assert outlook((math.inf, 1, math.inf), rungs=5) == (math.inf, 1, math.inf)
 
 
 def test_no_score_is_worst_in_either_mode():

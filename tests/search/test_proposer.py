@@ -88,6 +88,15 @@ def test_it_moves_away_from_what_fails(sampler):
     assert sum(p["x"] > 0.3 for p in tried[20:]) < 13  # at random, 21
 
 
+@pytest.mark.parametrize(("later", "follows"), [(0.69, False), (0.3, True)])
+def test_it_follows_the_leaders_only_if_going_on_gets_them_somewhere(later, follows):
+    def judge(params):
+        return {1: 0.69 + params["x"] / 1e3, 2: later} if params["x"] < 0.25 else {1: 2}
+
+    tried = search(tree(x=UNIT, y=UNIT), judge, 50)
+    assert (sum(p["x"] < 0.25 for p in tried[20:]) > 15) == follows
+
+
 def test_it_learns_a_branch_and_the_parameter_in_it():
     space = tree(kind={"choice": {"a": {}, "b": {"x": UNIT}, "c": {"x": UNIT}}}, y=UNIT)
     tried = search(space, lambda p: {1: p["x"] if p["kind"] == "b" else 1 + p["y"] / 9}, 50)
