@@ -16,7 +16,7 @@ from .cube import Conditions, Cube
 from .evidence import EARLIER, quantiles
 from .surrogate import expected_improvement, squared_distances
 
-_OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 3, 40
+_OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 4, 40
 _EXPLORE_EVERY = 5
 _PLATEAU_TRIALS, _PLATEAU_OF_LOSS, _PLATEAU_OF_GAP = 20, 0.05, 0.2
 _SPREAD_POINTS = 256
