@@ -4,8 +4,8 @@
 
 It trains a small classifier to full length with random schedules of every policy, through the
 training loop that `raysearch tune` uses. The top tenth is by final score. A rung cuts whatever is
-outside its best third, as halving would with all the trials in hand: first by the scores as trained,
-then as `tune` judges them.
+outside its best third, as halving would with all the trials in hand: first by the scores as
+trained, then as `tune` judges them.
 """
 
 import argparse

@@ -45,20 +45,26 @@ def ours(task: Task, seed: int) -> Scores:
 
 def _rules(task: Task, trainings: float, seed: int) -> Rules:
     params = {axis.name: {_kind(axis): [axis.low, axis.high]} for axis in task.axes}
-    settings = Settings(trainable="", budget=Budget(trainings=trainings), search=Search(seed=seed))
-    space = Space(
-        name=task.name,
+    budget = Budget(trainings=trainings)
+    return Rules(bare_space(params, task.steps, budget, Search(seed=seed)))
+
+
+def bare_space(
+    params: dict[str, Any], steps: int, budget: Budget, search: Search, defaults: Any = None
+) -> Space:
+    """For the rules alone: it has no trainable, and reports at every step."""
+    return Space(
+        name="replay",
         folder=Path(),
-        settings=settings,
+        settings=Settings(trainable="", budget=budget, search=search),
         outline=Trainable,
-        metric="val_loss",
+        metric="loss",
         mode="min",
-        steps=task.steps,
+        steps=steps,
         report_every=1,
         tree=read_tree(Document({"params": params})),
-        defaults=None,
+        defaults=defaults,
     )
-    return Rules(space)
 
 
 def _kind(axis: Axis) -> str:

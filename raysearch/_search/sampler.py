@@ -1,5 +1,6 @@
 """The default sampler: Bayesian optimisation on the ranks that trials reach at every rung."""
 
+import heapq
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ _PLATEAU_TRIALS, _PLATEAU_OF_LOSS, _PLATEAU_OF_GAP = 20, 0.05, 0.2
 _SPREAD_POINTS = 256
 _NEAR_DEFAULTS = 0.2
 _MODEL_POINTS, _NOISE = 48, 0.3
+_RECALLED_LATEST, _RECALLED_BEST = 350, 50
 _EARLIER_FADES_AFTER = 5
 _ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
 _CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1 / 64, 1e-4), 30
@@ -110,14 +112,15 @@ class RungSampler(BaseSampler):
         sign: int,
         rng: np.random.Generator,
     ) -> np.ndarray | None:
-        cube = self._cube
+        cube, count = self._cube, len(own)
+        own, earlier = _recalled(own, sign), _recalled(earlier, sign)
         if _on_a_plateau([_losses(t, sign) for t in own]):
             return None
         points, merits = self._evidence(own, sign, _MODEL_POINTS, rng)
         noise, known = np.full(len(merits), _NOISE), len(merits)
         if earlier:  # its scores are on another scale, and count for less as ours come in
             old_points, old_merits = self._evidence(earlier, sign, _MODEL_POINTS // 2, rng)
-            faded = _NOISE * (1 + len(own) / _EARLIER_FADES_AFTER)
+            faded = _NOISE * (1 + count / _EARLIER_FADES_AFTER)
             noise = np.append(noise, np.full(len(old_merits), faded))
             points, merits = np.vstack([points, old_points]), np.append(merits, old_merits)
         if not len(merits) or np.ptp(merits) < 1e-9:
@@ -125,7 +128,7 @@ class RungSampler(BaseSampler):
 
         tried = self._points(own)
         dimensions = max(1.0, cube.numbers_in(points))
-        radius = _claim_radius(dimensions, len(own))
+        radius = _claim_radius(dimensions, count)
         least = min(radius / math.sqrt(dimensions), _WIDEST_MOVE)
         moves = np.geomspace(least, _WIDEST_MOVE, _NEAR_LEADERS)[:, None]
         leaders = points[rng.choice(np.argsort(-merits)[:_LEADERS], _NEAR_LEADERS)]
@@ -158,6 +161,19 @@ class RungSampler(BaseSampler):
             if key not in self._encoded:
                 self._encoded[key] = self._cube.encode(trial.params)
         return np.array([self._encoded[key] for key in keys]).reshape(-1, len(self._cube.axes))
+
+
+def _recalled(trials: list[FrozenTrial], sign: int) -> list[FrozenTrial]:
+    """The latest trials and the best of the others, so that a long study does not slow down."""
+    older, latest = trials[:-_RECALLED_LATEST], trials[-_RECALLED_LATEST:]
+    if len(older) <= _RECALLED_BEST:
+        return trials
+
+    def furthest_and_best(trial: FrozenTrial) -> tuple[float, float]:
+        losses = _losses(trial, sign)
+        return (-(step := max(losses)), losses[step]) if losses else (math.inf, math.inf)
+
+    return heapq.nsmallest(_RECALLED_BEST, older, furthest_and_best) + latest
 
 
 def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:

@@ -81,6 +81,9 @@ def _explain(model: type[BaseModel], data: Any, detail: ErrorDetails) -> Problem
     if kind in ("extra_forbidden", "invalid_key"):
         blocks = [t for t in types_at(model, path[:-1]) if issubclass(t, BaseModel)]
         names = [name for block in blocks for name in block.model_fields]
+        homes = [name for name in model.model_fields if types_at(model, (name, path[-1]))]
+        if len(homes) == 1 and isinstance(path[-1], str):
+            return Problem(path, f"no such key here. Did you mean '{homes[0]}.{path[-1]}'?")
         return Problem(path, f"no such key. {suggest(path[-1], names)}")
     while len(path) > 1 and not isinstance(dig(data, path[:-1], {}), dict | list):
         path = path[:-1]  # pydantic appends the name of a union's member

@@ -23,6 +23,8 @@ def read_points(
 ) -> list[dict[str, Any]]:
     """Whole parameters for each point. Like the defaults, they may lie outside the ranges."""
     written = dig(document.data, ("search", "try_first"), None) or []
+    if isinstance(written, dict):
+        written = document.data["search"]["try_first"] = [written]
     names = dict.fromkeys(dotted(leaf.path) for leaf, _ in searched(tree))
     options = [v for leaf, _ in searched(tree) if isinstance(leaf, Choice) for v in leaf.values]
     points = []

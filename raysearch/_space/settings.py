@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
-from .._errors import suggest
 from .._kit.params import Params
 
 SAMPLERS = {
@@ -102,6 +101,11 @@ class Search(_Block):
     def learns(self) -> bool:
         return self.sampler_name not in ("grid", "qmc", "random")
 
+    @field_validator("try_first", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value
+
     @field_validator("sampler")
     @classmethod
     def _known(cls, value: Any) -> Any:
@@ -113,7 +117,7 @@ class Search(_Block):
         if name == "partialfixed":
             raise ValueError("to fix a parameter, give it a plain value under params")
         if name not in (names := ["raysearch", "grid", *SAMPLERS]):
-            raise ValueError(f"there is no sampler '{given}'. {suggest(name, names)}")
+            raise ValueError(f"there is no sampler '{given}'. Choose from: {', '.join(names)}")
         if options and name not in SAMPLERS:
             raise ValueError(f"{name} takes no options. Write `sampler: {name}`")
         return {"name": name, **options} if options else name

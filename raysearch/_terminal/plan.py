@@ -54,17 +54,18 @@ def _limits(space: Space) -> list[str]:
 
 
 def _rungs(space: Space, plan: Plan) -> str:
-    trials = "trials"
+    stops = plan.pauses and plan.trials > 1 + (space.defaults is not None)
+    trials = "as many trials as the time allows"
     if math.isfinite(plan.trials):
-        exact = plan.trials == plan.most_trials or not plan.pauses
+        exact = plan.trials == plan.most_trials or not stops
         about = "up to " if space.settings.budget.time else "" if exact else "about "
         trials = about + _count(int(plan.trials), "trial")
-    if not plan.pauses:
+    if not stops:
         return f"{trials}, none stopped early."
     judged = ", judged also by their averaged weights" * space.averages_weights
     leaders = f"{plan.finalists} leaders reach" if plan.finalists > 1 else "leader reaches"
     return (
-        f"{trials}. One in {ETA} goes on at step {_listed(plan.pauses)}{judged}. "
+        f"{trials}. One in {ETA} goes on at {_steps(plan.pauses)}{judged}. "
         f"The {leaders} step {space.steps} within the budget."
     )
 
@@ -90,6 +91,6 @@ def _count(count: float, noun: str) -> str:
     return f"{count:g} {noun}{'s' * (count != 1)}"
 
 
-def _listed(steps: Sequence[int]) -> str:
+def _steps(steps: Sequence[int]) -> str:
     *most, last = map(str, steps)
-    return f"{', '.join(most)} and {last}" if most else last
+    return f"steps {', '.join(most)} and {last}" if most else f"step {last}"

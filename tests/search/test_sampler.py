@@ -6,7 +6,7 @@ import optuna
 import pytest
 
 from raysearch._search.evidence import quantiles
-from raysearch._search.sampler import RungSampler
+from raysearch._search.sampler import RungSampler, _recalled
 from raysearch._search.surrogate import _fit_lengths
 
 
@@ -17,6 +17,13 @@ def test_later_rungs_reorder_only_those_that_reached_them():
 
 def test_going_further_is_no_merit_in_itself():
     assert quantiles([{1: 9, 2: 0, 4: 0}, {1: 1}]).tolist() == [0.75, 0.25]
+
+
+def test_a_long_study_is_recalled_by_its_latest_and_its_best_trials():
+    trials = [optuna.trial.create_trial(value=abs(number - 100.4)) for number in range(900)]
+    recalled = _recalled(trials, sign=1)
+    assert sorted(map(trials.index, recalled[:50])) == list(range(76, 126))
+    assert recalled[50:] == trials[-350:]
 
 
 def test_the_model_finds_the_parameter_that_matters():

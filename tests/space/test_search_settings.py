@@ -53,7 +53,8 @@ def test_weights_are_averaged_if_a_schedule_is_searched_or_on_request():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["search.sampler=tep"], r"no sampler 'tep'. Did you mean 'tpe'\?$"),
+        (["search.sampler=tep"], "no sampler 'tep'. Choose from: raysearch, grid, tpe"),
+        (["search.patience=3"], "Did you mean 'budget.patience'"),
         (["search.sampler=PartialFixedSampler"], "plain value under params"),
         (["search.sampler={n_startup_trials: 3}"], "should be a name"),
         (["search.sampler={name: grid, shuffle: true}"], "grid takes no options"),
@@ -69,7 +70,7 @@ def test_weights_are_averaged_if_a_schedule_is_searched_or_on_request():
         (["search.try_first=[{schedule.base_rl: 1}]"], "Did you mean 'schedule.base_lr'"),
         (["search.try_first=[{schedule.power: 1}]"], "belongs to another branch"),
         (["search.try_first=[{noise: 1}]", "params.noise=2"], "noise is not searched"),
-        (["search.try_first=[{schedule.base_lr: -1}]"], "base_lr: should be greater than 0"),
+        (["search.try_first={schedule.base_lr: -1}"], "base_lr: should be greater than 0"),
         (["budget.patience=0"], "greater than or equal to 1"),
     ],
 )
