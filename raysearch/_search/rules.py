@@ -13,6 +13,9 @@ from .halving import Advance, Ladder, Standing, outlook, signed
 from .plan import plan_search
 from .proposer import Proposer
 
+_TRIALS_IN_TIME = 30
+"""What the sampler is told to expect of a time budget, which may end a study at any count."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -52,7 +55,8 @@ class Rules:
         self.confirmation: dict[str, Any] | None = None
         """The trials that are being confirmed, and on which seeds."""
         self._space, self._search = space, space.settings.search
-        self._proposer = Proposer(space, self.plan.trials, earlier)
+        timed = min(self.plan.trials, _TRIALS_IN_TIME) if space.settings.budget.time else None
+        self._proposer = Proposer(space, timed or self.plan.trials, earlier)
         self._ladder = Ladder(self.plan.rungs, self.plan.entry)
         self._trials: dict[int, Run] = {}
         self._repeats: dict[int, Run] = {}

@@ -18,15 +18,15 @@ from .evidence import EARLIER, quantiles
 from .surrogate import expected_improvement, squared_distances
 
 _OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 4, 40
-_EXPLORE_EVERY = 5
+_ROUND, _STALLED_AFTER = 5, 20
 _PLATEAU_TRIALS, _PLATEAU_OF_LOSS, _PLATEAU_OF_GAP = 20, 0.05, 0.2
-_SPREAD_POINTS = 256
+_SPREAD_POINTS = 512
 _NEAR_DEFAULTS = 0.2
 _MODEL_POINTS, _NOISE = 48, 0.3
 _RECALLED_LATEST, _RECALLED_BEST = 350, 50
 _EARLIER_FADES_AFTER = 5
 _ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
-_CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1 / 64, 1e-4), 30
+_CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1 / 64, 1e-4), 60
 
 
 class RungSampler(BaseSampler):
@@ -92,18 +92,33 @@ class RungSampler(BaseSampler):
         earlier = [t for t in past if t.user_attrs.get(EARLIER)]
         own = [t for t in past if not t.user_attrs.get(EARLIER)]
         rng, index, point = np.random.default_rng([self._seed, trial.number]), len(own), None
+        sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
         if len(past) < self._opening:
             if self._defaults and index % 2:
                 point = self._cube.near(self._cube.encode(self._defaults), _NEAR_DEFAULTS, rng)
             index //= 2 if self._defaults else 1
-        elif (len(past) - self._opening + 1) % _EXPLORE_EVERY:
-            sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+        elif self._follows_model(own, len(past) - self._opening, sign):
             # The trials hold the cores, and threads that wait for one would take far longer.
             with self._libraries.limit(limits=1, user_api="blas"):
                 point = self._most_promising(own, earlier, sign, rng)
         if point is None:
             point = self._spread[index] if index < _SPREAD_POINTS else rng.random(len(search_space))
         return self._cube.decode(point)
+
+    def _follows_model(self, own: list[FrozenTrial], turn: int, sign: int) -> bool:
+        """Four times in five; but only once while it brings no new leader at any rung.
+
+        Its proposals would then be more of the same, and crowd others out of the rungs.
+        """
+        if min(turn, len(own)) < _STALLED_AFTER:
+            return (turn + 1) % _ROUND != 0
+        leaders: dict[Any, tuple[float, int]] = {}
+        for trial in _recalled(own, sign):
+            for step, loss in _losses(trial, sign).items():
+                if step not in leaders or loss < leaders[step][0]:
+                    leaders[step] = loss, trial.number
+        newest = max((number for _, number in leaders.values()), default=-1)
+        return ((turn + 1) % _ROUND == 0) == (newest < own[-_STALLED_AFTER].number)
 
     def _most_promising(
         self,

@@ -97,6 +97,12 @@ def test_it_follows_the_leaders_only_if_going_on_gets_them_somewhere(later, foll
     assert (sum(p["x"] < 0.25 for p in tried[20:]) > 15) == follows
 
 
+def test_it_looks_elsewhere_once_its_proposals_bring_no_new_leader():
+    tried = search(tree(x=UNIT, y=UNIT), lambda p: {1: max(p["x"], 0.2)}, 70)
+    near = [p["x"] < 0.3 for p in tried]
+    assert sum(near[28:48]) > 13 > sum(near[50:])
+
+
 def test_it_learns_a_branch_and_the_parameter_in_it():
     space = tree(kind={"choice": {"a": {}, "b": {"x": UNIT}, "c": {"x": UNIT}}}, y=UNIT)
     tried = search(space, lambda p: {1: p["x"] if p["kind"] == "b" else 1 + p["y"] / 9}, 50)
