@@ -27,7 +27,8 @@ def study(slope: float, seed: int) -> tuple[bool, bool]:
     params, search = {"x": {"uniform": [0, 1]}}, Search(confirm=3, seed=seed)
     rules = Rules(bare_space(params, 1, Budget(trials=12), search, defaults={"x": 1.0}))
     rng = np.random.default_rng([seed, 1])
-    scores, repeats = [], defaultdict(list)
+    scores: list[float] = []
+    repeats: dict[int, list[float]] = defaultdict(list)
     while run := rules.decide():
         score = slope * run.params["x"] + rng.normal()
         rules.observe(replace(run, state="complete", step=1, losses=(score,), score=score))
