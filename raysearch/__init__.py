@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._api import load, tune
+    from ._api import load, trainer, tune
     from ._errors import InputError, StudyError
     from ._files import data_files, read_text
     from ._kit.downloads import download
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._kit.user_code import call_data_function
     from ._kit.weights import locate_weights, read_weights
     from ._model.saved import load_model
+    from ._own.calls import get_checkpoint, report
     from ._study.view import Study, Trial
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "call_data_function",
     "data_files",
     "download",
+    "get_checkpoint",
     "load",
     "load_checkpoint",
     "load_model",
@@ -44,6 +46,8 @@ __all__ = [
     "read_images",
     "read_text",
     "read_weights",
+    "report",
+    "trainer",
     "tune",
 ]
 
@@ -61,6 +65,7 @@ _HOMES = {
     "call_data_function": "_kit.user_code",
     "data_files": "_files",
     "download": "_kit.downloads",
+    "get_checkpoint": "_own.calls",
     "load": "_api",
     "load_checkpoint": "_kit.state_file",
     "load_weights": "_kit.loader",
@@ -69,6 +74,8 @@ _HOMES = {
     "read_images": "_kit.images",
     "read_text": "_files",
     "read_weights": "_kit.weights",
+    "report": "_own.calls",
+    "trainer": "_api",
     "tune": "_api",
     "_load_pyfunc": "_model.pyfunc",  # every export's MLmodel file names this
 }

@@ -1,15 +1,15 @@
 """The commands, from Python."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._errors import InputError
 from ._launch import launch
 from ._space.settings import Budget, Search
-from ._space.space import Source, load_space
+from ._space.space import Source, Space, load_space
 from ._study.folder import is_study, latest_study
 
 if TYPE_CHECKING:
@@ -17,23 +17,53 @@ if TYPE_CHECKING:
 
 
 def tune(
-    space: Source,
+    space: Source | Callable[..., Any],
+    params: Mapping[str, Any] | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     overrides: Sequence[str] = (),
     address: str | None = None,
     retry_failed: bool = False,
+    **keys: Any,
 ) -> "Study":
     """Run, resume or extend a study, as `raysearch tune` does.
 
-    `space` is a file, a shipped name or a dict of the same keys; `overrides` are `KEY=VALUE`.
+    `space` is a file, a shipped name or a dict of the same keys; `overrides` are `KEY=VALUE`. Or
+    it is a Trainable class or a training function, with its `params` and, as keywords, the other
+    keys. Distributions may be Ray Tune's own.
+
     Raises `InputError` for bad input and `StudyError` if no trial succeeds. A Ray that this
     process has already started is used as it is.
 
-    >>> study = tune("adagan", overrides=["budget.trainings=4"])  # doctest: +SKIP
-    >>> study.best.params  # doctest: +SKIP
+    >>> tune("adagan", overrides=["budget.trainings=4"])  # doctest: +SKIP
+    >>> tune(train, {"lr": ray.tune.loguniform(1e-4, 1)}, steps=10)  # doctest: +SKIP
     """
-    return launch(load_space(space, overrides), "tune", out, address, retry_failed)
+    return launch(
+        load_space(_source(space, params, keys), overrides), "tune", out, address, retry_failed
+    )
+
+
+def trainer(
+    space: "Source | Callable[..., Any] | Study",
+    params: Mapping[str, Any] | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    scaling_config: Any = None,
+    run_config: Any = None,
+    **keys: Any,
+) -> Any:
+    """A plain Ray Train `TorchTrainer` for one run: of a space's defaults, or of a study's winner.
+
+    It takes what `tune` takes, or a study, and Ray's own `ScalingConfig` and `RunConfig`.
+
+    >>> result = trainer("adagan", overrides=["steps=100"]).fit()  # doctest: +SKIP
+    """
+    from ._own.trainer import build_trainer
+    from ._study.view import Study
+
+    source = _source(space.path if isinstance(space, Study) else space, params, keys)
+    options = {"scaling_config": scaling_config, "run_config": run_config}
+    return build_trainer(_single_run(source, overrides), options)
 
 
 def load(study: str | os.PathLike[str] | None = None) -> "Study":
@@ -45,7 +75,26 @@ def load(study: str | os.PathLike[str] | None = None) -> "Study":
 
 def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed: bool) -> "Study":
     """One run of a space's defaults, or of a study's winner."""
-    if is_study(Path(source).expanduser()):
+    return launch(_single_run(source, overrides), "train", out, retry_failed=retry_failed)
+
+
+def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) -> Source:
+    keys = keys if params is None else keys | {"params": params}
+    if callable(space):
+        whole = params is not None and isinstance(params.get("params"), Mapping)
+        return {"trainable": space, **keys, **(params or {} if whole else {})}
+    if isinstance(space, Mapping):
+        return {**space, **keys}
+    if keys:
+        raise InputError(
+            f"{', '.join(keys)} cannot be given with a file, a name or a study. Use overrides, as "
+            'in overrides=["steps=100"].'
+        )
+    return space
+
+
+def _single_run(source: Source, overrides: Sequence[str]) -> Space:
+    if not isinstance(source, Mapping) and is_study(Path(source).expanduser()):
         from ._model.saved import pick_trial, trial_space
 
         study = load(source)
@@ -64,5 +113,4 @@ def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed:
         "search": Search(seed=search.seed, score=search.score, early_stopping=False),
     }
     settings = space.settings.model_copy(update=changes)
-    single = replace(space, tree=space.defaults, points=(), settings=settings)
-    return launch(single, "train", out, retry_failed=retry_failed)
+    return replace(space, tree=space.defaults, points=(), settings=settings)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ._errors import InputError, StudyError, suggest
+from ._errors import InputError, StudyError
 
 app = typer.Typer(
     help="Tune the learning-rate policies and loss weights of vision models.",
@@ -34,7 +34,9 @@ RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed tr
 
 @app.command()
 def tune(
-    space: Annotated[str, typer.Argument(metavar="SPACE", help="A YAML file or a shipped name.")],
+    space: Annotated[
+        str, typer.Argument(metavar="SPACE", help="A YAML file, a W&B sweep or a shipped name.")
+    ],
     overrides: Overrides = None,
     out: Out = None,
     address: Annotated[
@@ -76,18 +78,41 @@ def train(
 def show(
     study: StudyPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every trial as JSON.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every trial as CSV.")] = False,
 ) -> None:
     """Print a study's state and leaderboard, while it runs too."""
     from ._api import load
+    from ._study.table import write_csv
     from ._terminal.summary import print_study
     from ._terminal.text import say, shown
 
+    if as_json and as_csv:
+        raise InputError("Give --json or --csv, not both.")
     found = load(study)
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
+    elif as_csv:
+        write_csv(found, sys.stdout)
     else:
         say(f"Study: {shown(found.path)}")
         print_study(found, rows=30)
+
+
+@app.command()
+def report(
+    study: StudyPath = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: report.html in the study.")
+    ] = None,
+) -> None:
+    """Write a study's report, while it runs too: one HTML file that works offline."""
+    from ._report.page import write_report
+    from ._study.folder import latest_study
+    from ._terminal.text import say, shown
+
+    if to and to.expanduser().is_dir():
+        raise InputError(f"{to} is a folder. Give --to a file, such as {to / 'report.html'}.")
+    say(f"Report: {shown(write_report(study or latest_study(), to and to.expanduser()))}")
 
 
 @app.command()
@@ -172,18 +197,39 @@ def inspect(
 
 
 @app.command()
-def init(name: Annotated[str, typer.Argument(metavar="NAME", help="Such as adagan.")]) -> None:
-    """Copy a shipped search space into this folder, to edit."""
-    from ._space.space import shipped_spaces
-    from ._terminal.text import command, say
+def init(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="Such as adagan, function, command or class.")
+    ],
+) -> None:
+    """Copy a shipped search space, or a starting point for your own model, into this folder."""
+    from ._starters import write_starter
 
-    shipped = shipped_spaces()
-    if (source := shipped.get(name.removesuffix(".yml"))) is None:
-        raise InputError(f"No search space called '{name}' ships. {suggest(name, shipped)}")
-    if (copy := Path(source.name)).exists():
-        raise InputError(f"{copy} is here already. Move it away to get a fresh copy.")
-    copy.write_bytes(source.read_bytes())
-    say(f"Wrote {copy}. Edit it, then run: {command('tune', copy)}")
+    write_starter(name)
+
+
+@app.command()
+def params(
+    name: Annotated[
+        str, typer.Argument(metavar="TRAINABLE", help="A name, my_model.py:Class or a YAML file.")
+    ],
+) -> None:
+    """List a trainable's parameters, with their defaults and help."""
+    from ._terminal.params import print_params
+
+    print_params(name)
+
+
+@app.command()
+def schema(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[TRAINABLE]", help="Default: all that are registered.")
+    ] = None,
+) -> None:
+    """Print the JSON Schema of a search space, which gives an editor completion."""
+    from ._space.schema import json_schema
+
+    print(json.dumps(json_schema(name), indent=2))
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from ._engine.resources import Machine, plan_slots, this_machine
 from ._environment import quiet_libraries
-from ._errors import InputError
+from ._errors import InputError, StudyError
 from ._kit.user_code import describe, find_trainable, in_file
 from ._search.plan import plan_search
 from ._space.document import to_yaml
@@ -21,7 +21,7 @@ from ._space.tree import searched
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, without_password
 from ._study.identity import identify, short_hash
-from ._terminal.logs import terminal_log
+from ._terminal.logs import study_log, terminal_log
 from ._terminal.plan import print_plan
 from ._terminal.text import say, shown
 
@@ -46,9 +46,28 @@ def launch(
             from ._engine.session import Session
             from ._terminal.summary import print_study
 
-            study = Session(space, folder, manifest, began).run(machine, address, retry_failed)
+            session = Session(space, folder, manifest, began)
+            try:
+                study = session.run(machine, address, retry_failed)
+            except StudyError:
+                _leave_report(folder)
+                raise
+            _leave_report(folder)
         print_study(study)
     return study
+
+
+def _leave_report(folder: StudyFolder) -> None:
+    """The study is whole without it, so a failure here ends nothing."""
+    from ._report.page import write_report
+    from ._study.mlflow_runs import log_report
+
+    with study_log(folder.log):
+        try:
+            log_report(folder, write_report(folder.path, running=False))
+        except Exception as error:
+            log.debug("The report failed", exc_info=True)
+            log.warning("The report was not written, or not sent to MLflow: %s", str(error)[:200])
 
 
 def rehearse(space: Space, out: Path | None, address: str | None) -> None:
@@ -98,6 +117,8 @@ def _prepare(
 ) -> tuple[StudyFolder, Manifest, Machine]:
     folder, manifest = describe_study(space, command, out)
     log.info("Study: %s", shown(folder.path))
+    for notice in space.notices:
+        log.warning("%s", notice)
     for line in _check_data(space, space.metric if command == "tune" else None):
         log.info("%s", line)
     machine = this_machine()

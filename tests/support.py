@@ -8,6 +8,8 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -16,8 +18,8 @@ from raysearch import Trainable
 from raysearch._engine.driver import Driver
 from raysearch._engine.ledger import Ledger
 from raysearch._engine.messages import Job
-from raysearch._engine.runner import Runner
 from raysearch._launch import describe_study
+from raysearch._own.runner import make_runner
 from raysearch._search.halving import signed
 from raysearch._search.rules import Rules
 from raysearch._space.distributions import read_tree
@@ -56,7 +58,7 @@ def wait_for(condition, seconds=240):
 
 
 def runner_for(space):
-    return Runner(Job.of(space, needs_metric=True), torch.device("cpu"))
+    return make_runner(Job.of(space, needs_metric=True), torch.device("cpu"))
 
 
 def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, watcher=None):
@@ -64,7 +66,7 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
 
     Slots take turns, a report at a time. With `reports`, it stops dead after so many.
     """
-    space = load_space(source, overrides)
+    space = source if isinstance(source, Space) else load_space(source, overrides)
     folder, manifest = describe_study(space, "tune", "out")
     folder.write_manifest(manifest)
     ledger = Ledger(folder, manifest, space.settings)
@@ -73,21 +75,52 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
         ledger.watch(watcher)
     if retry:
         driver.retry_failed()
-    runner, pending = runner_for(space), []
+    free, busy = [runner_for(space) for _ in range(slots)], []
     try:
         while reports != 0:
-            while len(pending) < slots and (segment := driver.next_segment()):
-                pending.append(list(runner.run(segment)))
-            if not pending:
+            while free and (segment := driver.next_segment()):
+                runner = free.pop()
+                # Slots are processes in a real study, each with random generators of its own.
+                busy.append((runner, segment, list(runner.run(segment))))
+            if not busy:
                 driver.settle(finished=True)
                 break
-            outcomes = pending.pop(0)
-            driver.accept(outcomes.pop(0))
-            pending += [outcomes] if outcomes else []
+            runner, segment, outcomes = busy.pop(0)
+            driver.accept(outcome := outcomes.pop(0))
+            if outcome.held:
+                segment = driver.judge(outcome.trial)
+                busy.append((runner, segment, list(runner.run(segment))))
+            elif outcome.closes(segment):
+                free.append(runner)
+            else:
+                busy.append((runner, segment, outcomes))
             reports = reports and reports - 1
         return ledger.view()
     finally:
         ledger.record.close()
+
+
+@contextmanager
+def train_worker(checkpoint=None):
+    """Stands for a Ray Train worker, which takes a minute to start. Yields what is reported to it."""
+    from ray.train.v2._internal.execution import context, train_fn_utils
+
+    reported = []
+
+    def report(metrics, checkpoint, *_):
+        files = {file.name: file.read_bytes() for file in Path(checkpoint.path).iterdir()}
+        reported.append((metrics, files))
+
+    ranks = {"get_world_size": lambda: 1, "get_world_rank": lambda: 0, "get_local_rank": lambda: 0}
+    worker = SimpleNamespace(report=report, get_checkpoint=lambda: checkpoint, **ranks)
+    with (
+        mock.patch.object(context, "_train_context", worker),
+        mock.patch.object(
+            train_fn_utils, "_train_fn_utils", train_fn_utils.DistributedTrainFnUtils()
+        ),
+        mock.patch("ray.train.torch.get_device", lambda: torch.device("cpu")),
+    ):
+        yield reported
 
 
 @contextmanager

@@ -192,6 +192,13 @@ def test_show_json(run):
     assert all(keys <= trial.keys() for trial in shown["trials"])
 
 
+def test_the_report_is_left_in_the_study_and_can_be_written_again(run, tmp_path):
+    assert cli("report", run.path, "--to", tmp_path / "again.html").returncode == 0
+    for report in (run.path / "report.html", tmp_path / "again.html"):
+        assert f"<h1>Winner: trial {run.study.best.number}," in report.read_text()
+        assert "still running" not in report.read_text()
+
+
 def test_mlflow_has_a_child_for_each_trial(run):
     runs = {r.info.run_id: r for r in run.client.search_runs(["1"])}
     (parent,) = runs.keys() - {t.run_id for t in run.study.trials}
@@ -199,6 +206,7 @@ def test_mlflow_has_a_child_for_each_trial(run):
     assert {a.path for a in run.client.list_artifacts(parent)} == {
         "space.yml",
         "packages.txt",
+        "report.html",
         "source",
     }
     for trial in run.study.trials:

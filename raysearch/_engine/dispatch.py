@@ -87,7 +87,9 @@ class Dispatcher:
         if outcome is None:
             return self.on_lost(key, result["lost"])
         try:
-            self._driver.accept(ray.get(outcome[0]))
+            self._driver.accept(outcome := ray.get(outcome[0]))
+            if outcome.held:
+                self._slots.stage(self._running[key][0], self._driver.judge(outcome.trial))
         except ray.exceptions.RayError as error:
             return self.on_lost(key, str(error))
         self._idle = False

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .._errors import StudyError
+from .._own.macros import is_seeded
 from .._search.axes import locate
 from .._search.budget import Spending
 from .._search.rules import Rules, Run
 from .._space.space import Space
 from .._study.earlier import read_earlier
 from .._study.trial import TrialRecord
+from .._study.trial_files import Checkpoint
 from .ledger import Ledger
 from .messages import Outcome, Segment
 
@@ -30,12 +32,15 @@ class Driver:
         self._space, self._source = space, source
         self._worker_losses: Counter[str] = Counter()
         self._failures: list[TrialRecord] = []
+        self._said_short = False
         self._clock_zero = began - ledger.record.notes.get("seconds", 0.0)
         for trial in list(ledger.trials.values()):  # no worker has them, whatever the record says
             ledger.record.save(
                 replace(trial, state="paused") if trial.state == "running" else trial
             )
         ledger.watch(self._observe)
+        if space.own_loop:
+            ledger.record.note("own_loop", {"seeded": is_seeded(space.settings)})
 
     @property
     def spending(self) -> Spending:
@@ -73,20 +78,36 @@ class Driver:
         if trial.name in self.ledger.trials:
             return self._send(self.ledger.trials[trial.name], run.target)
         self.ledger.add(trial, locate(self._space.tree, run.params))
-        return Segment(trial=trial.name, params=run.params, seed=run.seed, stop=run.target)
+        return self._segment(trial)
 
     def accept(self, outcome: Outcome) -> TrialRecord:
         trial = self.ledger.accept(outcome)
+        if outcome.ended and not self._space.endless and not self._said_short:
+            self._said_short = True
+            log.warning(
+                "%s ended after %d of its %d steps, and counts as complete. A step is one report.",
+                *(trial.name, trial.step, self._space.steps),
+            )
         if trial.state in _BROKEN:
             self._failures.append(trial)
             some_hope = any(
                 t.reports and t.state not in _BROKEN for t in self.ledger.trials.values()
             )
+            if outcome.fatal and not some_hope:
+                self._failures.reverse()
+                raise StudyError(self.first_error())
             if len(self._failures) >= _FAILURES_TO_GIVE_UP and not some_hope:
                 raise StudyError(
                     f"The first {len(self._failures)} trials all failed. {self.first_error()}"
                 )
         return trial
+
+    def judge(self, name: str) -> Segment:
+        """For a trial that is held at a rung: on to the next, or to where it is, which stops it."""
+        trial = self.ledger.trials[name]
+        trial = replace(trial, target=self.rules.next_stop(trial.number, self._seconds))
+        self.ledger.save(trial)
+        return self._segment(trial)
 
     def lose(self, name: str, reason: str) -> None:
         """A worker died under the trial. It goes on from its checkpoint, but not for ever."""
@@ -140,7 +161,8 @@ class Driver:
 
     def _observe(self, trial: TrialRecord) -> None:
         objective, steps = self.ledger.manifest.objective, self._space.steps
-        reached = [rung for rung in self.rules.plan.rungs if rung <= trial.step]
+        step = steps if trial.state == "complete" else trial.step  # code may end by itself
+        reached = [rung for rung in self.rules.plan.rungs if rung <= step]
         self.rules.observe(
             Run(
                 number=trial.number,
@@ -151,6 +173,7 @@ class Driver:
                 state=trial.state,
                 step=trial.step,
                 losses=tuple(objective.at_rung(trial, rung, steps) for rung in reached),
+                resumable=trial.resumable,
                 score=objective.score(trial),
                 seconds=sum(report.seconds for report in trial.reports),
             )
@@ -158,7 +181,7 @@ class Driver:
 
     def _restore_winner(self) -> Segment | None:
         """Confirmation may choose a trial whose weights `keep_trials` had dropped."""
-        if self._space.settings.checkpoints.keep_trials is None:
+        if self._space.settings.checkpoints.keep_trials is None or self._space.own_loop:
             return None
         if self.rules.busy or self.out_of_time:
             return None
@@ -174,12 +197,18 @@ class Driver:
                 "%s has no whole checkpoint of step %d, so it goes on from step %d.",
                 *(trial.name, trial.step, rewound.step),
             )
-        self.ledger.save(replace(rewound, state="running", target=stop, source=self._source))
+        trial = replace(rewound, state="running", target=stop, source=self._source)
+        self.ledger.save(trial)
+        return self._segment(trial, checkpoint)
+
+    def _segment(self, trial: TrialRecord, checkpoint: Checkpoint | None = None) -> Segment:
+        (folder := self.ledger.folder.files(trial).path).mkdir(parents=True, exist_ok=True)
         return Segment(
             trial=trial.name,
             params=trial.params,
             seed=trial.seed,
-            start=rewound.step,
-            stop=stop,
+            start=trial.step,
+            stop=trial.target,
             checkpoint=checkpoint,
+            folder=str(folder),
         )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .._own.folders import unpack_folder
 from .._search.axes import Point
 from .._search.confirmation import MAX_FINALISTS
 from .._space.settings import Settings
@@ -59,12 +60,16 @@ class Ledger:
         trial = self.trials[outcome.trial]
         files = self.folder.files(trial)
         files.append_output(outcome.output)
-        if outcome.report and outcome.checkpoint:
+        unpack_folder(outcome.files, files.saved)
+        if outcome.report:
             step = outcome.report.step
-            files.write(step, outcome.checkpoint, outcome.pictures)
-            state = "running" if step < trial.target else "paused"
+            if outcome.checkpoint:
+                files.write(step, outcome.checkpoint, outcome.pictures)
+            state = "running" if step < trial.target or outcome.held else "paused"
             state = "complete" if step == self.manifest.steps else state
             trial = replace(trial, state=state, reports=(*trial.reports, outcome.report))
+        elif outcome.error is None:
+            trial = replace(trial, state="complete" if outcome.ended else "pruned")
         else:
             trial = replace(
                 trial, state="diverged" if outcome.diverged else "failed", error=outcome.error
@@ -77,7 +82,8 @@ class Ledger:
     def rewind(self, trial: TrialRecord) -> tuple[TrialRecord, Checkpoint | None]:
         """The trial as of its latest checkpoint that is whole, or as new if there is none."""
         for count in range(len(trial.reports), 0, -1):
-            if checkpoint := self.folder.files(trial).read(trial.reports[count - 1].step):
+            report = trial.reports[count - 1]
+            if report.resumable and (checkpoint := self.folder.files(trial).read(report.step)):
                 return replace(trial, reports=trial.reports[:count]), checkpoint
         return replace(trial, reports=()), None
 
@@ -115,13 +121,16 @@ class Ledger:
         insort(self._ranking, self._ranks[trial.number])
 
     def _tidy(self, trial: TrialRecord) -> None:
-        steps = [report.step for report in trial.reports]
-        best = self.manifest.objective.report(trial)
-        weights = steps if self._kept.keep == "all" or best is None else [best.step]
+        files, best = self.folder.files(trial), self.manifest.objective.report(trial)
+        weights = [report.step for report in trial.reports]
+        if self._kept.keep == "best" and best:  # a function may not have saved at its best report
+            saved = (step for step in (best.step, *weights[::-1]) if files.weights(step).exists())
+            weights = [next(saved, best.step)]
+        steps = [report.step for report in trial.reports if report.resumable]
         resume = {"running": steps[-2:], "complete": [], "diverged": []}.get(
             trial.state, steps[-1:]
         )
-        self.folder.files(trial).keep(weights, resume)
+        files.keep(weights, resume)
 
     def _announce(self, trial: TrialRecord) -> None:
         for watcher in self._watchers:

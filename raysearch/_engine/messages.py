@@ -4,9 +4,19 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .._search.plan import plan_search
+from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint
+
+
+@dataclass(frozen=True)
+class OwnJob:
+    """What else it takes to run a function or a program."""
+
+    settings: Settings
+    mode: str
+    rungs: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +32,11 @@ class Job:
     seed: int
     averaged_at: tuple[int, ...]
     """The steps at which the mean of the recent weights is scored too."""
+    own: OwnJob | None = None
 
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
+        own = OwnJob(space.settings, space.mode, plan_search(space).rungs)
         return cls(
             trainable=space.settings.trainable,
             folder=str(space.folder),
@@ -34,6 +46,7 @@ class Job:
             needs_metric=needs_metric,
             seed=space.settings.search.seed,
             averaged_at=plan_search(space).pauses if space.averages_weights else (),
+            own=own if space.own_loop else None,
         )
 
 
@@ -47,6 +60,8 @@ class Segment:
     start: int = 0
     stop: int
     checkpoint: Checkpoint | None = None
+    folder: str | None = None
+    """The trial's folder on the driver's machine."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,3 +75,15 @@ class Outcome:
     output: str = ""
     error: str | None = None
     diverged: bool = False
+    fatal: bool = False
+    """The error would end every trial."""
+    held: bool = False
+    """The code cannot resume, so it waits alive for the segment that `Driver.judge` gives."""
+    ended: bool = False
+    """The code came to its own end. With neither this nor a report or an error, it was stopped."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """What it saved in its trial folder, if that is on another node."""
+
+    def closes(self, segment: Segment) -> bool:
+        """Whether the slot is free after it."""
+        return not self.held and (self.report is None or self.report.step == segment.stop)

@@ -103,8 +103,10 @@ class Session:
     def _say_spent(self) -> None:
         spent, ending = self._driver.spending, self._driver.rules.ending
         log.info(
-            "Spent in all: %d trials, %.1f full trainings, %s. %s",
-            *(spent.proposals, spent.committed / spent.steps, duration(spent.seconds)),
+            "Spent in all: %d trials, %s%s. %s",
+            spent.proposals,
+            f"{spent.committed / spent.steps:.1f} full trainings, " * (not self._space.endless),
+            duration(spent.seconds),
             f"The search ended because {ending}."
             if ending
             else "To extend the study, raise each limit of the budget that this is near.",

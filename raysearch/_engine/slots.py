@@ -30,8 +30,11 @@ class Slots:
 
     def assign(self, segment: Segment) -> str:
         slot = self._free.pop()
-        ray.get(self._mailbox.stage.remote(slot, [ray.put(segment)]))
+        self.stage(slot, segment)
         return slot
+
+    def stage(self, slot: str, segment: Segment) -> None:
+        ray.get(self._mailbox.stage.remote(slot, [ray.put(segment)]))
 
     def release(self, slot: str) -> None:
         self._free.append(slot)

@@ -16,9 +16,9 @@ import ray.train.torch
 import torch
 from ray.train.backend import Backend
 
+from .._own.runner import make_runner
 from .messages import Job, Outcome, Segment
 from .resources import SlotPlan
-from .runner import Runner
 
 _PROGRESS_S = 0.5
 
@@ -48,7 +48,7 @@ def serve(config: dict[str, Any]) -> None:
             told = time.monotonic()
             mailbox.set_step.remote(slot, step)
 
-    runner = Runner(job, device, on_step)
+    runner = make_runner(job, device, on_step)
     outcomes: Iterator[Outcome] = iter(())
     reply = None
     while (order := ray.get(mailbox.exchange.remote(slot, reply))) is not None:
@@ -60,7 +60,7 @@ def serve(config: dict[str, Any]) -> None:
             _show_as(f"{slot} {segment.trial}")
             outcomes = runner.run(segment)
         outcome = next(outcomes)
-        done = outcome.report is None or outcome.report.step == segment.stop
+        done = outcome.closes(segment)
         spoilt = bool(outcome.error) and not runner.is_sound()
         reply = {"done": done, "outcome": [ray.put(outcome)], "spoilt": spoilt}
 

@@ -5,12 +5,13 @@ import importlib.util
 import sys
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from .._errors import InputError, suggest
+from .._own.outline import OwnLoop
 from .trainable import Trainable
 
 _REQUIRED = ("reset", "step", "evaluate", "state_dict", "load_state_dict")
@@ -32,22 +33,39 @@ def find_outline(reference: str) -> type[Trainable]:
 
 
 def find_trainable(reference: str) -> type[Trainable]:
-    """The class behind a registered name or `file.py:Class`."""
+    """The class behind a registered name or `file.py:Class`.
+
+    For a function, and for a `command` (which has no reference), it is `OwnLoop`.
+    """
     registered = entry_points(group="raysearch.trainables")
+    if not reference:
+        return OwnLoop
     if place := in_file(reference):
         found = _load(*place)
+        if callable(found) and not isinstance(found, type):
+            return OwnLoop
     elif reference in registered.names:
         found = registered[reference].load()
     else:
         raise InputError(
             f"There is no trainable '{reference}'. {suggest(reference, sorted(registered.names))} "
-            "For your own, write my_model.py:ClassName."
+            "For your own, write my_model.py:ClassName or train.py:function."
         )
     if not (isinstance(found, type) and issubclass(found, Trainable)):
-        raise InputError(f"{reference} must be a subclass of raysearch.Trainable.")
+        raise InputError(f"{reference} must be a function, or a subclass of raysearch.Trainable.")
     if missing := [name for name in _REQUIRED if getattr(found, name) is getattr(Trainable, name)]:
         raise InputError(f"{found.__name__} must define {', '.join(missing)}.")
     return found
+
+
+def find_function(reference: str) -> Callable[..., Any]:
+    place = in_file(reference)
+    assert place
+    return _load(*place)
+
+
+def registered_names() -> list[str]:
+    return sorted(entry_points(group="raysearch.trainables").names)
 
 
 def registered_trainables() -> Iterator[tuple[str, type[Trainable]]]:

@@ -28,6 +28,13 @@ _SPLITS = ("test", "validation")
 def run_export(study: Study, trial_number: int | None, to: Path) -> None:
     trial, folder = pick_trial(study, trial_number), to.expanduser().resolve()
     with _running("export"):
+        if study._notes.get("own_loop"):
+            from .._own.export import write_own_export
+
+            write_own_export(study, trial, folder)
+            names = ", ".join(sorted(path.name + "/" * path.is_dir() for path in folder.iterdir()))
+            say(f"Exported trial {trial.number} to {shown(folder)}: {names}")
+            return
         from .._study.mlflow_runs import log_model
         from .export import write_export
 

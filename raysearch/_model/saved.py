@@ -94,11 +94,16 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
     """A trial's weights, with the copy of the user's code that it ran."""
     from .._kit.state_file import load_checkpoint
 
+    space = trial_space(study, trial, overrides, as_it_ran=True)
+    if space.own_loop:
+        raise InputError(
+            "This model was trained by your own loop, so only your code can load it. "
+            "`raysearch export` gives its parameters and what it saved."
+        )
     if trial.checkpoint is None:
         raise InputError(
             f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped it."
         )
-    space = trial_space(study, trial, overrides, as_it_ran=True)
     with chdir(space.folder):
         trainable = find_trainable(space.settings.trainable)
         state = trainable.export(space.example, load_checkpoint(trial.checkpoint))
@@ -124,10 +129,11 @@ def trial_space(
     document.data["params"] = deepcopy(trial.params)
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
     document.data["search"] = {key: search[key] for key in ("seed", "score")}
-    if (place := in_file(document.data["trainable"])) and (as_it_ran or not place[0].exists()):
-        copy = folder.setup / "source" / study._sources[trial.number] / place[0].name
+    if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
+        copy = folder.setup / "source" / study._records[trial.number].source / place[0].name
         document.data["trainable"] = f"{copy}:{place[1]}"
     home = Path(study._manifest.folder)
+    document.data.pop("folder", None)
     document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
     if any(text.startswith(("steps=", "epochs=")) for text in overrides):
         del document.data["report_every"]

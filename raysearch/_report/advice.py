@@ -18,6 +18,10 @@ _WINNER_EDGE, _BEST_EDGE, _PADDING, _WIDENING = 0.1, 0.2, 0.1, 0.5
 # A parameter is called idle only if it had a fair chance to show itself.
 _IDLE_SHARE, _IDLE_TRIALS, _IDLE_EXPLAINED = 0.02, 30, 0.5
 _IDLE_AMONG_BEST = 0.03
+_IDLE_EARLY = (
+    "made little or no difference early in training. It may matter later: only {} trials ran to "
+    "the end."
+)
 
 
 @dataclass
@@ -38,10 +42,14 @@ def advise(
     count = min(max(_LEAST_BEST, round(_BEST_SHARE * len(sound))), _MOST_BEST)
     best = [winner, *(entry for entry in sound if entry is not winner)][:count]
     advice, idle = Advice(), _idle(facts.leaves, sound, importance)
+    complete = sum(entry.record.state == "complete" for entry in sound)
     for leaf in facts.leaves:
         if leaf in winner.values and leaf in idle:
+            if complete < LEAST_TRIALS:  # a decay or a regulariser may show only late
+                advice.lines.append((leaf.name, _IDLE_EARLY.format(complete)))
+                continue
             value = winner.values[leaf]
-            line = f"made little or no difference in these trials. Fix it at {number(value)}."
+            line = f"made little or no difference in these trials. Set it to {number(value)}."
             advice.lines.append((leaf.name, line))
             branching = isinstance(leaf, Choice) and leaf.branches and value in leaf.values
             advice.changes[leaf] = _only(leaf, [value]) if branching else value
@@ -113,7 +121,8 @@ def _between(leaf: Range, start: float, end: float) -> Range:
         low, high = leaf.low + below * q, leaf.low + above * q
         if leaf.integer:
             return replace(leaf, low=low, high=high)
-    digits = 12 if leaf.q else 2 + max(0, math.ceil(math.log10(abs(high) / (high - low or 1) or 1)))
+    narrowness = max(abs(low), abs(high)) / (high - low) if high > low else 1
+    digits = 12 if leaf.q else 2 + max(0, round(math.log10(narrowness)))
     low = leaf.low if start == 0 else float(f"{low:.{digits}g}")
     high = leaf.high if end == 1 else float(f"{high:.{digits}g}")
     low, high = max(low, leaf.low) if start > 0 else low, min(high, leaf.high) if end < 1 else high

@@ -19,7 +19,7 @@ from .scales import from_share, is_number, to_share
 
 Figure = dict[str, Any]
 
-SHADES = ["#0b3c6f", "#14639e", "#2b8cbe", "#55afc9", "#8ccbcb", "#b9dcc8", "#d5dfd0"]
+SHADES = ["#0b3c6f", "#14639e", "#2b8cbe", "#55afc9", "#7fc4c6", "#a3d0b8", "#c0cfb8"]
 """From the best trials to the worst."""
 MOST_SCHEDULES = 300
 MOST_AXES = 10
@@ -27,7 +27,7 @@ MOST_AXES = 10
 _ROLES = {"winner": "#e8590c", "defaults": "#7b2cbf"}
 _FAILED = "#c92a2a"
 _SCALE = [[index / (len(SHADES) - 1), shade] for index, shade in enumerate(SHADES)]
-_POINTS_A_CURVE = 60
+_POINTS_A_CURVE = 120
 
 
 def progress(facts: Facts) -> Figure | None:
@@ -97,7 +97,7 @@ def schedules(facts: Facts) -> Figure | None:
     peaks = [max(y for _, y in points) for _, points in lines if points]
     floor = max(min(rates), min(peak for peak in peaks if peak > 0) / 30)
     span = [math.log10(floor) - 0.1, math.log10(max(rates)) + 0.1]
-    y = _axis("learning rate", log=True) | {"range": span}
+    y = _axis("learning rate", span[1] - span[0]) | {"range": span}
     return _figure([*dotted, *_shaded(facts, made)], _axis("step"), y)
 
 
@@ -262,7 +262,7 @@ def _score_axis(facts: Facts, scores: Iterable[float | None], metric: str) -> Fi
     log = mode == "min" and values[0] > 0 and values[len(values) * 3 // 4] > 10 * values[0]
     scaled = [math.log10(value) for value in values] if log else values
     best, reach = scaled[0], 4 * abs(scaled[len(scaled) * 3 // 4] - scaled[0])
-    axis = _axis(metric, log)
+    axis = _axis(metric, abs(scaled[-1] - best) if log else None)
     if reach and abs(scaled[-1] - best) > reach:
         worst = [value for value in scaled if abs(value - best) <= reach][-1]
         margin = 0.06 * abs(worst - best)
@@ -270,13 +270,18 @@ def _score_axis(facts: Facts, scores: Iterable[float | None], metric: str) -> Fi
     return axis
 
 
-def _axis(title: str, log: bool = False) -> Figure:
+def _axis(title: str, decades: float | None = None) -> Figure:
+    """It is logarithmic if it is told how many `decades` it spans."""
     axis: Figure = {"title": {"text": _text(title, 40)}}
-    return (
-        axis | {"type": "log", "tickformat": ".3~g", "nticks": 7, "minorloglabels": "complete"}
-        if log
-        else axis
-    )
+    if decades is None:
+        return axis
+    dtick = "D2" if decades < 3 else math.ceil(decades / 8)  # D2 is 1, 2 and 5 in each decade
+    return axis | {
+        "type": "log",
+        "tickformat": ".3~g",
+        "dtick": dtick,
+        "minorloglabels": "complete",
+    }
 
 
 def _figure(traces: list[Figure], x: Figure, y: Figure) -> Figure:

@@ -5,11 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .._search.evidence import quantiles
 from .._space.distributions import read_tree
 from .._space.document import Document, read_document
 from .._space.tree import Choice, Range, searched, values_in
 from .._study.folder import StudyFolder
-from .._study.record import Record
 from .._study.trial import TrialRecord
 from .._study.view import Study, read_study
 
@@ -38,11 +38,7 @@ class Facts:
         self.folder = StudyFolder(path)
         self.study: Study = read_study(path)
         self.objective = self.study._manifest.objective
-        self.records: list[TrialRecord] = []
-        if self.folder.record.exists():
-            record = Record(self.folder.record, self.objective, self.study.steps)
-            record.close()
-            self.records = list(record.trials.values())
+        self.records = self.study._records
         self.document: Document | None = None
         if self.folder.space.exists():
             self.document = read_document(self.folder.space)
@@ -51,12 +47,23 @@ class Facts:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        """Best first, as on the leaderboard."""
-        trials = [r for r in self.records if r.confirms is None and (r.reports or r.error)]
-        return [
-            Entry(t, self.objective.score(t), index / len(trials), values_in(self.tree, t.params))
-            for index, t in enumerate(sorted(trials, key=self.objective.rank))
+        """Best first. Trials are compared at the steps where some of them stopped."""
+        trials = [r for r in self.records if r.confirms is None]
+        stopped = {t.step for t in trials if t.state in ("paused", "pruned") and t.step == t.target}
+        rungs = sorted(stopped | {self.study.steps})
+
+        def losses(trial: TrialRecord) -> dict[int, float]:
+            reached = [step for step in rungs if step <= trial.step or trial.state == "complete"]
+            judged = () if trial.state in BROKEN else reached
+            return {step: self.objective.at_rung(trial, step, self.study.steps) for step in judged}
+
+        placed = [(t, found) for t in trials if (found := losses(t)) or t.state in BROKEN]
+        places = quantiles([found for _, found in placed]).tolist() if placed else []
+        entries = [
+            Entry(trial, self.objective.score(trial), place, values_in(self.tree, trial.params))
+            for (trial, _), place in zip(placed, places, strict=True)
         ]
+        return sorted(entries, key=lambda entry: entry.place)
 
     @cached_property
     def winner(self) -> Entry | None:

@@ -62,7 +62,7 @@ def measure_importance(leaves: Sequence[Leaf], entries: Sequence[Entry]) -> Impo
 def _columns(leaf: Leaf, rows: Sequence[Entry], rng: np.random.Generator) -> np.ndarray | None:
     """A trial of another branch borrows a value at random, so that its absence tells nothing."""
     seen = [row.values[leaf] for row in rows if leaf in row.values]
-    if len(options := sorted(set(map(repr, seen)))) < 2:
+    if len(options := sorted(set(map(repr, seen)))) < 2 or len(seen) < _FOLDS:
         return None
     values = [row.values.get(leaf, seen[rng.integers(len(seen))]) for row in rows]
     if isinstance(leaf, Range):

@@ -11,7 +11,7 @@ import jinja2
 
 from .._files import write_whole
 from .._study.view import Study, Trial
-from .._terminal.summary import _confirmation, _headline
+from .._terminal.summary import confirmation, headline
 from .._terminal.text import command, duration, number
 from . import charts
 from .accounts import count_savings, group_failures
@@ -25,10 +25,14 @@ REPORT, NARROWED = "report.html", "narrowed.yml"
 _LEADERS, _MOST_CAUSES = 15, 20
 
 
-def write_report(study: Path, to: Path | None = None) -> Path:
-    """By default into the study, with the narrowed space beside it."""
+def write_report(study: Path, to: Path | None = None, running: bool | None = None) -> Path:
+    """By default into the study, with the narrowed space beside it.
+
+    `running` is for the study's own driver, which holds the lock that would otherwise tell.
+    """
     facts = Facts(study)
     content = _content(facts)
+    content["running"] = facts.folder.is_running() if running is None else running
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -60,13 +64,12 @@ def _content(facts: Facts) -> dict[str, Any]:
         "study": study,
         "name": study.path.name,
         "searching": study._manifest.command == "tune",
-        "running": facts.folder.is_running(),
         "written": time.strftime("%Y-%m-%d %H:%M %Z"),
         "states": Counter(trial.state for trial in study.trials).most_common(),
         "best": best,
         "rival": rival,
-        "headline": best and _headline(study, best, baseline),
-        "confirmation": _confirmation(study),
+        "headline": best and headline(study, best, baseline),
+        "confirmation": confirmation(study),
         "noise": _noise(study),
         "gain": _gain(study, best, rival),
         "comparison": _comparison(study, [trial for trial in (best, rival) if trial]),
@@ -98,7 +101,7 @@ def _content(facts: Facts) -> dict[str, Any]:
 def _noise(study: Study) -> str:
     if not (verdict := study._verdict):
         return "Not confirmed"
-    if verdict.gain is not None and verdict.margin is not None and verdict.gain > verdict.margin:
+    if verdict.beyond_noise:
         return "Beyond noise"
     defaults_won = study.best is study.baseline
     return "Within noise" if verdict.margin is not None or defaults_won else "Not known"

@@ -8,7 +8,7 @@ from .._study.trial import TrialRecord
 
 Points = list[tuple[float, float]]
 
-_POINTS = 60
+_POINTS = 100
 _REPORTED_AS = ("lr", "learning_rate")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
@@ -25,6 +26,8 @@ class Spaces:
         if (place := in_file(self._keys.get("trainable"))) and not place[0].exists():
             copy = facts.folder.setup / "source" / winner.record.source / place[0].name
             self._keys["trainable"] = f"{copy}:{place[1]}"
+        if place and (home := Path(facts.study._manifest.folder)).is_dir():
+            self._keys["folder"] = str(home)  # the code may open files by relative paths
 
     def winner(self) -> str:
         searching = ("budget", "resources", "search", "checkpoints", "params")
@@ -77,4 +80,5 @@ class Spaces:
             name: {key: value for key, value in self._keys[name].items() if key not in _OUTDATED}
             for name in ("budget", "search")
         }
-        return self._keys | blocks | {"params": written(self._facts.tree)}
+        keys = {key: value for key, value in self._keys.items() if key != "params"}
+        return keys | blocks | {"params": written(self._facts.tree)}

@@ -95,6 +95,14 @@ class Ladder:
             return self._advance(self._unranked[0][1], -1)
         return None
 
+    def goes_on(self, number: int) -> bool:
+        """Whether it is in the best third of its rung so far, or behind the defaults alone."""
+        losses = self._standings[number].losses
+        reached = self._reached[len(losses) - 1]
+        ahead = bisect_left(reached, (losses[-1], number))
+        ahead_are_defaults = ahead == 1 and self._standings[reached[0][1]].baseline
+        return ahead < math.ceil(len(reached) / ETA) or ahead_are_defaults
+
     def finish(self, count: int, room: float, spend_all: bool) -> Advance | None:
         """When proposals are over: `count` leaders go on from each rung, however few share it.
 

@@ -9,7 +9,7 @@ from .._space.space import Space
 from .confirmation import count_finalists, count_runs
 from .halving import ETA
 
-_MOST_CUTS = 5
+_MOST_CUTS, _ENDLESS_CUTS = 5, 8
 _AMPLE_PROPOSALS = 200
 _BLIND_SHARE, _LEAST_BLIND = 1 / 4, 4
 
@@ -47,7 +47,8 @@ def plan_search(space: Space) -> Plan:
         most = min(most, count_trials(space.tree, space.first))
     finalists = count_finalists(search.confirm, baseline, trainings)
     confirmations = count_runs(search.confirm, baseline, finalists)
-    rungs = _ladder(steps, space.report_every) if search.early_stopping else (steps,)
+    ladder = _endless_ladder if space.endless else _ladder
+    rungs = ladder(steps, space.report_every) if search.early_stopping else (steps,)
 
     def affords(entry: int) -> float:
         # The last proposal needs room to be finished.
@@ -59,7 +60,7 @@ def plan_search(space: Space) -> Plan:
     # A later rung judges better. Trials enter at the latest that still buys enough of them, if
     # the rungs after it can narrow those down to one. What time buys is not known beforehand.
     wanted, entry = min(most, _AMPLE_PROPOSALS), 0
-    while not budget.time and entry < len(rungs) - 2:
+    while not (budget.time or space.endless) and entry < len(rungs) - 2:
         if affords(entry + 1) < wanted or wanted >= ETA ** (len(rungs) - 1 - entry):
             break
         entry += 1
@@ -80,6 +81,11 @@ def _ladder(steps: int, every: int) -> tuple[int, ...]:
     """Reports 1, 2, 4 and so on up to half of the trial, then its end."""
     early = [every << k for k in range(steps.bit_length()) if k == 0 or 2 * (every << k) <= steps]
     return (*(step for step in early[-_MOST_CUTS:] if step < steps), steps)
+
+
+def _endless_ladder(steps: int, every: int) -> tuple[int, ...]:
+    """Reports 1, 3, 9 and so on, as Hyperband's brackets, for code whose end is not known."""
+    return (*(every * ETA**k for k in range(_ENDLESS_CUTS) if every * ETA**k < steps), steps)
 
 
 def _mean_steps(rungs: tuple[int, ...]) -> float:

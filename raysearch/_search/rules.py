@@ -31,6 +31,7 @@ class Run:
     step: int = 0
     losses: tuple[float, ...] = ()
     """Its score at each rung that it has reached, signed so that lower is better."""
+    resumable: bool = True
     score: float | None = None
     seconds: float = 0.0
 
@@ -90,7 +91,7 @@ class Rules:
                 number=run.number,
                 losses=losses,
                 running=running,
-                paused=run.waiting,
+                paused=run.waiting and run.resumable,
                 baseline=run.number == self._baseline,
             )
         )
@@ -99,6 +100,7 @@ class Rules:
 
     def spending(self, seconds: float) -> Spending:
         committed, done, training_s = self._costs
+        timed = done and training_s > 0 and not self._space.endless
         return Spending(
             budget=self._space.settings.budget,
             steps=self._space.steps,
@@ -107,7 +109,7 @@ class Rules:
             committed=committed,
             done=done,
             seconds=seconds,
-            step_s=training_s / done if done and training_s > 0 else None,
+            step_s=training_s / done if timed else None,
         )
 
     @property
@@ -147,12 +149,26 @@ class Rules:
         spending = self.spending(seconds)
         return self._search_on(spending) or (None if self.busy else self._confirm(spending))
 
+    def next_stop(self, number: int, seconds: float = 0.0) -> int:
+        """For a trial at a rung that cannot be paused: the next rung, or its step to stop it."""
+        run, steps, spending = self._trials[number], self._space.steps, self.spending(seconds)
+        if not self._ladder.complete:
+            spending = replace(spending, step_s=None)
+        if steps - run.step > spending.room(self._reserved(spending)):
+            return run.step
+        if number in self._on_target:
+            return steps
+        return self.plan.rungs[len(run.losses)] if self._ladder.goes_on(number) else run.step
+
+    def _reserved(self, spending: Spending) -> int:
+        """The defaults' confirmation runs serve again when an extended study has new finalists."""
+        reusable = sum(run.confirms == self._baseline for run in self._repeats.values())
+        return max(0, self.confirmation_runs(spending) - reusable)
+
     def _search_on(self, spending: Spending) -> Run | None:
         steps, ladder = self._space.steps, self._ladder
         finishers = max(1, self._finalists(spending))
-        # The defaults' confirmation runs serve again when an extended study has new finalists.
-        reusable = sum(run.confirms == self._baseline for run in self._repeats.values())
-        reserved = max(0, self.confirmation_runs(spending) - reusable)
+        reserved = self._reserved(spending)
         may_propose = spending.may_propose and not (spending.overdue and self._trials)
         if not ladder.complete and not self._running:
             spending = replace(spending, step_s=None)

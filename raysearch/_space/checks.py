@@ -29,7 +29,8 @@ def find_defaults(
     found = problems(model, params, steps)
     if found and not left_out:
         raise _located(document, tree, params, found[0])
-    return None if found else params
+    takes_anything = model.model_config.get("extra") == "allow"  # so it has no defaults of its own
+    return None if found or (left_out and takes_anything) else params
 
 
 def check_ranges(

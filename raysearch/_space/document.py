@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -18,6 +18,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d)*)")
 _DECIMAL = re.compile(r"[-+]?(?!0\d+$)(\d(_?\d)*\.?(\d(_?\d)*)?|\.\d+)([eE][-+]?\d+)?")
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
 _WORDS |= {".inf": float("inf"), "-.inf": float("-inf")}
+_MACRO_REST = re.compile(r"\{[\w.:/-]+\}[^\s,\[\]{}\0]*")
 _PLAIN_TAG = "tag:raysearch:plain"
 
 
@@ -51,6 +52,16 @@ class _Composer(yaml.SafeLoader):
         if kind is yaml.ScalarNode and implicit[0]:
             return _PLAIN_TAG
         return super().resolve(kind, value, implicit)
+
+    def scan_plain(self) -> Any:
+        """Between brackets YAML would end the word `${seed}` at its brace."""
+        token, scanner = super().scan_plain(), cast(Any, self)
+        while self.flow_level and token.value.endswith("$") and scanner.peek() == "{":
+            if not (rest := _MACRO_REST.match(scanner.prefix(200))):
+                break
+            scanner.forward(rest.end())
+            token.value, token.end_mark = token.value + rest[0], scanner.get_mark()
+        return token
 
     def fetch_flow_collection_start(self, token: Any) -> None:
         if self.flow_level > MAX_DEPTH:  # the scanner's time grows with the square of the depth

@@ -17,8 +17,13 @@ def absolute(text: str, folder: Path) -> str:
     return os.path.normpath(folder / os.path.expanduser(text))  # noqa: PTH111
 
 
-def resolve_paths(document: Document, model: type[BaseModel]) -> None:
-    """A value is a path if its parameter is a `Path`, or if it looks like one and exists."""
+def resolve_paths(
+    document: Document, model: type[BaseModel], untouched: Path | None = None
+) -> None:
+    """A value is a path if its parameter is a `Path`, or if it looks like one and exists.
+
+    Values that were written in the folder `untouched` stay as they are.
+    """
 
     def walk(node: Any, written: Keys, path: Keys) -> Any:
         if isinstance(node, list):
@@ -31,7 +36,7 @@ def resolve_paths(document: Document, model: type[BaseModel]) -> None:
         typed = any(issubclass(t, PurePath) for t in types)
         if typed and type(node) is int and not {int, float} & set(types):
             node = str(node)  # a folder called 2024
-        if not isinstance(node, str) or not node:
+        if not isinstance(node, str) or not node or document.place(written).folder == untouched:
             return node
         full = absolute(node, document.place(written).folder)
         likely = path[-1] in ("data", "weights") or any(mark in node for mark in "/.~")

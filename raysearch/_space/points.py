@@ -19,7 +19,7 @@ def read_points(
     tree: dict[str, Any],
     defaults: dict[str, Any] | None,
     model: type[BaseModel],
-    steps: int,
+    steps: int | None,
 ) -> list[dict[str, Any]]:
     """Whole parameters for each point. Like the defaults, they may lie outside the ranges."""
     written = dig(document.data, ("search", "try_first"), None) or []

@@ -1,11 +1,15 @@
 """The keys of a search-space file."""
 
 import re
+import shlex
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
 from .._kit.params import Params
+
+ENDLESS = 10**9
+"""The `steps` of code that is given none, and runs until it ends by itself."""
 
 SAMPLERS = {
     "tpe": "TPESampler",
@@ -25,7 +29,7 @@ _TIME_PART = (
 
 
 class _Block(Params):
-    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=False)
+    model_config = ConfigDict(allow_inf_nan=False)
 
     @classmethod
     def _respell(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -35,10 +39,15 @@ class _Block(Params):
 
 class Budget(_Block):
     trials: int | None = Field(default=None, ge=1)
+    """The number of proposals, the defaults included."""
     trainings: float | None = Field(default=None, ge=1)
+    """All steps made, in full trials."""
     time: float | None = Field(default=None, gt=0)
+    """Wall-clock time, summed over resumes: 90s, 45m or 1h30m."""
     target: float | None = None
+    """A score at which the search ends."""
     patience: int | None = Field(default=None, ge=1)
+    """The search ends after so many trials in a row with no improvement."""
 
     @field_validator("time", mode="before")
     @classmethod
@@ -78,15 +87,21 @@ class Resources(_Block):
 
 class Search(_Block):
     early_stopping: bool = True
+    """Whether weak trials are stopped at rungs."""
     confirm: int = Field(default=0, ge=0)
+    """The number of fresh seeds on which the finalists and the defaults run again."""
     seed: int = Field(default=0, ge=0, lt=2**31)
+    """Seeds the proposals and the trials."""
     score: Literal["best", "last"] = "best"
+    """Which of a trial's reports is its score."""
     sampler: Any = "raysearch"
     """A name, or a block of `name` and the sampler's options."""
     try_first: list[dict[str, Any]] | None = None
+    """Points to run right after the defaults."""
     learn_from: str | None = None
+    """An earlier study to start from."""
     average_weights: bool | None = None
-    """By default, if a schedule is searched."""
+    """Whether rungs score the averaged weights too. By default, if a schedule is searched."""
 
     @property
     def sampler_name(self) -> str:
@@ -125,21 +140,46 @@ class Search(_Block):
 
 class Checkpoints(_Block):
     keep: Literal["best", "all"] = "best"
+    """Which of a trial's reports keep their weights."""
     keep_trials: int | None = Field(default=None, ge=1)
+    """Keep checkpoints for so many of the best trials only."""
 
 
 class Settings(_Block):
-    trainable: str
+    trainable: str = ""
+    """A registered name, my_model.py:ClassName or train.py:function."""
+    command: list[str] | None = Field(default=None, min_length=1)
+    """A program to run for each trial, in place of a trainable."""
+    pattern: str | None = None
+    """A regular expression with a group around the metric in the program's output."""
+    wandb: bool | None = None
+    """Whether the program is run as a W&B agent would run it, and its wandb.log calls read."""
+    folder: str | None = None
+    """Where trials run. By default, where this file lies."""
     metric: str | None = None
+    """What ranks trials. By default, the trainable's own."""
     mode: Literal["min", "max"] | None = None
+    """Whether lower or higher is better."""
     steps: int | None = Field(default=None, ge=1)
+    """The length of a full trial: updates or, for a function or a program, reports."""
     epochs: float | None = Field(default=None, gt=0)
+    """In place of steps, for a trainable that knows its data's size."""
     report_every: int | None = Field(default=None, ge=1)
+    """The steps between evaluations. By default, a tenth of steps."""
     budget: Budget = Budget()
+    """The first limit reached ends the study."""
     resources: Resources = Resources()
     search: Search = Search()
     checkpoints: Checkpoints = Checkpoints()
     params: dict[str, Any] = Field(default_factory=dict)
+    """A plain value is fixed, and a distribution is searched."""
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _words(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return [str(word).lower() if isinstance(word, bool) else word for word in value]
+        return shlex.split(value) if isinstance(value, str) else value
 
     @field_validator("mode", mode="before")
     @classmethod

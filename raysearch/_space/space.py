@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from .._kit.schedule import Schedule
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_outline, find_trainable, in_file
 from .._nested import dotted, within
+from .._own.checks import check_code, complete_settings
+from .._own.objects import plain_space
+from .._own.outline import OwnLoop, outline_for
 from .checks import check_ranges, find_defaults, point_params
 from .conflicts import refuse_conflicts
 from .distributions import read_tree
@@ -22,7 +25,8 @@ from .models import problems, types_at
 from .overrides import override
 from .paths import absolute, resolve_paths
 from .points import read_points
-from .settings import Settings
+from .settings import ENDLESS, Settings
+from .sweep import is_sweep, read_sweep
 from .tree import searched
 
 _DEFAULT_TRAININGS = 10
@@ -35,7 +39,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 class Space:
     name: str
     folder: Path
-    """Where the file lies; trials run there."""
+    """Where trials run: by default, where the file lies."""
     settings: Settings
     outline: type[Trainable]
     metric: str
@@ -46,6 +50,17 @@ class Space:
     defaults: dict[str, Any] | None
     points: tuple[dict[str, Any], ...] = ()
     """Those of `search.try_first`, made whole."""
+    notices: tuple[str, ...] = ()
+    """What the file asks for and will not get."""
+
+    @property
+    def own_loop(self) -> bool:
+        """Whether a function or a program is tuned, not a Trainable class."""
+        return issubclass(self.outline, OwnLoop)
+
+    @property
+    def endless(self) -> bool:
+        return self.steps == ENDLESS
 
     @property
     def first(self) -> list[dict[str, Any]]:
@@ -76,8 +91,12 @@ class Space:
         """A file that means the same from any folder, with nothing left implicit."""
         data = self.settings.model_dump(exclude_none=True, exclude={"epochs", "params"})
         known = {key: getattr(self, key) for key in ("metric", "mode", "steps", "report_every")}
-        data = {"trainable": data["trainable"]} | known | data | {"params": self.settings.params}
-        return to_yaml(data)
+        if self.endless:
+            del known["steps"]
+        if self.own_loop or self.settings.folder:
+            data["folder"] = str(self.folder)
+        code = {key: value for key in ("trainable", "command") if (value := data.pop(key, None))}
+        return to_yaml(code | known | data | {"params": self.settings.params})
 
 
 def shipped_spaces() -> dict[str, Path]:
@@ -89,12 +108,16 @@ def shipped_spaces() -> dict[str, Path]:
 
 def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
     if isinstance(source, Mapping):
-        data = to_jsonable_python(source, fallback=repr)
-        name, document = "study", Document(data, {(): Place("the search space", Path.cwd())})
+        data = to_jsonable_python(plain_space(source), fallback=repr)
+        given = str(getattr(source.get("trainable"), "__name__", ""))
+        name = given if given.isidentifier() else "study"
+        document = Document(data, {(): Place("the search space", Path.cwd())})
     else:
         path = _find(os.fspath(source))
         name, document = path.stem, read_document(path)
-    return resolve_space(name, document, overrides)
+    document, notices = read_sweep(document) if is_sweep(document) else (document, [])
+    space = resolve_space(name, document, overrides)
+    return replace(space, notices=(*notices, *space.notices))
 
 
 def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Space:
@@ -103,15 +126,11 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     for problem in problems(Settings, document.data):
         raise document.error(problem.path, problem.message)
 
-    reference = str(document.data["trainable"])
-    if in_file(reference):
-        reference = absolute(reference, document.place(("trainable",)).folder)
-    try:
-        outline = find_outline(reference)
-    except InputError as error:
-        raise document.error(("trainable",), str(error)) from error
-    resolve_paths(document, outline.Params)
-    document.data["trainable"] = reference
+    outline = _outline(document)
+    own_loop = issubclass(outline, OwnLoop)
+    notices = tuple(complete_settings(document)) if own_loop else ()
+    # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
+    resolve_paths(document, outline.Params, document.place(()).folder if own_loop else None)
     settings = _settings(document)
     metric, mode = _metric(document, settings, outline)
 
@@ -121,13 +140,18 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
             raise document.error(
                 leaf.written, "cannot be searched: scores would not be comparable. Give one value."
             )
-    steps = _steps(document, settings, outline, tree)
-    check_ranges(document, tree, outline.Params, steps)
-    defaults = find_defaults(document, tree, outline.Params, steps)
-    points = read_points(document, tree, defaults, outline.Params, steps)
+    folder = _folder(document, settings)
+    if own_loop:  # its steps are reports, and say nothing of the updates that a schedule spans
+        check_code(document, settings, tree, metric, folder)
+        steps, updates = settings.steps or ENDLESS, None
+    else:
+        steps = updates = _steps(document, settings, outline, tree)
+    check_ranges(document, tree, outline.Params, updates)
+    defaults = find_defaults(document, tree, outline.Params, updates)
+    points = read_points(document, tree, defaults, outline.Params, updates)
     space = Space(
         name=name,
-        folder=document.place(()).folder,
+        folder=folder,
         settings=_settings(document),  # with the points as they were read
         outline=outline,
         metric=metric,
@@ -137,9 +161,40 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         tree=tree,
         defaults=defaults,
         points=tuple(points),
+        notices=notices,
     )
     refuse_conflicts(document, settings, tree, len(space.first))
     return space
+
+
+def _outline(document: Document) -> type[Trainable]:
+    """It also makes the trainable's path absolute."""
+    reference, command = str(document.data.get("trainable") or ""), document.data.get("command")
+    if bool(reference) == bool(command):
+        raise document.error(
+            ("command",) if command else (),
+            "give either `trainable` (a name, or train.py:name) or `command` (a program to run).",
+        )
+    for key in ("pattern", "wandb"):
+        if document.data.get(key) and not command:
+            raise document.error((key,), "only a `command` takes this. Remove it.")
+    if in_file(reference):
+        reference = absolute(reference, document.place(("trainable",)).folder)
+    document.data["trainable"] = reference
+    try:
+        outline = find_outline(reference)
+    except InputError as error:
+        raise document.error(("trainable",), str(error)) from error
+    return outline_for(document.data.get("params") or {}) if outline is OwnLoop else outline
+
+
+def _folder(document: Document, settings: Settings) -> Path:
+    if settings.folder is None:
+        return document.place(()).folder
+    folder = Path(absolute(settings.folder, document.place(("folder",)).folder))
+    if not folder.is_dir():
+        raise document.error(("folder",), f"there is no folder {folder}. Name one that exists.")
+    return folder
 
 
 def _settings(document: Document) -> Settings:

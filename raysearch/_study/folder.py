@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from .._errors import InputError
 from .._files import write_whole
+from .._space.settings import ENDLESS
 from .trial import Objective, TrialRecord
 from .trial_files import TrialFiles
 
@@ -43,7 +44,7 @@ class Manifest:
 
     @property
     def steps(self) -> int:
-        return self.identity["steps"]
+        return self.identity["steps"] or ENDLESS
 
 
 class StudyFolder:

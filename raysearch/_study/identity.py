@@ -18,15 +18,18 @@ def identify(space: Space) -> dict[str, Any]:
     """Files count by their content, not their place, so a study can move with its data."""
     params = space.example.model_dump(mode="json", fallback=str)
     identity = {
-        "trainable": _fingerprint(space.settings.trainable),
+        "trainable": space.settings.command or _fingerprint(space.settings.trainable),
         "metric": space.metric,
         "mode": space.mode,
         "search.score": space.settings.search.score,
-        "steps": space.steps,
+        "steps": None if space.endless else space.steps,
     }
+    if space.settings.pattern:
+        identity["pattern"] = space.settings.pattern
     for name in space.outline.scored_on:
         if (value := dig(params, name.split("."), None)) is not None:
-            identity[f"params.{name}"] = _fingerprint(value)
+            # A script may well download into its data folder, or keep a cache there.
+            identity[f"params.{name}"] = value if space.own_loop else _fingerprint(value)
     return identity
 
 

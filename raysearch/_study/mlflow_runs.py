@@ -6,6 +6,7 @@ sent copies. Every call may be repeated: a run's tag `raysearch.logged` says how
 
 import os
 import re
+import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -76,7 +77,7 @@ class MlflowRuns:
         run, objective = self._child(trial), self._manifest.objective
         files = self._files(self._folder.files(trial).path)
         # A running trial's checkpoints change at every report; a server gets those that last.
-        passing = ("resume/", "checkpoints/") if trial.state == "running" else ("resume/",)
+        passing = ("resume/", *("checkpoints/", "files/") * (trial.state == "running"))
         files = {name: file for name, file in files.items() if not name.startswith(passing)}
         logged = f"{trial.step}:{short_hash([trial.state, trial.error, trial.source, [*files]])}"
         if run.logged != logged:
@@ -90,10 +91,9 @@ class MlflowRuns:
             tags = {"state": trial.state, "source": trial.source, _LOGGED: logged}
             if trial.error or run.status == "FAILED":
                 tags["error"] = trial.error or ""
-            if report := objective.report(trial):
-                tags["checkpoint"] = (
-                    f"checkpoints/{self._folder.files(trial).weights(report.step).name}"
-                )
+            report = objective.report(trial)
+            if report and (weights := self._folder.files(trial).weights(report.step)).exists():
+                tags["checkpoint"] = f"checkpoints/{weights.name}"
             params = [] if run.logged else _params(flatten(trial.params))
             self._client.log_batch(run.id, metrics, params, _tags(tags))
             run.logged = logged
@@ -186,14 +186,34 @@ def _tags(values: Mapping[str, str]) -> list[RunTag]:
     return [RunTag(key, value[:5000]) for key, value in values.items()]
 
 
-def log_model(folder: StudyFolder, run_id: str, export: Path) -> str:
-    """Log an export as the model of a trial's run, and return its URI."""
+def log_report(folder: StudyFolder, report: Path) -> None:
+    """Make the report an artifact of the study's own run."""
+    manifest = folder.manifest()
+    if manifest.tracking_server is None:
+        (copy := folder.setup / report.name).unlink(missing_ok=True)
+        try:
+            copy.hardlink_to(report)
+        except OSError:  # not every file system has links
+            shutil.copyfile(report, copy)
+        return
+    client = _client(folder)
+    query = f"tags.`{_STUDY}` = '{manifest.id}' AND tags.`{_FOLDER}` = '{folder.setup.name}'"
+    experiment = client.get_experiment_by_name(manifest.name)
+    for run in client.search_runs([experiment.experiment_id], query) if experiment else ():
+        client.log_artifact(run.info.run_id, str(report))
+
+
+def _client(folder: StudyFolder) -> MlflowClient:
     if server := folder.manifest().tracking_server:
         given = os.environ.get("MLFLOW_TRACKING_URI", "")
-        client = MlflowClient(given if without_password(given) == server else server)
-    else:
-        point_artifacts_here(folder)
-        client = MlflowClient(sqlite_url(folder.mlflow))
+        return MlflowClient(given if without_password(given) == server else server)
+    point_artifacts_here(folder)
+    return MlflowClient(sqlite_url(folder.mlflow))
+
+
+def log_model(folder: StudyFolder, run_id: str, export: Path) -> str:
+    """Log an export as the model of a trial's run, and return its URI."""
+    client = _client(folder)
     experiment = client.get_run(run_id).info.experiment_id
     model = client.create_logged_model(experiment, "model", source_run_id=run_id).model_id
     client.log_model_artifacts(model, str(export))

@@ -17,7 +17,7 @@ from .folder import StudyFolder
 def keep_setup(folder: StudyFolder, space: Space) -> str:
     """Returns the version of the source, which names its copy under `setup/source`."""
     write_whole(folder.space, space.to_yaml().encode())
-    source = _source(space.settings.trainable)
+    source = _scripts(space) if space.settings.command else _source(space.settings.trainable)
     packages = {f"{package.name}=={package.version}" for package in distributions()}
     lines = [f"# Python {platform.python_version()}", *sorted(packages, key=str.lower), ""]
     listing = "\n".join(lines).encode()
@@ -44,6 +44,15 @@ def _source(reference: str) -> dict[str, bytes]:
         main = Path(inspect.getfile(top))
         root = main.parent
         files = set(root.rglob("*.py")) if hasattr(top, "__path__") else {main}
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+
+
+def _scripts(space: Space) -> dict[str, bytes]:
+    """The scripts that a command names in its folder, with the neighbours that they import."""
+    root = space.folder.resolve()
+    named = [(root / word).resolve() for word in space.settings.command or () if len(word) < 200]
+    scripts = [p for p in named if p.suffix in (".py", ".sh") and p.is_relative_to(root)]
+    files = {file for script in scripts if script.is_file() for file in _imported_from(script)}
     return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
 
 

@@ -35,6 +35,18 @@ def sqlite_url(path: Path) -> str:
     return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()
 
 
+def copy_in_memory(path: Path) -> optuna.Study:
+    if not path.exists():
+        raise InputError(f"{path.parent} has no trials yet. Let `raysearch tune` go on.")
+    stored, memory = _open(path), optuna.storages.InMemoryStorage()
+    try:
+        optuna.copy_study(from_study_name=_SEARCH, from_storage=stored, to_storage=memory)
+    finally:
+        stored.remove_session()
+        stored.engine.dispose()
+    return optuna.load_study(study_name=_SEARCH, storage=memory)
+
+
 class Record:
     """`trials` holds the search's trials and the confirmation runs, by name."""
 
@@ -135,11 +147,12 @@ class Record:
         )
         if stored["failure"]:
             return replace(trial, state=stored["failure"])
-        if trial.step >= self._steps:
+        if trial.step >= self._steps or frozen.state == TrialState.COMPLETE:
             return replace(trial, state="complete")
         if frozen.state == TrialState.PRUNED:
             return replace(trial, state="pruned")
-        return replace(trial, state="running" if trial.step < trial.target else "paused")
+        resting = trial.step >= trial.target and trial.resumable
+        return replace(trial, state="paused" if resting else "running")
 
     def _reopen(self, name: str) -> None:
         """Optuna cannot change a finished trial, but a pruned one may be promoted later."""

@@ -21,6 +21,8 @@ class Report:
     seconds: float = 0.0
     """Spent on it since the report before."""
     time: float = 0.0
+    resumable: bool = True
+    """Whether the trial could go on from here after a pause."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,10 @@ class TrialRecord:
     @property
     def step(self) -> int:
         return self.reports[-1].step if self.reports else 0
+
+    @property
+    def resumable(self) -> bool:
+        return not self.reports or self.reports[-1].resumable
 
 
 @dataclass(frozen=True)

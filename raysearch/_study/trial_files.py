@@ -35,6 +35,11 @@ class TrialFiles:
     def output(self) -> Path:
         return self.path / "output.txt"
 
+    @property
+    def saved(self) -> Path:
+        """What `${trial_dir}` names: where a function or a program saves files of its own."""
+        return self.path / "files"
+
     def write(self, step: int, checkpoint: Checkpoint, pictures: Mapping[str, bytes]) -> None:
         write_whole(self.weights(step), checkpoint.weights)
         write_whole(self.resume(step), checkpoint.resume)

@@ -4,13 +4,19 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._nested import MISSING, dig, dotted
 from .._search.confirmation import Verdict, judge
+from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
-from .record import Record, sqlite_url
+from .record import Record, copy_in_memory, sqlite_url
+from .table import trial_table
 from .trial import TrialRecord
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +51,7 @@ class Study:
     metric: str
     mode: str
     steps: int
-    """The length of a full trial."""
+    """The length of a full trial; for code that was given none, that of the longest."""
     tracking_uri: str
     trials: list[Trial]
     confirmations: list[Trial]
@@ -64,6 +70,8 @@ class Study:
         self._manifest, self._notes = manifest, notes
         objective, records = manifest.objective, list(records)
         self.path, self.steps = folder.path, manifest.steps
+        if self.steps == ENDLESS:
+            self.steps = max([1, *(record.step for record in records)])
         self.metric, self.mode = objective.metric, objective.mode
         self.tracking_uri = manifest.tracking_server or sqlite_url(folder.mlflow)
 
@@ -90,7 +98,7 @@ class Study:
         self.trials = [view(record) for record in searched]
         self.confirmations = [view(record) for record in records if record.confirms is not None]
         self.baseline = next((t for t in self.trials if t.params == manifest.defaults), None)
-        self._sources = [record.source for record in searched]
+        self._records = searched + [record for record in records if record.confirms is not None]
         numbered = {trial.number: trial for trial in self.trials}
         self._ranking = [numbered[r.number] for r in sorted(searched, key=objective.rank)]
         self._verdict = verdict_of(manifest, records, notes)
@@ -116,6 +124,17 @@ class Study:
                 "verdict": verdict and asdict(verdict) | {"beyond_noise": verdict.beyond_noise},
             }
         )
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each trial, with the columns of `raysearch show --csv`."""
+        import pandas
+
+        columns, rows = trial_table(self)
+        return pandas.DataFrame(rows, columns=columns)
+
+    def to_optuna(self) -> "optuna.Study":
+        """A copy of the Optuna study, for Optuna's own plots. Changing it changes nothing here."""
+        return copy_in_memory(StudyFolder(self.path).record)
 
     def _searched(self, trial: Trial) -> dict[str, Any]:
         values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}

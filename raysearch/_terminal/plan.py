@@ -17,7 +17,8 @@ log = logging.getLogger("raysearch")
 def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> None:
     """`earlier` is the number of trials known from another study."""
     search, baseline = space.settings.search, space.defaults is not None
-    log.info("Budget: %s. A trial has %d steps.", " or ".join(_limits(space)), space.steps)
+    length = "runs until its code ends" if space.endless else f"has {space.steps} steps"
+    log.info("Budget: %s. A trial %s.", " or ".join(_limits(space)), length)
     log.info("Plan: %s", _rungs(space, plan))
     log.info("Proposals: %s.", ", then ".join(_sources(space, earlier)))
     if slots and slots > plan.blind:
@@ -61,7 +62,9 @@ def _rungs(space: Space, plan: Plan) -> str:
         about = "up to " if space.settings.budget.time else "" if exact else "about "
         trials = about + _count(int(plan.trials), "trial")
     if not stops:
-        return f"{trials}, none stopped early."
+        return f"{trials}, none stopped early{' without `steps`' * space.endless}."
+    if space.endless:
+        return f"{trials}. One in {ETA} goes on at step {_listed(plan.pauses[:3])}, and so on."
     judged = ", judged also by their averaged weights" * space.averages_weights
     leaders = f"{plan.finalists} leaders reach" if plan.finalists > 1 else "leader reaches"
     return (

@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from .._engine.driver import Driver
+from .._space.settings import ENDLESS
 from .._study.trial import TrialRecord
 from .summary import leaderboard
 from .text import console, duration, number, plain
@@ -59,8 +60,10 @@ class Progress:
             return
         bars = Table.grid(padding=(0, 2))
         for name, (step, trial) in running.items():
-            bar = ProgressBar(self._ledger.manifest.steps, step, width=30)
-            bars.add_row(name, bar, f"step {step} of {trial.target}" if step else "starting")
+            length = self._ledger.manifest.steps
+            bar = ProgressBar(None if length == ENDLESS else length, step, width=30)
+            goal = "" if trial.target == ENDLESS else f" of {trial.target}"
+            bars.add_row(name, bar, f"step {step}{goal}" if step else "starting")
         self._board = self._board or leaderboard(self._ledger.top(_ROWS), _ROWS)
         self._live.update(
             Group("", self._board, "", bars, plain(self._clock(), "bold")), refresh=True
@@ -73,7 +76,8 @@ class Progress:
         else:
             self._running.pop(trial.name, None)
         before, self._states[trial.name] = self._states.get(trial.name), trial.state
-        if before in (None, trial.state) or trial.state in ("running", "pruned"):
+        only_renamed = (before, trial.state) == ("paused", "pruned")
+        if before in (None, trial.state) or trial.state == "running" or only_renamed:
             return
         objective = self._ledger.manifest.objective
         detail = trial.error or f"{objective.metric} {number(objective.score(trial))}"

@@ -4,6 +4,7 @@ from collections import Counter
 
 from rich.table import Table
 
+from .._own.macros import UNSEEDED
 from .._study.view import Study, Trial
 from .text import command, console, number, plain, say, shown
 
@@ -44,8 +45,8 @@ def print_study(study: Study, rows: int = 10) -> None:
     baseline = study.baseline if study.baseline and study.baseline.state == "complete" else None
     say()
     if searching:
-        say(_headline(study, best, baseline), "bold")
-        say(_confirmation(study))
+        say(headline(study, best, baseline), "bold")
+        say(confirmation(study))
     columns = {f"trial {best.number}" if searching else "result": best}
     if baseline and baseline is not best:
         columns["defaults"] = baseline
@@ -67,10 +68,12 @@ def print_study(study: Study, rows: int = 10) -> None:
     for picture in best.pictures:
         say(f"Picture: {shown(picture)}")
     say(f"To take the model away: {command('export', study.path, '--to', 'model')}")
+    if (report := study.path / "report.html").exists():
+        say(f"Report: {shown(report)}", "bold")
     say(f"Next, see the curves and pictures: {command('ui', study.path)}", "bold")
 
 
-def _headline(study: Study, best: Trial, baseline: Trial | None) -> str:
+def headline(study: Study, best: Trial, baseline: Trial | None) -> str:
     score = f"{study.metric} {number(best.score)}"
     if best is baseline:
         line = f"Winner: the defaults (trial {best.number}), with {score}."
@@ -81,8 +84,10 @@ def _headline(study: Study, best: Trial, baseline: Trial | None) -> str:
     return f"Winner: trial {best.number}, with {score}. There is no baseline to compare it with."
 
 
-def _confirmation(study: Study) -> str:
+def confirmation(study: Study) -> str:
     if not (verdict := study._verdict):
+        if study._notes.get("own_loop") == {"seeded": False}:
+            return f"Not confirmed, so luck may be part of it: {UNSEEDED}, and set search.confirm."
         return "Not confirmed on fresh seeds, so luck may be part of it (see search.confirm)."
     line = (
         f"Chosen among the finalists on {len(study._notes['confirmation']['seeds'])} fresh seed(s)."

@@ -33,7 +33,12 @@ def fixed_console() -> Iterator[None]:
 def new_console(stderr: bool = False) -> Console:
     file = sys.stderr if stderr else sys.stdout
     return Console(
-        file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 200
+        file=file,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        force_jupyter=False,
+        width=None if file.isatty() else 200,
     )
 
 

@@ -14,12 +14,12 @@ LEAVES = {
 }
 
 
-def advice_on(loss, trials=80):
+def advice_on(loss, trials=80, state="complete"):
     rng = random.Random(0)
     points = [{name: rng.uniform(2, 4) for name in LEAVES} for _ in range(trials)]
     entries = [
         Entry(
-            SimpleNamespace(state="complete"),
+            SimpleNamespace(state=state),
             0,
             i / trials,
             {LEAVES[n]: v for n, v in point.items()},
@@ -42,6 +42,12 @@ def test_it_finds_the_edge_and_the_idle_parameter():
     assert 2 < inside.low < 3 < inside.high < 4
     assert 3 < beyond.low < 4 < beyond.high
     assert isinstance(idle, float)
+
+
+def test_stopped_trials_cannot_rule_a_parameter_out():
+    _, advice = advice_on(lambda rng, inside, beyond, idle: inside + beyond, state="pruned")
+    assert "may matter later" in dict(advice.lines)["idle"]
+    assert LEAVES["idle"] not in advice.changes
 
 
 def test_pure_noise_gets_no_advice():

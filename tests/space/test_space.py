@@ -94,7 +94,7 @@ def test_a_mistake_is_named_with_its_line(toy, text, message):
         ("trainable=adagna", "Did you mean 'adagan'"),
         ("trainable=line.py:Lien", "Did you mean 'Line'"),
         ("trainable=gone.py:Line", "There is no file"),
-        ("trainable=noise.py:draw", "must be a subclass"),
+        ("trainable=noise.py:np", "must be a function, or a subclass"),
         ("steps", "not KEY=VALUE"),
         (
             "budget.trials=many",

@@ -10,7 +10,9 @@ import psutil
 from mlflow import MlflowClient
 
 import raysearch
+from raysearch._report.page import write_report
 from raysearch._study.folder import StudyFolder
+from raysearch._study.mlflow_runs import log_report
 from raysearch._study.record import Record
 from raysearch._study.tracker import Tracker
 from raysearch._ui import _ONLY_THE_UI, _answers
@@ -78,4 +80,7 @@ def test_a_server_is_brought_level_and_kept_so(toy, monkeypatch, caplog):
             )
             copy = client.download_artifacts(run_id, f"checkpoints/{trial.checkpoint.name}")
             assert (raysearch.load_checkpoint(copy)["w"] - 1).square().item() == trial.score
+        log_report(StudyFolder(study.path), write_report(study.path))
+        parent = client.get_run(run_id).data.tags["mlflow.parentRunId"]
+        assert "report.html" in [artifact.path for artifact in client.list_artifacts(parent)]
     assert not Path("out/mlflow.db").exists()

@@ -1,0 +1,1 @@
+"""Training code that runs its own loop: a function, or a program."""
