@@ -43,7 +43,8 @@ def cli(*arguments, python=False, **options):
     """Run raysearch, or Python itself with these helpers importable."""
     program = [sys.executable] if python else RAYSEARCH
     if python:
-        options["env"] = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+        path = [str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+        options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
     return subprocess.run(
         [*program, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
     )

@@ -1,6 +1,7 @@
 """Runs a study's rules against its record: what to run next, and when to stop. It needs no Ray."""
 
 import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -32,7 +33,7 @@ class Driver:
         self._space, self._source = space, source
         self._worker_losses: Counter[str] = Counter()
         self._failures: list[TrialRecord] = []
-        self._said_short = False
+        self._mentioned: set[str] = set()
         self._clock_zero = began - ledger.record.notes.get("seconds", 0.0)
         for trial in list(ledger.trials.values()):  # no worker has them, whatever the record says
             ledger.record.save(
@@ -82,12 +83,8 @@ class Driver:
 
     def accept(self, outcome: Outcome) -> TrialRecord:
         trial = self.ledger.accept(outcome)
-        if outcome.ended and not self._space.endless and not self._said_short:
-            self._said_short = True
-            log.warning(
-                "%s ended after %d of its %d steps, and counts as complete. A step is one report.",
-                *(trial.name, trial.step, self._space.steps),
-            )
+        if self._space.own_loop:
+            self._mention_odd_end(trial, outcome)
         if trial.state in _BROKEN:
             self._failures.append(trial)
             some_hope = any(
@@ -159,6 +156,17 @@ class Driver:
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero
 
+    def _mention_odd_end(self, trial: TrialRecord, outcome: Outcome) -> None:
+        """Once for each kind, since every trial of that code is likely to end so."""
+        lines = outcome.report.warnings if outcome.report else []
+        if outcome.ended and not self._space.endless:
+            count = f"{trial.step} of its {self._space.steps}"
+            lines = [f"It ended after {count} steps, and counts as complete. A step is one report."]
+        for line in lines:
+            if (kind := re.sub(r"\d+", "", line)) not in self._mentioned:
+                self._mentioned.add(kind)
+                log.warning("%s: %s", trial.name, line)
+
     def _observe(self, trial: TrialRecord) -> None:
         objective, steps = self.ledger.manifest.objective, self._space.steps
         step = steps if trial.state == "complete" else trial.step  # code may end by itself
@@ -192,7 +200,9 @@ class Driver:
 
     def _send(self, trial: TrialRecord, stop: int) -> Segment:
         rewound, checkpoint = self.ledger.rewind(trial)
-        if rewound.step != trial.step:
+        if trial.reports and not any(report.resumable for report in trial.reports):
+            log.info("%s cannot resume, so it starts over.", trial.name)
+        elif rewound.step != trial.step:
             log.warning(
                 "%s has no whole checkpoint of step %d, so it goes on from step %d.",
                 *(trial.name, trial.step, rewound.step),

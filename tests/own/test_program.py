@@ -90,6 +90,7 @@ def test_a_program_that_never_prints_the_metric_ends_the_study_at_once():
         ("echo loss=1; echo oops >&2; exit 3", "failed", 1, "exited with status 3: oops"),
         ("echo loss=1; kill -9 $$", "failed", 1, "ended by a signal"),
         ("echo loss=1; echo loss=nan", "diverged", 1, "loss was nan at step 2"),
+        ("for i in 1 2 3 4; do echo loss=$i; done; exit 1", "complete", 4, "After its last report"),
         ("echo loss=1; echo loss=2", "complete", 2, "ended after 2 of its 4 steps"),
         (
             "while :; do echo loss=1; sleep 0.01; done",
