@@ -10,6 +10,8 @@ import torch
 
 import raysearch
 from raysearch._model.commands import run_export
+from raysearch._own.lines import Lines
+from raysearch._own.macros import command_line
 from raysearch._space.space import load_space
 from raysearch._starters import shipped_examples, write_starter
 from support import drive, train_worker
@@ -58,9 +60,15 @@ def test_command():
     assert joblib.load("model/files/model.joblib").t_ == 3 * 1400
 
 
-def test_schedule():
-    study = study_of("schedule", "steps=2", "search.score=last", "params.schedule.policy=cosine")
-    assert study.best.metrics["lr"] == 0.015
+def test_schedule(monkeypatch, capsys):
+    """In this process, which has imported torch already."""
+    write_starter("schedule")
+    space = load_space("schedule/space.yml", ["params.schedule.policy=cosine", "params.epochs=2"])
+    words = command_line(space.settings.command, space.defaults, {"trial_dir": "."}, False)
+    monkeypatch.setattr("sys.argv", words[1:])
+    runpy.run_path("schedule/train.py")
+    lines = capsys.readouterr().out.splitlines()[-2:]
+    assert [Lines("loss", None).read(line)[1].metrics["lr"] for line in lines] == [0.03, 0.015]
 
 
 def test_sweep():

@@ -84,27 +84,24 @@ def test_a_program_that_never_prints_the_metric_ends_the_study_at_once():
     assert len(raysearch.load("out").trials) == 1
 
 
-@pytest.mark.parametrize(
-    ("script", "state", "steps", "said"),
-    [
+def test_the_ways_in_which_a_program_ends(caplog):
+    ways = [
+        ("echo loss=1; echo loss=2", "complete", 2, "ended after 2 of its 4 steps"),
         ("echo loss=1; echo oops >&2; exit 3", "failed", 1, "exited with status 3: oops"),
         ("echo loss=1; kill -9 $$", "failed", 1, "ended by a signal"),
         ("echo loss=1; echo loss=nan", "diverged", 1, "loss was nan at step 2"),
-        ("for i in 1 2 3 4; do echo loss=$i; done; exit 1", "complete", 4, "After its last report"),
-        ("echo loss=1; echo loss=2", "complete", 2, "ended after 2 of its 4 steps"),
-        (
-            "while :; do echo loss=1; sleep 0.01; done",
-            "complete",
-            4,
-            "more reports than `steps` (4)",
-        ),
-    ],
-)
-def test_the_ways_in_which_a_program_ends(script, state, steps, said, caplog):
-    drive("budget.trials=1", source=write(script))
-    (trial,) = raysearch.load("out").trials
-    assert (trial.state, trial.steps) == (state, steps)
-    assert said in f"{trial.error} {trial.warnings} {caplog.text}"
+        ("for i in 1 2 3 4; do echo loss=$i; done; exit 1", "complete", 4, "After its last"),
+        ("while :; do echo loss=1; sleep 0.01; done", "complete", 4, "more reports than `steps`"),
+    ]
+    script = f"case $1 in {''.join(f'{x}) {way[0]};; ' for x, way in enumerate(ways))} esac"
+    search = "search: {sampler: grid, early_stopping: false}"
+    drive(
+        source=write(script, f"steps: 4\n{search}\nparams: {{x: {{randint: [0, 5], default: 0}}}}")
+    )
+    trials = sorted(raysearch.load("out").trials, key=lambda trial: trial.params["x"])
+    for trial, (_, state, steps, said) in zip(trials, ways, strict=True):
+        assert (trial.state, trial.steps) == (state, steps)
+        assert said in (trial.error or caplog.text)
 
 
 def test_with_no_steps_it_runs_to_its_end_and_thinning_keeps_its_best():

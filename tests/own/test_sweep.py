@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 import raysearch
+from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
-from support import drive
+from support import drive, runner_for
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -120,4 +121,6 @@ with wandb.init(config={"x": 0, "epochs": 5}) as run:
     ],
 )
 def test_a_metric_that_is_only_printed_or_summarised(script):
-    assert drive("budget.trials=1", source=write(script=script)).best.score == 3
+    space = load_space(write(script=script))
+    outcomes = runner_for(space).run(Segment(trial="t", params={"x": 1}, seed=0, stop=space.steps))
+    assert [outcome.report.metrics for outcome in outcomes if not outcome.ended] == [{"loss": 3}]

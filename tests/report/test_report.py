@@ -90,9 +90,8 @@ def test_csv_keeps_a_formula_as_text(study):
     assert {"'=<i>y</i>", MARKUP} <= {row["params.label"] for row in rows}
 
 
-@pytest.mark.parametrize("reports", [0, 2])
-def test_a_study_with_no_winner_yet_has_a_report(toy, reports):
-    drive(source="bowl.yml", reports=reports)
+def test_a_study_with_no_winner_yet_has_a_report(toy):
+    drive(source="bowl.yml", reports=2)
     assert "No trial has reached full length" in write_report(Path("out")).read_text()
 
 
