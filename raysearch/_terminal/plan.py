@@ -64,7 +64,7 @@ def _rungs(space: Space, plan: Plan) -> str:
     if not stops:
         return f"{trials}, none stopped early{' without `steps`' * space.endless}."
     if space.endless:
-        return f"{trials}. One in {ETA} goes on at step {_listed(plan.pauses[:3])}, and so on."
+        return f"{trials}. One in {ETA} goes on at {_steps(plan.pauses[:3])}, and so on."
     judged = ", judged also by their averaged weights" * space.averages_weights
     leaders = f"{plan.finalists} leaders reach" if plan.finalists > 1 else "leader reaches"
     return (

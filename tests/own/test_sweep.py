@@ -5,7 +5,9 @@ import pytest
 
 import raysearch
 from raysearch._engine.messages import Segment
+from raysearch._search.plan import plan_search
 from raysearch._space.space import load_space
+from raysearch._terminal.plan import print_plan
 from support import drive, runner_for
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -59,7 +61,7 @@ def test_the_program_may_lie_in_the_shells_folder(toy):
     assert load_space(Path(write()).rename("configs/sweep.yaml")).folder == toy
 
 
-def test_the_other_keys_and_overrides():
+def test_the_other_keys_and_overrides(caplog):
     more = """metric: {name: fid, goal: maximize, target: 20, impute: best}
 project: p
 run_cap: 40
@@ -69,6 +71,9 @@ early_terminate: {type: hyperband, max_iter: 32, s: 2, eta: 2}"""
     assert (space.settings.budget.trials, space.settings.budget.target) == (8, 20)
     subjects = [line.split(": ")[1] for line in space.notices]
     assert subjects == ["project", "metric.impute", "early_terminate.eta"]
+    with caplog.at_level("INFO", "raysearch"):
+        print_plan(space, plan_search(space), 0, 1)
+    assert "goes on at steps 8, 24 and 72, and so on" in caplog.text
 
 
 @pytest.mark.parametrize(
