@@ -20,6 +20,7 @@ from typing import Any
 from .._errors import InputError
 from .._nested import Keys, dotted
 
+_SCRATCH = "raysearch-code-"
 _MODULE = '''"""An object that was given to raysearch in Python, with all that it refers to."""
 
 {source}
@@ -117,8 +118,13 @@ def _as_file(code: Any) -> str:
     return f"{file}:{name}"
 
 
+def will_last(file: Path) -> bool:
+    """False for a file that is gone, or that holds an object and goes when its process ends."""
+    return file.exists() and not file.parent.parent.name.startswith(_SCRATCH)
+
+
 @cache
 def _scratch() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="raysearch-code-")).resolve()
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH)).resolve()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder

@@ -9,6 +9,7 @@ from typing import Any
 from .._errors import InputError
 from .._kit.user_code import in_file
 from .._nested import MISSING
+from .._own.objects import will_last
 from .._space.document import Document, Place, to_yaml
 from .._space.space import resolve_space
 from .._space.tree import Choice, Range
@@ -23,7 +24,7 @@ class Spaces:
         assert facts.document
         self._facts, self._winner = facts, winner
         self._keys = dict(facts.document.data)
-        if (place := in_file(self._keys.get("trainable"))) and not place[0].exists():
+        if (place := in_file(self._keys.get("trainable"))) and not will_last(place[0]):
             copy = facts.folder.setup / "source" / winner.record.source / place[0].name
             self._keys["trainable"] = f"{copy}:{place[1]}"
         if place and (home := Path(facts.study._manifest.folder)).is_dir():

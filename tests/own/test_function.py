@@ -11,6 +11,8 @@ from ray import tune
 import raysearch
 from raysearch._engine.messages import Segment
 from raysearch._own.trainer import train_once
+from raysearch._report.facts import Facts
+from raysearch._report.spaces import Spaces
 from raysearch._space.space import load_space
 from support import drive, runner_for, train_worker
 
@@ -141,8 +143,11 @@ def test_a_class_from_a_notebook_outlives_its_session():
             self.total = state["total"]
 
     study = study_of(Counter, steps=1)
+    facts = Facts(study.path)
+    Path("winner.yml").write_text(Spaces(facts, facts.winner).winner())
     Path(load_space(study.path / "setup/space.yml").settings.trainable.partition(":")[0]).unlink()
     assert raysearch.load_model(study.path).total == 2
+    assert load_space("winner.yml").defaults == {"x": 2}
 
 
 def test_the_trainer_reports_checkpoints_and_resumes_from_one(tmp_path):
