@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test
+.PHONY: install demo lint test test-cluster
 
 install: .venv/installed
 
@@ -18,5 +18,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The real Ray study runs last and alone: it needs both cores.
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/test_end_to_end.py
+	$(BIN)/pytest tests/test_end_to_end.py
+
+test-cluster: install
+	$(BIN)/pytest -m cluster

@@ -8,21 +8,17 @@ and log to MLflow in SQLite. Each runs in a process of its own.
 
 import argparse
 import json
-import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir, redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from raysearch._environment import NO_CALLS_HOME, environment
+from manual import apart, manual_study
 
 REPORTS, AT_ONCE = 5, 2
 EMPTY = Path(__file__).resolve().with_name("empty_trainable.py")
@@ -62,22 +58,10 @@ def ours(trials: int, folder: Path) -> dict[str, float]:
 
 
 def manual(trials: int, folder: Path) -> dict[str, float]:
-    """Start-up ends when Ray is up: each trial here starts its own workers, which is its cost."""
-    began = time.time()
-    import ray.train
-    import torch
-    from mlflow import MlflowClient
-    from ray import tune
-    from ray.air.integrations.mlflow import MLflowLoggerCallback
-    from ray.train.torch import TorchTrainer
-    from ray.tune.integration.ray_train import TuneReportCallback
-    from ray.tune.search.optuna import OptunaSearch
-
-    from raysearch._engine.cluster import ray_cluster
-    from raysearch._engine.resources import Machine
-    from raysearch._engine.worker import NoRendezvous
-
     def loop(config: dict[str, Any]) -> None:
+        import ray.train
+        import torch
+
         for _ in range(REPORTS):
             with tempfile.TemporaryDirectory() as scratch:
                 torch.save({"x": torch.tensor(config["x"])}, Path(scratch, "model.pt"))
@@ -85,65 +69,7 @@ def manual(trials: int, folder: Path) -> dict[str, float]:
                     {"loss": config["x"]}, ray.train.Checkpoint.from_directory(scratch)
                 )
 
-    def trial(config: dict[str, Any]) -> None:
-        TorchTrainer(
-            loop,
-            train_loop_config=config,
-            torch_config=NoRendezvous(),  # keeps it on loopback, and only makes it quicker
-            scaling_config=ray.train.ScalingConfig(num_workers=1),
-            run_config=ray.train.RunConfig(
-                name=f"train-{tune.get_context().get_trial_id()}",
-                storage_path=str(folder),
-                callbacks=[TuneReportCallback()],
-            ),
-        ).fit()
-
-    uri = f"sqlite:///{folder}/mlflow.db"
-    client = MlflowClient(uri)
-    experiment = client.create_experiment("manual", str(folder / "artifacts"))
-    # A trial's Tune function takes a CPU beside its worker's, so Ray is told of twice as many.
-    with ray_cluster(None, Machine(2 * AT_ONCE, 0)):
-        started = time.time()
-        results = tune.Tuner(
-            trial,
-            param_space={"x": tune.uniform(0, 1)},
-            tune_config=tune.TuneConfig(
-                metric="loss",
-                mode="min",
-                search_alg=OptunaSearch(),
-                num_samples=trials,
-                max_concurrent_trials=AT_ONCE,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=str(folder),
-                verbose=0,
-                callbacks=[MLflowLoggerCallback(uri, experiment_name="manual", save_artifact=True)],
-            ),
-        ).fit()
-        ended = time.time()
-    if results.errors:
-        raise results.errors[0]
-    return {
-        "trials": len(results),
-        "start_up_s": started - began,
-        "trial_s": (ended - started) / len(results),
-        "trials_with_checkpoints": sum(
-            any((folder / "artifacts" / run.info.run_id).rglob("model.pt"))
-            for run in client.search_runs([experiment])
-        ),
-    }
-
-
-def quietly(measure: Callable[[int, Path], dict[str, float]], trials: int) -> dict[str, float]:
-    with (
-        environment(NO_CALLS_HOME | {"MLFLOW_TRACKING_URI": None}),
-        tempfile.TemporaryDirectory() as folder,
-        chdir(folder),
-        Path("output.txt").open("w") as output,
-        redirect_stdout(output),
-        redirect_stderr(output),
-    ):
-        return measure(trials, Path(folder))
+    return manual_study(loop, trials, AT_ONCE, False, folder)
 
 
 def answer_times() -> dict[str, float]:
@@ -171,8 +97,7 @@ def main() -> None:
         ("raysearch", ours, arguments.trials),
         ("manual", manual, arguments.manual_trials),
     ):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results[name] = process.submit(quietly, measure, trials).result()
+        results[name] = apart(measure, trials)
     ratio = results["manual"]["trial_s"] / results["raysearch"]["trial_s"]
     answers = answer_times()
     if arguments.json:

@@ -75,6 +75,17 @@ def train(
 
 
 @app.command()
+def fetch(
+    space: Annotated[str, typer.Argument(metavar="SPACE")], overrides: Overrides = None
+) -> None:
+    """Download all the weights and data that a space names, for nodes with no internet."""
+    from . import _prefetch
+    from ._space.space import load_space
+
+    _prefetch.fetch(load_space(space, overrides or ()))
+
+
+@app.command()
 def show(
     study: StudyPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every trial as JSON.")] = False,

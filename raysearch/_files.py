@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._errors import InputError
@@ -39,14 +40,16 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def data_files(folder: Path) -> list[Path]:
     """The files under a folder, in name order and through links, less strays and studies."""
-    files = []
+    return sorted(walk_files(folder))
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
     seen = {folder.resolve()}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        if "study.json" in names:
+        if "study.json" in names or "pyvenv.cfg" in names:
             folders.clear()
             continue
         paths = [Path(parent, name) for name in sorted(folders) if not name.startswith(_STRAYS)]
         folders[:] = [path.name for path in paths if path.resolve() not in seen]
         seen.update(path.resolve() for path in paths)
-        files += [Path(parent, name) for name in names if not name.startswith(_STRAYS)]
-    return sorted(files)
+        yield from (Path(parent, name) for name in names if not name.startswith(_STRAYS))

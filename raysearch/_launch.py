@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
+from ._engine.job import job_address, refuse_temporary
 from ._engine.resources import Machine, plan_slots, this_machine
 from ._environment import quiet_libraries
 from ._errors import InputError, StudyError
@@ -38,7 +39,7 @@ def launch(
     address: str | None = None,
     retry_failed: bool = False,
 ) -> "Study":
-    began = time.monotonic()
+    began, address = time.monotonic(), address or job_address()
     with quiet_libraries(), terminal_log():
         folder, manifest, machine = _prepare(space, command, out, address)
         with folder.locked():
@@ -73,7 +74,7 @@ def _leave_report(folder: StudyFolder) -> None:
 def rehearse(space: Space, out: Path | None, address: str | None) -> None:
     """Check and print all that `launch` would, and write nothing."""
     with quiet_libraries(), terminal_log():
-        _prepare(space, "tune", out, address)
+        _prepare(space, "tune", out, address or job_address())
         say(f"\n{space.to_yaml()}")
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
@@ -116,6 +117,7 @@ def _prepare(
     space: Space, command: str, out: str | os.PathLike[str] | None, address: str | None
 ) -> tuple[StudyFolder, Manifest, Machine]:
     folder, manifest = describe_study(space, command, out)
+    refuse_temporary(folder.path)
     log.info("Study: %s", shown(folder.path))
     for notice in space.notices:
         log.warning("%s", notice)
@@ -135,6 +137,8 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
     trainable = find_trainable(space.settings.trainable)
     try:
         with chdir(space.folder):
+            if (workers := space.settings.resources.workers) > 1:
+                trainable.check_workers(space.example, workers)
             return list(trainable.check(space.example, metric) or ())
     except InputError:
         raise

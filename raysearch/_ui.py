@@ -16,6 +16,7 @@ from ._environment import NO_CALLS_HOME, environment
 from ._errors import InputError, StudyError
 from ._study.folder import StudyFolder
 from ._terminal.text import say
+from ._terminal.tunnel import tunnel_command
 
 _HOST, _USUAL_PORT, _START_S = "127.0.0.1", 5000, 120
 # Background jobs and the model catalogue serve MLflow's language-model features, and call out.
@@ -56,6 +57,8 @@ def serve_ui(path: Path, port: int | None) -> None:
                 say(
                     f"MLflow UI: http://{_HOST}:{port}/#/experiments/1/runs?workflowType=machine_learning"
                 )
+                if tunnel := tunnel_command(port):
+                    say(f"To open it, run on your own machine: {tunnel}")
                 say("The + beside the study opens its trials. Press Ctrl-C to stop.", "dim")
                 process.wait()
             output.seek(0)

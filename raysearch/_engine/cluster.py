@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
@@ -16,6 +17,7 @@ from .._environment import environment
 from .._errors import InputError
 from .resources import Machine
 
+NODE_LABEL = "ray.io/node-id"
 _QUIET = {"log_to_driver": False, "configure_logging": False}
 
 
@@ -25,6 +27,8 @@ class Cluster:
     """For Tune's and Train's own state, which is disposable."""
     dashboard: str | None
     token_file: Path | None = None
+    is_own: bool = False
+    """Whether we started it: one machine, on loopback, that nothing else uses."""
 
 
 @contextmanager
@@ -42,9 +46,13 @@ def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def machines() -> list[Machine]:
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Machine(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in alive]
+def on_node(node: str) -> dict[str, Any]:
+    return {"label_selector": {NODE_LABEL: node}}
+
+
+def here() -> dict[str, Any]:
+    """Options that keep an actor on the driver's node, where no other node's loss can end it."""
+    return on_node(ray.get_runtime_context().get_node_id())
 
 
 @contextmanager
@@ -74,6 +82,7 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
         "RAY_AUTH_TOKEN": None,
         "RAY_AUTH_TOKEN_PATH": str(token),
         "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
     }
     workers = {"env_vars": {"HOME": str(Path.home())}}
     # Ray read the first variable, and perhaps a token, when it was imported or last started.
@@ -89,11 +98,20 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
                     num_gpus=machine.gpus,
                     dashboard_host="127.0.0.1",
                     runtime_env=workers,
+                    object_store_memory=_granted_store(),
                     _temp_dir=str(scratch),
                     **_QUIET,
                 )
             locked = settings["RAY_AUTH_MODE"] == "token"
-            yield Cluster(scratch, context.dashboard_url, token if locked else None)
+            yield Cluster(scratch, context.dashboard_url, token if locked else None, True)
         finally:
             ray.shutdown()
             ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _granted_store() -> int | None:
+    """Ray would size its object store by the whole node's memory, and a batch job has less."""
+    megabytes = os.environ.get("SLURM_MEM_PER_NODE", "")
+    return (
+        max(int(megabytes) // 4, 100) * 2**20 if megabytes.isdecimal() and int(megabytes) else None
+    )

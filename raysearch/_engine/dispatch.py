@@ -3,6 +3,8 @@
 Tune's own pausing, checkpoints and restore are not used: each would cost a warm worker.
 """
 
+import logging
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,11 @@ from ray.tune.search import Searcher
 
 from .._environment import environment
 from .driver import Driver
-from .messages import Segment
+from .messages import Outcome, Segment
 from .segment_actor import TrialSegment
 from .slots import Slots
+
+log = logging.getLogger("raysearch")
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -40,12 +44,13 @@ class Dispatcher:
         self._driver, self._slots = driver, slots
         self._on_tick, self._interrupted = on_tick, interrupted
         self._running: dict[str, tuple[str, str]] = {}
-        self._first: Segment | None = None
+        self._next: Segment | None = None
+        self._roster, self._said = slots.roster, {""}
         self._idle = self._stopping = False
         self._error: Exception | None = None
 
     def run(self, first: Segment, scratch: Path) -> None:
-        self._first = first
+        self._next = first
         hooks = _Hooks(self)
         with environment(_TUNE_SETTINGS):
             tune.run(
@@ -57,7 +62,7 @@ class Dispatcher:
                 stop=_Stop(hooks),
                 num_samples=-1,
                 # The slots hold the CPUs and GPUs, but Tune insists on some resource.
-                resources_per_trial=tune.PlacementGroupFactory([{"memory": 1}]),
+                resources_per_trial=tune.PlacementGroupFactory([_on_this_node()]),
                 reuse_actors=True,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 storage_path=str(scratch / "tune"),
@@ -70,12 +75,17 @@ class Dispatcher:
             raise self._error
 
     def suggest(self, key: str) -> Any:
-        segment = None
-        if self._slots.any_free and not self._idle and not self.should_stop():
-            segment, self._first = self._first or self._driver.next_segment(), None
-            self._idle = segment is None  # until something happens, the answer will not change
-        if segment is None:
+        wanted = self._roster.free or not self._running
+        if wanted and not (self._next or self._idle or self.should_stop()):
+            self._next = self._driver.next_segment()
+            self._idle = self._next is None  # until something happens, the answer will not change
+        # With nothing running, Tune would wait here too, but call none of its hooks meanwhile.
+        while self._next and not (self._running or self._roster.free or self.should_stop()):
+            time.sleep(0.1)
+            self.on_step()
+        if not (self._next and self._roster.free) or self.should_stop():
             return None if self._running else Searcher.FINISHED
+        segment, self._next = self._next, None
         slot = self._slots.assign(segment)
         self._running[key] = (slot, segment.trial)
         return {"trial": segment.trial, "slot": slot, "mailbox": self._slots.mailbox_name}
@@ -87,22 +97,36 @@ class Dispatcher:
         if outcome is None:
             return self.on_lost(key, result["lost"])
         try:
-            self._driver.accept(outcome := ray.get(outcome[0]))
-            if outcome.held:
-                self._slots.stage(self._running[key][0], self._driver.judge(outcome.trial))
+            self._accept(self._running[key][0], ray.get(outcome[0]))
         except ray.exceptions.RayError as error:
             return self.on_lost(key, str(error))
         self._idle = False
         if result["done"]:
             slot, _ = self._running.pop(key)
-            (self._slots.replace if result["spoilt"] else self._slots.release)(slot)
+            self._roster.replace(slot, "spoilt") if result["spoilt"] else self._roster.release(slot)
+
+    def _accept(self, slot: str, outcome: Outcome) -> None:
+        for notice in set(outcome.notices) - self._said:
+            self._said.add(notice)
+            log.warning("%s", notice)
+        if outcome.usage or outcome.out_of_memory:
+            self._slots.follow()  # to know which slots share its GPU
+        if outcome.usage:
+            self._roster.observe(slot, outcome.usage)
+        if outcome.out_of_memory and self._roster.make_room(slot):
+            log.warning("%s ran out of GPU memory. It goes on with more room.", outcome.trial)
+            self._driver.put_back(outcome.trial)
+        else:
+            self._driver.accept(outcome)
+        if outcome.held:
+            self._slots.stage(slot, self._driver.judge(outcome.trial))
 
     def on_lost(self, key: str, reason: str) -> None:
         if key in self._running and not self._stopping:
             slot, trial = self._running.pop(key)
             self._idle = False
             self._driver.lose(trial, reason)
-            self._slots.replace(slot)
+            self._roster.replace(slot, reason)
 
     def on_step(self) -> None:
         if not self._stopping:
@@ -118,8 +142,13 @@ class Dispatcher:
         self._error = self._error or error
 
     def _steps(self) -> dict[str, int]:
-        steps = self._slots.steps()
+        steps = self._slots.steps
         return {trial: steps[slot] for slot, trial in self._running.values() if slot in steps}
+
+
+def _on_this_node() -> dict[str, float]:
+    """So that the loss of another node costs none of Tune's actors."""
+    return {f"node:{ray.util.get_node_ip_address()}": 1e-4}
 
 
 class _Hooks:

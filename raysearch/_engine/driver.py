@@ -115,7 +115,11 @@ class Driver:
         else:
             log.warning("The worker of %s died. The trial goes on from its last report.", name)
             log.debug(reason)
-            self.ledger.save(replace(self.ledger.trials[name], state="paused"))
+            self.put_back(name)
+
+    def put_back(self, name: str) -> None:
+        """Through no fault of its settings, the trial is to go on from its last report."""
+        self.ledger.save(replace(self.ledger.trials[name], state="paused"))
 
     def retry_failed(self) -> None:
         for trial in [t for t in self.ledger.trials.values() if t.state == "failed"]:

@@ -4,13 +4,11 @@ import asyncio
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import ray
 
-from .messages import Job
-from .resources import SlotPlan
+from .messages import SlotOrder, SlotStatus
 
 # Keeps housekeeping out of the dashboard's task table, which then lists trials and slots.
 _unlisted = ray.method(enable_task_events=False)
@@ -18,20 +16,25 @@ _unlisted = ray.method(enable_task_events=False)
 
 @dataclass
 class _Box:
-    orders: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
+    orders: dict[int, asyncio.Queue[Any]] = field(
+        default_factory=lambda: defaultdict(asyncio.Queue)
+    )
+    """By rank."""
     replies: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
-    staged: Any = None
-    step: int | None = None
+    recorded: asyncio.Event = field(default_factory=asyncio.Event)
+    """Of the reply that was passed on last."""
+    status: SlotStatus = field(default_factory=SlotStatus)
 
 
 class Mailbox:
-    """Each slot has one order under way at a time. Segments and outcomes pass as object references
-    inside a list, which Ray leaves unopened, so no checkpoint is copied through here."""
+    """Each slot has one segment under way at a time. Segments and outcomes pass as object
+    references inside a list, which Ray leaves unopened, so no checkpoint is copied through here."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
         self._boxes: dict[str, _Box] = defaultdict(_Box)
 
-    async def open(self, slot: str, plan: SlotPlan, job: Job, scratch: Path) -> None:
+    async def open(self, order: SlotOrder) -> None:
         """Run a slot's trainer: here, since the driver could not stop a blocked `fit`."""
         from .worker import fit_slot
 
@@ -39,38 +42,49 @@ class Mailbox:
         reason = "the trainer ended"
         try:
             with ThreadPoolExecutor(1) as thread:
-                await asyncio.wrap_future(thread.submit(fit_slot, slot, plan, job, myself, scratch))
+                await asyncio.wrap_future(thread.submit(fit_slot, order, myself))
         except Exception as error:
             reason = str(error)
-        await self.close(slot, reason)
+        await self.close(order.slot, reason)
 
     @_unlisted
-    async def stage(self, slot: str, segment: list[Any]) -> None:
-        self._boxes[slot].staged, self._boxes[slot].step = segment, None
+    async def stage(self, slot: str, segment: list[Any] | None) -> None:
+        box = self._boxes[slot]
+        box.status.step = None
+        for rank in range(self._workers):
+            box.orders[rank].put_nowait(segment)
 
     async def advance(self, slot: str) -> dict[str, Any]:
-        """Have the slot train to its next report: of the staged segment, or of the one it is in."""
+        """The slot's next report. Asking for it shows that the driver has the one before."""
         box = self._boxes[slot]
-        order, box.staged = box.staged or [], None
-        box.orders.put_nowait(order)
-        return await box.replies.get()
+        box.recorded.set()
+        reply, box.recorded = await box.replies.get()
+        return reply
 
     @_unlisted
-    async def exchange(self, slot: str, reply: dict[str, Any] | None) -> list[Any] | None:
-        """A worker hands in its last result and waits for the next order. None: it is to end."""
-        if reply:
-            self._boxes[slot].replies.put_nowait(reply)
-        return await self._boxes[slot].orders.get()
+    async def take(self, slot: str, rank: int, place: tuple[str, str]) -> list[Any] | None:
+        """A worker waits for a segment. None: it is to end."""
+        if rank == 0:
+            self._boxes[slot].status.place = place
+        return await self._boxes[slot].orders[rank].get()
+
+    @_unlisted
+    async def hand_in(self, slot: str, reply: dict[str, Any]) -> None:
+        """Within a segment, it returns once the report is on the driver's disk."""
+        self._boxes[slot].replies.put_nowait((reply, recorded := asyncio.Event()))
+        if not reply["done"]:
+            await recorded.wait()
 
     @_unlisted
     async def close(self, slot: str, reason: str) -> None:
-        self._boxes[slot].orders.put_nowait(None)
-        self._boxes[slot].replies.put_nowait({"done": True, "lost": reason})
+        self._boxes[slot].status.ended = reason
+        await self.stage(slot, None)
+        await self.hand_in(slot, {"done": True, "lost": reason})
 
     @_unlisted
     async def set_step(self, slot: str, step: int) -> None:
-        self._boxes[slot].step = step
+        self._boxes[slot].status.step = step
 
     @_unlisted
-    async def steps(self) -> dict[str, int]:
-        return {slot: box.step for slot, box in self._boxes.items() if box.step is not None}
+    async def statuses(self) -> dict[str, SlotStatus]:
+        return {slot: box.status for slot, box in self._boxes.items()}

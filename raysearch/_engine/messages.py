@@ -1,13 +1,23 @@
 """What the driver and a worker say to each other."""
 
-from dataclasses import dataclass, field
-from typing import Any, Self
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from .._search.plan import plan_search
 from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint
+from .resources import SlotPlan
+
+Place = tuple[str, str]
+"""A worker's node, and the GPUs that it sees."""
+
+# Compiling takes minutes, and saves milliseconds a step.
+_COMPILE_STEPS, _COMPILE_S = 20_000, 1800
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,9 @@ class Job:
     seed: int
     averaged_at: tuple[int, ...]
     """The steps at which the mean of the recent weights is scored too."""
+    fast: bool
+    compile: bool | None
+    """None: on a GPU only."""
     own: OwnJob | None = None
 
     @classmethod
@@ -46,8 +59,52 @@ class Job:
             needs_metric=needs_metric,
             seed=space.settings.search.seed,
             averaged_at=plan_search(space).pauses if space.averages_weights else (),
+            fast=space.settings.resources.fast,
+            compile=_compiles(space),
             own=own if space.own_loop else None,
         )
+
+
+def _compiles(space: Space) -> bool | None:
+    budget, asked = space.settings.budget, space.settings.resources.compile
+    if asked != "auto":
+        return asked
+    plan = plan_search(space)
+    steps = min(
+        (budget.trainings or math.inf) * space.steps, plan.most_trials * plan.steps_per_trial
+    )
+    return None if steps >= _COMPILE_STEPS and (budget.time or math.inf) >= _COMPILE_S else False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlotOrder:
+    """All that it takes to start a slot."""
+
+    slot: str
+    plan: SlotPlan
+    job: Job
+    scratch: Path
+    on_loopback: bool
+    guest_at: Place | None
+    shunned: tuple[str, ...]
+    """Nodes that cannot train."""
+    parcel: tuple[str, Any] | None
+
+
+@dataclass
+class SlotStatus:
+    place: Place | None = None
+    """Known once it is ready for work."""
+    step: int | None = None
+    ended: str | None = None
+
+
+class Usage(NamedTuple):
+    """Of a GPU, over one report's steps."""
+
+    step_s: float
+    memory: float
+    """The peak, as a share of all."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +140,17 @@ class Outcome:
     """The code came to its own end. With neither this nor a report or an error, it was stopped."""
     files: dict[str, bytes] = field(default_factory=dict)
     """What it saved in its trial folder, if that is on another node."""
+    out_of_memory: bool = False
+    usage: Usage | None = None
+    notices: tuple[str, ...] = ()
+    encode: Callable[[], tuple[Checkpoint, dict[str, bytes]]] | None = None
+    """Makes the checkpoint and the pictures, if that was left for another thread."""
+
+    def finished(self) -> Self:
+        if self.encode is None:
+            return self
+        checkpoint, pictures = self.encode()
+        return replace(self, checkpoint=checkpoint, pictures=pictures, encode=None)
 
     def closes(self, segment: Segment) -> bool:
         """Whether the slot is free after it."""

@@ -7,14 +7,15 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any, TextIO
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from .._errors import suggest
+from .._kit import parallel, tuning
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_trainable
 from .._nested import flatten, within
@@ -25,15 +26,24 @@ from . import snapshot
 from .averaging import WeightAverage
 from .curves import Curves, Diverged
 from .messages import Job, Outcome, Segment
+from .meter import Meter
 
 _LOGS_PER_REPORT = 10
 
 
 class Runner:
+    """With `defer`, an outcome's files are left to its `finished`, for another thread to make."""
+
     def __init__(
-        self, job: Job, device: torch.device, on_step: Callable[[int], None] = lambda step: None
+        self,
+        job: Job,
+        device: torch.device,
+        on_step: Callable[[int], None] = lambda step: None,
+        defer: bool = False,
     ) -> None:
-        self._job, self._device, self._on_step = job, device, on_step
+        self._job, self._device, self._on_step, self._defer = job, device, on_step, defer
+        compiles = device.type == "cuda" if job.compile is None else job.compile
+        self._tuning = tuning.Tuning(job.fast, compiles)
         self._trainable: Trainable | None = None
         self._set_up_for: dict[str, Any] | None = None
 
@@ -46,6 +56,7 @@ class Runner:
                 with (
                     redirect_stdout(_Tee(sys.stdout, output)),
                     redirect_stderr(_Tee(sys.stderr, output)),
+                    tuning.applied(self._tuning),
                 ):
                     if start == segment.start:
                         self._begin(segment)
@@ -54,9 +65,17 @@ class Runner:
                 outcome = Outcome(trial=segment.trial, error=str(error), diverged=True)
             except (Exception, SystemExit) as error:
                 traceback.print_exc(file=output)
-                outcome = Outcome(trial=segment.trial, error=f"{type(error).__name__}: {error}")
+                outcome = Outcome(
+                    trial=segment.trial,
+                    error=f"{type(error).__name__}: {error}",
+                    out_of_memory=_is_out_of_memory(error),
+                )
                 self._set_up_for = None  # whatever it broke must not reach the next trial
-            yield replace(outcome, output=output.getvalue())
+            if outcome.out_of_memory:
+                self._release_memory()
+            outcome = replace(outcome, output=output.getvalue(), notices=(*self._tuning.notices,))
+            self._tuning.notices.clear()
+            yield outcome if self._defer else outcome.finished()
             if outcome.error:
                 return
             start = stop
@@ -70,6 +89,13 @@ class Runner:
             return False
         return True
 
+    def _release_memory(self) -> None:
+        had_one, self._trainable = self._trainable is not None, None
+        if had_one and self._device.type == "cuda":
+            gc.collect()
+            with suppress(RuntimeError):  # a spoilt context, which `is_sound` will find
+                torch.cuda.empty_cache()
+
     def _begin(self, segment: Segment) -> None:
         kind = (
             find_trainable(self._job.trainable)
@@ -80,10 +106,8 @@ class Runner:
         values = flatten(params.model_dump(mode="json", fallback=repr))
         heavy = {name: value for name, value in values.items() if not within(name, kind.resettable)}
         if self._trainable is None or heavy != self._set_up_for:
-            had_one, self._trainable = self._trainable is not None, kind()
-            if had_one and self._device.type == "cuda":
-                gc.collect()
-                torch.cuda.empty_cache()
+            self._release_memory()
+            self._trainable = kind()
             self._trainable.device, self._trainable.steps = self._device, self._job.steps
             snapshot.seed_everything(self._job.seed)
             self._trainable.setup(params)
@@ -97,21 +121,44 @@ class Runner:
         trainable, began, curves = self._trainable, time.monotonic(), Curves()
         assert trainable is not None
         every = max(1, self._job.report_every // _LOGS_PER_REPORT)
-        average = WeightAverage(start, stop)
-        with (
-            register_optimizer_step_pre_hook(curves.watch),
-            register_optimizer_step_pre_hook(average.watch),
-        ):
+        average, meter = WeightAverage(start, stop), Meter(self._device, start)
+
+        def watch(optimizer: Optimizer, *_: Any) -> None:
+            curves.watch(optimizer)
+            average.watch(optimizer)
+
+        watching = replace(self._tuning, on_replay=watch)
+        with register_optimizer_step_pre_hook(watch), tuning.applied(watching):
             for step in range(start, stop):
                 curves.add(trainable.step(step))
                 if step % every == 0 or step == self._job.steps - 1:
                     curves.log_rates(step)
                 if (step + 1) % every == 0 or step + 1 == stop:
                     curves.log_losses(step + 1)
-                if stop in self._job.averaged_at:
+                    meter.mark(step + 1)
+                if stop in self._job.averaged_at and not parallel.rank():
                     average.after(step + 1)
                 self._on_step(step + 1)
 
+        # The first worker alone reports. The others then take over whatever it drew meanwhile.
+        if parallel.rank():
+            if (generators := parallel.from_first(None)) is None:
+                raise Diverged("the first worker's report failed")
+            snapshot.set_generators(generators, self._device)
+            return Outcome(trial=trial)
+        generators = None
+        try:
+            outcome = self._report(trial, stop, curves, average, began)
+            generators = snapshot.get_generators(self._device)
+        finally:
+            parallel.from_first(generators)
+        return replace(outcome, usage=meter.usage())
+
+    def _report(
+        self, trial: str, stop: int, curves: Curves, average: WeightAverage, began: float
+    ) -> Outcome:
+        trainable = self._trainable
+        assert trainable is not None
         metrics = {str(name): float(value) for name, value in trainable.evaluate().items()}
         metric = self._job.metric
         if metric not in metrics and self._job.needs_metric:
@@ -119,10 +166,10 @@ class Runner:
         if not math.isfinite(metrics.get(metric, 0)):
             raise Diverged(f"{metric} was {metrics[metric]} at step {stop}")
         # Through the class, since a user's instance may well have data under these names.
-        pictures = {k: snapshot.to_png(v) for k, v in type(trainable).pictures(trainable).items()}
+        pictures = {k: snapshot.to_image(v) for k, v in type(trainable).pictures(trainable).items()}
         warnings = list(map(str, type(trainable).warnings(trainable, metrics)))
-        checkpoint = snapshot.save(trainable)
-        if average and math.isfinite(score := self._score_averaged(average, checkpoint)):
+        checkpoint = snapshot.freeze(trainable)
+        if average and math.isfinite(score := self._score_averaged(average, checkpoint())):
             curves.points[AVERAGED + metric].append((stop, score))
         report = Report(
             step=stop,
@@ -132,7 +179,11 @@ class Runner:
             seconds=time.monotonic() - began,
             time=time.time(),
         )
-        return Outcome(trial=trial, report=report, checkpoint=checkpoint, pictures=pictures)
+
+        def encode() -> tuple[Checkpoint, dict[str, bytes]]:
+            return checkpoint(), {name: snapshot.to_png(image) for name, image in pictures.items()}
+
+        return Outcome(trial=trial, report=report, encode=encode)
 
     def _score_averaged(self, average: WeightAverage, checkpoint: Checkpoint) -> float:
         """It leaves no trace: whatever `evaluate` changes or draws, the checkpoint undoes."""
@@ -141,6 +192,12 @@ class Runner:
             score = float(self._trainable.evaluate().get(self._job.metric, math.nan))
         snapshot.restore(self._trainable, checkpoint)
         return score
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """cuBLAS, cuDNN and CUDA itself each have their own words for it."""
+    words = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in words)
 
 
 class _Tee:

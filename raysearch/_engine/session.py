@@ -17,11 +17,13 @@ from .._study.view import Study
 from .._terminal.logs import study_log
 from .._terminal.progress import Progress
 from .._terminal.text import duration
-from .cluster import machines, ray_cluster
+from .._terminal.tunnel import tunnel_command
+from .cluster import ray_cluster
 from .dispatch import Dispatcher
 from .driver import Driver
 from .ledger import Ledger
 from .messages import Job, Segment
+from .nodes import Nodes
 from .resources import Machine, plan_slots
 from .slots import Slots
 
@@ -77,17 +79,20 @@ class Session:
             if cluster.dashboard:
                 token = f" (for its token: cat {cluster.token_file})" if cluster.token_file else ""
                 log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
-            plan = plan_slots(space.settings, machines())
-            self._driver.rules.slots = plan.count
-            if address:
-                log.info("Slots: %s", plan)
-            slots = Slots(plan, job, cluster.scratch)
+                if tunnel := tunnel_command(int(cluster.dashboard.rpartition(":")[2])):
+                    log.info("To open it, run on your own machine: %s", tunnel)
+            slots = Slots(Nodes(space, cluster.is_own), job, cluster)
+            self._driver.rules.slots = slots.plan.count
+            if not cluster.is_own:
+                log.info("Slots: %s", slots.plan)
 
             def tick(steps: Callable[[], Mapping[str, int]]) -> None:
                 if time.monotonic() - self._ticked > _TICK_S:
                     self._ticked = time.monotonic()
                     self._save_run_ids()
                     self._driver.save_clock(every_s=5)
+                    slots.follow()
+                    self._driver.rules.slots = max(slots.plan.count, slots.roster.usable)
                     progress.update(steps())
 
             try:

@@ -1,59 +1,84 @@
 """The driver's side of its slots."""
 
-import itertools
+import logging
+import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import ray
 
+from .cluster import Cluster, here
 from .mailbox import Mailbox
-from .messages import Job, Segment
-from .resources import SlotPlan
+from .messages import Job, Place, Segment, SlotOrder
+from .nodes import Nodes
+from .roster import Roster
+
+log = logging.getLogger("raysearch")
 
 # The watcher would be one more process for every slot, and we do not listen to it.
 _LEAN_TRAIN = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+_LOOK_S, _PATIENCE_S = 5, 60
 
 
 class Slots:
-    def __init__(self, plan: SlotPlan, job: Job, scratch: Path) -> None:
-        self._plan, self._job, self._scratch = plan, job, scratch
-        self._numbers = itertools.count()
-        self.mailbox_name = f"mailbox-{scratch.name}"
+    def __init__(self, nodes: Nodes, job: Job, cluster: Cluster) -> None:
+        self._nodes, self._job, self._cluster = nodes, job, cluster
+        self.plan, self._looked, self._starved = nodes.plan(), time.monotonic(), time.monotonic()
+        self._asked: Any = None
+        self.steps: dict[str, int] = {}
+        """How far each busy slot has got."""
+        self.mailbox_name = f"mailbox-{cluster.scratch.name}"
         options = {"name": self.mailbox_name, "runtime_env": {"env_vars": _LEAN_TRAIN}}
-        self._mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, **options).remote()
-        self._free = [self._open() for _ in range(plan.count)]
-
-    @property
-    def any_free(self) -> bool:
-        return bool(self._free)
+        mailbox = ray.remote(Mailbox).options(num_cpus=0, **options, **here())
+        self._mailbox: Any = mailbox.remote(self.plan.workers)
+        self.roster = Roster(self.plan, self._start, self._stop)
+        self.roster.fill(trusted=cluster.is_own)
 
     def assign(self, segment: Segment) -> str:
-        slot = self._free.pop()
+        slot = self.roster.take()
+        self.steps.pop(slot, None)
         self.stage(slot, segment)
         return slot
 
     def stage(self, slot: str, segment: Segment) -> None:
         ray.get(self._mailbox.stage.remote(slot, [ray.put(segment)]))
 
-    def release(self, slot: str) -> None:
-        self._free.append(slot)
-
-    def replace(self, slot: str) -> None:
-        self._mailbox.close.remote(slot, "replaced")
-        self._free.insert(0, self._open())  # last in line, since it takes a while to start
-
-    def steps(self) -> dict[str, int]:
-        """How far each busy slot has got. A mailbox that is still starting is not waited for."""
-        ready, _ = ray.wait([self._mailbox.steps.remote()], timeout=0.1)
-        return ray.get(ready[0]) if ready else {}
+    def follow(self) -> None:
+        """Catch up with the workers and the nodes. A mailbox that is starting is not waited for."""
+        self._asked = self._asked or self._mailbox.statuses.remote()
+        if ray.wait([self._asked], timeout=0.1)[0]:
+            statuses, self._asked = ray.get(self._asked), None
+            self.steps = {name: s.step for name, s in statuses.items() if s.step is not None}
+            self.roster.hear(statuses)
+        now = time.monotonic()
+        if not self._cluster.is_own and now - self._looked > _LOOK_S:
+            before, self.plan, self._looked = self.plan, self._nodes.plan(self.plan), now
+            if self.plan.count != before.count:
+                log.info("The cluster has changed. Slots: %s", self.plan)
+        self.roster.fill(self.plan)
+        if self.roster.usable or self._cluster.is_own:
+            self._starved = now
+        elif now - self._starved > _PATIENCE_S:
+            self._starved = now + 9 * _PATIENCE_S
+            log.info("No worker has started yet: waiting for a node with %s free.", self.plan.each)
 
     def close(self) -> None:
         """The trainers and their workers end with the mailbox, whatever they are doing."""
         with suppress(ray.exceptions.RayError):
             ray.kill(self._mailbox)
 
-    def _open(self) -> str:
-        slot = f"slot-{next(self._numbers)}"
-        self._mailbox.open.options(name=slot).remote(slot, self._plan, self._job, self._scratch)
-        return slot
+    def _start(self, slot: str, guest_at: Place | None) -> None:
+        order = SlotOrder(
+            slot=slot,
+            plan=self.plan,
+            job=self._job,
+            scratch=self._cluster.scratch,
+            on_loopback=self._cluster.is_own,
+            guest_at=guest_at,
+            shunned=tuple(self._nodes.unfit),
+            parcel=self._nodes.parcel,
+        )
+        self._mailbox.open.options(name=slot).remote(order)
+
+    def _stop(self, slot: str) -> None:
+        self._mailbox.close.remote(slot, "replaced")

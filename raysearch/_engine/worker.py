@@ -1,4 +1,4 @@
-"""A slot is one long-lived Ray Train `TorchTrainer`, whose worker serves trial after trial.
+"""A slot is one long-lived Ray Train `TorchTrainer`, whose workers serve trial after trial.
 
 This is the one module that talks to Ray Train.
 """
@@ -6,7 +6,10 @@ This is the one module that talks to Ray Train.
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -17,52 +20,104 @@ import torch
 from ray.train.backend import Backend
 
 from .._own.runner import make_runner
-from .messages import Job, Outcome, Segment
-from .resources import SlotPlan
+from .cluster import NODE_LABEL
+from .messages import Job, Outcome, Segment, SlotOrder
 
 _PROGRESS_S = 0.5
+# The other workers wait while the first evaluates. A failure ends them all by other means.
+_COLLECTIVE_S = 86_400
 
 
 class NoRendezvous(ray.train.torch.TorchConfig):
-    """Torch's rendezvous listens on every interface, and a single worker needs none."""
+    """Torch's rendezvous listens on every interface. One worker needs none, and those of a Ray that
+    we started meet in a file."""
 
     @property
     def backend_cls(self) -> type:
         return Backend
 
 
+class _Server:
+    def __init__(self, order: SlotOrder, mailbox: Any) -> None:
+        self._order, self._mailbox, self._told = order, mailbox, 0.0
+        self._rank = ray.train.get_context().get_world_rank()
+        self._node = ray.get_runtime_context().get_node_id()
+        self._device = self._take_device()
+        self._parcel = None
+        if order.parcel and order.parcel[0] != self._node:
+            self._parcel = ray.get(order.parcel[1])
+            self._root = self._parcel.unpack(Path(torch.hub.get_dir(), "raysearch", "parcels"))
+        job = Job(**self._local(vars(order.job)))
+        with suppress(OSError):  # another node need not have a built-in trainable's folder
+            os.chdir(job.folder)
+        self._runner = make_runner(job, self._device, self._on_step, defer=True)
+
+    def serve(self) -> None:
+        slot, place = self._order.slot, (self._node, os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        with ThreadPoolExecutor(1) as courier:
+            while taken := ray.get(self._mailbox.take.remote(slot, self._rank, place)):
+                segment: Segment = ray.get(taken[0])
+                span = f"from step {segment.start} to {segment.stop}"
+                print(f"{slot}: {segment.trial} {span}", flush=True)
+                _show_as(f"{slot} {segment.trial}")
+                segment = replace(segment, params=self._local(segment.params))
+                self._send(self._runner.run(segment), segment, courier)
+
+    def _send(
+        self, outcomes: Iterator[Outcome], segment: Segment, courier: ThreadPoolExecutor
+    ) -> None:
+        """Training goes on while a report is encoded, sent and written, up to the next one."""
+        under_way: Future[None] | None = None
+        spoilt = False
+        for outcome in outcomes:
+            # After an error on one worker, the others may be waiting for it in a collective.
+            stranded = self._order.plan.workers > 1 and not outcome.diverged
+            spoilt = bool(outcome.error) and (stranded or not self._runner.is_sound())
+            if under_way:
+                under_way.result()
+            if self._rank == 0 or spoilt:
+                under_way = courier.submit(self._hand_in, outcome, segment, spoilt)
+        if under_way:
+            under_way.result()
+        if spoilt:
+            raise RuntimeError("This slot cannot go on after its trial's error.")
+
+    def _hand_in(self, outcome: Outcome, segment: Segment, spoilt: bool) -> None:
+        sent = [ray.put(outcome.finished())]
+        reply = {"done": outcome.closes(segment), "outcome": sent, "spoilt": spoilt}
+        ray.get(self._mailbox.hand_in.remote(self._order.slot, reply))
+
+    def _take_device(self) -> torch.device:
+        order, plan = self._order, self._order.plan
+        torch.set_num_threads(plan.threads)
+        if order.guest_at:  # Ray gave it no GPU, and CUDA has not yet looked for any
+            os.environ["CUDA_VISIBLE_DEVICES"], device = order.guest_at[1], torch.device("cuda", 0)
+        else:
+            device = ray.train.torch.get_device() if plan.gpus else torch.device("cpu")
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        if plan.workers > 1 and order.on_loopback:
+            torch.distributed.init_process_group(
+                "nccl" if plan.gpus else "gloo",
+                (order.scratch / f"{order.slot}.rendezvous").as_uri(),
+                timedelta(seconds=_COLLECTIVE_S),
+                plan.workers,
+                self._rank,
+            )
+        return device
+
+    def _local(self, value: Any) -> Any:
+        return self._parcel.relocate(value, self._root) if self._parcel else value
+
+    def _on_step(self, step: int) -> None:
+        if self._rank == 0 and time.monotonic() - self._told > _PROGRESS_S:
+            self._told = time.monotonic()
+            self._mailbox.set_step.remote(self._order.slot, step)
+
+
 def serve(config: dict[str, Any]) -> None:
     """The training function of every slot."""
-    slot, mailbox, job = config["slot"], config["mailbox"], config["job"]
-    torch.set_num_threads(config["plan"].threads)
-    device = ray.train.torch.get_device() if config["plan"].gpus else torch.device("cpu")
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    with suppress(OSError):  # another node may not have the folder
-        os.chdir(job.folder)
-    told = 0.0
-
-    def on_step(step: int) -> None:
-        nonlocal told
-        if time.monotonic() - told > _PROGRESS_S:
-            told = time.monotonic()
-            mailbox.set_step.remote(slot, step)
-
-    runner = make_runner(job, device, on_step)
-    outcomes: Iterator[Outcome] = iter(())
-    reply = None
-    while (order := ray.get(mailbox.exchange.remote(slot, reply))) is not None:
-        if order:
-            segment: Segment = ray.get(order[0])
-            print(
-                f"{slot}: {segment.trial} from step {segment.start} to {segment.stop}", flush=True
-            )
-            _show_as(f"{slot} {segment.trial}")
-            outcomes = runner.run(segment)
-        outcome = next(outcomes)
-        done = outcome.closes(segment)
-        spoilt = bool(outcome.error) and not runner.is_sound()
-        reply = {"done": done, "outcome": [ray.put(outcome)], "spoilt": spoilt}
+    _Server(config["order"], config["mailbox"]).serve()
 
 
 def _show_as(name: str) -> None:
@@ -71,16 +126,26 @@ def _show_as(name: str) -> None:
         type(actor).__name__ = name
 
 
-def fit_slot(slot: str, plan: SlotPlan, job: Job, mailbox: Any, scratch: Path) -> None:
-    """Blocks for as long as the slot lives, and raises if its worker dies."""
+def fit_slot(order: SlotOrder, mailbox: Any) -> None:
+    """Blocks for as long as the slot lives, and raises if a worker dies."""
+    plan, where = order.plan, None
+    resources = {"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {})
+    if order.guest_at:
+        resources, where = {"CPU": 0, "memory": 1}, {NODE_LABEL: order.guest_at[0]}
+    elif order.shunned:
+        where = {NODE_LABEL: f"!in({','.join(order.shunned)})"}
+    meets = plan.workers > 1 and not order.on_loopback
     ray.train.torch.TorchTrainer(
         serve,
-        train_loop_config={"slot": slot, "mailbox": mailbox, "job": job, "plan": plan},
-        torch_config=NoRendezvous(),
+        train_loop_config={"order": order, "mailbox": mailbox},
+        torch_config=ray.train.torch.TorchConfig(timeout_s=_COLLECTIVE_S)
+        if meets
+        else NoRendezvous(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=1,
-            use_gpu=plan.gpus > 0,
-            resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
+            num_workers=plan.workers,
+            use_gpu="GPU" in resources,
+            resources_per_worker=resources,
+            label_selector=where,
         ),
-        run_config=ray.train.RunConfig(name=slot, storage_path=str(scratch / "train")),
+        run_config=ray.train.RunConfig(name=order.slot, storage_path=str(order.scratch / "train")),
     ).fit()

@@ -67,7 +67,7 @@ class FastStep:
             self._groups = groups
             for optimizer in self._optimizers:
                 _prepare(optimizer, self._graphs is not None)
-            self._captured = self._graphs and capture.Captured(self._graphs)
+            self._captured = capture.Captured(self._graphs) if self._graphs else None
         if self._captured and (outputs := self._captured.replay(batch)) is not None:
             for optimizer in self._optimizers:
                 tuning.current().on_replay(optimizer)

@@ -7,7 +7,7 @@ JSON, in which every container is `[kind, content]`.
 import json
 import os
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,11 @@ _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 
 
 def dump_state(state: Any) -> bytes:
+    return freeze_state(state)()
+
+
+def freeze_state(state: Any) -> Callable[[], bytes]:
+    """Copies the state now. The function makes its file, whenever and in whichever thread."""
     tensors: dict[str, torch.Tensor] = {}
 
     def store(tensor: torch.Tensor, name: str) -> str:
@@ -55,7 +60,7 @@ def dump_state(state: Any) -> bytes:
         )
 
     structure = json.dumps(encode(state, ""))
-    return safetensors.torch.save(tensors, {_KEY: structure})
+    return lambda: safetensors.torch.save(tensors, {_KEY: structure})
 
 
 def parse_state(content: bytes) -> Any:

@@ -2,11 +2,11 @@
 
 import re
 import shlex
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from .._kit.params import Params
+from .._kit.params import FieldError, Params
 
 ENDLESS = 10**9
 """The `steps` of code that is given none, and runs until it ends by itself."""
@@ -66,6 +66,8 @@ class Resources(_Block):
     gpus: float | Literal["auto"] = "auto"
     cpus: float | None = Field(default=None, gt=0)
     max_concurrent: int | None = Field(default=None, ge=1)
+    fast: bool = True
+    compile: bool | Literal["auto"] = "auto"
 
     @field_validator("gpus")
     @classmethod
@@ -74,15 +76,14 @@ class Resources(_Block):
             raise ValueError(f"must be auto, 0, or a share of one GPU up to 1, but is {value:g}")
         return value
 
-    @field_validator("workers")
-    @classmethod
-    def _single(cls, value: int) -> int:
-        if value != 1:
-            raise ValueError(
-                "this version trains each trial on one worker. Leave it at 1: several GPUs are "
-                "used by running trials side by side"
+    @model_validator(mode="after")
+    def _own_gpus(self) -> Self:
+        if self.workers > 1 and self.gpus not in ("auto", 0, 1):
+            raise FieldError(
+                "gpus",
+                "two workers of a trial cannot share a GPU. Give auto, 1 or 0, or one worker",
             )
-        return value
+        return self
 
 
 class Search(_Block):

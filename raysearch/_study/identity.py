@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,13 @@ def identify(space: Space) -> dict[str, Any]:
         if (value := dig(params, name.split("."), None)) is not None:
             # A script may well download into its data folder, or keep a cache there.
             identity[f"params.{name}"] = value if space.own_loop else _fingerprint(value)
+    with chdir(space.folder):
+        led_to = space.outline.data_paths(space.example)
+    if files := [file for path in led_to for file in _data_in(path)]:
+        content = short_hash([[(f.name, f.stat().st_size) for f in files], _first(files)])
+        identity["params.data"] = (
+            f"{identity.get('params.data')}, with {len(files)} files ({content})"
+        )
     return identity
 
 
@@ -49,12 +57,19 @@ def _fingerprint(value: Any) -> Any:
     path = Path(value)
     if path.is_file():
         return f"a file of {path.stat().st_size} bytes ({short_hash(_sample(path))})"
-    # The search space and the user's code may lie among the data, and may be edited.
-    files = [
-        f for f in data_files(path) if f.is_file() and f.suffix not in (".py", ".yml", ".yaml")
-    ]
+    files = _data_in(path)
     listing = [(file.relative_to(path).as_posix(), file.stat().st_size) for file in files]
-    return f"a folder of {len(files)} files ({short_hash([listing, [*map(_sample, files[:8])]])})"
+    return f"a folder of {len(files)} files ({short_hash([listing, _first(files)])})"
+
+
+def _data_in(path: Path) -> list[Path]:
+    """The search space and the user's code may lie among the data, and may be edited."""
+    files = data_files(path) if path.is_dir() else [path]
+    return [f for f in files if f.is_file() and f.suffix not in (".py", ".yml", ".yaml")]
+
+
+def _first(files: list[Path]) -> list[str]:
+    return [*map(_sample, files[:8])]
 
 
 def _sample(path: Path) -> str:

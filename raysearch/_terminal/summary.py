@@ -16,8 +16,8 @@ def leaderboard(study: Study, rows: int) -> Table:
     room = max(20, console().width - 42 - len(study.metric))
     for trial in study._ranking[:rows]:
         values = study._searched(trial)
-        tails = Counter(name.rpartition(".")[2] for name in values)
-        short = {n if tails[t := n.rpartition(".")[2]] > 1 else t: v for n, v in values.items()}
+        tails = Counter(map(_tail, values))
+        short = {n if tails[_tail(n)] > 1 else _tail(n): v for n, v in values.items()}
         detail = plain(
             (trial.error or "").partition("\n")[0]
             or " ".join(f"{k}={number(v)}" for k, v in short.items())
@@ -27,6 +27,12 @@ def leaderboard(study: Study, rows: int) -> Table:
         state = plain(trial.state, _STYLES.get(trial.state, "dim"))
         table.add_row(name, state, str(trial.steps), number(trial.score), detail)
     return table
+
+
+def _tail(name: str) -> str:
+    """The last word of a dotted name, with the list places that follow it."""
+    head, _, last = name.rpartition(".")
+    return f"{_tail(head)}.{last}" if head and last.isdecimal() else last
 
 
 def print_study(study: Study, rows: int = 10) -> None:

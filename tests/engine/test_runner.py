@@ -1,6 +1,8 @@
 import pytest
+import torch
 
-from raysearch._engine.messages import Segment
+from raysearch._engine.messages import Job, Segment
+from raysearch._engine.runner import Runner
 from raysearch._kit.user_code import find_trainable
 from raysearch._space.space import load_space
 from support import runner_for
@@ -70,3 +72,22 @@ def test_a_fault_ends_the_trial_with_its_reason(space, fault, diverged, error):
 def test_a_missing_metric_offers_the_nearest(toy):
     (outcome,) = run(runner_for(load_space("line.yml", ["metric=los", "mode=min"])))
     assert "Did you mean 'loss'" in outcome.error
+
+
+def test_a_deferred_report_is_of_its_own_step_however_far_training_has_gone(toy):
+    space = load_space("line.yml")
+    segment = Segment(trial="t", params={}, seed=0, stop=space.steps)
+    deferred = list(Runner(Job.of(space, True), torch.device("cpu"), defer=True).run(segment))
+    assert len(deferred) > 1 and deferred[0].checkpoint is None
+    for late, prompt in zip(deferred, runner_for(space).run(segment), strict=True):
+        late = late.finished()
+        assert (late.checkpoint, late.pictures) == (prompt.checkpoint, prompt.pictures)
+
+
+def test_running_out_of_gpu_memory_is_told_from_other_errors(toy):
+    source = (toy / "line.py").read_text()
+    (toy / "full.py").write_text(source.replace("ValueError", "torch.OutOfMemoryError"))
+    segment = Segment(trial="t", params={"fault": "raise"}, seed=0, stop=1)
+    for name, expected in (("line", False), ("full", True)):
+        (outcome,) = runner_for(load_space("line.yml", [f"trainable={name}.py:Line"])).run(segment)
+        assert outcome.error and outcome.out_of_memory == expected

@@ -7,6 +7,8 @@ from PIL import Image
 
 from detection_data import NAMES, catalogue, scene, write_coco, write_yolo
 from raysearch import InputError
+from raysearch._space.space import load_space
+from raysearch._study.identity import identify
 from raysearch_trainables.raw_detector.outline import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector
 
@@ -197,3 +199,13 @@ def test_a_function_gives_the_same_as_files(tmp_path):
     assert_clean(catalogue(tmp_path / "mine.py:make"), (8, 4, 0))
     with pytest.raises(InputError, match="must return a dict"):
         catalogue(tmp_path / "mine.py:wrong")
+
+
+def test_a_study_knows_the_files_behind_its_data_yaml(data, tmp_path):
+    def identity(file):
+        return identify(load_space("raw_detector", [f"params.data={file}"]))
+
+    before = identity(data)
+    assert identity(shutil.copytree(data.parent, tmp_path / "moved") / data.name) == before
+    first_label(data).write_text("")
+    assert identity(data) != before

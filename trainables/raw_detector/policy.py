@@ -59,8 +59,11 @@ class Actor(nn.Module):
         for name, head, mask in zip(self.order, self.heads, chosen.T, strict=True):
             settings.append(FILTERS[name].bound(head(features)))
             rows = _rows_to_filter(mask, self.training)
-            made = FILTERS[name].apply(images[rows], settings[-1][rows])
-            result = result.index_add(0, rows, made * mask[rows, None, None, None])
+            if len(rows):
+                made = FILTERS[name].apply(images[rows], settings[-1][rows])
+                result = result.index_add(0, rows, made * mask[rows, None, None, None])
+        # An unused head has a gradient of 0, on every device and worker alike.
+        result = result + 0 * torch.cat(settings, 1).sum()
         count = states[:, COUNT, None] + 1
         done = (count >= self.options.length).float()
         used = torch.maximum(states[:, USED:], chosen)

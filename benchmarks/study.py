@@ -1,0 +1,93 @@
+"""A whole CycleGAN study on one GPU, beside Ray's manual set-up with the plain loop.
+
+    python benchmarks/study.py [--trials 16] [--steps 1000] [--manual-trials 2] [--small] [--json]
+
+No trial is stopped early, and start-up and any compiling count. The manual's time is its start-up
+plus the mean of the trials that were run, times --trials. `--small` is to try it on a CPU.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from manual import Figures, apart, manual_study
+
+REPORTS = 4
+RATES = (5e-5, 1e-3)
+
+
+def ours(trials: int, steps: int, small: bool, folder: Path) -> Figures:
+    began = time.time()
+    from workloads import cyclegan
+
+    import raysearch
+
+    name, params = cyclegan(folder, small)
+    space = {
+        "trainable": name,
+        "steps": steps,
+        "report_every": steps // REPORTS,
+        "budget": {"trials": trials},
+        "search": {"early_stopping": False},
+        "checkpoints": {"keep_trials": 3},
+        "params": params | {"schedule": {"base_lr": {"loguniform": list(RATES)}}},
+    }
+    study = raysearch.tune(space, out=folder / "study")
+    complete = sum(trial.state == "complete" for trial in study.trials)
+    return {"trials": complete, "total_s": time.time() - began}
+
+
+def manual(trials: int, steps: int, small: bool, folder: Path) -> Figures:
+    import torch
+    from workloads import cyclegan, started
+
+    gpu, (name, params) = torch.cuda.is_available(), cyclegan(folder, small)
+
+    def loop(config: dict[str, Any]) -> None:
+        import ray.train
+
+        from raysearch._kit import tuning
+
+        rate = RATES[0] * (RATES[1] / RATES[0]) ** config["x"]
+        work = name, params | {"schedule": {"base_lr": rate}}
+        with tuning.applied(tuning.Tuning(fast=False)):
+            model = started(work, torch.device("cuda" if gpu else "cpu"), steps)
+        for step in range(steps):
+            model.step(step)
+            if (step + 1) % (steps // REPORTS) == 0:
+                with tempfile.TemporaryDirectory() as scratch:
+                    torch.save(model.state_dict(), Path(scratch, "model.pt"))
+                    checkpoint = ray.train.Checkpoint.from_directory(scratch)
+                    ray.train.report({"loss": model.evaluate()["gap"]}, checkpoint)
+
+    # The workers import `workloads` too.
+    paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return manual_study(loop, trials, 1, gpu, folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag, default in (("--trials", 16), ("--steps", 1000), ("--manual-trials", 2)):
+        parser.add_argument(flag, type=int, default=default)
+    for flag in ("--small", "--json"):
+        parser.add_argument(flag, action="store_true")
+    arguments = parser.parse_args()
+    own = apart(ours, arguments.trials, arguments.steps, arguments.small)
+    other = apart(manual, arguments.manual_trials, arguments.steps, arguments.small)
+    other["total_s"] = other["start_up_s"] + arguments.trials * other["trial_s"]
+    ratio = other["total_s"] / own["total_s"]
+    if arguments.json:
+        print(json.dumps({"raysearch": own, "manual": other, "speed_up": ratio}))
+        return
+    print(f"raysearch {own['total_s']:.0f} s for {own['trials']} complete trials")
+    print(f"manual    {other['total_s']:.0f} s, from {other['trials']} of {other['trial_s']:.0f} s")
+    print(f"{ratio:.1f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,205 @@
+"""Studies on several workers and nodes. They take minutes, so `make test-cluster` runs them apart.
+
+Each node is a network namespace with no route out. The second cannot see the project's folder.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import raysearch
+from raysearch._engine.messages import Segment
+from raysearch._space.space import load_space
+from support import RAYSEARCH, TOY, cli, runner_for, wait_for
+
+pytestmark = pytest.mark.cluster
+
+HEAD, OTHER = "10.77.0.1", "10.77.0.2"
+RAY = str(Path(sys.executable).with_name("ray"))
+SHARED = """
+import os, torch, raysearch
+
+class Shared(raysearch.Trainable):
+    class Params(raysearch.Params):
+        lr: float = 0.1
+        fault: bool = False
+    resettable = ("lr", "fault")
+
+    @classmethod
+    def check_workers(cls, params, workers):
+        pass
+
+    def reset(self, params, seed):
+        self.params, self.net = params, torch.nn.Linear(3, 1)
+        self.optimizer = torch.optim.SGD(self.net.parameters(), params.lr)
+        self.fast = raysearch.FastStep(self.update, [self.net], [self.optimizer], batch=5)
+
+    def step(self, step):
+        if self.params.fault and torch.distributed.get_rank() == 1:
+            raise ValueError("only the second worker")
+        return self.fast(self.fast.shard(torch.randn(5, 3)))
+
+    def update(self, x):
+        loss = (self.net(x) - x.sum(1, keepdim=True)).square().mean()
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        return {"loss": loss}
+
+    def evaluate(self):
+        torch.rand(1)  # the other worker's draws must keep in step all the same
+        workers = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+        return {"loss": (self.net.weight - 1).square().sum().item(), "workers": workers}
+
+    def state_dict(self):
+        return self.net.state_dict()
+
+    def load_state_dict(self, state):
+        self.net.load_state_dict(state)
+"""
+SPACE = """
+trainable: shared.py:Shared
+steps: 8
+report_every: 2
+budget: {trials: 5}
+resources: {workers: 2, gpus: 0}
+params: {lr: {loguniform: [0.01, 0.2]}}
+"""
+
+
+def assert_as_alone(study, file):
+    space, trained = load_space(file), [trial for trial in study.trials if trial.steps]
+    assert trained
+    for trial in trained:
+        segment = Segment(trial="t", params=trial.params, seed=trial.seed, stop=trial.steps)
+        alone = min(outcome.report.metrics["loss"] for outcome in runner_for(space).run(segment))
+        assert trial.score == pytest.approx(alone, rel=1e-4)
+
+
+def write_shared(folder):
+    (folder / "shared.py").write_text(SHARED)
+    (folder / "shared.yml").write_text(SPACE)
+    return folder / "shared.yml"
+
+
+def test_two_local_workers_train_as_one_and_survive_an_error_on_one(tmp_path):
+    faulty = ["params.fault={choice: [false], default: true}"]
+    result = cli("tune", file := write_shared(tmp_path), *faulty, "--out", tmp_path / "study")
+    assert result.returncode == 0, result.stdout + result.stderr
+    study = raysearch.load(tmp_path / "study")
+    assert "only the second worker" in study.trials[0].error
+    assert study.best.metrics["workers"] == 2
+    assert_as_alone(study, file)
+
+
+class Network:
+    def __init__(self, scratch, hidden):
+        self.names = {HEAD: f"rs{os.getpid()}a", OTHER: f"rs{os.getpid()}b"}
+        self.scratch, self.hidden = scratch, hidden
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes for a cloud
+        self.env = os.environ | {"HOME": str(scratch), "RAY_AUTH_MODE": "disabled"}
+        self.env.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
+
+    def build(self):
+        a, b = self.names.values()
+        commands = [f"netns add {a}", f"netns add {b}"]
+        commands += [f"link add eth0 netns {a} type veth peer name eth0 netns {b}"]
+        for address, name in self.names.items():
+            commands += [f"-n {name} addr add {address}/24 dev eth0"]
+            commands += [f"-n {name} link set {link} up" for link in ("lo", "eth0")]
+        for command in commands:
+            subprocess.run(["ip", *command.split()], check=True)
+
+    def popen(self, address, command, **options):
+        hide = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', self.hidden]
+        inside = ["ip", "netns", "exec", self.names[address], *(hide if address == OTHER else [])]
+        env = self.env | {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_HOME": str(self.scratch / address)}
+        return subprocess.Popen([*inside, *command], env=env, cwd="/", **options)
+
+    def start(self, address):
+        head = ["--head", "--include-dashboard=false", f"--temp-dir={self.scratch}"]
+        role = head if address == HEAD else [f"--address={HEAD}:6379"]
+        own = [f"--node-ip-address={address}", "--num-cpus=1", "--object-store-memory=200000000"]
+        assert self.popen(address, [RAY, "start", *role, *own]).wait(180) == 0
+
+    def kill(self, address):
+        """Every process in the node's namespace: all were started here."""
+        listed = subprocess.run(["ip", "netns", "pids", self.names[address]], capture_output=True)
+        for pid in listed.stdout.split():
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(int(pid)).kill()
+
+    def tune(self, file, *arguments):
+        log, out = file.with_suffix(".log"), file.with_suffix("")
+        command = [*RAYSEARCH, "tune", file, *arguments, "--out", out, "--address", f"{HEAD}:6379"]
+        with log.open("w") as output:
+            return self.popen(HEAD, command, stdout=output, stderr=output), log, out
+
+
+@pytest.fixture
+def network(tmp_path):
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("network namespaces need root and iproute2")
+    shutil.copytree(TOY, tmp_path, dirs_exist_ok=True)
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        network = Network(Path(scratch), tmp_path)
+        try:
+            network.build()
+            network.start(HEAD)
+            yield network
+        finally:
+            for address, name in network.names.items():
+                network.kill(address)
+                subprocess.run(["ip", "netns", "delete", name])
+
+
+def test_a_study_takes_in_a_node_and_survives_its_loss(network, tmp_path):
+    def workers_in(study):
+        with suppress(raysearch.InputError):
+            return {trial.metrics.get("pid") for trial in raysearch.load(study).trials} - {None}
+        return set()
+
+    # The head's worker is held in trial 0. On the other node the file is not there to hold it.
+    (tmp_path / ".wait").touch()
+    source = (tmp_path / "line.py").read_text()
+    waits = "        time.sleep(0.5)\n        while step > 8 and Path('.wait').exists():\n"
+    waits += "            time.sleep(0.1)\n        self.obey_files(step)"
+    (tmp_path / "line.py").write_text(source.replace("        self.obey_files(step)", waits))
+    process, log, study = network.tune(
+        tmp_path / "line.yml", "budget.trials=8", "search.early_stopping=false"
+    )
+    wait_for(lambda: process.poll() is not None or workers_in(study), 600)
+    network.start(OTHER)
+    wait_for(lambda: process.poll() is not None or len(workers_in(study)) == 2, 600)
+    assert len(workers_in(study)) == 2, log.read_text()
+    network.kill(OTHER)
+    (tmp_path / ".wait").unlink()
+    assert process.wait(900) == 0, log.read_text()
+    assert "goes on from its last report" in log.read_text()
+    finished = raysearch.load(study)
+    assert [trial.state for trial in finished.trials] == ["complete"] * 8
+    assert all(trial.checkpoint.is_file() for trial in finished.trials)
+    (tmp_path / "line.py").write_text(source)
+    assert_as_alone(finished, tmp_path / "line.yml")
+
+
+def test_a_trial_spans_two_nodes_and_missing_data_is_named_first(network, tmp_path):
+    network.start(OTHER)
+    (data := tmp_path / "data").mkdir()
+    with (data / "large.bin").open("wb") as file:
+        file.truncate(300 * 2**20)
+    process, log, study = network.tune(tmp_path / "line.yml", f"params.data={data}")
+    assert process.wait(900) == 2
+    assert f"Node {OTHER} lacks {data}" in log.read_text()
+
+    process, log, study = network.tune(file := write_shared(tmp_path))
+    assert process.wait(900) == 0, log.read_text()
+    assert raysearch.load(study).best.metrics["workers"] == 2
+    assert_as_alone(raysearch.load(study), file)
