@@ -25,6 +25,8 @@ def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Im
         shade = colorsys.hsv_to_rgb((0.15 + label * 0.382) % 1, 0.65, 1)
         colour = tuple(round(255 * channel) for channel in shade)
         text = " ".join([*names[int(label)].split(), *(f"{value:.2f}" for value in score)])
+        # A dark rim shows it on a background of its own colour too.
+        pen.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline="black")
         pen.rectangle((x0, y0, x1, y1), outline=colour, width=unit)
         pen.rectangle(pen.textbbox((x0 + 1, y0), text, font), colour)
         pen.text((x0 + 1, y0), text, "black", font)
@@ -32,7 +34,7 @@ def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Im
 
 
 def describe(recipe: Recipe) -> str:
-    steps = [f"{name} {p.item():.2g}" if p.numel() == 1 else name for name, p in recipe]
+    steps = [f"{name} {p.item():.2f}" if p.numel() == 1 else name for name, p in recipe]
     return " > ".join(steps) or "no filters"
 
 
