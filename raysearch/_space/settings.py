@@ -63,11 +63,17 @@ class Budget(_Block):
 
 class Resources(_Block):
     workers: int = Field(default=1, ge=1)
+    """How many train one trial together."""
     gpus: float | Literal["auto"] = "auto"
+    """For each worker. auto packs trials by measurement, a fraction shares, and 0 is the CPU."""
     cpus: float | None = Field(default=None, gt=0)
+    """For each worker. By default an equal share."""
     max_concurrent: int | None = Field(default=None, ge=1)
+    """The most trials at a time."""
     fast: bool = True
+    """False runs every step as plain eager PyTorch."""
     compile: bool | Literal["auto"] = "auto"
+    """Whether networks are compiled. auto: on a GPU, in a long study."""
 
     @field_validator("gpus")
     @classmethod
