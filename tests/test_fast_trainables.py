@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import small_trainables
-from raysearch._kit import tuning
+from raysearch._kit import fast_step, tuning
 from replay import use_tapes
 from small_trainables import NAMES, first_update, started, write_data
 
@@ -38,6 +38,22 @@ def test_a_replayed_step_equals_the_plain_one(name, folder, monkeypatch):
     for ours, plain in zip(losses(name, folder, fast=True), expected, strict=True):
         assert ours == pytest.approx(plain, rel=2e-3, abs=1e-5)
     assert graphs.recorded == 1
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_step_in_bfloat16_and_channels_last_is_near_the_plain_one(name, folder, monkeypatch):
+    def as_on_a_gpu(update, networks, optimizers, **options):
+        for network in networks:
+            fast_step._channels_last(network)
+        options["bfloat16_on_cpu"] = True
+        return fast_step.FastStep(update, networks, optimizers, **options)
+
+    with tuning.applied(tuning.Tuning(fast=False)):
+        plain = started(name, folder).step(0)["loss"].item()
+    monkeypatch.setattr("raysearch.FastStep", as_on_a_gpu, raising=False)
+    monkeypatch.setattr(fast_step, "_cpu_has_bfloat16", lambda: True)
+    tuned = started(name, folder).step(0)["loss"].item()
+    assert tuned == pytest.approx(plain, rel=0.03) and tuned != plain
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, suppress
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,14 @@ _DATA_BYTES, _FOLDER_BYTES, _MOST_FILES = 256 * 2**20, 32 * 2**20, 20_000
 class Parcel:
     files: dict[str, bytes]
     """By absolute path. A node lays them out alike under a folder of its own."""
+    executable: tuple[str, ...]
     folders: tuple[str, ...]
     """Those with the user's code."""
     left_behind: tuple[str, ...]
     """Too large to travel: every node must have them at the same paths."""
 
     def unpack(self, cache: Path) -> Path:
-        digest = hashlib.sha256(ascii((self.folders, self.left_behind)).encode())
+        digest = hashlib.sha256(ascii((self.executable, self.folders, self.left_behind)).encode())
         for name, content in sorted(self.files.items()):
             digest.update(ascii((name, len(content))).encode() + content)
         root = cache / digest.hexdigest()[:16]
@@ -39,6 +41,7 @@ class Parcel:
             for name, content in self.files.items():
                 (file := Path(f"{draft}{name}")).parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
+                file.chmod(0o700 if name in self.executable else 0o600)
             with suppress(OSError):  # another worker got there first
                 draft.rename(root)
             shutil.rmtree(draft, ignore_errors=True)
@@ -61,7 +64,7 @@ def pack(space: Space) -> Parcel:
     texts = list(_texts([space.settings.trainable, space.tree]))
     named = {path for text in texts if (path := _named_path(text)) and path.exists()}
     folders = {path.parent for path in named if path.suffix == ".py"}
-    if folders or space.settings.trainable not in _registered():
+    if folders or space.settings.trainable not in entry_points(group="raysearch.trainables").names:
         folders.add(space.folder)
     with chdir(space.folder):
         led_to = space.outline.data_paths(space.example)
@@ -81,14 +84,10 @@ def pack(space: Space) -> Parcel:
             files, room = files | {*group}, room - _size(group)
         else:
             left.append(str(path))
-    content = {os.path.abspath(file): file.read_bytes() for file in files if file.is_file()}  # noqa: PTH100
-    return Parcel(content, tuple(sorted(map(str, folders))), tuple(left))
-
-
-def _registered() -> set[str]:
-    from importlib.metadata import entry_points
-
-    return set(entry_points(group="raysearch.trainables").names)
+    readable = (file for file in files if file.is_file() and os.access(file, os.R_OK))
+    content = {os.path.normpath(file): file.read_bytes() for file in readable}
+    executable = tuple(sorted(name for name in content if os.access(name, os.X_OK)))
+    return Parcel(content, executable, tuple(sorted(map(str, folders))), tuple(left))
 
 
 def _texts(node: Any) -> Iterator[str]:

@@ -66,7 +66,7 @@ class FastStep:
         if list(map(id, groups)) != list(map(id, self._groups)):  # new, or loaded since
             self._groups = groups
             for optimizer in self._optimizers:
-                _prepare(optimizer, self._graphs is not None)
+                _prepare(optimizer, self._device, self._graphs is not None)
             self._captured = capture.Captured(self._graphs) if self._graphs else None
         if self._captured and (outputs := self._captured.replay(batch)) is not None:
             for optimizer in self._optimizers:
@@ -170,11 +170,11 @@ def _replaced(network: nn.Module, forward: Callable[..., Any]) -> Iterator[None]
         vars(network).update({"forward": own} if own else {})
 
 
-def _prepare(optimizer: Optimizer, for_graphs: bool) -> None:
+def _prepare(optimizer: Optimizer, device: torch.device, for_graphs: bool) -> None:
     """Also after a checkpoint, which holds the settings of the device that wrote it."""
     for group in optimizer.param_groups:
-        if group["params"] and isinstance(optimizer, Adam | SGD):
-            rate, device = float(group["lr"]), group["params"][0].device
+        if isinstance(optimizer, Adam | SGD):  # an empty group too, or Adam refuses the capture
+            rate = float(group["lr"])
             group["lr"] = torch.tensor(rate, device=device) if for_graphs else rate
             group |= {"fused": True, "foreach": None} if for_graphs else {}
             if "capturable" in group:

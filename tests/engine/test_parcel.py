@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 from dataclasses import replace
 
 import torch
@@ -57,3 +58,13 @@ def test_a_data_yaml_travels_with_the_files_that_it_leads_to(tmp_path, monkeypat
     shutil.rmtree(data.parent)
     found = catalogue(parcel.relocate(str(data), parcel.unpack(tmp_path / "node")))
     assert [sum(len(item.boxes) for item in split) for split in found.splits.values()] == [16, 8, 4]
+
+
+def test_a_program_travels_and_still_runs(tmp_path, tmp_path_factory):
+    (tmp_path / "train.sh").write_text("#!/bin/sh\necho loss: 1\n")
+    (tmp_path / "train.sh").chmod(0o755)
+    (tmp_path / "space.yml").write_text("command: [./train.sh]\nparams: {x: {uniform: [0, 1]}}")
+    parcel = parcels.pack(load_space(tmp_path / "space.yml"))
+    (tmp_path / "train.sh").unlink()
+    folder = parcel.relocate(str(tmp_path), parcel.unpack(tmp_path_factory.mktemp("node")))
+    assert subprocess.check_output("./train.sh", cwd=folder) == b"loss: 1\n"

@@ -161,3 +161,12 @@ def test_an_older_gpu_falls_back_with_a_line(monkeypatch, version, abilities, sa
     with tuning.applied(settings := tuning.Tuning()):
         assert _gpu_abilities(torch.device("cuda")) == abilities
     assert len(settings.notices) == said
+
+
+def test_on_a_gpu_every_group_is_capturable_even_an_empty_one(monkeypatch):
+    from raysearch._kit.fast_step import _prepare
+
+    optimizer = torch.optim.Adam([{"params": [nn.Parameter(torch.ones(1))]}, {"params": []}])
+    monkeypatch.setattr(torch, "tensor", lambda rate, device: rate)
+    _prepare(optimizer, torch.device("cuda"), True)
+    assert [(g["capturable"], g["fused"]) for g in optimizer.param_groups] == [(True, True)] * 2

@@ -113,6 +113,7 @@ class Loader:
             batch_size=None,
             sampler=plans,
             num_workers=self.workers,
+            multiprocessing_context="fork" if self.workers else None,  # they share the cache
             worker_init_fn=_one_thread,
             pin_memory=torch.cuda.is_initialized(),
             generator=torch.Generator(),  # or it would draw from the trial's global one
