@@ -1,6 +1,5 @@
 """A YAML file as plain values that remember where they were written."""
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -10,6 +9,7 @@ from typing import Any, cast
 import yaml
 
 from .._errors import InputError
+from .._files import decode_text
 from .._nested import Keys, dotted
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 50, 100_000
@@ -106,15 +106,7 @@ def read_document(path: Path) -> Document:
         raise InputError(
             f"{path} is over 1 MB, too large for a search space. Is it the right file?"
         )
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
-        ) from None
-    data, places = parse(text, str(path), path.resolve().parent)
+    data, places = parse(decode_text(content, path), str(path), path.resolve().parent)
     if not isinstance(data, dict):
         raise InputError(
             f"{path} is not a search space: it needs keys such as `trainable:` and `params:`. "
