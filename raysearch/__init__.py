@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._api import load, trainer, tune
+    from ._csv import csv_text
     from ._errors import InputError, StudyError
     from ._files import data_files, read_text
     from ._kit.downloads import download
@@ -35,6 +36,7 @@ __all__ = [
     "Trainable",
     "Trial",
     "call_data_function",
+    "csv_text",
     "data_files",
     "download",
     "get_checkpoint",
@@ -63,6 +65,7 @@ _HOMES = {
     "Trainable": "_kit.trainable",
     "Trial": "_study.view",
     "call_data_function": "_kit.user_code",
+    "csv_text": "_csv",
     "data_files": "_files",
     "download": "_kit.downloads",
     "get_checkpoint": "_own.calls",

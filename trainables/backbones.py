@@ -1,63 +1,77 @@
 """timm networks by name or from a file, as extractors of feature maps."""
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import timm
 from huggingface_hub import try_to_load_from_cache
+from torch import Tensor, nn
 
 import raysearch
 
+from .files import config_beside, is_file
+from .weights import Weights, read_tensors
+
 _ACCEPTED = "a timm model such as timm/resnet18.a1_in1k, or a local weights file"
+_NAMING = "Name the file after its model (resnet18.pth), or keep timm's config.json beside it."
 
 
-def is_file(name: str) -> bool:
-    path = Path(name)
-    return path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".npz") or path.is_file()
+def is_local(name: str) -> bool:
+    return name.endswith((".safetensors", ".pt", ".pth", ".bin", ".npz")) or is_file(name)
 
 
 def architecture(name: str) -> str:
     """timm's name for a model or a file. It builds the same network when the file is gone."""
-    model, beside = name.removeprefix("timm/"), Path(name).with_name("config.json")
-    if not is_file(name):
-        if not timm.is_model(model):
+    if not is_local(name):
+        if not timm.is_model(model := name.removeprefix("timm/")):
             raise raysearch.InputError(f"There is no network called '{name}'. Name {_ACCEPTED}.")
         return model
-    try:
-        if timm.is_model(model := Path(name).stem):
-            return model
-        return json.loads(beside.read_bytes())["architecture"]
-    except (OSError, ValueError, LookupError):
-        raise raysearch.InputError(
-            f"Could not load {name} as the timm model '{model}'. Name the file after its model "
-            "(resnet18.pth), or keep timm's config.json beside it."
-        ) from None
+    if timm.is_model(model := Path(name).stem):
+        return model
+    if timm.is_model(model := str(config_beside(Path(name)).get("architecture"))):
+        return model
+    raise raysearch.InputError(f"Cannot tell which timm model {name} is. {_NAMING}")
 
 
 def timm_backbone(name: str, pretrained: bool = True, **options: Any) -> Any:
-    """A `features_only` network. Its `pretrained_cfg` holds the mean and deviation of its input."""
-    model = architecture(name)
+    """A `features_only` network. Its `pretrained_cfg` holds the mean and deviation of its input.
+
+    If it starts from a user's file, its `loaded` tells what became of the keys. Else that is None.
+    """
+    model, published = architecture(name), pretrained and not is_local(name)
     try:
-        file = (name if is_file(name) else _cached(model)) if pretrained else None
-        return timm.create_model(
+        file = _cached(model) if published else None
+        network = timm.create_model(
             model,
-            pretrained=pretrained,
+            pretrained=published,
             pretrained_cfg_overlay={"file": file} if file else None,
             features_only=True,
             **options,
         )
     except Exception as error:
-        if is_file(name):
-            raise raysearch.InputError(
-                f"Could not load {name} as the timm model '{model}': {str(error)[:200]}\n"
-                "Name the file after its model (resnet18.pth), or keep timm's config.json "
-                "beside it."
-            ) from error
         raise raysearch.InputError(
-            f"Could not fetch the network '{name}': {error}\n"
+            f"Could not fetch or build the network '{name}': {error}\n"
             f"Check the connection, or name {_ACCEPTED}."
         ) from error
+    network.loaded = None
+    if pretrained and not published:
+        tensors = renamed_for(network, read_tensors(name))
+        try:
+            network.loaded = raysearch.load_weights(network, tensors)
+        except raysearch.InputError as error:
+            raise raysearch.InputError(f"{name} is no {model}. {error} {_NAMING}") from error
+    return network
+
+
+def renamed_for(network: nn.Module, tensors: Mapping[str, Tensor]) -> Weights:
+    """timm's feature extractors rename a file's `stages.0` to `stages_0` or `model.stages.0`."""
+
+    def unwrapped(key: str) -> str:
+        return key.removeprefix("model.").replace("_", ".")
+
+    ours = {unwrapped(key): key for key in network.state_dict()}
+    return {ours.get(unwrapped(key), key): value for key, value in tensors.items()}
 
 
 def _cached(model: str) -> str | None:

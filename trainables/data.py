@@ -14,6 +14,8 @@ from torchvision.transforms.functional import to_pil_image
 
 import raysearch
 
+from .files import Unreadable
+
 MIN_HELD_OUT = 5
 
 
@@ -38,10 +40,16 @@ def arrays_of(
         ) from error
 
 
-def cache_folder() -> Path:
-    folder = Path(torch.hub.get_dir(), "raysearch")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def read_picture(file: Path) -> np.ndarray:
+    try:
+        return next(raysearch.read_images(file))[1]
+    except raysearch.InputError as error:
+        raise Unreadable from error
+
+
+def stacked(arrays: Iterable[np.ndarray], size: int) -> Tensor:
+    """Square uint8 images, or none, as N x 3 x size x size in -1..1."""
+    return from_bytes(torch.from_numpy(np.array([*arrays], np.uint8).reshape(-1, size, size, 3)))
 
 
 def from_bytes(images: Tensor) -> Tensor:
@@ -53,10 +61,13 @@ def to_bytes(images: Tensor) -> Tensor:
     return ((images + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
 
 
+def fingerprint(image: np.ndarray) -> int:
+    """A number by which to know a uint8 image again without keeping it."""
+    return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:7])
+
+
 def fingerprints(images: Tensor) -> Tensor:
-    """A number for each image, by which to know it again without keeping it."""
-    digests = [hashlib.sha256(image.numpy().tobytes()).digest() for image in to_bytes(images).cpu()]
-    return torch.tensor([int.from_bytes(digest[:7]) for digest in digests], dtype=torch.int64)
+    return torch.tensor([*map(fingerprint, to_bytes(images).cpu().numpy())], dtype=torch.int64)
 
 
 def held_out_mask(count: int, share: float, most: int | None = None) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 import raysearch
 
-from .backbones import is_file, timm_backbone
+from .backbones import is_local, timm_backbone
+from .weights import lacking, read_tensors
 
 Depth = Literal["shallow", "deep"]
 
@@ -31,7 +32,7 @@ class Features(nn.Module):
     def __init__(self, name: str, depth: Depth) -> None:
         super().__init__()
         self.network, config = (
-            _from_file(Path(name), depth) if is_file(name) else _by_name(name, depth)
+            _from_file(Path(name), depth) if is_local(name) else _by_name(name, depth)
         )
         self.side = config["input_size"][-1] if config.get("fixed_input_size") else None
         self.register_buffer("mean", torch.tensor(config["mean"]).view(3, 1, 1) * 2 - 1)
@@ -70,14 +71,13 @@ def _by_name(name: str, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
 
 
 def _from_file(path: Path, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
-    weights, config = raysearch.read_weights(path), _IMAGENET
+    weights, config = read_tensors(path), _IMAGENET
     if weights.keys() & {"conv1_1/W", "conv1_1.weight"}:
         weights, config = _from_caffe(weights), _CAFFE
     first = weights.get("features.0.weight")
     if first is not None and first.shape == (64, 3, 3, 3) and "features.21.weight" in weights:
         network = _VGG16(depth, pretrained=False)
-        if missing := raysearch.load_weights(network, weights).missing:
-            raise raysearch.InputError(f"{path} lacks VGG16's {missing[0]}. Name a complete file.")
+        _require_whole(path, raysearch.load_weights(network, weights))
         return network, config
     return _timm(str(path), depth)
 
@@ -97,4 +97,12 @@ def _from_caffe(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _timm(name: str, depth: Depth) -> tuple[nn.Module, dict[str, Any]]:
     network = timm_backbone(name, out_indices=_TIMM_TAPS[depth])
+    if network.loaded:
+        _require_whole(name, network.loaded)
     return network, network.pretrained_cfg
+
+
+def _require_whole(file: object, report: raysearch.LoadReport) -> None:
+    """A layer that the file lacks would stay random, since the network never trains."""
+    if missing := lacking(report):
+        raise raysearch.InputError(f"{file} lacks {missing[0]} ({report}). Name a complete file.")

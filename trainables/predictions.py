@@ -1,15 +1,45 @@
 """Where `predict` reads its files and writes its pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import raysearch
 
+from .files import Unreadable, files_in, some_of, warn_skipped
 
-def check_inputs(inputs: Sequence[Path], folder: Path, purpose: str) -> None:
+T = TypeVar("T")
+
+
+def read_inputs(
+    inputs: Sequence[Path], suffixes: Collection[str], read: Callable[[Path], T], what: str
+) -> Iterator[tuple[Path, Path, T]]:
+    """Each readable file, its name within its input, and its content. Others get one warning."""
     if not inputs:
-        raise raysearch.InputError(f"Name the images to {purpose}: files, or folders of them.")
-    if any(folder.is_relative_to(path) or folder == path.parent for path in inputs):
+        raise raysearch.InputError(f"Name the {what}s to predict on: files, or folders of them.")
+    count, skipped = 0, []
+    for top in inputs:
+        for file in files_in(top, suffixes) if top.is_dir() else [top]:
+            name = file.relative_to(top if top.is_dir() else top.parent)
+            try:
+                content = read(file)
+            except Unreadable as reason:
+                skipped.append(f"{name} ({reason})" if reason.args else str(name))
+            else:
+                count += 1
+                yield file, name, content
+    if not count:
+        hint = f" Skipped: {some_of(skipped)}." if skipped else ""
+        raise raysearch.InputError(
+            f"There is no readable {what} in {some_of([*map(str, inputs)])}.{hint} Name whole "
+            f"files of these kinds: {' '.join(suffixes)}"
+        )
+    warn_skipped(skipped, what)
+
+
+def check_apart(inputs: Sequence[Path], folder: Path) -> None:
+    """Pictures bear their inputs' names, so they could replace them or be read as inputs."""
+    if any(folder.is_relative_to(p.resolve()) or folder == p.parent.resolve() for p in inputs):
         raise raysearch.InputError(f"{folder} holds the inputs. Give --to another folder.")
 
 

@@ -14,7 +14,7 @@ from .._files import data_files
 
 log = logging.getLogger("raysearch")
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
 _MAX_PIXELS = 200_000_000
 
 
@@ -29,7 +29,7 @@ def read_images(
     Files that cannot be decoded are skipped, with one warning at the end. No readable image at all
     is an `InputError`.
     """
-    source = Path(source).expanduser()
+    source = Path(os.path.expanduser(source))  # noqa: PTH111
     if not source.exists():
         raise InputError(f"{source} does not exist. Name a folder of images.")
     count, skipped = 0, []
@@ -53,9 +53,7 @@ def read_images(
         )
         raise InputError(f"There are no readable images in {source}. {hint}.")
     if skipped:
-        log.warning(
-            "Skipped %d damaged or oversized image(s) in %s: %s", len(skipped), source, names
-        )
+        log.warning("Skipped %d unreadable image(s) in %s: %s", len(skipped), source, names)
 
 
 def _decode(path: Path) -> Image.Image:
@@ -67,8 +65,10 @@ def _decode(path: Path) -> Image.Image:
     finally:
         Image.MAX_IMAGE_PIXELS = before
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255
-        scale = 255 if image.mode == "F" else 1 / 257
-        image = Image.fromarray((np.asarray(image) * scale).round().clip(0, 255).astype(np.uint8))
+        values, scale = np.asarray(image), 255 if image.mode == "F" else 1 / 257
+        grey = (np.nan_to_num(values) * scale).round().clip(0, 255)
+        grey[values == image.info.get("transparency", np.nan)] = 255
+        image = Image.fromarray(grey.astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

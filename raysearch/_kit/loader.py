@@ -42,6 +42,7 @@ def load_weights(
     tensor that is too short along an axis is extended with its mean along that axis.
     """
     tensors = read_weights(source)
+    name = "the weights" if isinstance(source, Mapping) else source
     loose = {_plain(key): key for key in tensors}
     heads = ("fc",) if drop_head is True else drop_head or ()
     heads = (heads,) if isinstance(heads, str) else heads
@@ -56,13 +57,14 @@ def load_weights(
             continue
         tensor = tensors[match]
         if tensor.shape != target.shape:
-            tensor = _filled(key, tensor, target.shape, fill)
+            place = key if isinstance(source, Mapping) else f"{source}: {key}"
+            tensor = _filled(place, tensor, target.shape, fill)
             reshaped.append(key)
         state[key] = tensor
         used.add(match)
     if not state:
         raise InputError(
-            f"No key of the weights fits the model. They have {', '.join(list(tensors)[:3])}, ...; "
+            f"No key of {name} fits the model. They have {', '.join(list(tensors)[:3])}, ...; "
             f"the model has {', '.join(list(targets)[:3])}, ... Name weights of this architecture."
         )
     model.load_state_dict(state, strict=False)
@@ -78,13 +80,13 @@ def _plain(key: str) -> str:
     return ".".join(part for part in key.removeprefix("module.").split(".") if part != "net")
 
 
-def _filled(key: str, tensor: Tensor, shape: torch.Size, allowed: bool) -> Tensor:
+def _filled(name: str, tensor: Tensor, shape: torch.Size, allowed: bool) -> Tensor:
     fits = tensor.ndim == len(shape) and all(
         a <= b for a, b in zip(tensor.shape, shape, strict=True)
     )
     if not (allowed and fits):
         raise InputError(
-            f"{key} has shape {tuple(tensor.shape)} in the weights but {tuple(shape)} in the "
+            f"{name} has shape {tuple(tensor.shape)} in the weights but {tuple(shape)} in the "
             "model. Name weights of this architecture and size."
         )
     for axis, length in enumerate(shape):

@@ -33,6 +33,8 @@ class Trainable:
     once the trial is complete."""
     scored_on: ClassVar[tuple[str, ...]] = ("data",)
     """Parameters that decide what a score means. They cannot be searched or changed in a study."""
+    predicts_on: ClassVar[str] = "INPUT"
+    """The word for `predict`'s inputs in the command that `export` suggests. Empty for none."""
 
     device: "torch.device"
     """Where to train. Set before `setup`."""

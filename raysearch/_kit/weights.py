@@ -18,7 +18,7 @@ from .downloads import download
 
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 _PREFERRED = ("weights.safetensors", *_HUB_FILES, "G_ema.pth")
-_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".npz")
+_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".npz", ".pth.tar")
 _WRAPPERS = ("state_dict", "model_state_dict")
 
 
@@ -47,9 +47,9 @@ def locate_weights(source: str | os.PathLike[str]) -> Path:
     text = os.fspath(source)
     if text.startswith(("http://", "https://")):
         return download(text)
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix in _SUFFIXES)
+        files = sorted(file for file in path.glob("[!.]*") if file.name.lower().endswith(_SUFFIXES))
         chosen = [path / name for name in _PREFERRED if path / name in files][:1] or files
         if len(chosen) != 1:
             found = ", ".join(file.name for file in files) or "none"
@@ -57,7 +57,7 @@ def locate_weights(source: str | os.PathLike[str]) -> Path:
         return chosen[0]
     if path.is_file():
         return path
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and path.suffix not in _SUFFIXES:
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not text.lower().endswith(_SUFFIXES):
         return _from_hub(text)
     raise InputError(
         f"There are no weights at {text}. Name a file, a folder, a URL or a Hugging Face model."
@@ -70,7 +70,7 @@ def _read(path: Path) -> Any:
             start = file.read(9)
         if start[8:] == b"{" and not start.startswith(b"PK"):
             return safetensors.torch.load_file(path)
-        if path.suffix == ".npz":
+        if path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as arrays:
                 return {key: torch.from_numpy(arrays[key]) for key in arrays}
         return torch.load(path, map_location="cpu", weights_only=True)

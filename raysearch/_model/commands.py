@@ -5,6 +5,7 @@ import logging
 import math
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
@@ -18,7 +19,7 @@ from .._study.identity import identify
 from .._study.view import Study
 from .._terminal.logs import terminal_log
 from .._terminal.text import command, number, say, shown
-from .saved import pick_trial, read_saved
+from .saved import expanded, pick_trial, read_saved
 
 log = logging.getLogger("raysearch")
 
@@ -26,7 +27,7 @@ _SPLITS = ("test", "validation")
 
 
 def run_export(study: Study, trial_number: int | None, to: Path) -> None:
-    trial, folder = pick_trial(study, trial_number), to.expanduser().resolve()
+    trial, folder = pick_trial(study, trial_number), expanded(to).resolve()
     with _running("export"):
         if study._notes.get("own_loop"):
             from .._own.export import write_own_export
@@ -38,7 +39,7 @@ def run_export(study: Study, trial_number: int | None, to: Path) -> None:
         from .._study.mlflow_runs import log_model
         from .export import write_export
 
-        write_export(study, trial, folder)
+        trainable = write_export(study, trial, folder)
         score = f"{study.metric} {number(trial.score)}"
         say(f"Exported trial {trial.number} ({score}) to {shown(folder)}")
         for warning in trial.warnings:
@@ -50,11 +51,23 @@ def run_export(study: Study, trial_number: int | None, to: Path) -> None:
             say(f"In MLflow: {uri} at {study.tracking_uri}")
         except Exception as error:
             log.warning("The export is whole, but was not logged to MLflow: %s", str(error)[:200])
-        say(f"Next: {command('predict', folder, '--to', 'predictions')}", "bold")
+        say(f"Next: {_next_command(trainable, folder)}", "bold")
+
+
+def _next_command(trainable: type[Trainable], export: Path) -> str:
+    if trainable.predict is Trainable.predict:
+        return command("evaluate", export)
+    return command("predict", export, *trainable.predicts_on.split(), "--to", "predictions")
+
+
+def _absolute(path: Path) -> Path:
+    """A link to a file keeps its own name, which says what it holds and names the result."""
+    path = expanded(path)
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
 
 def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: Path) -> None:
-    inputs, folder = [path.expanduser().resolve() for path in inputs], to.expanduser().resolve()
+    inputs, folder = [_absolute(path) for path in inputs], expanded(to).resolve()
     for path in inputs:
         if not path.exists():
             raise InputError(
@@ -63,7 +76,7 @@ def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: 
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give --to a folder.")
     with _running("predict"):
-        saved = read_saved(source.expanduser(), overrides)
+        saved = read_saved(source, overrides)
         model, is_new = saved.load(), not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -81,7 +94,7 @@ def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_j
     if split not in (None, *_SPLITS):
         raise InputError(f"There is no split '{split}'. {suggest(split, _SPLITS)}")
     with redirect_stdout(sys.stderr) if as_json else nullcontext(), _running("evaluate"):
-        saved = read_saved(source.expanduser(), overrides)
+        saved = read_saved(source, overrides)
         model, space = saved.load(), saved.space
         # For a trainable with no splits of its own, other data as a whole serves as a test.
         no_splits = type(model).evaluate_split is Trainable.evaluate_split
@@ -114,9 +127,25 @@ def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_j
 
 
 @contextmanager
+def _each_line_once() -> Iterator[None]:
+    """`evaluate` may read the data for a test split, and then again for validation."""
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@contextmanager
 def _running(name: str) -> Iterator[None]:
     """A trainable's own error becomes a message, with the place where it arose."""
-    with quiet_libraries(), terminal_log():
+    with quiet_libraries(), terminal_log(), _each_line_once():
         try:
             yield
         except (InputError, OSError):

@@ -9,14 +9,15 @@ from pathlib import Path
 
 from .._errors import InputError
 from .._kit.state_file import dump_state
-from .._kit.user_code import in_file
+from .._kit.trainable import Trainable
+from .._kit.user_code import find_trainable, in_file
 from .._space.document import to_yaml
 from .._study.view import Study, Trial
 from .saved import EXPORT_FORMAT, FACTS, SPACE, WEIGHTS, saved_trial
 
 
-def write_export(study: Study, trial: Trial, folder: Path) -> None:
-    """The folder appears whole or not at all."""
+def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
+    """The folder appears whole or not at all. Returns the model's class."""
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} holds other things. Give --to a new or empty folder.")
     saved = saved_trial(study, trial, ())
@@ -56,3 +57,4 @@ def write_export(study: Study, trial: Trial, folder: Path) -> None:
                 shutil.move(path, folder / path.name)
         else:
             draft.replace(folder)
+    return find_trainable(space.settings.trainable)

@@ -20,7 +20,7 @@ from .._kit.user_code import registered_trainables
 from .._kit.weights import read_weights
 from .._study.folder import is_study
 from .._terminal.text import say, shown
-from .saved import read_saved
+from .saved import expanded, read_saved
 from .tiles import kernel_planes, pages, to_grey
 
 _KERNEL_ZOOM, _IMAGE_SIDE = 8, 63
@@ -29,7 +29,7 @@ _KERNEL_ZOOM, _IMAGE_SIDE = 8, 63
 def run_inspect(
     source: str, to: Path | None, layer: str | None, planes: int, image: Path | None
 ) -> None:
-    path = Path(source).expanduser()
+    path = expanded(source)
     with quiet_libraries():
         weights = read_weights(read_saved(path, ()).state if is_study(path) else source)
     width = min(60, max(map(len, weights)))
@@ -56,7 +56,7 @@ def run_inspect(
         say("There is no convolution to draw.")
         return
 
-    folder = (to or Path(f"inspect-{_file_name(path.resolve().stem)}")).expanduser().resolve()
+    folder = expanded(to or f"inspect-{_file_name(path.resolve().stem)}").resolve()
     for key in chosen & kernels.keys():
         grey, name = kernel_planes(kernels[key].float().numpy(), planes), _file_name(key)
         for index, plane in enumerate(grey):

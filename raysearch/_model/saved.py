@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import chdir
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from .._kit.user_code import find_trainable, in_file, registered_trainables
 from .._space.document import Document, Place, read_document
 from .._space.space import Space, resolve_space
 from .._study.folder import StudyFolder, is_study
+from .._study.moves import beside_study
 from .._study.view import Study, Trial, read_study
 
 EXPORT_FORMAT = 1
@@ -54,12 +54,18 @@ def load_model(
 
     >>> images = load_model("model").infer(16)  # doctest: +SKIP
     """
-    return read_saved(Path(source).expanduser(), overrides).load(device)
+    return read_saved(Path(source), overrides).load(device)
+
+
+def expanded(path: str | Path) -> Path:
+    """With a leading `~` as a shell takes it. pathlib's own refuses a name such as `~old`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
     from .._kit.state_file import load_checkpoint
 
+    source = expanded(source)
     if is_study(source):
         study = read_study(source)
         return saved_trial(study, pick_trial(study, None), overrides)
@@ -75,7 +81,7 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
             read_weights(source)  # a damaged file is told its own fault
     try:
         facts = json.loads((source / FACTS).read_bytes())
-        version = facts["format"]
+        version = int(facts["format"])
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(
             f"{source} is neither a study nor a whole export, nor weights that can predict as they "
@@ -126,13 +132,13 @@ def trial_space(
     """The study's space with every parameter fixed as in one trial."""
     folder = StudyFolder(study.path)
     document = read_document(folder.space)
-    document.data["params"] = deepcopy(trial.params)
+    document.data["params"] = beside_study(trial.params, study._manifest, study.path)
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
     document.data["search"] = {key: search[key] for key in ("seed", "score")}
     if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
         copy = folder.setup / "source" / study._records[trial.number].source / place[0].name
         document.data["trainable"] = f"{copy}:{place[1]}"
-    home = Path(study._manifest.folder)
+    home = Path(beside_study(study._manifest.folder, study._manifest, study.path))
     document.data.pop("folder", None)
     document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
     if any(text.startswith(("steps=", "epochs=")) for text in overrides):

@@ -1,9 +1,9 @@
 """A study's trials as one flat table, for CSV and pandas."""
 
-import csv
 import json
 from typing import TYPE_CHECKING, Any, TextIO
 
+from .._csv import csv_text
 from .._nested import flatten
 
 if TYPE_CHECKING:
@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 _FIRST = ("number", "state", "score", "steps", "seed")
 _LAST = ("run_id", "checkpoint", "error")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def trial_table(study: "Study") -> tuple[list[str], list[dict[str, Any]]]:
@@ -29,13 +28,8 @@ def trial_table(study: "Study") -> tuple[list[str], list[dict[str, Any]]]:
 
 def write_csv(study: "Study", file: TextIO) -> None:
     columns, rows = trial_table(study)
-    writer = csv.writer(file)
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    file.write(csv_text([columns, *([_cell(row.get(name)) for name in columns] for row in rows)]))
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula, unless an apostrophe leads it."""
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value

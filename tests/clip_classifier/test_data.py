@@ -120,7 +120,7 @@ def test_splits_named_by_a_column_by_folders_or_by_a_function(data, rows, tmp_pa
         (lambda rows: [*rows, ("a,b.mp4", "dark", "1")], {}, "line 12: the row does not fit"),
         (lambda rows: [("a.mp4", "dark", '"1'), *rows], {}, "in quotes, and close them"),
         (lambda rows: rows, {"group": "cam"}, "no 'cam'.*columns are: file, label, camera"),
-        (lambda rows: rows[:5], {}, "Every clip is of the class 'dark'"),
+        (lambda rows: rows[:5], {}, "every clip is of the class 'dark'"),
         (lambda rows: rows[:7], {}, "validation split has no clip of the class 'light'"),
         (lambda rows: [(f, n, n) for f, n, _ in rows], {"group": "camera"}, "split has no clip"),
         (lambda rows: [*rows, (rows[0][0], "light", "0")], {}, "are the same clip"),

@@ -161,7 +161,7 @@ def test_damaged_and_tiny_images_are_skipped_and_named(data):
     Image.new("RGB", (9, 50)).save(folder / "im 01.png")
     found = catalogue(data)
     assert len(found.splits["train"]) == 6
-    assert found.notes[0].endswith("image(s): im 00.png, im 01.png")
+    assert found.skipped == ["im 00.png", "im 01.png"]
 
 
 def test_splits_are_disjoint(data):

@@ -7,9 +7,9 @@ import torch
 
 import raysearch
 
+from ..weights import Weights
 from .biggan import BigGAN, BigGANDeep
 from .generator import Generator
-from .layouts import Weights
 from .sngan import SNGAN
 
 # Each family's published size and width.

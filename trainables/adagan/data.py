@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
 import raysearch
 
-from ..data import MIN_HELD_OUT, arrays_of, fingerprints, from_bytes, held_out_mask
+from ..cache import once
+from ..data import MIN_HELD_OUT, arrays_of, fingerprints, held_out_mask, stacked
 from ..photographs import demo_images
 from .outline import Params
 
@@ -43,6 +43,16 @@ def load_split(params: Params, size: int) -> tuple[Tensor, Tensor]:
     return images, held_out
 
 
+def split_sizes(params: Params, size: int) -> tuple[int, int]:
+    held_out = [params.holdout] if isinstance(params.holdout, Path) else []
+    return once(_split_sizes, params, size, watching=[params.data, *held_out])
+
+
+def _split_sizes(params: Params, size: int) -> tuple[int, int]:
+    train, held_out = load_split(params, size)
+    return len(train), len(held_out)
+
+
 def load_unseen(params: Params, size: int, seen: Tensor) -> Tensor:
     """The images of `params.data` whose fingerprints are not among `seen`."""
     images = _read(params.data, size, _MAX_TEST) if params.data else demo_images(size, seed=1)
@@ -54,8 +64,6 @@ def _read(source: Path, size: int, limit: int) -> Tensor:
         return ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
 
     items = raysearch.call_data_function(source)
-    arrays = list(arrays_of(source if items is None else items, square, limit))
-    stack = np.array(arrays, dtype=np.uint8).reshape(-1, size, size, 3)
-    images = from_bytes(torch.from_numpy(stack))
+    images = stacked(arrays_of(source if items is None else items, square, limit), size)
     # A second copy of an image could land on both sides of the split, and reward copying.
     return images[list({mark: i for i, mark in enumerate(fingerprints(images).tolist())}.values())]

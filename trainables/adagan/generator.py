@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import raysearch
+
 from .layers import AdaptedNorm, HeadNorm, ScaleShift, StoredNorm
 
 
@@ -18,6 +20,8 @@ class Generator(nn.Module):
     size: int
     classes: int
     eps: Tensor
+    loaded: raysearch.LoadReport | None = None
+    """What became of the keys of the file that it came from."""
 
     def __init__(
         self,

@@ -22,6 +22,8 @@ from .score import Scorer
 
 
 class Inference(Outline):
+    predicts_on = ""
+
     params: Params
     generator: Generator
     latents: Tensor

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Weights = dict[str, Tensor]
+from ..weights import Weights, inside
 
 ACCEPTED = (
     "huggingface's BigGAN-deep (generator.gen_z...), ajbrock's BigGAN (shared.weight, ...), "
@@ -19,9 +19,13 @@ _ATTENTION = {"theta": "query", "phi": "key", "g": "value", "o": "out", "o_conv"
 _LEAVES = {"W": "weight", "b": "bias", "avg_mean": "mean", "avg_var": "var"}
 
 
+def is_biggan_deep(weights: Weights) -> bool:
+    return "generator.gen_z.bias" in weights
+
+
 def to_ours(weights: Weights, config: Mapping[str, Any], truncation: float) -> Weights | None:
     """None if the keys are of no known layout. `config` is the config.json beside the file."""
-    if "generator.gen_z.bias" in weights:
+    if is_biggan_deep(weights):
         return _biggan_deep(weights, config, truncation)
     if "shared.weight" in weights and "linear.weight" in weights:
         return _ajbrock(weights)
@@ -30,20 +34,22 @@ def to_ours(weights: Weights, config: Mapping[str, Any], truncation: float) -> W
     if "l1/W" in weights and "block2/c1/W" in weights:
         return _chainer_sngan(weights)
     if "generator.stem.weight" in weights:
-        return _renamed(weights, {r"generator\.(.*)": r"\1"})
+        return inside(weights, "generator")
     return weights if "stem.weight" in weights and "head.weight" in weights else None
 
 
 def _renamed(
     weights: Weights, rules: Mapping[str, str | Callable[[re.Match[str]], str]]
 ) -> Weights:
-    """Each key by the first rule that matches it whole. Other keys are dropped."""
+    """Each key by the first rule that matches it whole. Others are set aside, to be counted."""
     renamed = {}
     for key, value in weights.items():
         for pattern, to in rules.items():
             if match := re.fullmatch(pattern, key):
                 renamed[match.expand(to) if isinstance(to, str) else to(match)] = value
                 break
+        else:
+            renamed[f"unused/{key}"] = value
     return renamed
 
 
@@ -51,8 +57,8 @@ def _folded(weights: Weights, weight: str, u: str, v: str | None = None) -> Weig
     """Divide each weight by its spectral norm, as its stored vectors give it. Names are endings."""
     folded = dict(weights)
     for layer in (key.removesuffix(u) for key in weights if key.endswith(u)):
-        w, left = weights[layer + weight].float(), weights[layer + u].float().flatten()
-        right = weights[layer + v].float() if v else F.normalize(left @ w.flatten(1), dim=0)
+        w, left = weights[layer + weight].float(), folded.pop(layer + u).float().flatten()
+        right = folded.pop(layer + v).float() if v else F.normalize(left @ w.flatten(1), dim=0)
         image = w.flatten(1) @ right
         folded[layer + weight] = w / (left @ image if v else image.norm())
     return folded
@@ -100,7 +106,8 @@ def _chainer_sngan(weights: Weights) -> Weights:
 
 def _chainer_biggan(weights: Weights) -> Weights:
     weights = _folded(_chainer_names(weights), ".weight", ".u")
-    ours = {"embedding": weights["linear.weight"].T}
+    # The file does not say where attention goes; it comes before the last block.
+    place = f"attention.{sum(key.endswith('conv_sc.weight') for key in weights) - 2}"
 
     def in_block(name: Callable[[re.Match[str]], str]) -> Callable[[re.Match[str]], str]:
         return lambda m: f"blocks.{m[1] or 0}.{name(m)}"
@@ -111,9 +118,10 @@ def _chainer_biggan(weights: Weights) -> Weights:
         "linear_gamma.weight": "adapt.scale.weight",
         "linear_beta.weight": "adapt.shift.weight",
     }
-    ours |= _renamed(
+    ours = _renamed(
         weights,
         {
+            r"linear\.weight": "embedding",
             r"G_linear\.(weight|bias)": r"stem.\1",
             block + r"(conv0|conv1|conv_sc)\.(weight|bias)": in_block(
                 lambda m: f"{convs[m[2]]}.{m[3]}"
@@ -125,18 +133,11 @@ def _chainer_biggan(weights: Weights) -> Weights:
             r"ScaledCrossReplicaBN\.gamma": "head_norm.weight",
             r"ScaledCrossReplicaBN\.beta": "head_norm.bias",
             r"conv_2d\.(weight|bias)": r"head.\1",
-        },
-    )
-    # The file does not say where attention goes; it comes before the last block.
-    place = f"attention.{sum(key.endswith('skip.weight') for key in ours) - 2}"
-    ours |= _renamed(
-        weights,
-        {
             r"attention\.gamma\.weight": f"{place}.gain",
             r"attention\.(\w+)\.weight": lambda m: f"{place}.{_ATTENTION[m[1]]}.weight",
         },
     )
-    return _channels_first(ours)
+    return _channels_first(ours) | {"embedding": ours["embedding"].T}
 
 
 def _ajbrock(weights: Weights) -> Weights:
@@ -183,6 +184,7 @@ def _biggan_deep(weights: Weights, config: Mapping[str, Any], truncation: float)
     ours = _renamed(
         weights,
         {
+            r"embeddings\.weight": "embedding",
             r"gen_z\.(weight|bias)": r"stem.\1",
             r"layers\.(\d+)\.conv_(\d)\.(weight|bias)": at(
                 "blocks", lambda m: f"convs.{m[2]}.{m[3]}"
@@ -208,7 +210,7 @@ def _biggan_deep(weights: Weights, config: Mapping[str, Any], truncation: float)
     layers = config.get("layers", ())
     doubles = [bool(layer[0]) for layer in layers] if len(layers) == len(blocks) else None
     return _channels_first(ours) | {
-        "embedding": weights["embeddings.weight"].T,
+        "embedding": ours["embedding"].T,
         "doubles": torch.tensor(doubles or [index % 2 == 1 for index in range(len(blocks))]),
         "eps": torch.tensor(config.get("eps", 1e-4), dtype=torch.float64),
     }

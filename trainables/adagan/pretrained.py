@@ -1,15 +1,17 @@
 """Loads the generator that `params.weights` names."""
 
 import hashlib
-import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import raysearch
 
+from ..files import config_beside
+from ..weights import Weights, read_tensors
 from .architectures import fitting, random_generator
 from .generator import Generator
-from .layouts import ACCEPTED, Weights, to_ours
+from .layouts import ACCEPTED, is_biggan_deep, to_ours
 from .outline import Params
 
 STARTER = Path(__file__).with_name("starter.safetensors")
@@ -25,8 +27,9 @@ def load_generator(params: Params) -> Generator:
     if params.weights == "random":
         return random_generator(params.architecture, params.size, params.width)
     file = _file(params)
-    weights = raysearch.read_weights(file)
-    generator = generator_from(weights, params.weights, _config(file), params.stored_truncation)
+    weights = read_tensors(file)
+    config = config_beside(file) if is_biggan_deep(weights) else {}
+    generator = generator_from(weights, params.weights, config, params.stored_truncation)
     if params.size not in (None, generator.size):
         raise raysearch.InputError(
             f"params.size is {params.size}, but {params.weights} is a {generator.family} of "
@@ -48,8 +51,10 @@ def generator_from(
         if (ours := to_ours(weights, config or {}, truncation)) is None:
             raise LookupError("they fit no known layout")
         generator = fitting(ours)
-        if missing := set(raysearch.load_weights(generator, ours).missing) - generator.added():
+        report = raysearch.load_weights(generator, ours)
+        if missing := set(report.missing) - generator.added():  # frozen, they would stay random
             raise KeyError(min(missing))
+        generator.loaded = replace(report, missing=())
     except (LookupError, ValueError, RuntimeError) as error:  # a key or a shape that does not fit
         problem = (
             f"{error} is missing" if isinstance(error, KeyError) else str(error).split(". ")[0]
@@ -72,11 +77,3 @@ def base_of(params: Params) -> dict[str, str]:
 
 def _file(params: Params) -> Path:
     return raysearch.locate_weights(NAMED.get(params.weights, params.weights))
-
-
-def _config(file: Path) -> dict[str, Any]:
-    try:
-        config = json.loads(file.with_name("config.json").read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return config if isinstance(config, dict) else {}

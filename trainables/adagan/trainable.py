@@ -15,7 +15,7 @@ from ..features import Features
 from ..pictures import grid
 from ..rates import check_multipliers, scheduler_at
 from . import losses
-from .data import load_split
+from .data import load_split, split_sizes
 from .discriminator import PatchDiscriminator
 from .inference import Inference
 from .outline import Params
@@ -23,6 +23,7 @@ from .pretrained import base_of, load_generator
 from .score import Scorer
 
 _FEATURE_CACHE_BYTES = 2**30
+_BUILT_IN = ("starter", "random")
 
 
 class AdaGAN(Inference):
@@ -40,27 +41,28 @@ class AdaGAN(Inference):
                 f"{generator.classes} classes. Pick one of them, or leave it out."
             )
         check_multipliers(params.schedule, ["latents", *generator.groups()])
-        train, held_out = load_split(params, generator.size)
+        train, held_out = split_sizes(params, generator.size)
         Features(params.perceptual_network, "shallow")
         Features(params.score_network, "deep")
         size = f"{generator.family}, {generator.size} px"
         source = params.data or "views of scikit-image's coffee cup (yours: params.data=FOLDER)"
-        return [
-            f"Data: {len(train)} images to train on and {len(held_out)} held out, from {source}",
+        lines = [
+            f"Data: {train} images to train on and {held_out} held out, from {source}",
             f"Generator: our small starter ({size}), not an ImageNet model"
             if params.weights == "starter"
             else f"Generator: {params.weights} ({size})",
         ]
+        return lines + [f"Weights: {generator.loaded}"] * (params.weights not in _BUILT_IN)
 
     @classmethod
     def check_workers(cls, params: Params, workers: int) -> None:
-        train, _ = load_split(params, load_generator(params).size)
-        check_batch(min(params.batch, len(train)), workers)
+        train, _ = split_sizes(params, load_generator(params).size)
+        check_batch(min(params.batch, train), workers)
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
-        train, _ = load_split(params, load_generator(params).size)
-        return -(-len(train) // params.batch)
+        train, _ = split_sizes(params, load_generator(params).size)
+        return -(-train // params.batch)
 
     def setup(self, params: Params) -> None:
         self.generator = load_generator(params).to(self.device)

@@ -1,10 +1,9 @@
 """The data's readable clips, each decoded once into a cache on disk."""
 
 import hashlib
-import logging
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,10 @@ import numpy as np
 
 import raysearch
 
-from ..data import cache_folder
+from ..cache import cached_array, survey
+from ..files import Unreadable, is_file, some_of, warn_skipped
 from .demo import demo_entries
-from .frames import Unreadable, read_frames
+from .frames import read_frames
 from .outline import Params
 from .sources import Entry, find_entries
 
@@ -26,61 +26,53 @@ class Clip:
     entry: Entry
     mark: int
     """A hash of the content, by which to know the clip again under any name."""
-    cached: Path
+    frames: Callable[[], np.ndarray]
 
     @property
     def group(self) -> str:
         """With no group given, a clip and its copies are one."""
         return self.entry.group or f"clip {self.mark}"
 
-    def frames(self) -> np.ndarray:
-        return np.load(self.cached, mmap_mode="r")
-
 
 def read_clips(params: Params, warn: bool = False) -> list[Clip]:
     """Every readable clip. With `warn`, the others are named."""
     entries = demo_entries() if params.data is None else find_entries(params.data, params.group)
+    files = [entry.source for entry in entries if isinstance(entry.source, Path)]
+    digests = dict(zip(files, survey(_digest, files), strict=True))
     clips, skipped = [], []
     for entry in entries:
+        source = entry.source
+        digest = digests[source] if isinstance(source, Path) else _digest(source)
         try:
-            clips.append(_cached(entry, params))
+            clips.append(_cached(entry, digest, params))
         except Unreadable as reason:
             skipped.append(f"{entry.name} ({reason})")
-    if warn or not clips:
-        report_skipped(skipped, len(clips))
+    if not clips:
+        raise raysearch.InputError(
+            f"{params.data} has no readable clip{f': {some_of(skipped)}' if skipped else ''}. Name "
+            "videos or .npy files; those in a list are relative to it."
+        )
+    if warn:
+        warn_skipped(skipped, "clip")
     return clips
 
 
-def report_skipped(skipped: Sequence[str], readable: int) -> None:
-    names = "; ".join(skipped[:10]) + ("; ..." if len(skipped) > 10 else "")
-    if not readable:
-        raise raysearch.InputError(
-            f"There is no readable clip{f': {names}' if names else ''}. Name videos or .npy files; "
-            "those in a list are relative to it."
-        )
-    if skipped:
-        logging.getLogger("raysearch").warning("Skipped %d unreadable: %s", len(skipped), names)
+def _cached(entry: Entry, digest: str | None, params: Params) -> Clip:
+    if digest is None:
+        is_missing = isinstance(entry.source, Path) and not is_file(entry.source)
+        raise Unreadable("no such file" if is_missing else "cannot be opened")
+    name = f"{digest[:32]}-{params.mode}-{params.size}-{params.stride}-v{_CACHE_FORMAT}"
+    frames = partial(cached_array, "clips", name, partial(read_frames, entry.source, params))
+    frames()
+    return Clip(entry, int(digest[:14], 16), frames)
 
 
-def _cached(entry: Entry, params: Params) -> Clip:
-    digest = _digest(entry.source)
-    name = f"{digest[:32]}-{params.mode}-{params.size}-{params.stride}-v{_CACHE_FORMAT}.npy"
-    path = cache_folder() / "clips" / name
-    if not path.is_file():
-        frames = read_frames(entry.source, params)
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_stem(f".{uuid.uuid4().hex}")  # other workers may be writing it too
-        np.save(draft, frames)
-        draft.replace(path)
-    return Clip(entry, int(digest[:14], 16), path)
-
-
-def _digest(source: Any) -> str:
+def _digest(source: Any) -> str | None:
     try:
         if isinstance(source, Path):
             with source.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         array = np.asarray(source)
-    except (OSError, ValueError) as error:
-        raise Unreadable(getattr(error, "strerror", None) or error) from None
+    except (OSError, ValueError):
+        return None
     return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()

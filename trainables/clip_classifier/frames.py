@@ -10,19 +10,16 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ..files import Unreadable, is_file
 from .outline import Params
 
 _FLOW_BOUND = 20 / 180  # of the short side: RISE's 20 px, on its clips of 180 px
 _DARK_WINDOW = 15
 
 
-class Unreadable(Exception):
-    """The message is the reason, in a few words."""
-
-
 def read_frames(source: Any, params: Params) -> np.ndarray:
     """`source` is a video file, an `.npy` file or an array."""
-    if isinstance(source, Path) and not source.is_file():
+    if isinstance(source, Path) and not is_file(source):
         raise Unreadable("no such file")
     is_video = isinstance(source, Path) and source.suffix.lower() != ".npy"
     frames = _video(source) if is_video else _array(source)
@@ -38,7 +35,8 @@ def _video(path: Path) -> Iterator[np.ndarray]:
     # We name a damaged file ourselves; the decoder's own complaints do not.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-    video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    name: Any = os.fsencode(path.absolute())  # as text, a name that is not UTF-8 crashes OpenCV
+    video = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
     try:
         video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         while (frame := video.read()[1]) is not None:
@@ -50,7 +48,7 @@ def _video(path: Path) -> Iterator[np.ndarray]:
 def _array(source: Any) -> np.ndarray:
     try:
         clip = np.asarray(np.load(source) if isinstance(source, Path) else source)
-    except (OSError, ValueError, EOFError):
+    except Exception:  # NumPy raises many types for a damaged file
         raise Unreadable("not a whole NumPy array") from None
     if clip.dtype.kind == "f" and ((clip >= 0) & (clip <= 1)).all():
         clip = (clip * 255).round().astype(np.uint8)

@@ -1,8 +1,7 @@
 """A trained network in use: scoring and labelling. It needs no training state."""
 
-import csv
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,20 @@ from torch import Tensor
 
 import raysearch
 
-from .clips import Clip, read_clips, report_skipped
-from .frames import Unreadable, read_frames
+from ..files import Unreadable
+from ..predictions import read_inputs
+from .clips import Clip, read_clips
+from .frames import read_frames
 from .networks import Network, make_network
 from .outline import Outline, Params
 from .score import confusion_matrix, scores
-from .sources import clip_files
+from .sources import CLIP_SUFFIXES
 from .splits import require_classes, split_clips
 
 
 class Inference(Outline):
+    predicts_on = "CLIPS"
+
     params: Params
     network: Network
     classes: list[str]
@@ -74,23 +77,17 @@ class Inference(Outline):
             clips = [clip for clip in clips if clip.group not in known]
         if not clips:
             return None
-        require_classes(clips, self.classes, split)
+        require_classes(clips, self.classes, split, self.params.data)
         return self.score_on(clips)
 
     def predict(self, inputs: list[Path], folder: Path) -> None:
-        if not inputs:
-            raise raysearch.InputError("Name the clips to label: files, or folders of them.")
-        rows, skipped = [], []
-        for file in (f for path in inputs for f in (clip_files(path) if path.is_dir() else [path])):
-            try:
-                found = self.probabilities(read_frames(file, self.params))
-            except Unreadable as reason:
-                skipped.append(f"{file} ({reason})")
-            else:
-                rows.append([str(file), self.classes[found.argmax()], *(f"{p:.4f}" for p in found)])
-        report_skipped(skipped, len(rows))
-        header = ["file", "label", *(f"p_{name}" for name in self.classes)]
-        _write_csv(folder / "predictions.csv", [header, *rows])
+        rows = [["file", "label", *(f"p_{name}" for name in self.classes)]]
+        read = partial(read_frames, params=self.params)
+        for file, _, frames in read_inputs(inputs, CLIP_SUFFIXES, read, "clip"):
+            found = self.probabilities(frames)
+            rows.append([str(file), self.classes[found.argmax()], *(f"{p:.4f}" for p in found)])
+        text = raysearch.csv_text(rows)
+        (folder / "predictions.csv").write_bytes(text.encode(errors="surrogateescape"))
 
     def infer(self, inputs: Any) -> list[dict[str, Any]]:
         """A `label` and `probabilities` for each clip: a path, or T x H x W x 3 uint8 RGB."""
@@ -105,11 +102,3 @@ class Inference(Outline):
             by_class = dict(zip(self.classes, found.tolist(), strict=True))
             results.append({"label": self.classes[found.argmax()], "probabilities": by_class})
         return results
-
-
-def _write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
-    """A spreadsheet would run a cell that begins like a formula; an apostrophe keeps it text."""
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        csv.writer(file).writerows(
-            [re.sub(r"^(?!-\d+$)(?=[=+\-@\t\r])", "'", cell) for cell in row] for row in rows
-        )

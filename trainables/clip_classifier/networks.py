@@ -13,7 +13,8 @@ from torchvision.transforms.v2.functional import center_crop
 
 import raysearch
 
-from ..backbones import architecture, timm_backbone
+from ..backbones import architecture, is_local, renamed_for, timm_backbone
+from ..weights import read_export, read_tensors
 from .outline import Params
 
 VIDEO_NETWORKS = torchvision.models.list_models(torchvision.models.video)
@@ -120,18 +121,23 @@ def make_network(name: str, mode: str, classes: int) -> Network:
     return (VideoNetwork if name in VIDEO_NETWORKS else FrameNetwork)(name, mode, classes)
 
 
+def own_weights(params: Params) -> str | None:
+    """None if the network starts from its published weights."""
+    return params.weights or (params.network if is_local(params.network) else None)
+
+
 def starting_weights(params: Params) -> Mapping[str, Any]:
     """The state of an earlier export, or else a backbone's tensors under `backbone`."""
     name = network_name(params)
-    if not params.weights and name not in VIDEO_NETWORKS:
+    if not (source := own_weights(params)) and name not in VIDEO_NETWORKS:
         return {"backbone": _timm(params.network, pretrained=True).state_dict()}
-    file = raysearch.locate_weights(params.weights or _published(name).url)
-    if not {"network.head.weight", "seen"} <= (tensors := raysearch.read_weights(file)).keys():
+    file = raysearch.locate_weights(source or _published(name).url)
+    if not {"network.head.weight", "seen"} <= (tensors := read_tensors(file)).keys():
         return {"backbone": tensors}
-    state = raysearch.load_checkpoint(file)
+    state = read_export(file, "name")
     if state["name"].partition(".")[0] != name.partition(".")[0]:  # timm's tags may differ
         raise raysearch.InputError(
-            f"{params.weights} holds another network. Set params.network={state['name']}."
+            f"{source} holds another network. Set params.network={state['name']}."
         )
     return state
 
@@ -141,9 +147,7 @@ def load_start(
 ) -> raysearch.LoadReport:
     """The head is kept only for the same classes, and the first kernels are fitted to the mode."""
     part = network if "network" in start else network.backbone
-    ours = {_unwrapped(key): key for key in part.state_dict()}
-    theirs = start.get("network") or start["backbone"]
-    tensors = {ours.get(_unwrapped(key), key): value for key, value in theirs.items()}
+    tensors = renamed_for(part, start.get("network") or start["backbone"])
     key, first = next((k, v) for k, v in part.state_dict().items() if v.ndim > 3)
     if key in tensors and tensors[key].ndim > 3 and tensors[key].shape[1] > first.shape[1]:
         # Flow starts from the mean over RGB, which `fill` repeats; RGB drops the dark channel.
@@ -151,11 +155,6 @@ def load_start(
         tensors[key] = tensors[key].mean(1, keepdim=True) if is_flow else tensors[key][:, :3]
     drop = () if start.get("classes") == list(classes) else ("head",)
     return raysearch.load_weights(part, tensors, drop_head=drop, fill=True)
-
-
-def _unwrapped(key: str) -> str:
-    """timm's feature extractors rename a file's `stages.0` to `stages_0` or `model.stages.0`."""
-    return key.removeprefix("model.").replace("_", ".")
 
 
 def _timm(name: str, pretrained: bool, **options: Any) -> Any:

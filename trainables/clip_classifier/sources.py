@@ -8,6 +8,7 @@ from typing import Any
 
 import raysearch
 
+from ..files import exists, files_in, is_file, written_path
 from .tables import SUFFIXES, cell, read_table
 
 CLIP_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif", ".npy")
@@ -37,7 +38,7 @@ class Entry:
 def find_entries(data: str, group: str | None) -> list[Entry]:
     if (made := raysearch.call_data_function(data)) is not None:
         return list(_from_function(data, made))
-    if not (path := Path(data)).exists():
+    if not exists(path := Path(data)):
         raise raysearch.InputError(f"params.data: {data} does not exist. {_LAYOUT}")
     if tables := _tables(path):
         return list(_from_tables(tables, group))
@@ -53,15 +54,11 @@ def find_entries(data: str, group: str | None) -> list[Entry]:
 
 def listed_paths(data: str | None) -> list[Path]:
     """The lists and clips that `data` leads to, and does not itself hold."""
-    if data is None or not (path := Path(data)).exists():
+    if data is None or not exists(path := Path(data)):
         return []
     tables = _tables(path)
     paths = [*tables, *(entry.source for entry in _from_tables(tables, None))]
-    return [file for file in paths if file.is_file() and not file.is_relative_to(path)]
-
-
-def clip_files(folder: Path) -> list[Path]:
-    return [file for file in raysearch.data_files(folder) if file.suffix.lower() in CLIP_SUFFIXES]
+    return [file for file in paths if is_file(file) and not file.is_relative_to(path)]
 
 
 def _tables(path: Path) -> dict[Path, str]:
@@ -69,9 +66,8 @@ def _tables(path: Path) -> dict[Path, str]:
     if path.is_dir():
         lists = [
             file
-            for file in raysearch.data_files(path)
-            if file.suffix.lower() in SUFFIXES
-            and file.parent in (path, path / "split")
+            for file in files_in(path, SUFFIXES)
+            if file.parent in (path, path / "split")
             and (file.stem.lower() == "labels" or _TRAIN.search(file.stem))
         ]
         if len(lists) > 1:
@@ -91,17 +87,18 @@ def _from_tables(tables: Mapping[Path, str], group: str | None) -> Iterator[Entr
     for table, split in tables.items():
         folders = (table.parent, table.parent / "rgb", table.parent.parent / "rgb")  # as in RISE
         for place, row in read_table(table, group).items():
-            name = row["file"].replace("\\", "/")
-            written = Path(name).expanduser()
+            written = written_path(row["file"])
             tried = [folder / f"{written}{end}" for folder in folders for end in ("", ".npy")]
-            file = next((file for file in tried if file.is_file()), tried[0])
+            file = next(filter(is_file, tried), tried[0])
             named = _split(row["split"], place) if row["split"] else split
-            yield Entry(file, name, row["label"], row["group"], named)
+            yield Entry(file, str(written), row["label"], row["group"], named)
 
 
 def _from_folders(root: Path) -> Iterator[Entry]:
     """CLASS/clip, or SPLIT/CLASS/clip."""
-    paths = [file.relative_to(root) for file in clip_files(root) if file.parent != root]
+    paths = [
+        file.relative_to(root) for file in files_in(root, CLIP_SUFFIXES) if file.parent != root
+    ]
     by_split = all(len(path.parts) > 2 and path.parts[0].lower() in _SPLITS for path in paths)
     for path in paths:
         split = _SPLITS[path.parts[0].lower()] if by_split else ""

@@ -17,8 +17,8 @@ def split_clips(clips: Sequence[Clip], params: Params) -> tuple[list[str], dict[
     counts = Counter(clip.entry.label for clip in clips)
     if len(classes := sorted(counts)) < 2:
         raise raysearch.InputError(
-            f"Every clip is of the class '{classes[0]}'. Give two classes or more: a folder or a "
-            "label for each."
+            f"{params.data}: every clip is of the class '{classes[0]}'. Give two classes or more: "
+            "a folder or a label for each."
         )
     splits = {
         name: [clip for clip in clips if (clip.entry.split or "train") == name]
@@ -35,21 +35,24 @@ def split_clips(clips: Sequence[Clip], params: Params) -> tuple[list[str], dict[
             splits["train"] = [clip for clip in splits["train"] if clip.group not in held]
     for name, part in splits.items():
         if part or shares.get(name, 1):
-            require_classes(part, classes, name)
+            require_classes(part, classes, name, params.data)
     return classes, splits
 
 
-def require_classes(clips: Sequence[Clip], classes: Sequence[str], split: str) -> None:
+def require_classes(
+    clips: Sequence[Clip], classes: Sequence[str], split: str, data: object
+) -> None:
     labels = {clip.entry.label for clip in clips}
     if missing := [label for label in classes if label not in labels]:
         raise raysearch.InputError(
-            f"The {split} split has no clip of the class '{missing[0]}'. Each split needs its own "
-            "clips (and groups) of every class. Add some, check the label's spelling, or do "
-            "without a test: params.test_holdout=0."
+            f"{data}: the {split} split has no clip of the class '{missing[0]}'. Each split needs "
+            "its own clips (and groups) of every class. Add some, check the label's spelling, or "
+            "do without a test: params.test_holdout=0."
         )
     if unknown := sorted(labels - set(classes)):
         raise raysearch.InputError(
-            f"The model knows no class '{unknown[0]}'. Use its labels: {', '.join(classes)}."
+            f"{data}: the model knows no class '{unknown[0]}'. Use its labels: "
+            f"{', '.join(classes)}."
         )
 
 

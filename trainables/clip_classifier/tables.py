@@ -2,12 +2,13 @@
 
 import csv
 import io
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 import raysearch
+
+from ..files import read_json
 
 Row = dict[str, str]
 
@@ -20,8 +21,7 @@ _ALIASES = {
 
 def read_table(path: Path, group: str | None) -> dict[str, Row]:
     """Each row by its place in the file, with `file`, `label`, `group` and `split` ("" if none)."""
-    text = raysearch.read_text(path)
-    rows = _json_rows(path, text) if path.suffix.lower() == ".json" else _csv_rows(path, text)
+    rows = _json_rows(path) if path.suffix.lower() == ".json" else _csv_rows(path)
     if not rows:
         raise raysearch.InputError(f"{path} lists no clips. Add a row for each.")
     needed = {"file": "file", "label": "label"} | ({"group": _plain(group)} if group else {})
@@ -55,8 +55,9 @@ def _column(name: str, columns: Row | list[str]) -> str:
     return name if name in columns else next(aliases, "")
 
 
-def _csv_rows(path: Path, text: str) -> dict[str, Row]:
+def _csv_rows(path: Path) -> dict[str, Row]:
     """The header is the first line that names a file and a label, under whichever delimiter."""
+    text = raysearch.read_text(path)
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -86,13 +87,8 @@ def _csv_rows(path: Path, text: str) -> dict[str, Row]:
     )
 
 
-def _json_rows(path: Path, text: str) -> dict[str, Row]:
-    try:
-        records = json.loads(text, parse_constant=lambda _: None)  # NaN is a missing value
-    except json.JSONDecodeError as error:
-        raise raysearch.InputError(
-            f"{path}, line {error.lineno}: this is not JSON ({error.msg}). Correct it there."
-        ) from None
+def _json_rows(path: Path) -> dict[str, Row]:
+    records = read_json(path)
     if not (isinstance(records, list) and all(isinstance(record, dict) for record in records)):
         raise raysearch.InputError(
             f'{path} must hold a list of records, such as [{{"file_name": "a", "label": 1}}].'

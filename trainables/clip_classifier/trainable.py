@@ -16,7 +16,7 @@ from ..rates import check_multipliers
 from .augment import augment
 from .clips import Clip, read_clips
 from .inference import Inference
-from .networks import load_start, make_network, network_name, starting_weights
+from .networks import load_start, make_network, network_name, own_weights, starting_weights
 from .outline import Params
 from .score import confusion_picture
 from .splits import split_clips
@@ -127,6 +127,11 @@ class ClipClassifier(Inference):
                 f"{name} cannot take {params.frames} frames of {params.size} px: {error}\nChange "
                 "params.frames or params.size; 16 frames of 224 px suit most networks."
             ) from error
+        start = starting_weights(params)
+        try:
+            loaded = load_start(network, start, classes)
+        except raysearch.InputError as error:
+            raise raysearch.InputError(f"{own_weights(params)} is no {name}. {error}") from error
         source = params.data or "made-up smoke over photographs (yours: params.data=FOLDER)"
         counts = ", ".join(f"{split} {_count(part)}" for split, part in splits.items())
         if not any(clip.entry.group or clip.entry.split for clip in splits["train"]):
@@ -134,7 +139,7 @@ class ClipClassifier(Inference):
         return [
             f"Data: {len(classes)} classes ({', '.join(classes)}), from {source}",
             f"Clips: {counts}",
-            f"Weights of {name}: {load_start(network, starting_weights(params), classes)}",
+            f"Weights of {name}: {loaded}",
         ]
 
     @classmethod

@@ -12,7 +12,16 @@ from torch import Tensor
 
 import raysearch
 
-from ..data import MIN_HELD_OUT, arrays_of, cache_folder, fingerprints, from_bytes, held_out_mask
+from ..cache import cache_folder, once
+from ..data import (
+    MIN_HELD_OUT,
+    arrays_of,
+    fingerprint,
+    fingerprints,
+    from_bytes,
+    held_out_mask,
+    stacked,
+)
 from .outline import Params
 from .sources import LAYOUT, Source
 
@@ -26,13 +35,13 @@ class Domain:
     def __init__(self, source: Source, params: Params, device: torch.device) -> None:
         size, self._device = params.size, device
         side = int(params.enlarge * size) if params.augment == "crop" else size
-        marks = []
-        # Not the system's temporary folder, which may itself be memory.
-        with TemporaryFile(dir=cache_folder()) as file, TemporaryFile(dir=cache_folder()) as plain:
+        marks: list[int] = []
+        scratch = cache_folder("scratch")  # the system's temporary folder may itself be memory
+        with TemporaryFile(dir=scratch) as file, TemporaryFile(dir=scratch) as plain:
 
             def both_sizes(image: Image.Image) -> Image.Image:
                 as_scored = np.array(_resized(params, size)(image))
-                marks.append(fingerprints(_stacked([as_scored], size)))
+                marks.append(fingerprint(as_scored))
                 if source.test is None:  # any of them may be held out
                     plain.write(as_scored.tobytes())
                 return _resized(params, side)(image)
@@ -43,7 +52,7 @@ class Domain:
             if source.test is None:
                 held = held_out_mask(len(marks), params.holdout, params.score_images)
                 _require(len(marks), int(held.any()) * MIN_HELD_OUT + 1, source.train)
-                held_out = _stacked(list(_mapped(plain, size)[held.numpy()]), size)
+                held_out = stacked(_mapped(plain, size)[held.numpy()], size)
             else:
                 held_out = read_plain(source.test, params, params.score_images)
                 _require(len(held_out), MIN_HELD_OUT, source.test)
@@ -51,12 +60,13 @@ class Domain:
             self._images = torch.from_numpy(np.array(self._images)).to(device)
 
         # By content, so that a second copy of a held-out image is not trained on either.
-        self._train = (~torch.isin(torch.cat(marks), fingerprints(held_out))).nonzero().flatten()
+        read, scored = torch.tensor(marks), fingerprints(held_out)
+        self._train = (~torch.isin(read, scored)).nonzero().flatten()
         if not len(self._train):
             raise raysearch.InputError(
-                "Every training image of a domain is among its held-out images too. Add others."
+                f"{_name(source.train)} has only copies of the held-out images. Add others."
             )
-        self.seen = torch.cat([*marks, fingerprints(held_out)])
+        self.seen = torch.cat([read, scored])
         self.held_out = held_out.to(device)
 
     def __len__(self) -> int:
@@ -70,8 +80,19 @@ class Domain:
         return from_bytes(torch.as_tensor(self._images[index.numpy()], device=self._device))
 
 
+def domain_size(source: Source, params: Params) -> tuple[int, int]:
+    """How many images train, and how many are held out."""
+    parts = [source.train] if source.test is None else [source.train, source.test]
+    return once(_size, source, params, watching=parts)
+
+
+def _size(source: Source, params: Params) -> tuple[int, int]:
+    domain = Domain(source, params, torch.device("cpu"))
+    return len(domain), len(domain.held_out)
+
+
 def read_plain(images: Path | Iterable[Any], params: Params, limit: int) -> Tensor:
-    return _stacked(list(_arrays(images, _resized(params, params.size), limit)), params.size)
+    return stacked(_arrays(images, _resized(params, params.size), limit), params.size)
 
 
 def _mapped(file: IO[bytes], side: int) -> np.ndarray:
@@ -81,10 +102,6 @@ def _mapped(file: IO[bytes], side: int) -> np.ndarray:
 
 def _resized(params: Params, side: int) -> Callable[[Image.Image], Image.Image]:
     return lambda image: image.resize((side, side), Image.Resampling[params.resize.upper()])
-
-
-def _stacked(arrays: list[np.ndarray], size: int) -> Tensor:
-    return from_bytes(torch.from_numpy(np.array(arrays, np.uint8).reshape(-1, size, size, 3)))
 
 
 def _arrays(
@@ -100,8 +117,11 @@ def _arrays(
 
 def _require(count: int, needed: int, where: object) -> None:
     if count < needed:
-        name = where if isinstance(where, Path) else "A data set"
         raise raysearch.InputError(
-            f"{name} has {count} image(s) and needs {needed}: each domain trains on 1 or more, and "
-            f"is scored on {MIN_HELD_OUT} others. {LAYOUT}"
+            f"{_name(where)} has {count} image(s) and needs {needed}: each domain trains on 1 or "
+            f"more, and is scored on {MIN_HELD_OUT} others. {LAYOUT}"
         )
+
+
+def _name(images: object) -> str:
+    return str(images) if isinstance(images, Path) else "A data set"

@@ -1,9 +1,8 @@
 """The two generators in use: scoring and translating. They need no training state."""
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,9 +11,11 @@ from torch import Tensor, nn
 
 import raysearch
 
-from ..data import MIN_HELD_OUT, fingerprints, from_bytes, to_bytes
+from ..data import MIN_HELD_OUT, fingerprints, from_bytes, read_picture, to_bytes
+from ..files import PICTURES
 from ..pictures import grid
-from ..predictions import check_inputs, picture_path
+from ..predictions import check_apart, picture_path, read_inputs
+from ..weights import lacking
 from .domain import Domain, read_plain
 from .inception import InceptionScorer
 from .outline import Outline, Params
@@ -26,6 +27,8 @@ _SHOWN, _AT_ONCE, _MAX_TEST = 5, 4, 1000
 
 
 class Inference(Outline):
+    predicts_on = "IMAGES"
+
     params: Params
     generators: nn.ModuleDict
     seen: Tensor
@@ -76,6 +79,12 @@ class Inference(Outline):
         self.seen = found.get("seen", torch.zeros(0, dtype=torch.int64))
         self.seen_as = found.get("seen_as")
         self.generators = make_generators(params, found).to(self.device)
+        for way, generator in self.generators.items():
+            if way in found and (missing := lacking(cast(Any, generator).loaded)):
+                raise raysearch.InputError(
+                    f"{params.weights} lacks {missing[0]} of {way}. Name whole weights, or train "
+                    "from these."
+                )
 
     def evaluate_split(self, split: str) -> dict[str, float] | None:
         params = self.params
@@ -107,9 +116,9 @@ class Inference(Outline):
         return self.evaluate()
 
     def predict(self, inputs: list[Path], folder: Path) -> None:
-        check_inputs(inputs, folder, "translate")
+        check_apart(inputs, folder)
         written: set[Path] = set()
-        for name, image in _named_images(inputs):
+        for _, name, image in read_inputs(inputs, PICTURES, read_picture, "image"):
             Image.fromarray(self.infer(image)).save(picture_path(folder, name, written))
 
     def infer(self, inputs: Any) -> np.ndarray:
@@ -130,19 +139,3 @@ class Inference(Outline):
     def _translate(self, way: str, images: Tensor) -> Tensor:
         generator = self.generators[way].eval()
         return torch.cat([generator(part) for part in images.split(_AT_ONCE)])
-
-
-def _named_images(inputs: list[Path]) -> Iterator[tuple[Path, np.ndarray]]:
-    """As from `horses/*`, an input with no image is skipped, unless all are like that."""
-    skipped = []
-    for source in inputs:
-        try:
-            for path, image in raysearch.read_images(source):
-                yield path.relative_to(source if source.is_dir() else source.parent), image
-        except raysearch.InputError:
-            skipped.append(source.name)
-            if len(skipped) == len(inputs):
-                raise
-    if skipped:
-        names = ", ".join(skipped[:10])
-        logging.getLogger("raysearch").warning("Skipped %d with no image: %s", len(skipped), names)

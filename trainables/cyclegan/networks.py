@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import raysearch
+
 from .outline import DiscriminatorShape, GeneratorShape
 
 
@@ -27,6 +29,9 @@ class _Block(nn.Module):
 
 
 class Generator(nn.Module):
+    loaded: raysearch.LoadReport | None = None
+    """What became of the keys of the weights that it starts from."""
+
     def __init__(self, shape: GeneratorShape, norm: str) -> None:
         super().__init__()
         self.shape, self.norm = shape, norm
@@ -52,6 +57,8 @@ class Generator(nn.Module):
 
 class Discriminator(nn.Module):
     """One logit for each patch of the image."""
+
+    loaded: raysearch.LoadReport | None = None
 
     def __init__(self, shape: DiscriminatorShape, norm: str) -> None:
         super().__init__()

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 import raysearch
 
+from ..weights import Weights, inside, read_export, read_tensors
 from .networks import Discriminator, Generator, initialise
 from .outline import DiscriminatorShape, GeneratorShape, Params
 from .score import WAYS
-
-Weights = dict[str, Tensor]
 
 # Their D_A judges what G_A makes, which is domain B.
 _OFFICIAL = {"G": "a_to_b", "G_A": "a_to_b", "G_B": "b_to_a", "D_A": "judge_b", "D_B": "judge_a"}
@@ -29,11 +28,11 @@ def read_networks(source: str) -> dict[str, Any]:
         epochs = {m[1] or "" for m in official}
         newest = max(epochs, key=lambda e: (e == "latest", int(e) if e.isdecimal() else -1, e))
         files = {_OFFICIAL[m[2]]: path / m[0] for m in official if (m[1] or "") == newest}
-        return {name: _tidied(raysearch.read_weights(file)) for name, file in files.items()}
+        return {name: _tidied(read_tensors(file)) for name, file in files.items()}
     file = raysearch.locate_weights(source)
-    weights = raysearch.read_weights(file)
-    if any(key.startswith("a_to_b.") for key in weights):
-        return raysearch.load_checkpoint(file)
+    weights = read_tensors(file)
+    if inside(weights, "a_to_b"):
+        return read_export(file, "shape")
     if not is_generator(weights):
         raise raysearch.InputError(
             f"{source} is no CycleGAN generator: its keys begin {', '.join(list(weights)[:3])}. "
@@ -51,7 +50,10 @@ def make_generators(params: Params, found: Mapping[str, Any]) -> nn.ModuleDict:
     shape, norm = params.generator, params.norm
     if weights := next((found[way] for way in WAYS if way in found), None):
         if not is_generator(weights):
-            raise raysearch.InputError(f"{params.weights} holds no generator with residual blocks.")
+            raise raysearch.InputError(
+                f"{params.weights} holds no generator with residual blocks. Name those of a "
+                "CycleGAN; pix2pix's U-Net is another network."
+            )
         blocks = sum(key.endswith("conv_block.1.weight") for key in weights)
         official = {"width": len(weights["model.1.weight"]), "blocks": blocks}
         shape = GeneratorShape(**found.get("shape", official))
@@ -63,22 +65,26 @@ def make_discriminators(params: Params, found: Mapping[str, Any]) -> nn.ModuleDi
     shape, norm, names = params.discriminator, params.norm, ("judge_a", "judge_b")
     if weights := next((found[name] for name in names if name in found), None):
         kernels = [value for value in weights.values() if value.ndim == 4]
+        if len(kernels) not in (3, 4, 5):
+            raise raysearch.InputError(
+                f"{params.weights} holds a discriminator that is no PatchGAN of 1 to 3 halvings. "
+                "Name a folder with the generators alone."
+            )
         shape = DiscriminatorShape(width=len(kernels[0]), halvings=len(kernels) - 2)
         norm = "batch" if "model.3.weight" in weights else "instance"
     return _started({name: Discriminator(shape, norm) for name in names}, params, found)
 
 
 def _started(
-    networks: dict[str, nn.Module], params: Params, found: Mapping[str, Any]
+    networks: Mapping[str, Generator | Discriminator], params: Params, found: Mapping[str, Any]
 ) -> nn.ModuleDict:
     for name, network in networks.items():
         initialise(network, params.init)
         if name in found:
-            missing = raysearch.load_weights(network, found[name]).missing
-            if lacking := [key for key in missing if not key.endswith("num_batches_tracked")]:
-                raise raysearch.InputError(
-                    f"{params.weights} lacks {lacking[0]} of {name}. Name whole weights."
-                )
+            try:
+                network.loaded = raysearch.load_weights(network, found[name])
+            except raysearch.InputError as error:
+                raise raysearch.InputError(f"{params.weights}, {name}: {error}") from error
     return nn.ModuleDict(networks)
 
 

@@ -1,6 +1,5 @@
 """Finds the two domains in whatever `params.data` names."""
 
-import hashlib
 import shutil
 import tempfile
 import zipfile
@@ -11,7 +10,7 @@ from typing import Any
 
 import raysearch
 
-from ..data import cache_folder
+from ..cache import cache_folder, stamp
 from ..photographs import demo_domains
 
 PUBLIC_URL = "https://efrosgans.eecs.berkeley.edu/cyclegan/datasets/{}.zip"
@@ -82,15 +81,14 @@ def _is_stray(folder: Path) -> bool:
 
 
 def _unpacked(archive: Path) -> Path:
-    mark = f"{archive.resolve()} {archive.stat().st_size} {archive.stat().st_mtime_ns}"
-    folder = cache_folder() / f"unpacked-{hashlib.sha256(mark.encode()).hexdigest()[:16]}"
+    folder = cache_folder("unpacked") / stamp([archive])
     if not folder.is_dir():
         draft = tempfile.mkdtemp(dir=folder.parent)
         try:
             with zipfile.ZipFile(archive) as file:
                 file.extractall(draft)
             Path(draft).rename(folder)
-        except (zipfile.BadZipFile, RuntimeError, OSError) as error:
+        except Exception as error:  # each compression raises its own type for a damaged file
             if not folder.is_dir():  # unless another worker got there first
                 raise raysearch.InputError(f"Cannot unpack {archive}: {error}. {LAYOUT}") from error
         finally:

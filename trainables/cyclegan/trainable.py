@@ -13,7 +13,7 @@ from ..data import batch_at, check_batch
 from ..features import Features
 from ..rates import check_multipliers, scheduler_at
 from .augment import crop_and_flip, warp
-from .domain import Domain
+from .domain import Domain, domain_size
 from .inception import load_inception
 from .inference import Inference
 from .outline import Params
@@ -29,8 +29,8 @@ class CycleGAN(Inference):
         if metric and metric.startswith(("fid", "kid")) and not params.inception:
             raise raysearch.InputError(f"The metric {metric} needs params.inception=true.")
         check_multipliers(params.schedule, ["generators", "discriminators"])
-        a, b = _domains(params, torch.device("cpu"))
-        if metric and not (len(a.held_out) and len(b.held_out)):
+        (a, held_a), (b, held_b) = _sizes(params)
+        if metric and not (held_a and held_b):
             raise raysearch.InputError(
                 "params.holdout is 0 and there are no test folders, so there is nothing to score "
                 "on. Give a share; 0 is for `raysearch train`."
@@ -40,15 +40,11 @@ class CycleGAN(Inference):
             load_inception(params.inception)
         source = params.data or "colour and sepia crops of photographs (yours: params.data=FOLDER)"
         lines = [
-            f"Data: {len(a)} A and {len(b)} B to train on, {len(a.held_out)} and "
-            f"{len(b.held_out)} held out, from {source}"
+            f"Data: {a} A and {b} B to train on, {held_a} and {held_b} held out, from {source}"
         ]
         if found := _found(params):
             networks = {**make_generators(params, found), **make_discriminators(params, found)}
-            for name in (name for name in networks if name in found):
-                lines.append(
-                    f"Weights of {name}: {raysearch.load_weights(networks[name], found[name])}"
-                )
+            lines += [f"Weights of {k}: {net.loaded}" for k, net in networks.items() if net.loaded]
         return lines
 
     @classmethod
@@ -57,7 +53,7 @@ class CycleGAN(Inference):
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
-        return -(-max(map(len, _domains(params, torch.device("cpu")))) // params.batch)
+        return -(-max(train for train, _ in _sizes(params)) // params.batch)
 
     @classmethod
     def checkpoint_bytes(cls, params: Params) -> tuple[int, int]:
@@ -70,7 +66,8 @@ class CycleGAN(Inference):
         return generators, 2 * generators + 3 * discriminators + pools  # Adam keeps two copies
 
     def setup(self, params: Params) -> None:
-        self.domains = _domains(params, self.device)
+        sources = find_domains(params.data, params.size)
+        self.domains = [Domain(source, params, self.device) for source in sources]
         self.found = _found(params)
         earlier = [self.found["seen"]] if "seen" in self.found else []
         self.seen = torch.cat([*earlier, *(domain.seen for domain in self.domains)])
@@ -186,8 +183,8 @@ class CycleGAN(Inference):
         return [self.discriminators, *self.pools, *self.optimizers, *self.schedulers]
 
 
-def _domains(params: Params, device: torch.device) -> list[Domain]:
-    return [Domain(source, params, device) for source in find_domains(params.data, params.size)]
+def _sizes(params: Params) -> list[tuple[int, int]]:
+    return [domain_size(source, params) for source in find_domains(params.data, params.size)]
 
 
 def _side(params: Params) -> int:

@@ -1,6 +1,5 @@
 """Whatever `params.data` names, as checked lists of labelled images."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,14 +12,14 @@ from torch import Tensor
 
 import raysearch
 
+from ..cache import survey
+from ..data import fingerprint
+from ..files import PICTURES, Unreadable
 from .decoding import decode, from_array, is_display, is_raw
 from .demo import demo_data
-from .labels import CocoImage, Findings, read_coco, read_yolo, tidy, yolo_row
-from .layout import SPLITS, Layout, Part, find_layout
-from .outline import Params
-from .survey import facts_of, survey
-
-MIN_SIDE = 10
+from .labels import CocoImage, Findings, read_yolo, tidy, yolo_row
+from .layout import SPLITS, Layout, find_layout
+from .outline import Params, Sensor
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class Catalogue:
     """Of each class in the user's own labels."""
     splits: dict[str, list[Item]]
     notes: list[str]
+    skipped: list[str] = field(default_factory=list)
+    """The images that are missing, damaged, tiny or oversized."""
 
 
 def read_catalogue(params: Params) -> Catalogue:
@@ -66,14 +67,14 @@ class _Files:
     def __init__(self, layout: Layout, params: Params, findings: Findings) -> None:
         self.layout, self.params, self.findings = layout, params, findings
         parts = [part for split in layout.splits.values() for part in split]
-        self.coco = {part.coco: read_coco(part.coco, findings) for part in parts if part.coco}
+        coco = [part.annotations() for part in parts]
         if layout.names is None and any(part.coco is None for part in parts):
             raise raysearch.InputError(
                 f"{layout.source} does not name the classes. Write a data.yaml with train, val "
                 "and `names: [cat, dog]`."
             )
-        ids = {name: key for _, named in self.coco.values() for name, key in named.items()}
-        used = {row[0] for images, _ in self.coco.values() for i in images for row in i.rows}
+        ids = {name: key for file in reversed(coco) for name, key in file.ids.items()}
+        used = {row[0] for file in coco for image in file.images for row in image.rows}
         self.names = layout.names or sorted(used, key=lambda n: (str(ids[n]).zfill(20), n))
         self.ids = [ids.get(name, index) for index, name in enumerate(self.names)]
         if unknown := sorted(used - {*self.names}):
@@ -81,47 +82,36 @@ class _Files:
         findings.raise_faults()
 
     def read(self) -> Catalogue:
-        params, listed = self.params, {}
+        params, listed, twins = self.params, {}, 0
         for split, parts in self.layout.splits.items():
-            labelled = {path: label for part in parts for path, label in self._pairs(part)}
-            listed[split] = sorted(labelled.items())[: params.loader.limit or None]
+            labelled = {path: label for part in parts for path, label in part.pairs()}
+            kept = _without_twins(labelled, params.kind)
+            twins += len(labelled) - len(kept)
+            listed[split] = sorted(kept.items())[: params.loader.limit or None]
         kind = self._kind([path for pairs in listed.values() for path, _ in pairs])
         splits: dict[str, list[Item]] = {split: [] for split in listed}
         skipped = []
         for split, pairs in listed.items():
-            surveyed = survey([path for path, _ in pairs], kind, params.raw)
+            surveyed = survey(_examined, [path for path, _ in pairs], kind, params.raw)
             for (path, label), facts in zip(pairs, surveyed, strict=True):
-                if facts is None or min(facts[:2]) < MIN_SIDE:
+                if facts is None:
                     skipped.append(path.name)
                     continue
-                load, boxes = (
-                    partial(decode, path, kind, params.raw),
-                    self._boxes(label, *facts[:2]),
-                )
-                splits[split].append(Item(path.name, path, load, *facts, *boxes))
+                height, width, mark = facts
+                load = partial(decode, path, kind, params.raw)
+                boxes = self._boxes(label, height, width)
+                splits[split].append(Item(path.name, path, load, height, width, mark, *boxes))
             if pairs and not splits[split]:
                 raise raysearch.InputError(
                     f"None of the {split} images, such as {pairs[0][0]}, can be read. Check that "
                     "they are whole, and for headerless ones params.raw.width and height."
                 )
-        shown = ", ".join(skipped[:10]) + ", ..." * (len(skipped) > 10)
-        note = f"Skipped {len(skipped)} missing, damaged, tiny or oversized image(s): {shown}"
-        return Catalogue(
-            kind, self.names, self.ids, splits, self.layout.notes + [note] * bool(skipped)
+        note = (
+            f"Left out {twins} file(s) that are there both as RAW and as a picture. Of each pair, "
+            "params.kind=real takes the RAW."
         )
-
-    def _pairs(self, part: Part) -> list[tuple[Path, Path | CocoImage]]:
-        if part.coco is None:
-            return list(zip(part.images, part.labels, strict=True))
-        images = self.coco[part.coco][0]
-        found = (f for image in images for f in part.folders if os.path.isfile(f / image.file_name))  # noqa: PTH113
-        if (folder := next(found, None)) is None and images:
-            tried = ", ".join(map(str, dict.fromkeys(part.folders)))
-            raise raysearch.InputError(
-                f"{part.coco} names images such as {images[0].file_name}, which are in none of "
-                f"{tried}. Move them there, or name their folder in a data.yaml."
-            )
-        return [(Path(str(folder), image.file_name), image) for image in images]
+        notes = self.layout.notes + [note] * bool(twins)
+        return Catalogue(kind, self.names, self.ids, splits, notes, skipped)
 
     def _kind(self, paths: Sequence[Path]) -> str:
         kind, raw = self.params.kind, self.params.raw
@@ -150,6 +140,30 @@ class _Files:
         return [tidy(part, self.findings) for part in rows.values()]
 
 
+def _without_twins(labelled: dict[Path, Any], kind: str) -> dict[Path, Any]:
+    """Of a picture and a RAW file of one name, the one that `kind` takes; `auto` takes the picture.
+
+    Cameras write both, and so does Ultralytics' cache.
+    """
+    wants_picture = kind == "auto" or is_display(kind)
+    wanted = {p for p in labelled if (p.suffix.lower() in PICTURES) == wants_picture}
+    stems = {(path.parent, path.stem) for path in wanted}
+    return {p: v for p, v in labelled.items() if p in wanted or (p.parent, p.stem) not in stems}
+
+
+def _examined(path: Path, kind: str, sensor: Sensor) -> tuple[int, int, int] | None:
+    try:
+        return _facts_of(decode(path, kind, sensor))
+    except Unreadable:
+        return None
+
+
+def _facts_of(image: np.ndarray) -> tuple[int, int, int]:
+    """Height, width and fingerprint."""
+    eight_bits = image if image.dtype == np.uint8 else (image * 255).round().astype(np.uint8)
+    return image.shape[0], image.shape[1], fingerprint(eight_bits)
+
+
 def _from_function(made: Any, params: Params, findings: Findings) -> Catalogue:
     expected = (
         f"{params.data} must return a dict of names (a list), and train, val and test data sets "
@@ -176,7 +190,7 @@ def _from_function(made: Any, params: Params, findings: Findings) -> Catalogue:
                         boxes.append(yolo_row(row, len(names)))
                     except ValueError as error:
                         findings.faults.append(f"{params.data}, {name}: {error}")
-                item = Item(name, None, load, *facts_of(load()), tidy(boxes, findings))
+                item = Item(name, None, load, *_facts_of(load()), tidy(boxes, findings))
                 splits.setdefault(split, []).append(item)
         except raysearch.InputError:
             raise

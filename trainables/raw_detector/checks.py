@@ -1,13 +1,16 @@
 """What is checked and said before any trial starts."""
 
 import shlex
+from pathlib import Path
 
 import raysearch
 
+from ..cache import once
+from ..files import some_of, warn_skipped
 from ..rates import check_multipliers
 from .catalogue import Catalogue, read_catalogue
 from .detector import DARKNET
-from .outline import Params
+from .outline import Outline, Params
 from .pretrained import Found, make_detector, make_isp, matches, read_start
 
 
@@ -21,6 +24,12 @@ def group_names(params: Params) -> list[str]:
     )
 
 
+def checked_data(params: Params) -> Catalogue:
+    """`training_data` for the hooks that run before a study, which so read the labels once."""
+    watched = [params.data and Path(params.data), *Outline.data_paths(params)]
+    return once(training_data, params, watching=watched)
+
+
 def training_data(params: Params) -> Catalogue:
     catalogue = read_catalogue(params)
     if not any(len(item.boxes) for item in catalogue.splits["train"]):
@@ -32,7 +41,8 @@ def training_data(params: Params) -> Catalogue:
 
 def check(params: Params, scored: bool) -> list[str]:
     check_multipliers(params.schedule, group_names(params))
-    catalogue = training_data(params)
+    catalogue = checked_data(params)
+    warn_skipped(catalogue.skipped, "image")
     if scored and not any(len(item.boxes) for item in catalogue.splits["val"]):
         raise raysearch.InputError(
             f"{params.data} has no validation image with a box, apart from the training ones. Name "
@@ -51,11 +61,13 @@ def check(params: Params, scored: bool) -> list[str]:
     form = form or f"{catalogue.kind.removesuffix('_hr')} RAW"
     lines = [f"Data: {counts} images of {len(known)} class(es), as {form}, from {source}"]
     lines += catalogue.notes
-    if report:
+    if found:
         lines.append(f"Weights: {report}; {sum(known)} of {len(known)} classes matched by name.")
+    elif report:
+        lines.append(f"Weights of the backbone: {report}")
     if not params.trains_detector and not all(known):
         lacking = [name for name, there in zip(catalogue.names, known, strict=True) if not there]
-        lines.append(f"The frozen detector will never find: {', '.join(lacking[:10])}")
+        lines.append(f"The frozen detector will never find: {some_of(lacking)}")
     return lines + _remarks(params, catalogue.kind)
 
 

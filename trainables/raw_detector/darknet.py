@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 import raysearch
 
+from ..files import read_lines
 from .detector import DARKNET, Design, Detector
-from .layout import read_lines
 
 COCO = (  # noqa: SIM905
     "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,"

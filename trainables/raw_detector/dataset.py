@@ -1,18 +1,15 @@
 """One data set for every kind: resizes, caches, pads and augments."""
 
-import io
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from ..data import cache_folder
+from ..cache import cached_array, stamp
 from .catalogue import Item
 from .outline import Params
-from .survey import cache_key
 
 _TRANSLATE, _SCALE, _HSV = 0.1, 0.5, np.array([0.015, 0.7, 0.4], np.float32)
 _MIN_SIDE, _MIN_VISIBLE = 2, 0.1
@@ -56,22 +53,17 @@ class DetectionSet:
         return sample
 
     def resized(self, index: int) -> np.ndarray:
-        item = self.items[index]
         if self._ram:
             return self._ram[index]
-        if self._params.loader.cache != "disk" or item.path is None:
+        item = self.items[index]
+
+        def made() -> np.ndarray:
             return fit(item.load(), self.size, self.augment)
-        key = cache_key([item.path], self.kind, self._params.raw, self.size, self.augment)
-        file = cache_folder() / "resized" / f"{key}.npy"
-        try:
-            return np.load(file)
-        except (OSError, ValueError, EOFError):
-            image, content = fit(item.load(), self.size, self.augment), io.BytesIO()
-            np.save(content, image)
-            file.parent.mkdir(exist_ok=True)
-            (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(content.getvalue())
-            draft.replace(file)
-            return image
+
+        if self._params.loader.cache != "disk" or item.path is None:
+            return made()
+        name = stamp([item.path], self.kind, self._params.raw, self.size, self.augment)
+        return cached_array("resized", name, made)
 
     def _mosaic(self, indices: Sequence[int], random: np.random.Generator) -> Sample:
         """Four images that meet at a random point of a canvas twice the size."""

@@ -1,67 +1,87 @@
 """One image file as an H x W x 3 array: uint8 sRGB, or linear float32 with every bit kept."""
 
+import struct
 import warnings
 from pathlib import Path
 
 import cv2
 import numpy as np
 import rawpy
-from PIL import Image
+from PIL.TiffImagePlugin import BITSPERSAMPLE, IMAGELENGTH, IMAGEWIDTH, ImageFileDirectory_v2
 
 import raysearch
 
-from .layout import CAMERA, HEADERLESS, PICTURES
+from ..data import read_picture
+from ..files import PICTURES, Unreadable
+from .layout import CAMERA, HEADERLESS
 from .outline import Sensor
+
+MIN_SIDE, _MAX_PIXELS = 10, 200_000_000
 
 _GREEN = np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]], np.float32) / 4
 _RED_BLUE = np.array([[1, 2, 1], [2, 4, 2], [1, 2, 1]], np.float32) / 4
 
 
-class Unreadable(Exception):
-    """A damaged file, which is skipped. A setting that does not fit is an `InputError`."""
-
-
 def is_raw(path: Path) -> bool:
     """Whether a file holds sensor data or more than 8 bits."""
-    suffix = path.suffix.lower()
-    if suffix not in (".png", ".tif", ".tiff"):
-        return suffix in (*CAMERA, *HEADERLESS, ".npy")
+    return path.suffix.lower() in (*CAMERA, *HEADERLESS, ".npy") or _header(path)[0] > 8
+
+
+def _header(path: Path) -> tuple[int, int]:
+    """The bits of a sample, and the pixels, of a PNG or TIFF. Zeros for any other file.
+
+    Pillow does not open them all, and OpenCV tells neither before it has decoded the whole.
+    """
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             if (start := file.read(25)).startswith(b"\x89PNG"):
-                return start[24:] == b"\x10"
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            return bool(np.max(getattr(image, "tag_v2", {}).get(258, 8)) > 8)  # BitsPerSample
-    except Image.DecompressionBombError:
-        return False
-    except OSError:  # Pillow does not open float RGB, which OpenCV does
-        return suffix != ".png"
+                width, height, bits = struct.unpack(">IIB", start[16:])
+                return bits, width * height
+            tags = ImageFileDirectory_v2(start[: 16 if start[2] == 43 else 8])  # 43 is BigTIFF
+            file.seek(tags.next)
+            tags.load(file)
+            return max(tags.get(BITSPERSAMPLE, [1])), tags[IMAGEWIDTH] * tags[IMAGELENGTH]
+    except Exception:  # a damaged header can raise anything
+        return 0, 0
 
 
 def decode(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
-    """The srgb and synthetic kinds take 8 bits of a picture; all else becomes float32 in 0..1."""
-    suffix = path.suffix.lower()
+    """The srgb and synthetic kinds take 8 bits of a picture; all else becomes float32 in 0..1.
+
+    A damaged file is `Unreadable`. A setting that does not fit a file is an `InputError`.
+    """
     try:
-        if suffix in CAMERA:
-            return from_array(_developed(path), kind, Sensor(), path)
-        if suffix == ".npy":
-            return from_array(np.load(path, allow_pickle=False), kind, sensor, path)
-        if suffix in HEADERLESS:
-            return from_array(_headerless(path, sensor), kind, sensor, path)
-        if not is_display(kind) and (is_raw(path) or (sensor.order and suffix in PICTURES)):
-            flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-            array = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), flags))
-            if array.ndim == 3 or not sensor.order:
-                array = np.broadcast_to(np.atleast_3d(array), (*array.shape[:2], 3))[..., ::-1]
-            return from_array(array, kind, sensor, path)
-    except raysearch.InputError:
+        array = _stored(path, kind, sensor)
+        image = from_array(array, kind, Sensor() if path.suffix.lower() in CAMERA else sensor, path)
+    except (raysearch.InputError, MemoryError):
         raise
-    except (OSError, EOFError, ValueError, rawpy.LibRawError, cv2.error) as error:
+    except Exception as error:  # each decoder raises its own types
         raise Unreadable from error
-    try:
-        return from_array(next(raysearch.read_images(path))[1], kind, sensor, path)
-    except raysearch.InputError as error:
-        raise Unreadable from error
+    if min(image.shape[:2]) < MIN_SIDE:
+        raise Unreadable(f"under {MIN_SIDE} px")
+    return image
+
+
+def _stored(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
+    suffix = path.suffix.lower()
+    if suffix in CAMERA:
+        return _developed(path)
+    if suffix == ".npy":
+        return np.load(path, allow_pickle=False)
+    if suffix in HEADERLESS:
+        return _headerless(path, sensor)
+    bits, pixels = _header(path)
+    if is_display(kind) or not (bits > 8 or (sensor.order and suffix in PICTURES)):
+        return read_picture(path)
+    if pixels > _MAX_PIXELS:
+        raise ValueError("oversized")
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # we name the file ourselves
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    if (array := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
+        raise ValueError("damaged")
+    if array.ndim == 2 and sensor.order:
+        return array
+    return np.broadcast_to(np.atleast_3d(array), (*array.shape[:2], 3))[..., ::-1]
 
 
 def is_display(kind: str) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,15 +13,16 @@ from torch import Tensor
 
 import raysearch
 
-from ..predictions import check_inputs, picture_path
-from .catalogue import MIN_SIDE, Item, read_catalogue
+from ..files import warn_skipped
+from ..predictions import check_apart, picture_path, read_inputs
+from .catalogue import Item, read_catalogue
 from .darknet import is_darknet
 from .dataset import DetectionSet, fit, fitted, padding
-from .decoding import Unreadable, decode, from_array, is_raw
+from .decoding import MIN_SIDE, decode, from_array, is_raw
 from .detector import Detector
 from .drawing import describe, draw_boxes, sheet, sheet_row, to_image
 from .filters import Recipe, replay
-from .layout import images_in
+from .layout import SUFFIXES
 from .loader import Loader
 from .outline import Outline, Params
 from .pipeline import Pipeline
@@ -46,6 +47,8 @@ class Result(NamedTuple):
 
 
 class Inference(Outline):
+    predicts_on = "IMAGES"
+
     params: Params
     detector: Detector
     isp: Pipeline | Actor
@@ -111,18 +114,21 @@ class Inference(Outline):
                 f"The model knows {', '.join(self.found['names'][:8])}, and the data has "
                 f"{', '.join(catalogue.names[:8])}. Name data with the same classes."
             )
+        warn_skipped(catalogue.skipped, "image")
         for note in catalogue.notes:
-            log.warning("%s", note)
+            log.info("%s", note)
         self.kind, self.names, self.ids = catalogue.kind, catalogue.names, catalogue.ids
         self.detector = make_detector(self.params, self.found, self.names, True)[0].to(self.device)
         return self.score(Loader(DetectionSet(items, self.kind, self.params, False), self.params))
 
     def predict(self, inputs: list[Path], folder: Path) -> None:
-        check_inputs(inputs, folder, "search")
+        check_apart(inputs, folder)
         images: list[dict[str, Any]] = []
         boxes: list[dict[str, Any]] = []
         written: set[Path] = set()
-        for name, image, kind in self._read(inputs):
+        darkened = 0
+        for _, name, (image, kind) in read_inputs(inputs, SUFFIXES, self._read, "image"):
+            darkened += kind.startswith("synthetic")
             result = self._detect_one(image, name.name, kind)
             target = picture_path(folder, name, written)
             self._drawn(image, name.name, kind, result).save(target, compress_level=1)
@@ -143,6 +149,12 @@ class Inference(Outline):
         ]
         content = {"images": images, "annotations": boxes, "categories": classes}
         (folder / "detections.json").write_text(json.dumps(content))
+        if darkened:
+            log.info(
+                "Made %d 8-bit image(s) into dark RAW first, as in training. If they are RAW "
+                "already, add params.kind=real.",
+                darkened,
+            )
 
     def infer(self, inputs: Any) -> list[dict[str, Any]]:
         """The boxes in one image: uint8 sRGB, or RAW in any form that a .npy file may have."""
@@ -154,31 +166,9 @@ class Inference(Outline):
         rows = self._confident(self._detect_one(image, "", kind).found).tolist()
         return [{"name": self.names[int(r[0])], "box": r[1:5], "score": r[5]} for r in rows]
 
-    def _read(self, inputs: Sequence[Path]) -> Iterator[tuple[Path, np.ndarray, str]]:
-        files = [(Path(path.name), path) for path in inputs if not path.is_dir()]
-        files += [(p.relative_to(top), p) for top in inputs if top.is_dir() for p in images_in(top)]
-        skipped, unprocessed = [], 0
-        for name, path in files:
-            kind = self._kind_of(is_raw(path) or self.params.raw.order is not None)
-            try:
-                if min((image := decode(path, kind, self.params.raw)).shape[:2]) < MIN_SIDE:
-                    raise Unreadable
-            except Unreadable:
-                skipped.append(path.name)
-                continue
-            unprocessed += kind.startswith("synthetic")
-            yield name, image, kind
-        if len(skipped) == len(files):
-            names = ", ".join(skipped[:10]) or "the inputs"
-            raise raysearch.InputError(f"There is no readable image in {names}. Name some.")
-        if skipped:
-            log.warning("Skipped %d unreadable file(s): %s", len(skipped), ", ".join(skipped[:10]))
-        if unprocessed:
-            log.info(
-                "Made %d 8-bit image(s) into dark RAW first, as in training. If they are RAW "
-                "already, add params.kind=real.",
-                unprocessed,
-            )
+    def _read(self, path: Path) -> tuple[np.ndarray, str]:
+        kind = self._kind_of(is_raw(path) or self.params.raw.order is not None)
+        return decode(path, kind, self.params.raw), kind
 
     def _kind_of(self, raw: bool) -> str:
         """A model that was trained on synthetic RAW takes real RAW as it is."""

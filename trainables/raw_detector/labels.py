@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import raysearch
+
+from ..files import is_file, read_json, written_path
 
 _SLACK = 0.5  # further outside the image than this, a number is no share of its side
 _SHOWN = 5
@@ -32,15 +34,21 @@ class Findings:
 
 @dataclass(frozen=True)
 class CocoImage:
-    file_name: str
+    file: Path
     size: tuple[float, float] | None
     """Width and height, where the file gives them."""
     rows: list[tuple[str, float, float, float, float, bool]]
     """Category name, x, y, width, height in pixels, and whether it is a crowd."""
 
 
+class Coco(NamedTuple):
+    images: list[CocoImage]
+    ids: dict[str, Any]
+    """Of each category, by its name."""
+
+
 def read_yolo(file: Path, classes: int, findings: Findings) -> np.ndarray:
-    if not file.is_file():
+    if not is_file(file):
         findings.mended["images without a label file, taken as background"] += 1
         return tidy([], findings)
     rows = []
@@ -89,6 +97,7 @@ def tidy(rows: Iterable[Sequence[float]], findings: Findings) -> np.ndarray:
     inside = boxes[:, 1:].clip(0, 1)
     outside = (abs(inside - boxes[:, 1:]) > 1e-5).any(1)  # more than six decimals' rounding
     boxes[:, 1:] = inside
+    boxes = boxes.astype(np.float32)  # first, since it may round a sliver to nothing
     solid = boxes[(boxes[:, 3] > boxes[:, 1]) & (boxes[:, 4] > boxes[:, 2])]
     kept = solid[np.sort(np.unique(solid, axis=0, return_index=True)[1])]
     findings.mended += Counter(
@@ -98,43 +107,54 @@ def tidy(rows: Iterable[Sequence[float]], findings: Findings) -> np.ndarray:
             "repeated boxes dropped": len(solid) - len(kept),
         }
     )
-    return kept.astype(np.float32)
+    return kept
 
 
-def read_coco(file: Path, findings: Findings) -> tuple[list[CocoImage], dict[str, Any]]:
-    """The images, and each category's id by its name."""
+def read_coco(file: Path) -> Coco:
+    content, findings = read_json(file), Findings()
     try:
-        content = json.loads(raysearch.read_text(file))
-        names = {entry["id"]: str(entry["name"]) for entry in content["categories"]}
-        images = {entry["id"]: _coco_image(entry) for entry in content["images"]}
+        categories = {_key(entry["id"]): entry for entry in content["categories"]}
+        names = {key: str(entry["name"]) for key, entry in categories.items()}
+        by_file: dict[Path, CocoImage] = {}  # merged exports list an image under several ids
+        images: dict[str, CocoImage] = {}
+        for entry in content["images"]:
+            image = _coco_image(entry)
+            image = by_file.setdefault(image.file, image)
+            if (first := images.setdefault(_key(entry["id"]), image)) is not image:
+                findings.faults.append(
+                    f"{file}: {first.file} and {image.file} share the id {entry['id']}, so their "
+                    "boxes cannot be told apart. Give each image its own."
+                )
         annotations = list(content.get("annotations") or ())
-    except json.JSONDecodeError as error:
-        raise raysearch.InputError(
-            f"{file}, line {error.lineno}: {error.msg}. Export the labels again."
-        ) from None
-    except raysearch.InputError:
-        raise
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
         raise raysearch.InputError(
             f"{file} is no COCO json ({type(error).__name__}: {error}). It needs images with id "
             "and file_name, categories with id and name, and annotations."
         ) from None
+    ids = {names[key]: entry["id"] for key, entry in categories.items()}
     for number, entry in enumerate(annotations, 1):
         try:
             x, y, width, height = box = [float(value) for value in entry["bbox"]]
             if not all(map(math.isfinite, box)) or min(width, height) < 0:
                 raise ValueError
-            crowd = bool(float(entry.get("iscrowd") or 0))
-            row = (names[entry["category_id"]], x, y, width, height, crowd)
-            images[entry["image_id"]].rows.append(row)
-        except (LookupError, TypeError, ValueError):
+            key, crowd = _key(entry["category_id"]), bool(float(entry.get("iscrowd") or 0))
+            images[_key(entry["image_id"])].rows.append((names[key], x, y, width, height, crowd))
+            ids[names[key]] = categories[key]["id"]  # Roboflow adds an unused one of the same name
+        except (LookupError, TypeError, ValueError, OverflowError):
             findings.faults.append(
                 f"{file}, annotation {number}: {json.dumps(entry)[:120]} needs the image_id of an "
                 "image, the category_id of a category, and a bbox of x, y, width and height."
             )
-    return list(images.values()), {name: key for key, name in names.items()}
+    findings.raise_faults()
+    return Coco(list(by_file.values()), ids)
+
+
+def _key(value: Any) -> str:
+    """1, 1.0 and "1" are one id."""
+    return str(value).removesuffix(".0")
 
 
 def _coco_image(entry: dict[str, Any]) -> CocoImage:
     size = float(entry.get("width") or 0), float(entry.get("height") or 0)
-    return CocoImage(str(entry["file_name"]).replace("\\", "/"), size if all(size) else None, [])
+    known = all(1 <= side < math.inf for side in size)
+    return CocoImage(written_path(entry["file_name"]), size if known else None, [])

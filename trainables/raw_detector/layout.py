@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ import yaml
 
 import raysearch
 
-PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+from ..cache import once
+from ..files import PICTURES, exists, files_in, is_file, read_lines, written_path
+from .labels import Coco, CocoImage, read_coco
+
 HEADERLESS = (".raw", ".bin")
 CAMERA = (
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".iiq", ".kdc", ".mef"),
@@ -23,6 +27,8 @@ EXPECTED = (
     "Name a data.yaml with train, val and names, or a folder with train/ and val/ that have COCO "
     "json files."
 )
+_MOST_CLASSES = 100_000
+_NOTHING: tuple[object, ...] = ("", "null", "~", [])
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,25 @@ class Part:
     labels: list[Path] = field(default_factory=list)
     coco: Path | None = None
     folders: list[Path] = field(default_factory=list)
+    listing: Path | None = None
+    """The text file that lists the images, if one does."""
+
+    def annotations(self) -> Coco:
+        return once(read_coco, self.coco, watching=[self.coco]) if self.coco else Coco([], {})
+
+    def pairs(self) -> list[tuple[Path, Path | CocoImage]]:
+        """Each image with its labels."""
+        if self.coco is None:
+            return list(zip(self.images, self.labels, strict=True))
+        images = self.annotations().images
+        found = (f for image in images for f in self.folders if is_file(f / image.file))
+        if (folder := next(found, None)) is None and images:
+            tried = ", ".join(map(str, dict.fromkeys(self.folders)))
+            raise raysearch.InputError(
+                f"{self.coco} names images such as {images[0].file}, which are in none of "
+                f"{tried}. Move them there, or name their folder in a data.yaml."
+            )
+        return [(Path(str(folder), image.file), image) for image in images]
 
 
 @dataclass(frozen=True)
@@ -44,49 +69,56 @@ class Layout:
 
     def paths(self) -> list[Path]:
         parts = [part for split in self.splits.values() for part in split]
-        files = [path for part in parts for path in (part.coco, *part.images, *part.labels)]
-        return [path for path in files if path and path.is_file()]
+        files = [f for part in parts for f in chain((part.coco, part.listing), *part.pairs())]
+        return [
+            file for file in dict.fromkeys(f for f in files if isinstance(f, Path)) if is_file(file)
+        ]
 
 
 def find_layout(source: Path) -> Layout:
-    if source.is_dir():
+    if exists(source) and source.is_dir():
         named = [source / f"{n}.{s}" for n in ("data", "dataset") for s in ("yaml", "yml")]
         if found := next((path for path in named if path.is_file()), None):
             return _from_yaml(found)
         return _from_folder(source)
-    if not source.is_file() or source.suffix.lower() not in (".yaml", ".yml"):
-        fault = "is no data.yaml" if source.exists() else "does not exist"
+    if not is_file(source) or source.suffix.lower() not in (".yaml", ".yml"):
+        fault = "is no data.yaml" if exists(source) else "does not exist"
         raise raysearch.InputError(f"params.data: {source} {fault}. {EXPECTED}")
     return _from_yaml(source)
 
 
-def images_in(folder: Path) -> list[Path]:
-    return [path for path in raysearch.data_files(folder) if path.suffix.lower() in SUFFIXES]
-
-
 def _from_yaml(file: Path) -> Layout:
+    text = raysearch.read_text(file)
     try:
         # Every value stays text, so that a class called `no` or `007` keeps its name.
-        content = yaml.load(raysearch.read_text(file), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        content = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         line, problem = f", line {mark.line + 1}" if mark else "", getattr(error, "problem", error)
         raise raysearch.InputError(f"{file}{line}: {problem}. Mend the YAML.") from None
     content = content if isinstance(content, dict) else {}
-    content = {key: value for key, value in content.items() if value not in ("", "null", "~")}
-    here, root = file.parent, Path(str(content.get("path", "."))).expanduser()
+    content = {key: value for key, value in content.items() if value not in _NOTHING}
+    here, root = file.parent, written_path(_texts(content, "path", file)[0])
     roots = [here / root, here.parent / root, here]
     splits: dict[str, list[Part]] = {}
     notes: list[str] = []
     for split, keys in SPLITS.items():
         if key := next((key for key in keys if key in content), None):
-            entries = content[key] if isinstance(content[key], list) else [content[key]]
+            entries = _texts(content, key, file)
             with _optional_if_test(split, notes):
-                found = [_locate(str(entry), roots, f"{file}: {key}") for entry in entries]
+                found = [_locate(entry, roots, f"{file}: {key}") for entry in entries]
                 splits[split] = [_part(path, split, roots) for path in found]
     if not splits:
         raise raysearch.InputError(f"{file} names no train or val images. {EXPECTED}")
     return Layout(file, _names(content, file), splits, notes)
+
+
+def _texts(content: dict[str, Any], key: str, file: Path) -> list[str]:
+    value = content.get(key, ".")
+    texts = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) and text for text in texts):
+        raise raysearch.InputError(f"{file}: {key} must be a path, or a list of paths. Mend it.")
+    return texts
 
 
 def _from_folder(root: Path) -> Layout:
@@ -117,18 +149,16 @@ def _optional_if_test(split: str, notes: list[str]) -> Iterator[None]:
         notes.append(f"There is no test split: {str(error).partition('. ')[0]}.")
 
 
-def read_lines(file: Path) -> list[str]:
-    return [line.strip() for line in raysearch.read_text(file).split("\n") if line.strip()]
-
-
 def _names(content: dict[str, Any], file: Path) -> list[str] | None:
+    def is_count(text: object) -> bool:
+        return isinstance(text, str) and text.isdecimal() and float(text) < _MOST_CLASSES
+
     names = content.get("names")
-    if isinstance(names, dict) and all(key.isdecimal() for key in names):
-        numbered = {int(key): name for key, name in names.items()}
-        if max(numbered, default=0) < 100_000:
-            names = [numbered.get(i, str(i)) for i in range(max(numbered, default=-1) + 1)]
-    elif names is None and str(content.get("nc")).isdecimal():
-        names = [str(i) for i in range(int(content["nc"]))]
+    if isinstance(names, dict) and all(map(is_count, names)):
+        numbered = {int(float(key)): name for key, name in names.items()}
+        names = [numbered.get(i, str(i)) for i in range(max(numbered, default=-1) + 1)]
+    elif names is None and is_count(content.get("nc")):
+        names = [str(i) for i in range(int(float(content["nc"])))]
     if names is None or (isinstance(names, list) and all(isinstance(n, str) for n in names)):
         return names or None
     raise raysearch.InputError(f"{file}: names must be a list, or a map from 0, 1, ... to names.")
@@ -137,11 +167,11 @@ def _names(content: dict[str, Any], file: Path) -> list[str] | None:
 def _locate(entry: str, roots: list[Path], place: str) -> Path:
     entry = entry.replace("\\", "/")
     forms = (entry, entry.removeprefix("../"))  # Roboflow writes ../train for ./train
-    paths = (root / Path(form).expanduser() for form in forms for root in roots)
+    paths = (root / written_path(form) for form in forms for root in roots)
     tried = list(dict.fromkeys(Path(os.path.normpath(path)) for path in paths))
     # The data.yaml's own folder first: a neighbour's train/ must not be taken for Roboflow's.
     tried.sort(key=lambda path: entry.startswith("../") and not path.is_relative_to(roots[-1]))
-    if found := next((path for path in tried if path.exists()), None):
+    if found := next(filter(exists, tried), None):
         return found
     raise raysearch.InputError(
         f"{place} is '{entry}', which was not found. Tried {', '.join(map(str, tried))}. Mend it, "
@@ -154,13 +184,13 @@ def _part(path: Path, split: str, roots: list[Path]) -> Part:
         bases = [b for root in (path.parent.parent, *roots) for b in (root, root / "images")]
         named = [folder for base in bases for folder in _named(base, split) if folder.is_dir()]
         return Part(coco=path, folders=[path.parent, path.parent / "images", *named, *bases])
-    images, first = (images_in(path), None) if path.is_dir() else _listed(path, roots)
+    images, first = (files_in(path, SUFFIXES), None) if path.is_dir() else _listed(path, roots)
     if not images:
         raise raysearch.InputError(f"There are no images in {path}. {EXPECTED}")
     tried = []
     for labels in _label_rules(images, first):
-        if any(label.is_file() and label != path for label in labels):
-            return Part(images, labels)
+        if any(is_file(label) and label != path for label in labels):
+            return Part(images, labels, listing=None if path.is_dir() else path)
         tried.append(labels[0])
     home = path if path.is_dir() else path.parent
     inside = sorted(f for f in home.glob("*.json") if path.is_dir() and not f.name.startswith("."))
@@ -175,13 +205,13 @@ def _part(path: Path, split: str, roots: list[Path]) -> Part:
 
 def _listed(file: Path, roots: list[Path]) -> tuple[list[Path], str | None]:
     """The images of a text list, and the folder that its first entry names."""
-    entries = [Path(line.replace("\\", "/")).expanduser() for line in read_lines(file)]
+    entries = [written_path(line) for line in read_lines(file)]
     bases = [file.parent, *roots]
-    found = (base for entry in entries for base in bases if os.path.exists(base / entry))  # noqa: PTH110
+    found = (base for entry in entries for base in bases if exists(base / entry))
     base = next(found, file.parent)
     first = [part for part in entries[0].parts[:-1] if part not in ("..", "/")] if entries else []
     images = {Path(os.path.normpath(base / entry)) for entry in entries}
-    return sorted(images), first[0] if first else None
+    return sorted(image for image in images if image.name), first[0] if first else None
 
 
 def _label_rules(images: list[Path], first: str | None) -> Iterator[list[Path]]:
@@ -203,7 +233,7 @@ def _named(folder: Path, split: str) -> list[Path]:
     def words(path: Path) -> list[str]:
         return "".join(c if c.isalpha() else " " for c in path.name.lower()).split()
 
-    inside = sorted(folder.iterdir()) if folder.is_dir() else []
+    inside = sorted(folder.iterdir()) if exists(folder) and folder.is_dir() else []
     named = [p for p in inside if not p.name.startswith(".") and {*words(p)} & {*SPLITS[split]}]
     return sorted(named, key=lambda path: len(path.name))
 

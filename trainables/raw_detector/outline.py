@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 import raysearch
 
+from ..files import exists
 from .layout import find_layout
 
 FilterName = Literal[
@@ -199,6 +200,6 @@ class Outline(raysearch.Trainable):
 
     @classmethod
     def data_paths(cls, params: Any) -> list[Path]:
-        if params.data is None or not Path(params.data).exists():
+        if params.data is None or not exists(params.data):
             return []
         return find_layout(Path(params.data)).paths()

@@ -9,6 +9,7 @@ from torch import Tensor
 import raysearch
 
 from ..backbones import architecture
+from ..weights import read_export, read_tensors
 from .darknet import is_darknet, read_darknet
 from .detector import DARKNET, Design, Detector
 from .outline import Params
@@ -29,13 +30,13 @@ def read_start(source: str | None) -> Found:
     file = raysearch.locate_weights(source)
     if is_darknet(file):
         return read_darknet(file)
-    if "detector.levels.0.output.weight" not in (weights := raysearch.read_weights(file)):
+    if "detector.levels.0.output.weight" not in (weights := read_tensors(file)):
         raise raysearch.InputError(
             f"{source} holds no detector: its keys begin {', '.join(list(weights)[:3])}. Name a "
             "folder that `raysearch export` wrote for raw_detector, or yolov3.weights. A "
             "backbone's weights go in params.detector.backbone."
         )
-    return raysearch.load_checkpoint(file)
+    return read_export(file, "design")
 
 
 def matches(names: Sequence[str], found: Found) -> list[int | None]:
@@ -56,7 +57,8 @@ def make_detector(
     params: Params, found: Found, names: Sequence[str], frozen: bool
 ) -> tuple[Detector, raysearch.LoadReport | None]:
     """Classes that the weights lack start anew; in a frozen detector they are never found."""
-    network, report = params.detector, None
+    network = params.detector
+    report: Any = None
     if found:
         detector = Detector(Design(**found["design"]), len(names))
         state, fresh = dict(found["detector"]), detector.state_dict()
@@ -66,6 +68,7 @@ def make_detector(
     else:
         detector = Detector(Design(network.backbone, network.width), len(names), network.pretrained)
         if network.backbone != DARKNET:
+            report = detector.get_submodule("backbone.network").loaded
             detector.design = detector.design._replace(
                 backbone=f"timm/{architecture(network.backbone)}"
             )

@@ -10,7 +10,7 @@ import raysearch
 
 from ..data import check_batch
 from .agent import Agent
-from .checks import check, group_names, training_data
+from .checks import check, checked_data, group_names, training_data
 from .dataset import DetectionSet
 from .inference import Inference
 from .loader import Loader, images_per_batch
@@ -28,7 +28,7 @@ class RawDetector(Inference):
 
     @classmethod
     def check_workers(cls, params: Params, workers: int) -> None:
-        images = images_per_batch(params, len(training_data(params).splits["train"]))
+        images = images_per_batch(params, len(checked_data(params).splits["train"]))
         check_batch(images, workers)
         if params.trains_policy and images % workers:  # dropout would put their draws out of step
             raise raysearch.InputError(
@@ -37,11 +37,11 @@ class RawDetector(Inference):
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
-        return -(-len(training_data(params).splits["train"]) // params.batch)
+        return -(-len(checked_data(params).splits["train"]) // params.batch)
 
     @classmethod
     def checkpoint_bytes(cls, params: Params) -> tuple[int, int]:
-        found, names = read_start(params.weights), training_data(params).names
+        found, names = read_start(params.weights), checked_data(params).names
         parts = [make_detector(params, found, names, False)[0]] * params.trains_detector
         weights = sum(
             p.nbytes for m in (*parts, make_isp(params, found, False)) for p in m.parameters()
@@ -56,16 +56,18 @@ class RawDetector(Inference):
         place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.loader = Loader(DetectionSet(train, self.kind, params, True), params, *place)
         self.validation = None
-        if any(len(item.boxes) for item in val):
+        if place[0] == 0 and any(len(item.boxes) for item in val):  # the first worker alone scores
             self.validation = Loader(DetectionSet(val, self.kind, params, False), params)
         self.camera = Camera(self.kind, params).to(self.device)
         own = torch.tensor([item.fingerprint for item in (*train, *val)])
         self.seen = torch.cat([self.found.get("seen", own), own]).unique()
+        if not params.trains_detector:  # a frozen one serves every trial
+            self.detector = make_detector(params, self.found, self.names, True)[0].to(self.device)
 
     def reset(self, params: Params, seed: int) -> None:
         self.params, self.seed = params, seed
-        detector, _ = make_detector(params, self.found, self.names, not params.trains_detector)
-        self.detector = detector.to(self.device)
+        if params.trains_detector:
+            self.detector = make_detector(params, self.found, self.names, False)[0].to(self.device)
         self.isp = make_isp(params, self.found, not params.trains_isp).to(self.device)
         self.agent = None
         if isinstance(self.isp, Actor) and params.trains_isp:
