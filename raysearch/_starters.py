@@ -4,16 +4,13 @@ import shutil
 from pathlib import Path
 
 from ._errors import InputError, suggest
-from ._space.space import shipped_spaces
+from ._space.space import shipped_folder, shipped_spaces
 from ._terminal.text import command, say
 
 
 def shipped_examples() -> dict[str, Path]:
-    package = Path(__file__).parent
-    folder = (
-        installed if (installed := package / "examples").is_dir() else package.parent / "examples"
-    )
-    return {path.name: path for path in sorted(folder.glob("[!_.]*")) if path.is_dir()}
+    found = sorted(shipped_folder("examples").glob("[!_.]*"))
+    return {path.name: path for path in found if path.is_dir()}
 
 
 def write_starter(name: str) -> None:

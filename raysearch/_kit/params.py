@@ -1,8 +1,11 @@
 """The base of every block of settings."""
 
-from typing import Any, Literal, get_args, get_origin
+from collections.abc import Iterator
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, model_validator
+
+_SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 
 class FieldError(ValueError):
@@ -37,11 +40,23 @@ class Params(BaseModel):
             value = given.get(name)
             if isinstance(value, dict) and isinstance(field.default, Params):
                 given[name] = field.default._changed_by(value)
-            elif isinstance(value, str) and get_origin(field.annotation) is Literal:
-                options = get_args(field.annotation)
-                if value not in options:
-                    given[name] = {str(o).lower(): o for o in options}.get(value.lower(), value)
+            elif name in given:
+                given[name] = cls._proper(name, value)
         return given
+
+    @classmethod
+    def _proper(cls, name: str, value: Any) -> Any:
+        """A field's value, with an option such as `Poly` or `off` in its one proper form."""
+        if type(value) is list:
+            return [cls._proper(name, item) for item in value]
+        if not isinstance(value, str):
+            return value
+        parts = list(mentioned(cls.model_fields[name].annotation))
+        options = [part for part in parts if isinstance(part, str)]
+        if value in options or str in parts:
+            return value
+        known = _SWITCHES if bool in parts else {}
+        return (known | {option.lower(): option for option in options}).get(value.lower(), value)
 
     @classmethod
     def _respell(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -56,3 +71,13 @@ class Params(BaseModel):
             nested = isinstance(inner, Params) and isinstance(value, dict)
             fields[name] = inner._changed_by(value) if nested and inner else value
         return fields
+
+
+def mentioned(annotation: Any) -> Iterator[Any]:
+    """An annotation, and every type and literal inside it."""
+    yield annotation
+    if hasattr(annotation, "__metadata__"):
+        yield from mentioned(annotation.__origin__)
+    else:
+        for argument in get_args(annotation):
+            yield from mentioned(argument)

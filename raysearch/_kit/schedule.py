@@ -127,14 +127,20 @@ class Schedule(Params):
         for alias, key in _KEY_ALIASES.items():
             if alias in given and key in given:
                 raise FieldError(alias, f"{alias} is another spelling of {key}: give only one.")
-        if isinstance(policy := proper.get("policy"), str):
-            policy = policy.lower().replace("_", "-")
-            proper["policy"] = _POLICY_ALIASES.get(policy, policy)
+        if "policy" in proper:
+            proper["policy"] = cls._proper("policy", proper["policy"])
         return proper
 
     @classmethod
+    def _proper(cls, name: str, value: Any) -> Any:
+        if name != "policy" or not isinstance(value, str):
+            return value
+        policy = value.lower().replace("_", "-")
+        return _POLICY_ALIASES.get(policy, policy)
+
+    @classmethod
     def _unused_by(cls, policy: str) -> list[str]:
-        found = POLICIES.get(cls._respell({"policy": policy})["policy"])
+        found = POLICIES.get(cls._proper("policy", policy))
         keys = [*_POLICY_KEYS, *_KEY_ALIASES]
         return [key for key in keys if found and _KEY_ALIASES.get(key, key) not in found.takes]
 

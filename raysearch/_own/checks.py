@@ -1,17 +1,19 @@
 """Checks and completes the keys of a search space that runs a function or a program."""
 
+import codecs
 import difflib
 import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from .._errors import suggest
 from .._kit.user_code import find_function
-from .._nested import dig, flatten
+from .._nested import Keys, dig, flatten
 from .._space.document import Document
 from .._space.settings import Settings
 from .._space.tree import build
@@ -97,28 +99,44 @@ def _check_command(document: Document, settings: Settings, tree: Any, folder: Pa
     local = str(folder / program) if "/" in program else program
     if not MACRO.search(program) and not shutil.which(local, path=search_path()):
         advice = "Check its name, or give its whole path"
-        if (folder / program).is_file():
+        if os.path.isfile(folder / program):  # noqa: PTH113
             advice = f"Write [python, {program}], or make it executable and write ./{program}"
         raise document.error(("command", index), f"there is no program '{program}'. {advice}.")
+    if "/" in program:
+        refuse_unreadable(document, ("command", index), folder / program, by_shell=True)
     script = dig(words, [index + 1], "")
-    if re.fullmatch(r"[^-$=][^$=]*\.(py|sh)", script) and not (folder / script).is_file():
+    if not re.fullmatch(r"[^-$=][^$=]*\.(py|sh)", script):
+        return
+    refuse_unreadable(document, ("command", index + 1), folder / script, script.endswith(".sh"))
+    if not os.path.isfile(folder / script):  # noqa: PTH113
         nearby = [file.name for file in folder.glob(f"*{Path(script).suffix}")]
         advice = suggest(script, nearby) if nearby else "Paths are relative to that folder."
         raise document.error(("command", index + 1), f"there is no {script} in {folder}. {advice}")
 
 
+def refuse_unreadable(document: Document, at: Keys, script: Path, by_shell: bool = False) -> None:
+    """Python or the shell reads a script, not we, and would blame something else."""
+    first = b""
+    with suppress(OSError, ValueError), script.open("rb") as file:
+        first = file.readline(200)
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise document.error(at, f"{script} is in UTF-16, which cannot be run. Save it as UTF-8.")
+    if by_shell and first.endswith(b"\r\n"):
+        raise document.error(at, f"{script} has Windows line endings. Save it with LF.")
+
+
 def _check_pattern(document: Document, text: str | None, metric: str) -> None:
     try:
         pattern = re.compile(text or "()")
-    except re.error as error:
-        raise document.error(("pattern",), f"not a regular expression: {error}.") from None
+    except (re.error, OverflowError) as error:
+        raise document.error(("pattern",), f"not a regular expression: {error}. Mend it.") from None
     if metric not in pattern.groupindex and not unnamed_groups(pattern):
         raise document.error(
             ("pattern",), r"needs a group around the metric's number, as in 'loss is (\S+)'."
         )
 
 
-def _refuse_misspelt(document: Document, at: Any, name: str, names: tuple[str, ...]) -> None:
+def _refuse_misspelt(document: Document, at: Keys, name: str, names: tuple[str, ...]) -> None:
     """A name that is near none of ours is left for the program, which may be Hydra's."""
     if name not in names and difflib.get_close_matches(name.lower(), names, cutoff=0.8):
         raise document.error(at, f"there is no ${{{name}}}. {suggest(name, names)}")

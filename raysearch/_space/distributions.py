@@ -11,6 +11,8 @@ from .tree import Choice, Range, searched
 
 KINDS = ("uniform", "loguniform", "quniform", "randint", "lograndint", "choice")
 
+_MOST_MULTIPLES = 10**12
+
 
 def read_tree(document: Document) -> dict[str, Any]:
     return _block(document, document.data.get("params") or {}, ("params",), (), ())
@@ -94,6 +96,8 @@ def _bounds(document: Document, kind: str, given: Any, at: Keys) -> tuple[Any, A
         if low % 1 or high % 1:
             raise document.error(at, f"takes whole numbers, but got {given}. Use uniform.")
         return int(low), int(high), None
+    if q is not None and q > 0 and high - low > q * _MOST_MULTIPLES:
+        raise document.error(at, f"a q of {q:g} is too fine for this range. Use uniform.")
     if q is not None and (q <= 0 or not math.isclose((high - low) / q, round((high - low) / q))):
         raise document.error(at, f"q must be above 0 and divide {high - low:g}, but is {q:g}.")
     return low, high, q

@@ -1,6 +1,7 @@
 """A YAML file as plain values that remember where they were written."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +14,10 @@ from .._files import decode_text
 from .._nested import Keys, dotted
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 50, 100_000
+COMMA_NUMBER = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 
+# Other numbers with a comma may well be text, as in `sizes: 64,128`.
+_SURE_COMMA = re.compile(r"-?(0,\d+|\d+,0\d+|\d+,\d+[eE][-+]?\d+)")
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d)*)")
 _DECIMAL = re.compile(r"[-+]?(?!0\d+$)(\d(_?\d)*\.?(\d(_?\d)*)?|\.\d+)([eE][-+]?\d+)?")
 _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -27,6 +31,8 @@ class Place:
     label: str
     folder: Path
     """What a relative path written here is relative to."""
+    spelling: str = ""
+    """The value as it was written, if it had no quotes."""
 
 
 @dataclass
@@ -39,6 +45,12 @@ class Document:
         while keys not in self.places:
             keys = keys[:-1]
         return self.places[keys]
+
+    def rename(self, keys: Keys, name: Any) -> None:
+        """Lets the places inside `keys` be found under another last key too."""
+        size = len(keys)
+        inside = [(old, place) for old, place in self.places.items() if old[:size] == keys]
+        self.places |= {(*keys[:-1], name, *old[size:]): place for old, place in inside}
 
     def error(self, keys: Keys, message: str, name: Keys | None = None) -> InputError:
         subject = dotted(keys if name is None else name)
@@ -63,19 +75,38 @@ class _Composer(yaml.SafeLoader):
             token.value, token.end_mark = token.value + rest[0], scanner.get_mark()
         return token
 
-    def fetch_flow_collection_start(self, token: Any) -> None:
-        if self.flow_level > MAX_DEPTH:  # the scanner's time grows with the square of the depth
-            raise RecursionError
-        super().fetch_flow_collection_start(token)
+    def fetch_more_tokens(self) -> Any:
+        # The scanner's time grows with the square of the depth, and the composer recurses.
+        if self.flow_level + len(self.indents) > MAX_DEPTH + 1:
+            raise RecursionError(cast(Any, self).get_mark())
+        return super().fetch_more_tokens()
+
+    def scan_flow_scalar(self, style: str) -> Any:
+        """PyYAML lets an escape such as \\ud800 name what is no character."""
+        mark = cast(Any, self).get_mark()
+        try:
+            token = super().scan_flow_scalar(style)
+            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except (ValueError, OverflowError):
+            raise yaml.MarkedYAMLError(None, None, "an escape names no character", mark) from None
+        return token
 
 
 class _Dumper(yaml.SafeDumper):
     """Quotes text such as 1e-4, which we read as a number and YAML 1.1 does not."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        if kind is yaml.ScalarNode and implicit[0] and type(scalar(value)) is float:
-            return "tag:yaml.org,2002:float"
-        return super().resolve(kind, value, implicit)
+        tag = super().resolve(kind, value, implicit)
+        if kind is yaml.ScalarNode and implicit[0] and tag == self.DEFAULT_SCALAR_TAG:
+            misread = scalar(value) != value or _SURE_COMMA.fullmatch(value)
+            return _PLAIN_TAG if misread else tag
+        return tag
+
+    def analyze_scalar(self, scalar: str) -> Any:
+        """Line breaks are written as escapes, which no reader folds or strips."""
+        analysis = super().analyze_scalar(scalar)
+        analysis.allow_single_quoted &= not analysis.multiline
+        return analysis
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -96,6 +127,14 @@ def scalar(text: str) -> Any:
     return _WORDS.get(text.lower(), text)
 
 
+def read_scalar(text: str, label: str) -> Any:
+    """As `scalar`, for a user's value. A program would get `0,001` as text, and might not say."""
+    if _SURE_COMMA.fullmatch(text):
+        hint = decimal_comma_hint(text)
+        raise InputError(f"{label}: {hint} If it is text, write '{text}' with its quotes.")
+    return scalar(text)
+
+
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as file:
@@ -106,22 +145,27 @@ def read_document(path: Path) -> Document:
         raise InputError(
             f"{path} is over 1 MB, too large for a search space. Is it the right file?"
         )
-    data, places = parse(decode_text(content, path), str(path), path.resolve().parent)
+    folder = path.resolve().parent
+    data, places = parse(decode_text(content, path), lambda line: f"{path}, line {line}", folder)
     if not isinstance(data, dict):
         raise InputError(
             f"{path} is not a search space: it needs keys such as `trainable:` and `params:`. "
             "`raysearch init adagan` writes one to start from."
         )
-    return Document(data, places)
+    return Document(data, places | {(): Place(str(path), folder)})
 
 
-def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]:
-    places: dict[Keys, Place] = {(): Place(source, folder)}
+def parse(text: str, name: Callable[[int], str], folder: Path) -> tuple[Any, dict[Keys, Place]]:
+    """The value, and the place of each key in it. `name` gives the label of a line."""
+    places: dict[Keys, Place] = {}
     count = 0
-    text = "\n".join(line.rstrip(" \t") for line in text.splitlines())
+    text = "\n".join(line.rstrip(" \t") for line in text.rstrip("\n").split("\n"))
 
     def label(mark: Any) -> str:
-        return f"{source}, line {mark.line + 1}"
+        return name(mark.line + 1)
+
+    def label_at(index: int) -> str:
+        return name(text.count("\n", 0, index) + 1)
 
     def pairs(node: Any, depth: int) -> dict[Any, tuple[Any, Any]]:
         if not isinstance(node, yaml.MappingNode):
@@ -133,7 +177,7 @@ def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{label(key_node.start_mark)}: a key must be a plain name.")
             key = scalar(key_node.value) if key_node.tag == _PLAIN_TAG else key_node.value
-            if key == "<<":
+            if key == "<<" and key_node.tag == _PLAIN_TAG:
                 is_list = isinstance(value_node, yaml.SequenceNode)
                 for block in value_node.value if is_list else [value_node]:
                     merged = pairs(block, depth + 1) | merged
@@ -150,9 +194,12 @@ def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]
         nonlocal count
         count += 1
         if depth > MAX_DEPTH:
-            raise RecursionError
+            raise RecursionError(node.start_mark)
         if count > MAX_VALUES:
-            raise InputError(f"{source} expands to over {MAX_VALUES:,} values. Use fewer aliases.")
+            raise InputError(
+                f"{label(node.start_mark)}: the file expands to over {MAX_VALUES:,} values. "
+                "Use fewer aliases."
+            )
         if node.tag != _PLAIN_TAG and node.tag.split(":")[-1] not in ("str", "seq", "map"):
             raise InputError(
                 f"{label(node.start_mark)}: tags such as {node.tag.split(':')[-1]} are not "
@@ -162,7 +209,8 @@ def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]
     def convert(node: Any, keys: Keys) -> Any:
         visit(node, len(keys))
         if isinstance(node, yaml.ScalarNode):
-            return scalar(node.value) if node.tag == _PLAIN_TAG else node.value
+            plain = node.tag == _PLAIN_TAG
+            return read_scalar(node.value, label(node.start_mark)) if plain else node.value
         if node.flow_style and (comma := _decimal_comma(node, text)):
             raise InputError(f"{label(node.start_mark)}: {decimal_comma_hint(comma)}")
         if isinstance(node, yaml.SequenceNode):
@@ -171,30 +219,42 @@ def parse(text: str, source: str, folder: Path) -> tuple[Any, dict[Keys, Place]]
             entries = pairs(node, len(keys))
         values = {}
         for key, (key_node, value_node) in entries.items():
-            places[(*keys, key)] = Place(label(key_node.start_mark), folder)
+            spelling = value_node.value if value_node.tag == _PLAIN_TAG else ""
+            places[(*keys, key)] = Place(label(key_node.start_mark), folder, spelling)
             values[key] = convert(value_node, (*keys, key))
         return list(values.values()) if isinstance(node, yaml.SequenceNode) else values
 
     try:
         root = yaml.compose(text, _Composer)
         return (convert(root, ()) if root else None), places
-    except RecursionError:
-        raise InputError(f"{source} is nested over {MAX_DEPTH} deep. Flatten it.") from None
+    except RecursionError as error:
+        raise InputError(
+            f"{label(error.args[0])}: this is nested over {MAX_DEPTH} deep. Flatten it."
+        ) from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         assert mark
         if text[mark.index : mark.index + 1] == "\t":
             raise InputError(f"{label(mark)}: YAML takes no tab here. Use spaces.") from None
+        if (index := text.find("\xa0")) >= 0:
+            raise InputError(
+                f"{label_at(index)}: this line has a no-break space, as web pages do. Retype it."
+            ) from None
         begun = error.context_mark
         context = (
             f" ({error.context} from line {begun.line + 1})" if begun and error.context else ""
         )
+        advice = "Check the indentation, brackets and quotes"
+        if "escape" in str(error.problem) or "hexadecimal" in str(error.problem):
+            advice = "Put text that has a backslash in single quotes"
         raise InputError(
-            f"{label(mark)}: not valid YAML: {error.problem}{context}. "
-            "Check the indentation, brackets and quotes."
+            f"{label(mark)}: not valid YAML: {error.problem}{context}. {advice}."
         ) from None
-    except yaml.YAMLError:
-        raise InputError(f"{source} holds control characters. Save it as UTF-8 text.") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{label_at(error.position)}: this line has a control character. Remove it, and save "
+            "the file as UTF-8."
+        ) from None
 
 
 def decimal_comma_hint(number: str) -> str:
@@ -211,6 +271,6 @@ def _decimal_comma(node: Any, text: str) -> str | None:
         if gap == "," and a.tag == b.tag == _PLAIN_TAG:
             number = f"{a.value},{b.value}"
             padded = re.match(r"0\d", b.value)
-            if re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", number) and (is_map or spaced or padded):
+            if COMMA_NUMBER.fullmatch(number) and (is_map or spaced or padded):
                 return number
     return None

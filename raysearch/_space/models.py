@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from .._errors import suggest
-from .._kit.params import FieldError
+from .._kit.params import FieldError, mentioned
 from .._kit.schedule import Schedule
 from .._nested import MISSING, Keys, dig
 from .distributions import KINDS
-from .document import decimal_comma_hint
+from .document import COMMA_NUMBER, decimal_comma_hint
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,10 @@ class Problem:
 def types_at(model: type[BaseModel], path: Keys) -> list[type]:
     """Every class that the annotation of the field at `path` mentions."""
     found: list[type] = [model]
-    for key in (key for key in path if isinstance(key, str)):
+    for key in (key for key in path if not isinstance(key, int)):
         fields = [t.model_fields.get(key) for t in found if issubclass(t, BaseModel)]
-        found = [t for field in fields if field for t in _mentioned(field.annotation)]
+        parts = [part for field in fields if field for part in mentioned(field.annotation)]
+        found = [part for part in parts if isinstance(part, type)]
     return found
 
 
@@ -54,13 +55,6 @@ def problems(model: type[BaseModel], data: Any, steps: int | None = None) -> lis
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
         return [_explain(model, data, detail) for detail in details]
     return list(_schedule_problems(instance, (), steps)) if steps else []
-
-
-def _mentioned(annotation: Any) -> Iterator[type]:
-    if isinstance(annotation, type):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _mentioned(argument)
 
 
 def _schedule_problems(block: BaseModel, path: Keys, steps: int) -> Iterator[Problem]:
@@ -93,7 +87,7 @@ def _explain(model: type[BaseModel], data: Any, detail: ErrorDetails) -> Problem
         return Problem(
             path, re.sub(r"(?<![.?])$", ".", str(cause)), across_fields=isinstance(given, dict)
         )
-    if isinstance(given, str) and re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", given):
+    if isinstance(given, str) and COMMA_NUMBER.fullmatch(given):
         return Problem(path, decimal_comma_hint(given))
     if kind in ("model_type", "dict_type"):
         return Problem(path, f"should be a block of keys, but is {given!r}.")

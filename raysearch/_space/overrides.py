@@ -1,12 +1,14 @@
 """Applies the command line's KEY=VALUE arguments to a document."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
 from .._kit.schedule import Schedule
 from .._nested import Keys, dig
-from .document import Document, Place, parse, scalar
+from .document import MAX_DEPTH, Document, Place, parse, read_scalar
 
 _REPLACES = {"steps": "epochs", "epochs": "steps"}
 
@@ -16,7 +18,9 @@ def override(document: Document, argument: str) -> None:
     if not equals or "" in name.split("."):
         raise InputError(f"'{argument}' is not KEY=VALUE. Write, say, budget.trials=8.")
     place = Place(f"argument {argument}", Path.cwd())
-    value = _value(text, place)
+    if name.count(".") >= MAX_DEPTH:
+        raise InputError(f"{place.label}: this is nested over {MAX_DEPTH} deep. Flatten it.")
+    value, places = _value(text, place)
     block: Any = document.data
     keys: Keys = ()
     *parents, last = name.split(".")
@@ -26,29 +30,34 @@ def override(document: Document, argument: str) -> None:
         key = _key(block, part, place)
         keys = (*keys, key)
         if not isinstance(dig(block, [key]), dict | list):
-            _put(document, keys, {}, place)
+            _put(document, keys, {}, {(): place})
         block = block[key]
     keys = (*keys, _key(block, last, place))
 
     branches = dig(block, [keys[-1], "choice"])
     if isinstance(branches, dict) and isinstance(value, str):
         # Naming one branch keeps the parameters that come with it.
-        for key in (key for key in branches if str(key).lower() == value.lower()):
-            block[last] = {"choice": {key: branches[key]}, "default": key}
+        for key in (key for key in branches if _loosely(str(key)) == _loosely(value)):
+            block[keys[-1]] = {"choice": {key: branches[key]}, "default": key}
             return
     if keys[-2:] == ("schedule", "policy") and isinstance(value, str):
         for key in Schedule._unused_by(value):  # they were written for the policy it replaces
             if not document.place((*keys[:-1], key)).label.startswith("argument"):
                 block.pop(key, None)
     for target in _in_branches(block, keys) or [keys]:
-        _put(document, target, value, place)
+        _put(document, target, value, places)
 
 
-def _value(text: str, place: Place) -> Any:
+def _loosely(name: str) -> str:
+    return Schedule._proper("policy", name)
+
+
+def _value(text: str, place: Place) -> tuple[Any, dict[Keys, Place]]:
     """Only brackets and quotes mean YAML, so a path needs no quoting beyond the shell's."""
-    if text[:1] + text[-1:] in ("[]", "{}", "''", '""') and not Path(text[:250]).exists():
-        return parse(text, place.label, place.folder)[0]
-    return scalar(text)
+    if text[:1] + text[-1:] in ("[]", "{}", "''", '""') and not os.path.exists(text):  # noqa: PTH110
+        value, places = parse(text, lambda line: place.label, place.folder)
+        return value, places | {(): place}
+    return read_scalar(text, place.label), {(): replace(place, spelling=text)}
 
 
 def _key(block: Any, part: str, place: Place) -> Any:
@@ -72,7 +81,7 @@ def _in_branches(block: Any, keys: Keys) -> list[Keys]:
     ]
 
 
-def _put(document: Document, keys: Keys, value: Any, place: Place) -> None:
+def _put(document: Document, keys: Keys, value: Any, places: dict[Keys, Place]) -> None:
     dig(document.data, keys[:-1])[keys[-1]] = value
     kept = {old: at for old, at in document.places.items() if old[: len(keys)] != keys}
-    document.places = kept | {keys: place}
+    document.places = kept | {(*keys, *inner): place for inner, place in places.items()}

@@ -10,8 +10,8 @@ from .._errors import suggest
 from .._nested import MISSING, Keys, dig, dotted, flatten, merge
 from .document import Document
 from .models import problems
-from .paths import absolute
 from .tree import Choice, Range, build, searched, values_in
+from .values import proper, read_value
 
 
 def read_points(
@@ -32,8 +32,9 @@ def read_points(
         at: Keys = ("search", "try_first", index)
         given = {name.removeprefix("params."): value for name, value in flatten(point).items()}
         for name, value in given.items():
-            path = absolute(value, document.place(at).folder) if isinstance(value, str) else MISSING
-            given[name] = path if path in options else value
+            path = tuple(name.split("."))
+            read = read_value(value, document.place((*at, name)), model, path)
+            given[name] = read if read in options else proper(model, path, value)
         params = _fill(tree, defaults, _nest(given))
         drawn = flatten(params)
         for name, value in given.items():

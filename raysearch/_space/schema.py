@@ -16,9 +16,9 @@ from .._own.outline import OwnLoop
 from .distributions import KINDS
 from .document import read_document
 from .models import own_defaults, types_at
-from .paths import absolute
 from .settings import SAMPLERS, Settings
-from .space import shipped_spaces
+from .space import find_space, shipped_spaces
+from .values import absolute
 
 _HELP = {
     "uniform": "[low, high]: a real number.",
@@ -38,9 +38,10 @@ class _Lenient(GenerateJsonSchema):
 
 def outline_of(name: str) -> type[Trainable]:
     """`name` is a trainable's, or that of a search space which names one."""
-    path = shipped_spaces().get(name, Path(name))
     folder = Path.cwd()
-    if path.suffix in (".yml", ".yaml") and name not in registered_names():
+    is_space = name in shipped_spaces() or name.endswith((".yml", ".yaml"))
+    if is_space and name not in registered_names():
+        path = find_space(name)
         name, folder = str(read_document(path).data.get("trainable", "")), path.resolve().parent
     return find_outline(absolute(name, folder) if in_file(name) else name)
 
@@ -70,6 +71,7 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     _offer(keys["mode"], ["min", "max"])
     _offer(definitions["Search"]["properties"]["sampler"], ["raysearch", "grid", *SAMPLERS])
     _also(definitions["Budget"]["properties"]["time"], {"type": "string"})
+    _also(definitions["Resources"]["properties"]["max_silence"], {"type": "string"})
     _also(keys["command"], {"type": ["array", "string"]})
     definitions["Distribution"] = _distribution()
     definitions["Value"] = {

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -28,6 +29,14 @@ _TIME_PART = (
 )
 
 
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(f"(?:{_TIME_PART})+", value.lower()):
+        raise ValueError(f"'{value}' is not a time. Write it as 90s, 45m, 1.5h or 1h30m")
+    return sum(float(n) * _SECONDS[unit[0]] for n, unit in re.findall(_TIME_PART, value.lower()))
+
+
 class _Block(Params):
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -49,16 +58,7 @@ class Budget(_Block):
     patience: int | None = Field(default=None, ge=1)
     """The search ends after so many trials in a row with no improvement."""
 
-    @field_validator("time", mode="before")
-    @classmethod
-    def _seconds(cls, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        if not re.fullmatch(f"(?:{_TIME_PART})+", value.lower()):
-            raise ValueError(f"'{value}' is not a time. Write it as 90s, 45m, 1.5h or 1h30m")
-        return sum(
-            float(n) * _SECONDS[unit[0]] for n, unit in re.findall(_TIME_PART, value.lower())
-        )
+    _time = field_validator("time", mode="before")(_seconds)
 
 
 class Resources(_Block):
@@ -74,6 +74,10 @@ class Resources(_Block):
     """False runs every step as plain eager PyTorch."""
     compile: bool | Literal["auto"] = "auto"
     """Whether networks are compiled. auto: on a GPU, in a long study."""
+    max_silence: float | None = Field(default=None, gt=0)
+    """How long a trial may make no progress before it counts as hung. By default, measured."""
+
+    _time = field_validator("max_silence", mode="before")(_seconds)
 
     @field_validator("gpus")
     @classmethod
@@ -184,9 +188,12 @@ class Settings(_Block):
     @field_validator("command", mode="before")
     @classmethod
     def _words(cls, value: Any) -> Any:
-        if isinstance(value, list):
-            return [str(word).lower() if isinstance(word, bool) else word for word in value]
-        return shlex.split(value) if isinstance(value, str) else value
+        """No shell reads them, so `~/` is expanded here."""
+        words = shlex.split(value) if isinstance(value, str) else value
+        if not isinstance(words, list):
+            return words
+        words = [str(word).lower() if isinstance(word, bool) else word for word in words]
+        return [f"{Path.home()}{w[1:]}" if str(w).startswith("~/") else w for w in words]
 
     @field_validator("mode", mode="before")
     @classmethod

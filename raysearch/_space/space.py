@@ -1,5 +1,6 @@
 """A search space, read, overridden and checked."""
 
+import glob
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from .._kit.schedule import Schedule
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_outline, find_trainable, in_file
 from .._nested import dotted, within
-from .._own.checks import check_code, complete_settings
+from .._own.checks import check_code, complete_settings, refuse_unreadable
 from .._own.objects import plain_space
 from .._own.outline import OwnLoop, outline_for
 from .checks import check_ranges, find_defaults, point_params
@@ -23,11 +24,11 @@ from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
 from .models import problems, types_at
 from .overrides import override
-from .paths import absolute, resolve_paths
 from .points import read_points
 from .settings import ENDLESS, Settings
 from .sweep import is_sweep, read_sweep
 from .tree import searched
+from .values import absolute, respell_params, respell_settings
 
 _DEFAULT_TRAININGS = 10
 _DEFAULT_REPORTS = 10
@@ -99,11 +100,14 @@ class Space:
         return to_yaml(code | known | data | {"params": self.settings.params})
 
 
-def shipped_spaces() -> dict[str, Path]:
+def shipped_folder(name: str) -> Path:
+    """It lies inside an installed package, and beside the package in a clone."""
     package = Path(__file__).parents[1]
-    installed = package / "search_spaces"
-    folder = installed if installed.is_dir() else package.parent / "search_spaces"
-    return {path.stem: path for path in sorted(folder.glob("*.yml"))}
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def shipped_spaces() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder("search_spaces").glob("*.yml"))}
 
 
 def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
@@ -113,7 +117,7 @@ def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
         name = given if given.isidentifier() else "study"
         document = Document(data, {(): Place("the search space", Path.cwd())})
     else:
-        path = _find(os.fspath(source))
+        path = find_space(os.fspath(source))
         name, document = path.stem, read_document(path)
     document, notices = read_sweep(document) if is_sweep(document) else (document, [])
     space = resolve_space(name, document, overrides)
@@ -123,6 +127,7 @@ def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
 def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Space:
     for argument in overrides:
         override(document, argument)
+    respell_settings(document)
     for problem in problems(Settings, document.data):
         raise document.error(problem.path, problem.message)
 
@@ -130,7 +135,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     own_loop = issubclass(outline, OwnLoop)
     notices = tuple(complete_settings(document)) if own_loop else ()
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
-    resolve_paths(document, outline.Params, document.place(()).folder if own_loop else None)
+    respell_params(document, outline.Params, document.place(()).folder if own_loop else None)
     settings = _settings(document)
     metric, mode = _metric(document, settings, outline)
 
@@ -178,12 +183,14 @@ def _outline(document: Document) -> type[Trainable]:
     for key in ("pattern", "wandb"):
         if document.data.get(key) and not command:
             raise document.error((key,), "only a `command` takes this. Remove it.")
-    if in_file(reference):
-        reference = absolute(reference, document.place(("trainable",)).folder)
+    if code := in_file(reference):
+        file = absolute(str(code[0]), document.place(("trainable",)).folder)
+        refuse_unreadable(document, ("trainable",), Path(file))
+        reference = f"{file}:{code[1]}"
     document.data["trainable"] = reference
     try:
         outline = find_outline(reference)
-    except InputError as error:
+    except (OSError, ValueError) as error:  # an InputError, or a name that no file can have
         raise document.error(("trainable",), str(error)) from error
     return outline_for(document.data.get("params") or {}) if outline is OwnLoop else outline
 
@@ -192,7 +199,7 @@ def _folder(document: Document, settings: Settings) -> Path:
     if settings.folder is None:
         return document.place(()).folder
     folder = Path(absolute(settings.folder, document.place(("folder",)).folder))
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112
         raise document.error(("folder",), f"there is no folder {folder}. Name one that exists.")
     return folder
 
@@ -208,14 +215,15 @@ def _settings(document: Document) -> Settings:
     return settings.model_copy(update={"budget": budget, "search": search})
 
 
-def _find(text: str) -> Path:
-    path, shipped = Path(text).expanduser(), shipped_spaces()
-    if path.is_file():
+def find_space(text: str) -> Path:
+    path, shipped = Path(os.path.expanduser(text)), shipped_spaces()  # noqa: PTH111
+    if os.path.isfile(path):  # noqa: PTH113
         return path
     if text in shipped:
         return shipped[text]
-    nearby = [str(file) for file in path.parent.glob("*.y*ml")] if path.parent.is_dir() else []
-    raise InputError(f"There is no search space '{text}'. {suggest(text, [*shipped, *nearby])}")
+    nearby = glob.glob(f"{glob.escape(str(path.parent))}/*.y*ml")  # noqa: PTH207
+    names = [*shipped, *map(os.path.normpath, nearby)]
+    raise InputError(f"There is no search space '{text}'. {suggest(text, names)}")
 
 
 def _metric(document: Document, settings: Settings, outline: type[Trainable]) -> tuple[str, str]:

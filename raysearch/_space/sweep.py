@@ -1,6 +1,7 @@
 """Reads a W&B sweep file as a search space, and names what it cannot honour."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,8 @@ class _Sweep:
             "params": self._parameters(("parameters",), self._data.get("parameters")),
         }
         # An agent runs where it is started, so a sweep in configs/ often names a program above it.
-        program = str(self._data.get("program"))
-        if not (self._document.place(()).folder / program).exists() and Path(program).exists():
+        program, folder = self._program(), self._document.place(()).folder
+        if not os.path.exists(folder / program) and os.path.exists(program):  # noqa: PTH110
             space["folder"] = str(Path.cwd())
         self._metric(space)
         self._early_terminate(space)
@@ -71,13 +72,16 @@ class _Sweep:
         moved |= {(new,): places[old,] for old, new in renamed.items() if (old,) in places}
         return Document(space, moved | places)
 
+    def _program(self) -> str:
+        return str(self._data.get("program", ""))
+
     def _command(self) -> Any:
-        command, program = self._data.get("command", _COMMAND), self._data.get("program")
+        command, program = self._data.get("command", _COMMAND), self._program()
         if not isinstance(command, list):
             raise self._error(("command",), "should be a list of words.")
-        if program is None and any("${program}" in str(word) for word in command):
+        if not program and any("${program}" in str(word) for word in command):
             raise self._error((), "this sweep names nothing to run. Add `program: train.py`.")
-        return [w.replace("${program}", str(program)) if isinstance(w, str) else w for w in command]
+        return [w.replace("${program}", program) if isinstance(w, str) else w for w in command]
 
     def _sampler(self) -> str:
         method = self._one_of(("method",), self._data.get("method", "bayes"), tuple(_SAMPLERS))
@@ -169,20 +173,18 @@ class _Sweep:
         low, high = self._bounds(at, given, kind)
         log = "log_" in kind
         if log and low <= 0:
-            raise self._error(at, f"a log range must begin above 0, not at {low:g}.")
+            raise self._error(at, f"a log range must begin above 0, not at {low:g}. Raise min.")
         if kind == "int_uniform":
             return {"randint": [low, high]}
-        if not kind.startswith("q_"):
-            if kind in _UNBOUNDED:
-                self._note(at, f"{kind} is searched as a flat range from {low:.4g} to {high:.4g}")
-            return {"loguniform" if log else "uniform": [float(low), float(high)]}
-
-        q = self._number(at, given, "q", 1, above=0)
-        q = int(q) if q % 1 == 0 else q
-        first, last = max(round(low / q), int(log)), max(round(high / q), int(log))
-        low, high = round(first * q, 12), round(last * q, 12)
+        q = self._number(at, given, "q", 1, above=0) if kind.startswith("q_") else None
+        if q:
+            q = int(q) if q % 1 == 0 else q
+            counts = (round(end / q) for end in (low, high))
+            low, high = (round((max(n, 1) if log else n) * q, 12) for n in counts)
         if kind in _UNBOUNDED:
             self._note(at, f"{kind} is searched as a flat range from {low:.4g} to {high:.4g}")
+        if not q:
+            return {"loguniform" if log else "uniform": [float(low), float(high)]}
         if log and q == 1:
             return {"lograndint": [low, high]}
         if log and kind in _BOUNDED:

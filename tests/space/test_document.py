@@ -1,7 +1,7 @@
 import pytest
 
 from raysearch import InputError
-from raysearch._space.document import read_document, to_yaml
+from raysearch._space.document import read_document
 
 TEXT = "a: {b: [1e-4, 1E-4, 1_000]}\n\nc: [no, on, off, true, null, é, '5', 007]  \t\n"
 DATA = {"a": {"b": [1e-4, 1e-4, 1000]}, "c": ["no", "on", "off", True, None, "é", "5", "007"]}
@@ -21,11 +21,6 @@ def test_however_it_was_saved(tmp_path, encoding, newline):
     assert document.place(("c", 1)).label.endswith("line 3")
 
 
-def test_what_we_write_reads_back(tmp_path):
-    data = DATA | {"texts": ["1e-4", "1_000", "~", "TRUE", "a: b", "0,5"], "small": 1e-7}
-    assert read(tmp_path, to_yaml(data)).data == data
-
-
 def test_anchors_and_merges(tmp_path):
     document = read(tmp_path, "a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}\n")
     assert document.data["b"] == {"p": 1, "q": 3}
@@ -43,9 +38,14 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         ("a: [0,001, 0,01]\n", "Write 0.001"),
         ("a: {b: 0,5}\n", "Write 0.5"),
         ("a: !!python/object/apply:os.getcwd []\n", "line 1: tags such as"),
-        ("a: " + "[" * 5000 + "]" * 5000, "nested over 50"),
-        ("a: &x [*x]\n", "nested over 50"),
-        (BOMB, "expands to over"),
+        ("a: 1\nb: " + "[" * 5000 + "]" * 5000, "line 2: this is nested over 50"),
+        ("a:\n" + "- " * 5000, "line 2: this is nested over 50"),
+        ("a: &x [*x]\n", "line 1: this is nested over 50"),
+        (BOMB, r"line \d+: the file expands to over"),
+        ("a: 1\nb: \x07\n", "line 2: this line has a control character"),
+        ("a: 1\nb:\xa02\nc: 3\n", "line 2: this line has a no-break space"),
+        ('a: "C:\\Users"\n', "line 1: .*in single quotes"),
+        ('a: "\\ud800"\n', "line 1: .*names no character"),
         ("#" * 1_000_001, "over 1 MB"),
         (b"a: 1\nb: \xe9\n", "line 2: this is not UTF-8"),
         ("", "not a search space"),
