@@ -1,6 +1,6 @@
 """The report's charts, as plain figures for plotly.js.
 
-Plotly reads a little HTML in every label, so the user's text is escaped here.
+Plotly reads a little HTML in its labels, so the user's text is escaped here.
 """
 
 import html
@@ -34,14 +34,14 @@ def progress(facts: Facts) -> Figure | None:
     """Every trial's score where it stood when that much training had been spent."""
     study, metric = facts.study, facts.study.metric
     stretches = [
-        (report.time, report.step - before, record, report)
+        (report.time, report.step - before, record)
         for record in facts.records
         for before, report in zip(
             (0, *(r.step for r in record.reports)), record.reports, strict=False
         )
     ]
     spent, reached = 0.0, {}
-    for _, steps, record, _ in sorted(stretches, key=lambda stretch: stretch[0]):
+    for _, steps, record in sorted(stretches, key=lambda stretch: stretch[0]):
         spent += steps / study.steps
         reached[record.name] = spent
     scored = [e for e in facts.entries if not e.broken and e.score is not None]
@@ -132,9 +132,9 @@ def parallel(facts: Facts, importance: Importance | None) -> Figure | None:
     for leaf in leaves:
         places, ticks = _positions(leaf, [entry.values.get(leaf) for entry in entries])
         span = [min(*places, *ticks), max(*places, *ticks)]
-        label = _text(leaf.name, 22)
-        axis = {"tickvals": [*ticks], "ticktext": [*ticks.values()], "range": span}
-        dimensions.append({"label": label, "values": _short(places), **axis})
+        words = [*map(html.unescape, ticks.values())]  # these ticks alone are drawn as they are
+        axis = {"tickvals": [*ticks], "ticktext": words, "range": span}
+        dimensions.append({"label": _text(leaf.name, 22), "values": _short(places), **axis})
     places = _short(entry.place for entry in entries)
     ends = {"range": [1, 0], "tickvals": [0, 1], "ticktext": ["best", "worst"]}
     dimensions.append({"label": "place", "values": places, **ends})

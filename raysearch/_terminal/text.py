@@ -51,7 +51,7 @@ def say(content: RenderableType = "", style: str = "") -> None:
 
 def plain(text: object, style: str = "") -> Text:
     """Text that stays text: no markup, and no control characters for the terminal to act on."""
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text)), style)
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text)), style)
 
 
 def number(value: Any) -> str:
@@ -68,7 +68,9 @@ def duration(seconds: float) -> str:
 
 
 def shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
+    """Relative to this folder if it lies in it, unless a command would misread it so."""
+    short = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return str(path.absolute()) if short.startswith(("-", "~")) else short
 
 
 def command(*words: object) -> str:

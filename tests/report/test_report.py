@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 from contextlib import chdir
 from dataclasses import replace
@@ -32,30 +33,63 @@ def study(tmp_path_factory):
     return found
 
 
-def test_the_report_in_a_browser(study, tmp_path):
+@pytest.fixture(scope="module")
+def browser():
     with browser_page() as page:
         troubles = []
         for event in ("pageerror", "dialog", "requestfailed"):
             page.on(event, lambda what: troubles.append(what))
-        page.goto((study.path / "report.html").as_uri())
-        assert page.inner_text("h1").startswith(f"Winner: trial {study.best.number}, with loss")
-        assert "Not confirmed" in page.inner_text("#answer")
-        with page.expect_download() as download:
-            page.click("text=Download winner.yml")
-        download.value.save_as(tmp_path / "winner.yml")
-        assert load_space(tmp_path / "winner.yml").defaults == study.best.params
+        yield page, troubles
 
-        failed = sum(trial.state == "failed" for trial in study.trials)
-        (cause,) = page.locator("#failures summary").all_inner_texts()
-        assert cause.startswith(f"{failed} failed ValueError: {MARKUP} at ")
 
-        for section in ("#progress", "#curves", "#parameters > div > :last-child", "#parallel"):
-            page.locator(section).scroll_into_view_if_needed()
-            page.locator(f"{section} .drawn").wait_for()
-        assert page.locator("#progress .point").count() == len(study.trials) - failed
-        assert "=<i>y</i>" in page.locator("#parameters .xtick").all_text_contents()
-        assert page.locator("body img").count() == 0
-        assert troubles == []
+@pytest.fixture
+def page(browser):
+    yield browser[0]
+    assert browser[1] == []
+
+
+def test_the_report_in_a_browser(study, page, tmp_path):
+    page.goto((study.path / "report.html").as_uri())
+    assert page.inner_text("h1").startswith(f"Winner: trial {study.best.number}, with loss")
+    assert "Not confirmed" in page.inner_text("#answer")
+    with page.expect_download() as download:
+        page.click("text=Download winner.yml")
+    download.value.save_as(tmp_path / "winner.yml")
+    assert load_space(tmp_path / "winner.yml").defaults == study.best.params
+
+    failed = sum(trial.state == "failed" for trial in study.trials)
+    (cause,) = page.locator("#failures summary").all_inner_texts()
+    assert cause.startswith(f"{failed} failed ValueError: {MARKUP} at ")
+
+    for section in ("#progress", "#curves", "#parameters > div > :last-child", "#parallel"):
+        page.locator(section).scroll_into_view_if_needed()
+        page.locator(f"{section} .drawn").wait_for()
+    assert page.locator("#progress .point").count() == len(study.trials) - failed
+    assert "=<i>y</i>" in page.locator("#parameters .xtick").all_text_contents()
+    assert page.locator("body img").count() == 0
+
+
+def test_markup_in_any_name_stays_text(toy, page):
+    metric, name, kind = "<i>m</i>&amp;", "<i>p</i>&lt;", "<i>AP</i> of <!--"
+    Path("run.sh").write_text(f"""echo '{{"{metric}": '$1', "{kind}": 1}}'""")
+    space = {
+        "command": ["sh", "run.sh", "${params.x}"],
+        "metric": metric,
+        "mode": "min",
+        "budget": {"trials": 4},
+        "params": {"x": {"uniform": [0, 1]}, name: {"choice": ["<i>a</i>", "<br>"]}},
+    }
+    Path("s.yml").write_text(json.dumps(space))
+    drive(source="s.yml")
+    page.goto(write_report(Path("out").rename(toy / "<i>study")).as_uri())
+    assert page.title() == "<i>study: raysearch report"
+    assert {metric, name, kind} <= {*page.locator("#answer td").all_inner_texts()}
+    for section in ("#progress", "#parallel"):
+        page.locator(section).scroll_into_view_if_needed()
+        page.locator(f"{section} .drawn").wait_for()
+    assert metric in page.locator("#progress text").all_text_contents()
+    assert {name, "<i>a</i>", "<br>"} <= {*page.locator("#parallel text").all_text_contents()}
+    assert page.locator("i:not(:empty)").count() == 0
 
 
 def test_the_narrowed_space_loads_and_begins_at_the_winner(study):
