@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ._errors import InputError, StudyError
+from ._signals import STOPPED, handle_for_a_command
 
 app = typer.Typer(
     help="Tune the learning-rate policies and loss weights of vision models.",
@@ -244,11 +245,12 @@ def schema(
 
 
 def main() -> None:
+    handle_for_a_command()
     try:
         app(prog_name="raysearch")
     except SystemExit as stop:
         if stop.code == 130:
-            _fail("Stopped. The same command again goes on from the last reports.", 130)
+            _fail(STOPPED, 130)
         raise
     except InputError as error:
         _fail(f"Error: {error}", 2)

@@ -20,7 +20,7 @@ from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
 from ._study.disk import estimate_bytes
-from ._study.folder import Manifest, StudyFolder, without_password
+from ._study.folder import Manifest, StudyFolder, is_study, without_password
 from ._study.identity import identify, short_hash
 from ._terminal.logs import study_log, terminal_log
 from ._terminal.plan import print_plan
@@ -41,7 +41,11 @@ def launch(
 ) -> "Study":
     began, address = time.monotonic(), address or job_address()
     with quiet_libraries(), terminal_log():
-        folder, manifest, machine = _prepare(space, command, out, address)
+        folder, manifest = describe_study(space, command, out)
+        if is_study(folder.path):
+            with folder.locked():  # so that a second run is refused before its data is checked
+                pass
+        machine = _prepare(space, command, folder, address)
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
             from ._engine.session import Session
@@ -74,7 +78,7 @@ def _leave_report(folder: StudyFolder) -> None:
 def rehearse(space: Space, out: Path | None, address: str | None) -> None:
     """Check and print all that `launch` would, and write nothing."""
     with quiet_libraries(), terminal_log():
-        _prepare(space, "tune", out, address or job_address())
+        _prepare(space, "tune", describe_study(space, "tune", out)[0], address or job_address())
         say(f"\n{space.to_yaml()}")
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
@@ -98,6 +102,7 @@ def describe_study(
             list(path) for path in dict.fromkeys(leaf.path for leaf, _ in searched(space.tree))
         ],
         folder=str(space.folder),
+        path="",
         tracking_server=server and without_password(server),
     )
     if command == "train":  # other parameters are another run, not more of this one
@@ -105,7 +110,7 @@ def describe_study(
         manifest = replace(manifest, identity=manifest.identity | settings)
     name = f"{space.name}{'-train' * (command == 'train')}-{short_hash(manifest.identity)}"
     folder = StudyFolder(Path(out) if out else Path("studies", name))
-    return folder, _as_found(folder, manifest)
+    return folder, _as_found(folder, replace(manifest, path=str(folder.path)))
 
 
 def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
@@ -113,10 +118,7 @@ def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
     return replace(manifest, id=found.id, name=found.name) if found else manifest
 
 
-def _prepare(
-    space: Space, command: str, out: str | os.PathLike[str] | None, address: str | None
-) -> tuple[StudyFolder, Manifest, Machine]:
-    folder, manifest = describe_study(space, command, out)
+def _prepare(space: Space, command: str, folder: StudyFolder, address: str | None) -> Machine:
     refuse_temporary(folder.path)
     log.info("Study: %s", shown(folder.path))
     for notice in space.notices:
@@ -130,7 +132,7 @@ def _prepare(
         print_plan(space, plan, _check_search(space, folder), slots.count if slots else None)
     if slots:
         log.info("Slots: %s", slots)
-    return folder, manifest, machine
+    return machine
 
 
 def _check_data(space: Space, metric: str | None) -> list[str]:

@@ -1,7 +1,6 @@
 """Serves a study's MLflow UI on loopback."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -32,10 +31,10 @@ def serve_ui(path: Path, port: int | None) -> None:
         raise InputError(f"{folder.path} has no MLflow runs yet. Run `raysearch tune` on it first.")
     port = _free_port(port)
     with environment(NO_CALLS_HOME | _ONLY_THE_UI), tempfile.TemporaryFile("w+") as output:
-        from ._study.mlflow_runs import point_artifacts_here
+        from ._study.mlflow_store import make_current
         from ._study.record import sqlite_url
 
-        point_artifacts_here(folder)
+        make_current(folder)
         process = psutil.Popen(
             [
                 *(sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"),
@@ -48,7 +47,6 @@ def serve_ui(path: Path, port: int | None) -> None:
             stdout=output,
             stderr=subprocess.STDOUT,
         )
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             deadline = time.monotonic() + _START_S
             while process.poll() is None and not _answers(port) and time.monotonic() < deadline:

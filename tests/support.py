@@ -16,8 +16,8 @@ import torch
 
 from raysearch import Trainable
 from raysearch._engine.driver import Driver
-from raysearch._engine.ledger import Ledger
 from raysearch._engine.messages import Job
+from raysearch._engine.session import open_study
 from raysearch._launch import describe_study
 from raysearch._own.runner import make_runner
 from raysearch._search.halving import signed
@@ -26,7 +26,6 @@ from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
 from raysearch._space.settings import Settings
 from raysearch._space.space import Space, load_space
-from raysearch._study.provenance import keep_setup
 
 ROOT = Path(__file__).parents[1]
 TOY = ROOT / "tests" / "toy"
@@ -69,9 +68,8 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
     """
     space = source if isinstance(source, Space) else load_space(source, overrides)
     folder, manifest = describe_study(space, "tune", "out")
-    folder.write_manifest(manifest)
-    ledger = Ledger(folder, manifest, space.settings)
-    driver = Driver(space, ledger, slots, keep_setup(folder, space), time.monotonic())
+    ledger = open_study(space, folder, manifest)
+    driver = Driver(space, ledger, slots, time.monotonic())
     if watcher:
         ledger.watch(watcher)
     if retry:
@@ -134,9 +132,9 @@ def browser_page():
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[loopback_only])
-        page = browser.new_page(viewport={"width": 1500, "height": 1000})
-        page.set_default_timeout(90_000)
-        yield page
+        context = browser.new_context(viewport={"width": 1500, "height": 1000})
+        context.set_default_timeout(90_000)
+        yield context.new_page()
         browser.close()
 
 

@@ -75,15 +75,23 @@ def addresses(trace):
     return {(call, getattr(ip, "ipv4_mapped", None) or ip) for call, ip in parsed}
 
 
+def visit(page, url):
+    """In a new tab: both UIs redirect at moments of their own, which would interrupt a `goto`."""
+    tab = page.context.new_page()
+    page.close()
+    tab.goto(url, wait_until="commit")
+    return tab
+
+
 def read_dashboard(url, token):
     with browser_page() as page:
-        page.goto(url)
+        page = visit(page, url)
         page.get_by_label("Authentication Token").last.fill(token)
         page.keyboard.press("Enter")
         page.get_by_text("Recent jobs").wait_for()
         # The task table shows ten rows in no fixed order, so read what it is filled from.
         tasks = page.request.get(f"{url}/api/v0/tasks?limit=10000").text()
-        page.goto(f"{url}/#/cluster")
+        page = visit(page, f"{url}/#/cluster")
         page.get_by_text(re.compile(r"slot-\d trial-0000")).first.wait_for()
         return tasks + page.inner_text("body")
 
@@ -248,12 +256,12 @@ def test_the_mlflow_ui_of_a_moved_study_in_a_browser(run, tmp_path):
     best.pictures[0].rename(best.pictures[0].with_name("only_here.png"))
     with traced(["ui", moved], tmp_path, "ui") as ui, browser_page() as page:
         url = wait_for(lambda: ui.printed(r"MLflow UI: (\S+)\n"))[1]
-        page.goto(url)
+        page = visit(page, url)
         url = url.partition("?")[0]
         page.get_by_text(run.path.name).first.wait_for()
-        page.goto(f"{url}/{best.run_id}")
+        page = visit(page, f"{url}/{best.run_id}")
         page.get_by_text("schedule.base_lr").first.wait_for()
-        page.goto(f"{url}/{best.run_id}/artifacts/pictures/only_here.png")
+        page = visit(page, f"{url}/{best.run_id}/artifacts/pictures/only_here.png")
         page.wait_for_function("[...document.images].some(image => image.naturalWidth == 8)")
         assert ui.interrupt() == 0
     assert [(call, ip) for call, ip in addresses(tmp_path / "ui.trace") if not ip.is_loopback] == []

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import ray
 from .._environment import environment
 from .._errors import InputError
 from .resources import Machine
+from .sweeper import marks, swept
 
 NODE_LABEL = "ray.io/node-id"
 _QUIET = {"log_to_driver": False, "configure_logging": False}
@@ -36,14 +36,13 @@ def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
     # Ray's socket paths must fit in 107 bytes.
     roomy = len(tempfile.gettempdir()) < 20
     scratch = Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
-    try:
+    # Ray would take SIGTERM for itself, and end the process before the trials have saved.
+    with swept(scratch), mock.patch.object(ray._private.utils, "set_sigterm_handler"):
         if ray.is_initialized():
             yield Cluster(scratch, None)
         else:
             with _joined(address, scratch) if address else _local(machine, scratch) as cluster:
                 yield cluster
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def on_node(node: str) -> dict[str, Any]:
@@ -91,7 +90,7 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
         ray._raylet.Config.initialize("")
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
         try:
-            with environment({"HOME": str(scratch)}):
+            with environment({"HOME": str(scratch), **marks(scratch)}):
                 context = ray.init(
                     "local",
                     num_cpus=machine.cpus,

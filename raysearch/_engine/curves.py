@@ -19,28 +19,38 @@ class Curves:
         self._sums: dict[str, Any] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
         self._rates: dict[str, Any] = {}
+        self._owners: dict[str, Optimizer] = {}
+
+    def state(self) -> list[dict[str, Any]]:
+        return [dict(part) for part in (self.points, self._sums, self._counts, self._rates)]
+
+    def load(self, state: list[dict[str, Any]]) -> None:
+        parts: tuple[Any, ...] = (self.points, self._sums, self._counts, self._rates)
+        for part, saved in zip(parts, state, strict=True):
+            part.update(saved)
 
     def watch(self, optimizer: Optimizer, *_: Any) -> None:
         """A hook that runs before every optimiser's step, so it sees what no log can fake."""
         groups = [group for group in optimizer.param_groups if group["params"]]
         for index, group in enumerate(groups):
             name = f"lr/{group.get('name', index)}" if len(groups) > 1 or "name" in group else "lr"
-            while self._rates.get(name, (optimizer,))[0] is not optimizer:
+            while self._owners.setdefault(name, optimizer) is not optimizer:
                 name += "_2"
             rate = group.get("lr")
             if rate is not None:
-                self._rates[name] = (optimizer, rate.clone() if torch.is_tensor(rate) else rate)
+                self._rates[name] = rate.clone() if torch.is_tensor(rate) else rate
 
     def add(self, values: Mapping[str, Any] | None) -> None:
         """Tensors are summed where they are: reading one would make a GPU wait."""
         if not isinstance(values, Mapping | None):
             raise TypeError(f"step() must return a dict or None, not a {type(values).__name__}.")
         for name, value in (values or {}).items():
-            self._sums[name] += value.detach().float().mean() if torch.is_tensor(value) else value
+            mean = value.detach().float().mean() if torch.is_tensor(value) else value
+            self._sums[name] = self._sums[name] + mean  # a loaded sum is on the CPU
             self._counts[name] += 1
 
     def log_rates(self, step: int) -> None:
-        for name, (_, rate) in self._rates.items():
+        for name, rate in self._rates.items():
             self.points[name].append((step, float(rate)))
 
     def log_losses(self, step: int) -> None:

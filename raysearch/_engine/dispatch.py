@@ -19,6 +19,7 @@ from .driver import Driver
 from .messages import Outcome, Segment
 from .segment_actor import TrialSegment
 from .slots import Slots
+from .watchdog import Watchdog
 
 log = logging.getLogger("raysearch")
 
@@ -29,23 +30,29 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
 }
+_TICK_S = 0.5
+_SAVING_S = 7  # of the 15 that a stop may take
 
 
 class Dispatcher:
-    """`on_tick` is called often, with a way to ask for the step that each running trial is at."""
+    """`on_tick` is called twice a second, with the step that each running trial is at."""
 
     def __init__(
         self,
         driver: Driver,
         slots: Slots,
-        on_tick: Callable[[Callable[[], Mapping[str, int]]], None],
+        on_tick: Callable[[Mapping[str, int]], None],
         interrupted: Callable[[], bool],
     ) -> None:
-        self._driver, self._slots = driver, slots
+        self._driver, self._slots, self._roster = driver, slots, slots.roster
         self._on_tick, self._interrupted = on_tick, interrupted
+        self._watchdog = Watchdog(driver.space.settings.resources.max_silence)
         self._running: dict[str, tuple[str, str]] = {}
+        """The slot and the trial of each of Tune's trials."""
         self._next: Segment | None = None
-        self._roster, self._said = slots.roster, {""}
+        self._said: set[str] = set()
+        self._ticked = 0.0
+        self._saving_until: float | None = None
         self._idle = self._stopping = False
         self._error: Exception | None = None
 
@@ -76,23 +83,24 @@ class Dispatcher:
 
     def suggest(self, key: str) -> Any:
         wanted = self._roster.free or not self._running
-        if wanted and not (self._next or self._idle or self.should_stop()):
+        if wanted and not (self._next or self._idle or self._is_ending()):
             self._next = self._driver.next_segment()
             self._idle = self._next is None  # until something happens, the answer will not change
         # With nothing running, Tune would wait here too, but call none of its hooks meanwhile.
-        while self._next and not (self._running or self._roster.free or self.should_stop()):
+        while self._next and not (self._running or self._roster.free or self._is_ending()):
             time.sleep(0.1)
             self.on_step()
-        if not (self._next and self._roster.free) or self.should_stop():
+        if not (self._next and self._roster.free) or self._is_ending():
             return None if self._running else Searcher.FINISHED
-        segment, self._next = self._next, None
-        slot = self._slots.assign(segment)
+        segment, self._next, slot = self._next, None, self._roster.take()
+        self._driver.note_source(segment.trial, slot)
+        self._slots.stage(slot, segment)
         self._running[key] = (slot, segment.trial)
         return {"trial": segment.trial, "slot": slot, "mailbox": self._slots.mailbox_name}
 
     def on_result(self, key: str, result: dict[str, Any]) -> None:
         outcome = result.pop("outcome", None)  # Tune would keep it, and the checkpoint with it
-        if self._stopping:
+        if self._stopping or key not in self._running:
             return
         if outcome is None:
             return self.on_lost(key, result["lost"])
@@ -109,7 +117,9 @@ class Dispatcher:
         for notice in set(outcome.notices) - self._said:
             self._said.add(notice)
             log.warning("%s", notice)
-        if outcome.usage or outcome.out_of_memory:
+        if outcome.report:
+            self._watchdog.note_report()
+        if (outcome.usage or outcome.out_of_memory) and slot not in self._slots.pulses:
             self._slots.follow()  # to know which slots share its GPU
         if outcome.usage:
             self._roster.observe(slot, outcome.usage)
@@ -122,18 +132,35 @@ class Dispatcher:
             self._slots.stage(slot, self._driver.judge(outcome.trial))
 
     def on_lost(self, key: str, reason: str) -> None:
-        if key in self._running and not self._stopping:
-            slot, trial = self._running.pop(key)
-            self._idle = False
-            self._driver.lose(trial, reason)
+        if key not in self._running or self._stopping:
+            return
+        slot, trial = self._running.pop(key)
+        self._idle = False
+        if not self._interrupted():  # a batch scheduler's SIGTERM reaches the workers too
+            self._driver.lose(trial, reason, self._slots.lost_its_node(slot))
             self._roster.replace(slot, reason)
 
     def on_step(self) -> None:
-        if not self._stopping:
-            self._on_tick(self._steps)
+        if self._is_ending() or time.monotonic() - self._ticked < _TICK_S:
+            return
+        self._ticked = time.monotonic()
+        self._slots.follow()
+        pulses = self._slots.pulses
+        hung, steps = self._watchdog.look(pulses, time.monotonic()), {}
+        for key, (slot, trial) in list(self._running.items()):
+            if slot not in pulses or pulses[slot].trial != trial:
+                continue
+            steps[trial] = pulses[slot].step
+            if slot in hung:
+                del self._running[key]
+                self._idle = False
+                output = f"When it hung, its worker was here:\n{pulses[slot].stack}"
+                self._driver.accept(Outcome(trial=trial, error=hung[slot], output=output))
+                self._roster.replace(slot, "hung")
+        self._on_tick(steps)
 
     def should_stop(self) -> bool:
-        if not self._stopping and (self._error or self._interrupted() or self._driver.out_of_time):
+        if not self._stopping and (self._error or self._has_saved() or self._driver.out_of_time):
             self._stopping = True
             self._slots.close()
         return self._stopping
@@ -141,9 +168,19 @@ class Dispatcher:
     def fail(self, error: Exception) -> None:
         self._error = self._error or error
 
-    def _steps(self) -> dict[str, int]:
-        steps = self._slots.steps
-        return {trial: steps[slot] for slot, trial in self._running.values() if slot in steps}
+    def _is_ending(self) -> bool:
+        return self.should_stop() or self._interrupted()
+
+    def _has_saved(self) -> bool:
+        """After Ctrl-C, trials get a while to save. Code with its own loop cannot be asked to."""
+        if not self._interrupted():
+            return False
+        if self._saving_until is None:
+            log.info("Stopping. A second Ctrl-C stops at once.")
+            self._slots.ask_to_save()
+            self._saving_until = time.monotonic() + _SAVING_S * (not self._driver.space.own_loop)
+        training = any(slot in self._slots.pulses for slot, _ in self._running.values())
+        return not training or time.monotonic() >= self._saving_until
 
 
 def _on_this_node() -> dict[str, float]:

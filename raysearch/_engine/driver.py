@@ -3,45 +3,46 @@
 import logging
 import re
 import time
-from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
-from .._errors import StudyError
+from .._errors import InputError
 from .._own.macros import is_seeded
 from .._search.axes import locate
 from .._search.budget import Spending
 from .._search.rules import Rules, Run
 from .._space.space import Space
+from .._study.disk import has_little_room
 from .._study.earlier import read_earlier
-from .._study.trial import TrialRecord
+from .._study.moves import missing_paths
+from .._study.provenance import keep_source
+from .._study.trial import DISK_FULL, TrialRecord
 from .._study.trial_files import Checkpoint
+from .failures import Failures
 from .ledger import Ledger
 from .messages import Outcome, Segment
 
 log = logging.getLogger("raysearch")
 
-_MAX_WORKER_LOSSES = 2
-_FAILURES_TO_GIVE_UP = 5
-_BROKEN = ("failed", "diverged")
+_SOURCE_CHANGED = "The trainable's source has changed; each trial records what it ran."
 
 
 class Driver:
-    def __init__(self, space: Space, ledger: Ledger, slots: int, source: str, began: float) -> None:
-        self.ledger = ledger
+    def __init__(self, space: Space, ledger: Ledger, slots: int, began: float) -> None:
+        self.space, self.ledger = space, ledger
         self.rules = Rules(space, read_earlier(space, ledger.folder), slots)
-        self._space, self._source = space, source
-        self._worker_losses: Counter[str] = Counter()
-        self._failures: list[TrialRecord] = []
+        self.failures = Failures(ledger.folder, ledger.trials.values())
+        self._source = keep_source(ledger.folder, space)
+        self._slot_sources: dict[str, str] = {}
+        self._never_there = missing_paths(space.tree)
         self._mentioned: set[str] = set()
         self._clock_zero = began - ledger.record.notes.get("seconds", 0.0)
-        for trial in list(ledger.trials.values()):  # no worker has them, whatever the record says
-            ledger.record.save(
-                replace(trial, state="paused") if trial.state == "running" else trial
-            )
         ledger.watch(self._observe)
         if space.own_loop:
             ledger.record.note("own_loop", {"seeded": is_seeded(space.settings)})
+        if ledger.trials:
+            self._take_over()
 
     @property
     def spending(self) -> Spending:
@@ -78,26 +79,33 @@ class Driver:
         )
         if trial.name in self.ledger.trials:
             return self._send(self.ledger.trials[trial.name], run.target)
-        self.ledger.add(trial, locate(self._space.tree, run.params))
+        self.ledger.add(trial, locate(self.space.tree, run.params))
         return self._segment(trial)
 
     def accept(self, outcome: Outcome) -> TrialRecord:
+        if DISK_FULL.search(outcome.error or "") and has_little_room(self.ledger.folder.path):
+            raise OSError(outcome.error)  # the study stops, and the trial waits for room
+        if outcome.error and not outcome.diverged:  # its own words may not say that a file is gone
+            for path in missing_paths(self.ledger.trials[outcome.trial].params) - self._never_there:
+                error = f"{outcome.error} (No such file or directory: {path})"
+                outcome = replace(outcome, error=error)
         trial = self.ledger.accept(outcome)
-        if self._space.own_loop:
+        if self.space.own_loop:
             self._mention_odd_end(trial, outcome)
-        if trial.state in _BROKEN:
-            self._failures.append(trial)
-            some_hope = any(
-                t.reports and t.state not in _BROKEN for t in self.ledger.trials.values()
-            )
-            if outcome.fatal and not some_hope:
-                self._failures.reverse()
-                raise StudyError(self.first_error())
-            if len(self._failures) >= _FAILURES_TO_GIVE_UP and not some_hope:
-                raise StudyError(
-                    f"The first {len(self._failures)} trials all failed. {self.first_error()}"
-                )
+        self.failures.note(trial, outcome.fatal)
         return trial
+
+    def note_source(self, name: str, slot: str) -> None:
+        """A worker keeps the code that it loaded for its first trial. A program is read anew."""
+        if slot not in self._slot_sources or self.space.settings.command:
+            before = self._source
+            with suppress(FileNotFoundError, InputError):  # the trial will say so
+                self._source = keep_source(self.ledger.folder, self.space)
+            if self._source != before:
+                log.warning(_SOURCE_CHANGED)
+            self._slot_sources[slot] = self._source
+        if (trial := self.ledger.trials[name]).source != self._slot_sources[slot]:
+            self.ledger.save(replace(trial, source=self._slot_sources[slot]))
 
     def judge(self, name: str) -> Segment:
         """For a trial that is held at a rung: on to the next, or to where it is, which stops it."""
@@ -106,16 +114,15 @@ class Driver:
         self.ledger.save(trial)
         return self._segment(trial)
 
-    def lose(self, name: str, reason: str) -> None:
+    def lose(self, name: str, reason: str, with_node: bool) -> None:
         """A worker died under the trial. It goes on from its checkpoint, but not for ever."""
-        self._worker_losses[name] += 1
-        if self._worker_losses[name] > _MAX_WORKER_LOSSES:
-            count = self._worker_losses[name]
-            self.accept(Outcome(trial=name, error=f"its worker died {count} times", output=reason))
-        else:
-            log.warning("The worker of %s died. The trial goes on from its last report.", name)
-            log.debug(reason)
-            self.put_back(name)
+        if error := self.failures.lose(self.ledger.trials[name], reason, with_node):
+            self.accept(Outcome(trial=name, error=error, output=reason))
+            return
+        what = "node" if with_node else "worker"
+        log.warning("The %s of %s died. The trial goes on from its last report.", what, name)
+        log.debug(reason)
+        self.put_back(name)
 
     def put_back(self, name: str) -> None:
         """Through no fault of its settings, the trial is to go on from its last report."""
@@ -125,17 +132,6 @@ class Driver:
         for trial in [t for t in self.ledger.trials.values() if t.state == "failed"]:
             self.ledger.save(replace(trial, state="paused", error=None))
 
-    def first_error(self) -> str:
-        for trial in self._failures or [t for t in self.ledger.trials.values() if t.error]:
-            output = self.ledger.folder.files(trial).output
-            lines = output.read_text("utf-8").splitlines()[-12:] if output.exists() else []
-            return "\n".join(
-                [f"{trial.name} {trial.state}: {trial.error}", *(f"  {line}" for line in lines)]
-                + ["After a fix, add --retry-failed to run failed trials again."]
-                * (trial.state == "failed")
-            )
-        return "Raise the budget."
-
     def save_clock(self, every_s: float = 0) -> None:
         seconds = self._seconds
         if seconds - self.ledger.record.notes.get("seconds", 0) >= every_s:
@@ -144,11 +140,18 @@ class Driver:
     def settle(self, finished: bool) -> None:
         """Nothing runs any more. Paused trials of a finished study count as pruned."""
         for trial in [t for t in self.ledger.trials.values() if t.state in ("running", "paused")]:
-            self.ledger.save(replace(trial, state="pruned" if finished else "paused"))
+            # After an error or a second Ctrl-C, the record may be a report ahead of `trial`.
+            self.ledger.save(replace(trial, state="pruned" if finished else "paused"), finished)
         self.ledger.drop_surplus(final=finished)
         self.save_clock()
-        confirm = self._space.settings.search.confirm
-        if finished and confirm and self.ledger.view()._verdict is None:
+        confirm = self.space.settings.search.confirm
+        if finished and (count := sum(t.blameless for t in self.ledger.trials.values())):
+            log.warning(
+                "Trials that failed through a lost node or file, not their settings: %d. "
+                "Add --retry-failed to run them again.",
+                count,
+            )
+        elif finished and confirm and self.ledger.view()._verdict is None:
             if self.rules.ending and not self.rules.confirmation:
                 log.warning("Nothing was confirmed: %s.", self.rules.ending)
             else:
@@ -160,11 +163,25 @@ class Driver:
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero
 
+    def _take_over(self) -> None:
+        """No worker has any trial, whatever an earlier run left in the record."""
+        trials = list(self.ledger.trials.values())
+        log.info("Going on from the %d trials recorded.", len(trials))
+        if max(trials, key=lambda t: t.reports[-1].time if t.reports else t.started).source != (
+            self._source
+        ):
+            log.warning(_SOURCE_CHANGED)
+        for trial in trials:
+            if trial.state == "running" and trial.step >= trial.target:  # it was held at a rung
+                self.judge(trial.name)
+            if trial.state == "running":
+                self.put_back(trial.name)
+
     def _mention_odd_end(self, trial: TrialRecord, outcome: Outcome) -> None:
         """Once for each kind, since every trial of that code is likely to end so."""
         lines = outcome.report.warnings if outcome.report else []
-        if outcome.ended and not self._space.endless:
-            count = f"{trial.step} of its {self._space.steps}"
+        if outcome.ended and not self.space.endless:
+            count = f"{trial.step} of its {self.space.steps}"
             lines = [f"It ended after {count} steps, and counts as complete. A step is one report."]
         for line in lines:
             if (kind := re.sub(r"\d+", "", line)) not in self._mentioned:
@@ -172,7 +189,7 @@ class Driver:
                 log.warning("%s: %s", trial.name, line)
 
     def _observe(self, trial: TrialRecord) -> None:
-        objective, steps = self.ledger.manifest.objective, self._space.steps
+        objective, steps = self.ledger.manifest.objective, self.space.steps
         step = steps if trial.state == "complete" else trial.step  # code may end by itself
         reached = [rung for rung in self.rules.plan.rungs if rung <= step]
         self.rules.observe(
@@ -186,6 +203,7 @@ class Driver:
                 step=trial.step,
                 losses=tuple(objective.at_rung(trial, rung, steps) for rung in reached),
                 resumable=trial.resumable,
+                blameless=trial.blameless,
                 score=objective.score(trial),
                 seconds=sum(report.seconds for report in trial.reports),
             )
@@ -193,23 +211,23 @@ class Driver:
 
     def _restore_winner(self) -> Segment | None:
         """Confirmation may choose a trial whose weights `keep_trials` had dropped."""
-        if self._space.settings.checkpoints.keep_trials is None or self._space.own_loop:
+        if self.space.settings.checkpoints.keep_trials is None or self.space.own_loop:
             return None
         if self.rules.busy or self.out_of_time:
             return None
         best = self.ledger.view().best
         if best is None or best.checkpoint:
             return None
-        return self._send(self.ledger.trial(best.number), self._space.steps)
+        return self._send(self.ledger.trial(best.number), self.space.steps)
 
     def _send(self, trial: TrialRecord, stop: int) -> Segment:
         rewound, checkpoint = self.ledger.rewind(trial)
         if trial.reports and not any(report.resumable for report in trial.reports):
             log.info("%s cannot resume, so it starts over.", trial.name)
-        elif rewound.step != trial.step:
+        elif (rewound.step, rewound.saved) != (trial.step, trial.saved):
             log.warning(
                 "%s has no whole checkpoint of step %d, so it goes on from step %d.",
-                *(trial.name, trial.step, rewound.step),
+                *(trial.name, trial.saved or trial.step, rewound.step),
             )
         trial = replace(rewound, state="running", target=stop, source=self._source)
         self.ledger.save(trial)

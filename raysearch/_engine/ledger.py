@@ -46,13 +46,21 @@ class Ledger:
         """A view of the best trials alone, whose cost does not grow with the study."""
         return Study(self.folder, self.manifest, map(self.trial, self._best(count)), {})
 
+    def change_params(self, change: Callable[[Any], Any]) -> None:
+        """For all trials or none."""
+        with self.record.transaction():
+            for trial in list(self.trials.values()):
+                if (params := change(trial.params)) != trial.params:
+                    self.save(replace(trial, params=params), tidy=False)
+
     def add(self, trial: TrialRecord, point: Point) -> None:
         self.record.add(trial, point)
         self._announce(trial)
 
-    def save(self, trial: TrialRecord) -> None:
+    def save(self, trial: TrialRecord, tidy: bool = True) -> None:
         self.record.save(trial)
-        self._tidy(trial)
+        if tidy:
+            self._tidy(trial)
         self._announce(trial)
 
     def accept(self, outcome: Outcome) -> TrialRecord:
@@ -61,13 +69,18 @@ class Ledger:
         files = self.folder.files(trial)
         files.append_output(outcome.output)
         unpack_folder(outcome.files, files.saved)
-        if outcome.report:
+        if outcome.saved and outcome.checkpoint:
+            files.write(outcome.saved, outcome.checkpoint, {})
+            trial = replace(trial, state="paused", saved=outcome.saved)
+        elif outcome.report:
             step = outcome.report.step
             if outcome.checkpoint:
                 files.write(step, outcome.checkpoint, outcome.pictures)
             state = "running" if step < trial.target or outcome.held else "paused"
             state = "complete" if step == self.manifest.steps else state
-            trial = replace(trial, state=state, reports=(*trial.reports, outcome.report))
+            trial = replace(
+                trial, state=state, saved=None, reports=(*trial.reports, outcome.report)
+            )
         elif outcome.error is None:
             trial = replace(trial, state="complete" if outcome.ended else "pruned")
         else:
@@ -75,12 +88,15 @@ class Ledger:
                 trial, state="diverged" if outcome.diverged else "failed", error=outcome.error
             )
         self.save(trial)
-        if trial.state in ("complete", "diverged", "failed"):
+        if trial.state == "complete" or trial.broken:
             self.drop_surplus()
         return trial
 
     def rewind(self, trial: TrialRecord) -> tuple[TrialRecord, Checkpoint | None]:
         """The trial as of its latest checkpoint that is whole, or as new if there is none."""
+        if trial.saved and (checkpoint := self.folder.files(trial).read(trial.saved)):
+            return trial, checkpoint
+        trial = replace(trial, saved=None)
         for count in range(len(trial.reports), 0, -1):
             report = trial.reports[count - 1]
             if report.resumable and (checkpoint := self.folder.files(trial).read(report.step)):
@@ -127,10 +143,10 @@ class Ledger:
             saved = (step for step in (best.step, *weights[::-1]) if files.weights(step).exists())
             weights = [next(saved, best.step)]
         steps = [report.step for report in trial.reports if report.resumable]
-        resume = {"running": steps[-2:], "complete": [], "diverged": []}.get(
-            trial.state, steps[-1:]
-        )
-        files.keep(weights, resume)
+        steps += [trial.saved] if trial.saved else []
+        under_way = trial.state == "running" or (trial.step < trial.target and not trial.broken)
+        resume = steps[-2:] if under_way else steps[-1:]
+        files.keep(weights, () if trial.state in ("complete", "diverged") else resume)
 
     def _announce(self, trial: TrialRecord) -> None:
         for watcher in self._watchers:

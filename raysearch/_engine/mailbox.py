@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 
-from .messages import SlotOrder, SlotStatus
+from .messages import Pulse, SlotOrder, SlotStatus
 
 # Keeps housekeeping out of the dashboard's task table, which then lists trials and slots.
 _unlisted = ray.method(enable_task_events=False)
@@ -24,6 +24,7 @@ class _Box:
     recorded: asyncio.Event = field(default_factory=asyncio.Event)
     """Of the reply that was passed on last."""
     status: SlotStatus = field(default_factory=SlotStatus)
+    workers: list[Any] = field(default_factory=list)
 
 
 class Mailbox:
@@ -33,6 +34,7 @@ class Mailbox:
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._boxes: dict[str, _Box] = defaultdict(_Box)
+        self._stopping = False
 
     async def open(self, order: SlotOrder) -> None:
         """Run a slot's trainer: here, since the driver could not stop a blocked `fit`."""
@@ -49,10 +51,8 @@ class Mailbox:
 
     @_unlisted
     async def stage(self, slot: str, segment: list[Any] | None) -> None:
-        box = self._boxes[slot]
-        box.status.step = None
         for rank in range(self._workers):
-            box.orders[rank].put_nowait(segment)
+            self._boxes[slot].orders[rank].put_nowait(segment)
 
     async def advance(self, slot: str) -> dict[str, Any]:
         """The slot's next report. Asking for it shows that the driver has the one before."""
@@ -62,10 +62,16 @@ class Mailbox:
         return reply
 
     @_unlisted
-    async def take(self, slot: str, rank: int, place: tuple[str, str]) -> list[Any] | None:
-        """A worker waits for a segment. None: it is to end."""
+    async def enrol(self, slot: str, rank: int, place: tuple[str, str], worker: Any) -> None:
+        box = self._boxes[slot]
+        box.workers.append(worker)
+        box.status.nodes.add(place[0])
         if rank == 0:
-            self._boxes[slot].status.place = place
+            box.status.place = place
+
+    @_unlisted
+    async def take(self, slot: str, rank: int) -> list[Any] | None:
+        """A worker waits for a segment. None: it is to end."""
         return await self._boxes[slot].orders[rank].get()
 
     @_unlisted
@@ -77,13 +83,24 @@ class Mailbox:
 
     @_unlisted
     async def close(self, slot: str, reason: str) -> None:
-        self._boxes[slot].status.ended = reason
+        """Its workers are killed, since one that hangs would never ask for its next order."""
+        box = self._boxes[slot]
+        box.status.ended, box.status.pulse = reason, None
+        while box.workers:
+            ray.kill(box.workers.pop())
         await self.stage(slot, None)
         await self.hand_in(slot, {"done": True, "lost": reason})
 
     @_unlisted
-    async def set_step(self, slot: str, step: int) -> None:
-        self._boxes[slot].status.step = step
+    async def beat(self, slot: str, pulse: Pulse) -> bool:
+        """Returns whether the worker is to save and stop."""
+        if not (status := self._boxes[slot].status).ended:
+            status.pulse = pulse
+        return self._stopping
+
+    @_unlisted
+    async def stop(self) -> None:
+        self._stopping = True
 
     @_unlisted
     async def statuses(self) -> dict[str, SlotStatus]:

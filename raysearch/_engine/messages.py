@@ -91,11 +91,23 @@ class SlotOrder:
     parcel: tuple[str, Any] | None
 
 
+class Pulse(NamedTuple):
+    """What a slot's first worker is at."""
+
+    trial: str | None
+    step: int
+    work: int = 0
+    """It grows for as long as the worker computes."""
+    stack: str = ""
+
+
 @dataclass
 class SlotStatus:
     place: Place | None = None
     """Known once it is ready for work."""
-    step: int | None = None
+    nodes: set[str] = field(default_factory=set)
+    """Of all its workers."""
+    pulse: Pulse | None = None
     ended: str | None = None
 
 
@@ -117,6 +129,7 @@ class Segment:
     start: int = 0
     stop: int
     checkpoint: Checkpoint | None = None
+    """That of the report at `start`, or one that Ctrl-C had the trial make since."""
     folder: str | None = None
     """The trial's folder on the driver's machine."""
 
@@ -128,6 +141,8 @@ class Outcome:
     trial: str
     report: Report | None = None
     checkpoint: Checkpoint | None = None
+    saved: int | None = None
+    """In place of a report: the study is stopping, and the checkpoint is of this step."""
     pictures: dict[str, bytes] = field(default_factory=dict)
     output: str = ""
     error: str | None = None
@@ -138,6 +153,8 @@ class Outcome:
     """The code cannot resume, so it waits alive for the segment that `Driver.judge` gives."""
     ended: bool = False
     """The code came to its own end. With neither this nor a report or an error, it was stopped."""
+    spoils: bool = False
+    """After this error, only a new process can train."""
     files: dict[str, bytes] = field(default_factory=dict)
     """What it saved in its trial folder, if that is on another node."""
     out_of_memory: bool = False

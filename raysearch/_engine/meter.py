@@ -27,7 +27,7 @@ class Meter:
 
     def usage(self) -> Usage | None:
         """The median leaves out compiling and capturing. The time since the last step counts."""
-        if self._device.type != "cuda":
+        if self._device.type != "cuda" or not self._step_s:
             return None
         step, then = self._last
         step_s = median(self._step_s) + (time.monotonic() - then) / (step - self._start)

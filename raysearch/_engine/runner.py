@@ -3,13 +3,12 @@
 import gc
 import io
 import math
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TextIO
+from typing import Any
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
@@ -27,81 +26,81 @@ from .averaging import WeightAverage
 from .curves import Curves, Diverged
 from .messages import Job, Outcome, Segment
 from .meter import Meter
+from .tee import copied_to
 
 _LOGS_PER_REPORT = 10
+# Torch, CUDA itself, and cuBLAS and cuDNN each have their own words for it.
+_OUT_OF_MEMORY = ("OutOfMemoryError", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
 
 class Runner:
-    """With `defer`, an outcome's files are left to its `finished`, for another thread to make."""
+    """`on_step` hears of each step made, and returns whether to save and stop there.
+
+    With `defer`, an outcome's files are left to its `finished`, for another thread to make.
+    """
 
     def __init__(
         self,
         job: Job,
         device: torch.device,
-        on_step: Callable[[int], None] = lambda step: None,
+        on_step: Callable[[int], bool] = lambda step: False,
         defer: bool = False,
     ) -> None:
         self._job, self._device, self._on_step, self._defer = job, device, on_step, defer
         compiles = device.type == "cuda" if job.compile is None else job.compile
         self._tuning = tuning.Tuning(job.fast, compiles)
+        self._code: Any = None
+        """The class or function as it was first loaded, whatever is edited later."""
         self._trainable: Trainable | None = None
         self._set_up_for: dict[str, Any] | None = None
 
     def run(self, segment: Segment) -> Iterator[Outcome]:
-        """One outcome for each report, up to the segment's end or the trial's failure."""
+        """One outcome for each report, up to the segment's end, a failure or a stop."""
         start = segment.start
-        for stop in report_steps(segment.stop, self._job.report_every, after=start):
+        while start < segment.stop:
             output = io.StringIO()
             try:
-                with (
-                    redirect_stdout(_Tee(sys.stdout, output)),
-                    redirect_stderr(_Tee(sys.stderr, output)),
-                    tuning.applied(self._tuning),
-                ):
-                    if start == segment.start:
-                        self._begin(segment)
-                    outcome = self._train(segment.trial, start, stop)
+                with copied_to(output), tuning.applied(self._tuning):
+                    saved = self._begin(segment) if start == segment.start else None
+                    after = saved["step"] - 1 if saved else start
+                    stop = report_steps(segment.stop, self._job.report_every, after)[0]
+                    outcome = self._train(segment.trial, start, stop, saved)
             except Diverged as error:
                 outcome = Outcome(trial=segment.trial, error=str(error), diverged=True)
             except (Exception, SystemExit) as error:
                 traceback.print_exc(file=output)
-                outcome = Outcome(
-                    trial=segment.trial,
-                    error=f"{type(error).__name__}: {error}",
-                    out_of_memory=_is_out_of_memory(error),
-                )
+                outcome = self._failure(segment.trial, f"{type(error).__name__}: {error}")
                 self._set_up_for = None  # whatever it broke must not reach the next trial
             if outcome.out_of_memory:
                 self._release_memory()
             outcome = replace(outcome, output=output.getvalue(), notices=(*self._tuning.notices,))
             self._tuning.notices.clear()
             yield outcome if self._defer else outcome.finished()
-            if outcome.error:
+            if outcome.error or outcome.saved:
                 return
             start = stop
 
-    def is_sound(self) -> bool:
-        """False once a fault has spoilt the CUDA context, which only a new process mends."""
+    def _failure(self, trial: str, error: str) -> Outcome:
+        """A CUDA error may stick to the context, and need not show in this one's words."""
+        out_of_memory = any(words in error for words in _OUT_OF_MEMORY)
+        spoils = "CUDA error" in error and not out_of_memory
         try:
-            if self._device.type == "cuda":
+            if self._device.type == "cuda" and torch.cuda.is_initialized():
                 torch.cuda.synchronize(self._device)
         except RuntimeError:
-            return False
-        return True
+            spoils = True
+        return Outcome(trial=trial, error=error, out_of_memory=out_of_memory, spoils=spoils)
 
     def _release_memory(self) -> None:
         had_one, self._trainable = self._trainable is not None, None
         if had_one and self._device.type == "cuda":
             gc.collect()
-            with suppress(RuntimeError):  # a spoilt context, which `is_sound` will find
+            with suppress(RuntimeError):  # a spoilt context
                 torch.cuda.empty_cache()
 
-    def _begin(self, segment: Segment) -> None:
-        kind = (
-            find_trainable(self._job.trainable)
-            if self._trainable is None
-            else type(self._trainable)
-        )
+    def _begin(self, segment: Segment) -> dict[str, Any] | None:
+        """Returns what its checkpoint holds of an interval that was cut short."""
+        kind = self._code = self._code or find_trainable(self._job.trainable)
         params = kind.Params.model_validate(segment.params)
         values = flatten(params.model_dump(mode="json", fallback=repr))
         heavy = {name: value for name, value in values.items() if not within(name, kind.resettable)}
@@ -114,14 +113,18 @@ class Runner:
             self._set_up_for = heavy
         snapshot.seed_everything(segment.seed)
         self._trainable.reset(params, segment.seed)
-        if segment.checkpoint:
-            snapshot.restore(self._trainable, segment.checkpoint)
+        return snapshot.restore(self._trainable, segment.checkpoint) if segment.checkpoint else None
 
-    def _train(self, trial: str, start: int, stop: int) -> Outcome:
+    def _train(self, trial: str, start: int, stop: int, saved: dict[str, Any] | None) -> Outcome:
         trainable, began, curves = self._trainable, time.monotonic(), Curves()
         assert trainable is not None
         every = max(1, self._job.report_every // _LOGS_PER_REPORT)
-        average, meter = WeightAverage(start, stop), Meter(self._device, start)
+        average = WeightAverage(start, stop)
+        if saved:
+            start, began = saved["step"], began - saved["seconds"]
+            curves.load(saved["curves"])
+            average.load(saved["average"], trainable.state_dict())
+        meter = Meter(self._device, start)
 
         def watch(optimizer: Optimizer, *_: Any) -> None:
             curves.watch(optimizer)
@@ -138,7 +141,12 @@ class Runner:
                     meter.mark(step + 1)
                 if stop in self._job.averaged_at and not parallel.rank():
                     average.after(step + 1)
-                self._on_step(step + 1)
+                if self._on_step(step + 1):
+                    saved = {"step": step + 1, "seconds": time.monotonic() - began}
+                    saved["curves"] = curves.state()
+                    saved["average"] = average.state(trainable.state_dict())
+                    checkpoint = snapshot.freeze(trainable, saved)()
+                    return Outcome(trial=trial, checkpoint=checkpoint, saved=step + 1)
 
         # The first worker alone reports. The others then take over whatever it drew meanwhile.
         if parallel.rank():
@@ -149,7 +157,7 @@ class Runner:
         generators = None
         try:
             outcome = self._report(trial, stop, curves, average, began)
-            generators = snapshot.get_generators(self._device)
+            generators = snapshot.get_generators(self._device) if parallel.count() > 1 else None
         finally:
             parallel.from_first(generators)
         return replace(outcome, usage=meter.usage())
@@ -192,26 +200,3 @@ class Runner:
             score = float(self._trainable.evaluate().get(self._job.metric, math.nan))
         snapshot.restore(self._trainable, checkpoint)
         return score
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    """cuBLAS, cuDNN and CUDA itself each have their own words for it."""
-    words = ("CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in words)
-
-
-class _Tee:
-    """Copies what a trial prints, and leaves it in the worker's own log for the Ray dashboard."""
-
-    def __init__(self, stream: TextIO, copy: TextIO) -> None:
-        self._stream, self._copy = stream, copy
-
-    def write(self, text: str) -> int:
-        self._copy.write(text)
-        return self._stream.write(text)
-
-    def flush(self) -> None:
-        self._stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)

@@ -1,16 +1,16 @@
 """One run of a study, from its locked folder to its last trial."""
 
 import logging
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 
 from .._errors import StudyError
+from .._signals import deferred
 from .._space.space import Space
+from .._study.disk import stopping_if_full
 from .._study.folder import Manifest, StudyFolder
+from .._study.moves import as_in_space
 from .._study.provenance import keep_setup
 from .._study.tracker import Tracker
 from .._study.view import Study
@@ -29,29 +29,30 @@ from .slots import Slots
 
 log = logging.getLogger("raysearch")
 
-_TICK_S = 0.5
+
+def open_study(space: Space, folder: StudyFolder, manifest: Manifest) -> Ledger:
+    """The manifest says where the trials' files lay, so it changes only after they are found."""
+    before = folder.existing(manifest)
+    if before is None:
+        folder.write_manifest(manifest)
+    ledger = Ledger(folder, manifest, space.settings)
+    if before:
+        ledger.change_params(lambda params: as_in_space(params, before, space, folder.path))
+        folder.write_manifest(manifest)
+    keep_setup(folder, space)
+    return ledger
 
 
 class Session:
     def __init__(self, space: Space, folder: StudyFolder, manifest: Manifest, began: float) -> None:
-        self._space, self._folder, self._manifest = space, folder, manifest
-        self._began, self._ticked = began, 0.0
-        self._interrupted = False
+        self._space, self._folder, self._manifest, self._began = space, folder, manifest, began
 
     def run(self, machine: Machine, address: str | None, retry_failed: bool) -> Study:
         space, folder = self._space, self._folder
-        folder.write_manifest(self._manifest)
-        with study_log(folder.log):
-            source = keep_setup(folder, space)
-            self._ledger = ledger = Ledger(folder, self._manifest, space.settings)
-            if ledger.trials:
-                log.info("Going on from the %d trials recorded.", len(ledger.trials))
-                if max(ledger.trials.values(), key=lambda t: t.started).source != source:
-                    log.warning(
-                        "The trainable's source has changed; each trial records what it ran."
-                    )
+        with stopping_if_full(folder.path), study_log(folder.log):
+            self._ledger = ledger = open_study(space, folder, self._manifest)
             slots = 1 if address else plan_slots(space.settings, [machine]).count
-            self._driver = driver = Driver(space, ledger, slots, source, self._began)
+            self._driver = driver = Driver(space, ledger, slots, self._began)
             self._tracker = Tracker(folder, self._manifest)
             ledger.watch(self._tracker.update)
             status = "FAILED"
@@ -69,41 +70,31 @@ class Session:
             finally:
                 study = self._close(status)
             if study.best is None:
-                raise StudyError(f"No trial reached full length. {driver.first_error()}")
+                raise StudyError(f"No trial reached full length. {driver.failures.first()}")
         return study
 
     def _train(self, first: Segment, machine: Machine, address: str | None) -> None:
-        space = self._space
+        space, driver = self._space, self._driver
         job = Job.of(space, needs_metric=self._manifest.command == "tune")
-        with Progress(self._driver) as progress, ray_cluster(address, machine) as cluster:
+        with Progress(driver) as progress, ray_cluster(address, machine) as cluster:
             if cluster.dashboard:
                 token = f" (for its token: cat {cluster.token_file})" if cluster.token_file else ""
                 log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
                 if tunnel := tunnel_command(int(cluster.dashboard.rpartition(":")[2])):
                     log.info("To open it, run on your own machine: %s", tunnel)
             slots = Slots(Nodes(space, cluster.is_own), job, cluster)
-            self._driver.rules.slots = slots.plan.count
+            driver.rules.slots = slots.plan.count
             if not cluster.is_own:
                 log.info("Slots: %s", slots.plan)
 
-            def tick(steps: Callable[[], Mapping[str, int]]) -> None:
-                if time.monotonic() - self._ticked > _TICK_S:
-                    self._ticked = time.monotonic()
-                    self._save_run_ids()
-                    self._driver.save_clock(every_s=5)
-                    slots.follow()
-                    self._driver.rules.slots = max(slots.plan.count, slots.roster.usable)
-                    progress.update(steps())
+            def tick(steps: Mapping[str, int]) -> None:
+                self._save_run_ids()
+                driver.save_clock(every_s=5)
+                driver.rules.slots = max(slots.plan.count, slots.roster.usable)
+                progress.update(steps)
 
-            try:
-                with self._catching_signals():
-                    Dispatcher(self._driver, slots, tick, lambda: self._interrupted).run(
-                        first, cluster.scratch
-                    )
-            finally:
-                slots.close()
-        if self._interrupted:
-            raise KeyboardInterrupt
+            with closing(slots), deferred() as interrupted:
+                Dispatcher(driver, slots, tick, interrupted).run(first, cluster.scratch)
 
     def _say_spent(self) -> None:
         spent, ending = self._driver.spending, self._driver.rules.ending
@@ -118,38 +109,19 @@ class Session:
         )
 
     def _close(self, status: str) -> Study:
-        ledger = self._ledger
-        try:
-            self._driver.settle(finished=status == "FINISHED")
-            best = ledger.view().best
-            winner = ledger.trial(best.number) if best else None
-            status = "FAILED" if status == "FINISHED" and not best else status
-            self._tracker.close(ledger.trials.values(), winner, status)
+        ledger, winner = self._ledger, None
+        with closing(ledger.record):
+            try:
+                self._driver.settle(finished=status == "FINISHED")
+                winner = ledger.trial(best.number) if (best := ledger.view().best) else None
+            finally:
+                status = "FAILED" if status == "FINISHED" and not winner else status
+                self._tracker.close(ledger.trials.values(), winner, status)
             self._save_run_ids()
             return ledger.view()
-        finally:
-            ledger.record.close()
 
     def _save_run_ids(self) -> None:
         while self._tracker.run_ids:
             name, run_id = self._tracker.run_ids.popitem()
             if (trial := self._ledger.trials[name]).run_id != run_id:
                 self._ledger.record.save(replace(trial, run_id=run_id))
-
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM stops between two writes; a second stops at once."""
-
-        def stop(*_: object) -> None:
-            if self._interrupted:
-                raise KeyboardInterrupt
-            self._interrupted = True
-
-        main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-        before = {number: signal.signal(number, stop) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)

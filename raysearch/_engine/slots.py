@@ -9,7 +9,7 @@ import ray
 
 from .cluster import Cluster, here
 from .mailbox import Mailbox
-from .messages import Job, Place, Segment, SlotOrder
+from .messages import Job, Place, Pulse, Segment, SlotOrder, SlotStatus
 from .nodes import Nodes
 from .roster import Roster
 
@@ -25,8 +25,7 @@ class Slots:
         self._nodes, self._job, self._cluster = nodes, job, cluster
         self.plan, self._looked, self._starved = nodes.plan(), time.monotonic(), time.monotonic()
         self._asked: Any = None
-        self.steps: dict[str, int] = {}
-        """How far each busy slot has got."""
+        self._statuses: dict[str, SlotStatus] = {}
         self.mailbox_name = f"mailbox-{cluster.scratch.name}"
         options = {"name": self.mailbox_name, "runtime_env": {"env_vars": _LEAN_TRAIN}}
         mailbox = ray.remote(Mailbox).options(num_cpus=0, **options, **here())
@@ -34,22 +33,26 @@ class Slots:
         self.roster = Roster(self.plan, self._start, self._stop)
         self.roster.fill(trusted=cluster.is_own)
 
-    def assign(self, segment: Segment) -> str:
-        slot = self.roster.take()
-        self.steps.pop(slot, None)
-        self.stage(slot, segment)
-        return slot
+    @property
+    def pulses(self) -> dict[str, Pulse]:
+        return {slot: status.pulse for slot, status in self._statuses.items() if status.pulse}
 
     def stage(self, slot: str, segment: Segment) -> None:
-        ray.get(self._mailbox.stage.remote(slot, [ray.put(segment)]))
+        self._mailbox.stage.remote(slot, [ray.put(segment)])
+
+    def lost_its_node(self, slot: str) -> bool:
+        nodes = self._statuses.get(slot, SlotStatus()).nodes
+        return any(node["NodeID"] in nodes and not node["Alive"] for node in ray.nodes())
+
+    def ask_to_save(self) -> None:
+        self._mailbox.stop.remote()
 
     def follow(self) -> None:
         """Catch up with the workers and the nodes. A mailbox that is starting is not waited for."""
         self._asked = self._asked or self._mailbox.statuses.remote()
         if ray.wait([self._asked], timeout=0.1)[0]:
-            statuses, self._asked = ray.get(self._asked), None
-            self.steps = {name: s.step for name, s in statuses.items() if s.step is not None}
-            self.roster.hear(statuses)
+            self._statuses, self._asked = ray.get(self._asked), None
+            self.roster.hear(self._statuses)
         now = time.monotonic()
         if not self._cluster.is_own and now - self._looked > _LOOK_S:
             before, self.plan, self._looked = self.plan, self._nodes.plan(self.plan), now

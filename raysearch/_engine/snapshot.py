@@ -23,20 +23,25 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def freeze(trainable: Trainable) -> Callable[[], Checkpoint]:
-    """Copies the state now, so that training can go on while the function encodes it."""
+def freeze(trainable: Trainable, interval: Any = None) -> Callable[[], Checkpoint]:
+    """Copies the state now, so that training can go on while the function encodes it.
+
+    `interval` is what has been gathered for the next report, if this is between two.
+    """
     state = trainable.state_dict()
     apart = {key: state[key] for key in type(trainable).resume_only if key in state}
     weights = {key: value for key, value in state.items() if key not in apart} if apart else state
-    resume = {"state": apart, "random": get_generators(trainable.device)}
+    resume = {"state": apart, "random": get_generators(trainable.device), "interval": interval}
     files = freeze_state(weights), freeze_state(resume)
     return cache(lambda: Checkpoint(*(encode() for encode in files)))
 
 
-def restore(trainable: Trainable, checkpoint: Checkpoint) -> None:
+def restore(trainable: Trainable, checkpoint: Checkpoint) -> Any:
+    """Returns the `interval` that `freeze` was given."""
     weights, resume = parse_state(checkpoint.weights), parse_state(checkpoint.resume)
     trainable.load_state_dict(weights | resume["state"] if resume["state"] else weights)
     set_generators(resume["random"], trainable.device)
+    return resume["interval"]
 
 
 def get_generators(device: torch.device) -> dict[str, Any]:

@@ -4,7 +4,6 @@ This is the one module that talks to Ray Train.
 """
 
 import os
-import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -21,9 +20,9 @@ from ray.train.backend import Backend
 
 from .._own.runner import make_runner
 from .cluster import NODE_LABEL
+from .heart import Heart
 from .messages import Job, Outcome, Segment, SlotOrder
 
-_PROGRESS_S = 0.5
 # The other workers wait while the first evaluates. A failure ends them all by other means.
 _COLLECTIVE_S = 86_400
 
@@ -39,7 +38,7 @@ class NoRendezvous(ray.train.torch.TorchConfig):
 
 class _Server:
     def __init__(self, order: SlotOrder, mailbox: Any) -> None:
-        self._order, self._mailbox, self._told = order, mailbox, 0.0
+        self._order, self._mailbox = order, mailbox
         self._rank = ray.train.get_context().get_world_rank()
         self._node = ray.get_runtime_context().get_node_id()
         self._device = self._take_device()
@@ -50,33 +49,43 @@ class _Server:
         job = Job(**self._local(vars(order.job)))
         with suppress(OSError):  # another node need not have a built-in trainable's folder
             os.chdir(job.folder)
-        self._runner = make_runner(job, self._device, self._on_step, defer=True)
+        self._heart = Heart(lambda pulse: ray.get(mailbox.beat.remote(order.slot, pulse)))
+        self._runner = make_runner(job, self._device, self._heart.on_step, defer=True)
+        self._runs_ahead = self._device.type == "cuda" and job.fast and not job.own
 
     def serve(self) -> None:
         slot, place = self._order.slot, (self._node, os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        myself = ray.get_runtime_context().current_actor
+        ray.get(self._mailbox.enrol.remote(slot, self._rank, place, myself))
+        if self._rank == 0:
+            self._heart.start()
         with ThreadPoolExecutor(1) as courier:
-            while taken := ray.get(self._mailbox.take.remote(slot, self._rank, place)):
+            while taken := ray.get(self._mailbox.take.remote(slot, self._rank)):
                 segment: Segment = ray.get(taken[0])
                 span = f"from step {segment.start} to {segment.stop}"
                 print(f"{slot}: {segment.trial} {span}", flush=True)
                 _show_as(f"{slot} {segment.trial}")
                 segment = replace(segment, params=self._local(segment.params))
+                self._heart.begin(segment.trial, segment.start)
                 self._send(self._runner.run(segment), segment, courier)
+                self._heart.begin(None)
 
     def _send(
         self, outcomes: Iterator[Outcome], segment: Segment, courier: ThreadPoolExecutor
     ) -> None:
-        """Training goes on while a report is encoded, sent and written, up to the next one."""
+        """A GPU trains on while a report is encoded, sent and written, up to the next one."""
         under_way: Future[None] | None = None
         spoilt = False
         for outcome in outcomes:
             # After an error on one worker, the others may be waiting for it in a collective.
             stranded = self._order.plan.workers > 1 and not outcome.diverged
-            spoilt = bool(outcome.error) and (stranded or not self._runner.is_sound())
+            spoilt = bool(outcome.error) and (stranded or outcome.spoils)
             if under_way:
                 under_way.result()
             if self._rank == 0 or spoilt:
                 under_way = courier.submit(self._hand_in, outcome, segment, spoilt)
+                if not self._runs_ahead:
+                    under_way.result()
         if under_way:
             under_way.result()
         if spoilt:
@@ -108,11 +117,6 @@ class _Server:
 
     def _local(self, value: Any) -> Any:
         return self._parcel.relocate(value, self._root) if self._parcel else value
-
-    def _on_step(self, step: int) -> None:
-        if self._rank == 0 and time.monotonic() - self._told > _PROGRESS_S:
-            self._told = time.monotonic()
-            self._mailbox.set_step.remote(self._order.slot, step)
 
 
 def serve(config: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Nested state as one safetensors file, which holds no code.
 
 Tensors are stored under their dotted paths. The metadata key `raysearch.state` is the structure as
-JSON, in which every container is `[kind, content]`.
+JSON, in which every container is `[kind, content]`. The outermost holds the file's checksum.
 """
 
 import json
@@ -16,6 +16,7 @@ import safetensors.torch
 import torch
 
 from .._errors import InputError
+from . import checksum
 
 _KEY = "raysearch.state"
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
@@ -59,8 +60,8 @@ def freeze_state(state: Any) -> Callable[[], bytes]:
             "arrays, numbers, text, lists and dicts: store the object's own state_dict() instead."
         )
 
-    structure = json.dumps(encode(state, ""))
-    return lambda: safetensors.torch.save(tensors, {_KEY: structure})
+    structure = json.dumps([checksum.BLANK, encode(state, "")])
+    return lambda: checksum.filled_in(safetensors.torch.save(tensors, {_KEY: structure}))
 
 
 def parse_state(content: bytes) -> Any:
@@ -88,13 +89,25 @@ def parse_state(content: bytes) -> Any:
         return node
 
     structure = header.get("__metadata__", {}).get(_KEY)
-    return decode(json.loads(structure)) if structure else tensors
+    if not structure:
+        return tensors
+    node = json.loads(structure)
+    return decode(node[1] if checksum.is_present(content) else node)
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> Any:
     """What the trainable's `state_dict` gave, less its `resume_only` keys, on the CPU."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
-            return parse_state(file.read())
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"Cannot read the checkpoint {path}: {error}") from error
+            content = file.read()
+        if not checksum.is_present(content) or checksum.holds(content):
+            return parse_state(content)
+        fault = "its checksum does not match"
+    except OSError as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    except (safetensors.SafetensorError, ValueError, LookupError) as error:
+        fault = str(error)
+    raise InputError(
+        f"The checkpoint {path} is damaged: {fault}. Restore it from a copy, or use another trial. "
+        "`raysearch train STUDY` trains a study's winner again."
+    )

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from inspect import signature
 from queue import SimpleQueue
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._engine.curves import Curves
-from .._engine.runner import _Tee
+from .._engine.tee import copied_to
 from .._kit.state_file import dump_state, parse_state
 from . import calls
 from .reading import Failure, Reading, numbers_in
@@ -128,8 +128,7 @@ class Function:
     @contextmanager
     def _running(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(redirect_stdout(_Tee(sys.stdout, _printed)))
-            stack.enter_context(redirect_stderr(_Tee(sys.stderr, _printed)))
+            stack.enter_context(copied_to(_printed))
             stack.enter_context(register_optimizer_step_pre_hook(self._curves.watch))
             if "ray.train" in sys.modules:
                 from .ray_train import serving_ray_train

@@ -18,7 +18,7 @@ import torch
 
 from .._engine import snapshot
 from .._engine.curves import Diverged
-from .._engine.messages import Job, Outcome, OwnJob, Segment
+from .._engine.messages import Job, Outcome, Segment
 from .._engine.runner import Runner
 from .._errors import suggest
 from .._kit.schedule import Schedule
@@ -35,7 +35,7 @@ from .program import Program
 from .reading import Failure, Loop, Reading, Unreadable
 
 # A program may log at every batch. Past this many, not each of its reports goes to the driver on
-# its own: the others travel as points of a curve.
+# its own: the others travel as points of a curve. One that can be resumed from always does.
 _THINNING = 20
 
 
@@ -52,7 +52,9 @@ class OwnRunner(Runner):
             held.close()
             held = None
         try:
-            trial = held or _Trial(self._job, self._device, segment)
+            if self._job.trainable:
+                self._code = self._code or find_function(self._job.trainable)
+            trial = held or _Trial(self._job, self._device, segment, self._code)
         except Exception as error:
             yield Outcome(trial=segment.trial, error=f"{type(error).__name__}: {error}")
             return
@@ -60,6 +62,9 @@ class OwnRunner(Runner):
         try:
             for outcome in trial.run(segment.stop, self._on_step):
                 held = self._trial = trial if outcome.held else None
+                if outcome.error and self._code:  # a program's CUDA context ended with it
+                    spoils = self._failure(outcome.trial, outcome.error).spoils
+                    outcome = replace(outcome, spoils=spoils)
                 yield outcome
         finally:
             if not held:
@@ -67,7 +72,7 @@ class OwnRunner(Runner):
 
 
 class _Trial:
-    def __init__(self, job: Job, device: torch.device, segment: Segment) -> None:
+    def __init__(self, job: Job, device: torch.device, segment: Segment, function: Any) -> None:
         assert job.own
         self.name, self.step = segment.trial, segment.start
         self._job, self._own = job, job.own
@@ -86,10 +91,10 @@ class _Trial:
         if segment.start == 0:  # a program would resume from what an interrupted run left
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._loop = _start(job, job.own, device, segment, self._folder)
+        self._loop = _start(job, device, segment, self._folder, function)
         self._reports = self._only_reports()
 
-    def run(self, stop: int, on_step: Callable[[int], None]) -> Iterator[Outcome]:
+    def run(self, stop: int, on_step: Callable[[int], bool]) -> Iterator[Outcome]:
         end = Outcome(trial=self.name)
         try:
             while self.step < stop:
@@ -104,7 +109,11 @@ class _Trial:
                     yield from self._arrive(reading)
                     return
                 gap = max(self._job.report_every, self.step // _THINNING)
-                if self.step - self._sent >= gap or self.step in self._own.rungs:
+                if (
+                    reading.resumable
+                    or self.step - self._sent >= gap
+                    or self.step in self._own.rungs
+                ):
                     yield from self._flush()
         except Diverged as error:
             end = replace(end, error=str(error), diverged=True)
@@ -209,14 +218,14 @@ class _Trial:
         return f"the code ended without ever giving '{metric}'. {advice}"
 
 
-def _start(job: Job, own: OwnJob, device: torch.device, segment: Segment, folder: Path) -> Loop:
+def _start(job: Job, device: torch.device, segment: Segment, folder: Path, function: Any) -> Loop:
+    assert job.own
     trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder)}
     params = expand(segment.params, trial)
-    if own.settings.command:
-        return Program(own.settings, job.metric, job.folder, device, params, trial)
+    if job.own.settings.command:
+        return Program(job.own.settings, job.metric, job.folder, device, params, trial)
     if has_schedule(params):
         params["schedule"] = Schedule.model_validate(params["schedule"])
-    function = find_function(job.trainable)
     snapshot.seed_everything(segment.seed)
     checkpoint = segment.checkpoint.weights if segment.checkpoint else None
     return Function(function, job.metric, device, params, checkpoint)

@@ -32,6 +32,8 @@ class Run:
     losses: tuple[float, ...] = ()
     """Its score at each rung that it has reached, signed so that lower is better."""
     resumable: bool = True
+    blameless: bool = False
+    """It failed, but that says nothing of its parameters."""
     score: float | None = None
     seconds: float = 0.0
 
@@ -96,7 +98,7 @@ class Rules:
             )
         )
         by_rung = dict(zip(self.plan.rungs, losses, strict=False))
-        self._proposer.tell(run.number, run.params, by_rung, run.broken)
+        self._proposer.tell(run.number, run.params, by_rung, run.broken and not run.blameless)
 
     def spending(self, seconds: float) -> Spending:
         committed, done, training_s = self._costs

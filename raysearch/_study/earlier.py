@@ -43,6 +43,7 @@ def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
         trials, notes = list(record.trials.values()), record.notes
     best = Study(folder, manifest, trials, notes).best
     trials = [t for t in trials if t.confirms is None and (t.reports or t.error)]
+    trials = [t for t in trials if not t.blameless]
     trials.sort(key=lambda t: (best is None or t.number != best.number, objective.rank(t)))
     if not trials or trials[0].error:
         raise refusal("has no results yet. Let it run, or remove the key.")

@@ -36,6 +36,8 @@ class Manifest:
     """The path of each searched parameter."""
     folder: str
     """Where the search space lay."""
+    path: str
+    """Where the study itself lay."""
     tracking_server: str | None
 
     @property
@@ -84,7 +86,7 @@ class StudyFolder:
     def existing(self, wanted: Manifest) -> Manifest | None:
         """The study that is here, if any. Refuses another study, or a folder of other things."""
         if not (self.path / _MANIFEST).exists():
-            ours = (_LOCK, f".{_MANIFEST}.part", ".DS_Store")
+            ours = (_LOCK, f".{_MANIFEST}.part", ".DS_Store", "lost+found")
             if self.path.is_file() or any(p.name not in ours for p in self.path.glob("*")):
                 raise InputError(
                     f"{self.path} holds other things. Give --out a new or empty folder."

@@ -7,9 +7,7 @@ sent copies. Every call may be repeated: a run's tag `raysearch.logged` says how
 import os
 import re
 import shutil
-import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,11 +19,12 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from .._nested import flatten
 from .folder import Manifest, StudyFolder, without_password
 from .identity import short_hash
+from .mlflow_store import FOLDER_TAG, clear_if_unsound, make_current, point_artifacts_here
 from .record import sqlite_url
-from .trial import TrialRecord
+from .trial import Report, TrialRecord
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
-_LOGGED, _FOLDER, _STUDY = "raysearch.logged", "raysearch.folder", "raysearch.study"
+_LOGGED, _STUDY = "raysearch.logged", "raysearch.study"
 
 
 @dataclass
@@ -34,7 +33,7 @@ class _Run:
     artifact_uri: str
     status: str = "RUNNING"
     logged: str = ""
-    """The last step logged, a colon, and a hash of all else that was."""
+    """The step and time of the last report logged, and a hash of all else that was."""
 
 
 class MlflowRuns:
@@ -43,6 +42,9 @@ class MlflowRuns:
         self._local = manifest.tracking_server is None
         # The manifest's copy of a server's address has no password in it.
         self._uri = sqlite_url(folder.mlflow) if self._local else os.environ["MLFLOW_TRACKING_URI"]
+        if self._local:
+            clear_if_unsound(folder)
+            make_current(folder)
         self._client = MlflowClient(self._uri)
         if experiment := self._client.get_experiment_by_name(manifest.name):
             self._experiment = experiment.experiment_id
@@ -52,8 +54,6 @@ class MlflowRuns:
                 artifact_location=(folder.path / "artifacts").as_uri() if self._local else None,
                 tags={"mlflow.experimentKind": "custom_model_development"},
             )
-        if self._local:
-            point_artifacts_here(folder)
         self._runs: dict[str, _Run] = {}
         self._uploaded: dict[str, dict[str, int]] = {}
         page, query = None, f"tags.`{_STUDY}` = '{manifest.id}'"
@@ -64,13 +64,20 @@ class MlflowRuns:
             for run in page:
                 info, tags = run.info, run.data.tags
                 found = _Run(info.run_id, info.artifact_uri, info.status, tags.get(_LOGGED, ""))
-                self._runs[tags[_FOLDER]] = found
+                self._runs[tags[FOLDER_TAG]] = found
         self._parent = self._run(folder.setup, folder.path.name, {})
         self._client.log_batch(self._parent.id, params=_params(manifest.identity))
         self._upload(self._parent, self._files(folder.setup))
         self._set_status(self._parent, "RUNNING")
 
     def run_id(self, trial: TrialRecord) -> str:
+        """MLflow cannot take a metric back, so a trial that was set back gets a new run."""
+        run = self._child(trial)
+        marks = {_mark(None), *map(_mark, trial.reports)}
+        if run.logged and run.logged.rpartition(":")[0] not in marks:
+            self._set_status(run, "KILLED")
+            self._client.delete_run(run.id)
+            del self._runs[self._place(self._folder.files(trial).path)]
         return self._child(trial).id
 
     def log_trial(self, trial: TrialRecord, live: bool) -> None:
@@ -79,7 +86,8 @@ class MlflowRuns:
         # A running trial's checkpoints change at every report; a server gets those that last.
         passing = ("resume/", *("checkpoints/", "files/") * (trial.state == "running"))
         files = {name: file for name, file in files.items() if not name.startswith(passing)}
-        logged = f"{trial.step}:{short_hash([trial.state, trial.error, trial.source, [*files]])}"
+        rest = short_hash([trial.state, trial.error, trial.source, [*files]])
+        logged = f"{_mark(trial.reports[-1] if trial.reports else None)}:{rest}"
         if run.logged != logged:
             self._upload(run, files)
             since = int(run.logged.partition(":")[0] or 0)
@@ -116,9 +124,8 @@ class MlflowRuns:
         return self._run(self._folder.files(trial).path, trial.name, tags, trial.started)
 
     def _run(self, path: Path, name: str, tags: dict[str, str], started: float = 0) -> _Run:
-        place = path.relative_to(self._folder.path).as_posix()
-        if place not in self._runs:
-            tags = tags | {_STUDY: self._manifest.id, _FOLDER: place}
+        if (place := self._place(path)) not in self._runs:
+            tags = tags | {_STUDY: self._manifest.id, FOLDER_TAG: place}
             info = self._client.create_run(
                 self._experiment, int(started * 1000) or None, tags, name
             ).info
@@ -127,6 +134,9 @@ class MlflowRuns:
             if self._local:
                 point_artifacts_here(self._folder, info.run_id)
         return self._runs[place]
+
+    def _place(self, path: Path) -> str:
+        return path.relative_to(self._folder.path).as_posix()
 
     def _set_status(self, run: _Run, status: str) -> None:
         if run.status != status:
@@ -163,6 +173,10 @@ class MlflowRuns:
         )
 
 
+def _mark(report: Report | None) -> str:
+    return f"{report.step}:{report.time}" if report else "0:0"
+
+
 def _metrics(trial: TrialRecord, since: int) -> Iterator[Metric]:
     for report in (report for report in trial.reports if report.step > since):
         when = int(report.time * 1000)
@@ -197,7 +211,7 @@ def log_report(folder: StudyFolder, report: Path) -> None:
             shutil.copyfile(report, copy)
         return
     client = _client(folder)
-    query = f"tags.`{_STUDY}` = '{manifest.id}' AND tags.`{_FOLDER}` = '{folder.setup.name}'"
+    query = f"tags.`{_STUDY}` = '{manifest.id}' AND tags.`{FOLDER_TAG}` = '{folder.setup.name}'"
     experiment = client.get_experiment_by_name(manifest.name)
     for run in client.search_runs([experiment.experiment_id], query) if experiment else ():
         client.log_artifact(run.info.run_id, str(report))
@@ -207,7 +221,7 @@ def _client(folder: StudyFolder) -> MlflowClient:
     if server := folder.manifest().tracking_server:
         given = os.environ.get("MLFLOW_TRACKING_URI", "")
         return MlflowClient(given if without_password(given) == server else server)
-    point_artifacts_here(folder)
+    make_current(folder)
     return MlflowClient(sqlite_url(folder.mlflow))
 
 
@@ -220,24 +234,3 @@ def log_model(folder: StudyFolder, run_id: str, export: Path) -> str:
     client.finalize_logged_model(model, "READY")
     client.log_outputs(run_id, [LoggedModelOutput(model, step=0)])
     return f"models:/{model}"
-
-
-def point_artifacts_here(folder: StudyFolder, run_id: str | None = None) -> None:
-    """Make each run's artifact folder its folder in the study, wherever the study now lies.
-
-    MLflow stores absolute paths, and has no call that sets or changes one.
-    """
-    root = folder.path.as_uri()
-    with closing(sqlite3.connect(folder.mlflow, timeout=60)) as database, database:
-        database.execute(
-            """UPDATE runs SET artifact_uri = :root || '/' || tags.value FROM tags
-            WHERE tags.run_uuid = runs.run_uuid AND tags.key = :key
-            AND (:run IS NULL OR runs.run_uuid = :run)""",
-            {"root": root, "key": _FOLDER, "run": run_id},
-        )
-        if run_id is None:
-            database.execute("UPDATE experiments SET artifact_location = ?", [f"{root}/artifacts"])
-            database.execute(
-                "UPDATE logged_models SET artifact_location = ? || model_id || '/artifacts'",
-                [f"{root}/artifacts/models/"],
-            )

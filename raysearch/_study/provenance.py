@@ -14,24 +14,27 @@ from .._space.space import Space
 from .folder import StudyFolder
 
 
-def keep_setup(folder: StudyFolder, space: Space) -> str:
+def keep_source(folder: StudyFolder, space: Space) -> str:
     """Returns the version of the source, which names its copy under `setup/source`."""
-    write_whole(folder.space, space.to_yaml().encode())
     source = _scripts(space) if space.settings.command else _source(space.settings.trainable)
-    packages = {f"{package.name}=={package.version}" for package in distributions()}
-    lines = [f"# Python {platform.python_version()}", *sorted(packages, key=str.lower), ""]
-    listing = "\n".join(lines).encode()
     version = hashlib.sha256(repr(sorted(source.items())).encode()).hexdigest()[:8]
     for name, content in source.items():
         if not (copy := folder.setup / "source" / version / name).exists():
             write_whole(copy, content)
+    return version
+
+
+def keep_setup(folder: StudyFolder, space: Space) -> None:
+    write_whole(folder.space, space.to_yaml().encode())
+    packages = {f"{package.name}=={package.version}" for package in distributions()}
+    lines = [f"# Python {platform.python_version()}", *sorted(packages, key=str.lower), ""]
+    listing = "\n".join(lines).encode()
     packages_file = folder.setup / "packages.txt"
     if packages_file.exists() and (old := packages_file.read_bytes()) != listing:
         write_whole(
             folder.setup / f"packages-before-{hashlib.sha256(old).hexdigest()[:8]}.txt", old
         )
     write_whole(packages_file, listing)
-    return version
 
 
 def _source(reference: str) -> dict[str, bytes]:

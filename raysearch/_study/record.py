@@ -5,6 +5,8 @@ An Optuna trial holds our fields in the user attribute `raysearch`, and each rep
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,14 @@ import sqlalchemy
 from optuna.distributions import BaseDistribution, check_distribution_compatibility
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.orm import Session
 
 from .._errors import InputError
 from .._search.axes import Point
 from .trial import Objective, Report, TrialRecord
 
 _SEARCH, _CONFIRMATION = "raysearch", "raysearch-confirmation"
-_FIELDS = ("params", "seed", "target", "error", "confirms", "source", "run_id", "started")
+_FIELDS = ("params", "seed", "target", "saved", "error", "confirms", "source", "run_id", "started")
 _OPTUNA_STATES = {
     "running": TrialState.RUNNING,
     "paused": TrialState.RUNNING,
@@ -29,6 +32,15 @@ _OPTUNA_STATES = {
     "diverged": TrialState.FAIL,
     "failed": TrialState.FAIL,
 }
+# Optuna has no calls for these. A pruned trial may be promoted, and any trial set back.
+_REOPEN = (
+    "UPDATE trials SET state='RUNNING', datetime_complete=NULL WHERE trial_id=:id",
+    "DELETE FROM trial_values WHERE trial_id=:id",
+)
+_DROP_REPORT = (
+    "DELETE FROM trial_user_attributes WHERE trial_id=:id AND key='report ' || :step",
+    "DELETE FROM trial_intermediate_values WHERE trial_id=:id AND step=:step",
+)
 
 
 def sqlite_url(path: Path) -> str:
@@ -55,27 +67,39 @@ class Record:
         if not path.exists():
             self._create(path)
         try:
-            self._storage = _open(path)
+            self._storage = storage = _open(path)
+            self._studies = {n: storage.get_study_id_from_name(n) for n in (_SEARCH, _CONFIRMATION)}
+            self.notes: dict[str, Any] = storage.get_study_user_attrs(self._studies[_SEARCH])
+            found = [t for s in self._studies.values() for t in storage.get_all_trials(s, False)]
         except (optuna.exceptions.OptunaError, sqlalchemy.exc.DatabaseError) as error:
             raise InputError(f"The record {path} is damaged. Restore it from a copy.") from error
-        self._studies = {
-            n: self._storage.get_study_id_from_name(n) for n in (_SEARCH, _CONFIRMATION)
-        }
-        self.notes: dict[str, Any] = self._storage.get_study_user_attrs(self._studies[_SEARCH])
         self.trials: dict[str, TrialRecord] = {}
         self._ids: dict[str, int] = {}
         self._stored: dict[str, TrialState] = {}
         self._axes: dict[str, BaseDistribution] = {}
-        for study in self._studies.values():
-            for frozen in self._storage.get_all_trials(study, deepcopy=False):
-                trial = self._parse(frozen)
-                self.trials[trial.name] = trial
-                self._ids[trial.name], self._stored[trial.name] = frozen._trial_id, frozen.state
-                self._axes |= frozen.distributions
+        for frozen in found:
+            trial = self._parse(frozen)
+            self.trials[trial.name] = trial
+            self._ids[trial.name], self._stored[trial.name] = frozen._trial_id, frozen.state
+            self._axes |= frozen.distributions
 
     def close(self) -> None:
         self._storage.remove_session()
         self._storage.engine.dispose()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        """All of the block is stored or none of it. By itself, Optuna commits at every call."""
+        sessions = self._storage.scoped_session
+        if isinstance(sessions().bind, sqlalchemy.Connection):
+            yield sessions()
+            return
+        sessions.remove()
+        with self._storage.engine.begin() as connection:
+            try:
+                yield sessions(bind=connection, join_transaction_mode="rollback_only")
+            finally:
+                sessions.remove()
 
     def note(self, key: str, value: Any) -> None:
         """Record a fact about the whole study."""
@@ -96,35 +120,39 @@ class Record:
         self.trials[trial.name], self._stored[trial.name] = trial, TrialState.RUNNING
 
     def save(self, trial: TrialRecord) -> None:
-        """Write what changed, in an order that leaves a sound record if it is cut short."""
-        old, key = self.trials[trial.name], self._ids[trial.name]
-        state, fields = _OPTUNA_STATES[trial.state], _fields(trial)
-        dropped, added = old.reports[len(trial.reports) :], trial.reports[len(old.reports) :]
-        edited = fields != _fields(old)
-        if self._stored[trial.name].is_finished() and (
-            edited or dropped or added or state != self._stored[trial.name]
-        ):
-            self._reopen(trial.name)
-        for report in reversed(dropped):
-            self._storage.set_trial_user_attr(key, f"report {report.step}", None)
-        if edited:
-            self._storage.set_trial_user_attr(key, "raysearch", fields)
-        for report in added:
+        old, state = self.trials[trial.name], _OPTUNA_STATES[trial.state]
+        before = (self._stored[trial.name], _fields(old), len(old.reports))
+        if before != (state, _fields(trial), len(trial.reports)):
+            with self.transaction() as session:
+                self._write(session, old, trial)
+        self.trials[trial.name], self._stored[trial.name] = trial, state
+
+    def _write(self, session: Session, old: TrialRecord, trial: TrialRecord) -> None:
+        key, state = self._ids[trial.name], _OPTUNA_STATES[trial.state]
+        if self._stored[trial.name].is_finished():
+            for statement in _REOPEN:
+                session.execute(sqlalchemy.text(statement), {"id": key})
+        for report in old.reports[len(trial.reports) :]:
+            place = {"id": key, "step": report.step}
+            for statement in _DROP_REPORT:
+                session.execute(sqlalchemy.text(statement), place)
+        if _fields(trial) != _fields(old):
+            self._storage.set_trial_user_attr(key, "raysearch", _fields(trial))
+        for report in trial.reports[len(old.reports) :]:
             self._storage.set_trial_user_attr(key, f"report {report.step}", asdict(report))
             if (value := report.metrics.get(self._objective.metric)) is not None:
                 self._storage.set_trial_intermediate_value(key, report.step, value)
-        if state != self._stored[trial.name]:
+        if state.is_finished():
             score = self._objective.score(trial)
             if score is None and state == TrialState.COMPLETE:  # a training run with no metric
                 score = math.inf if self._objective.mode == "min" else -math.inf
             values = None if score is None or state == TrialState.FAIL else [score]
             self._storage.set_trial_state_values(key, state, values)
-            self._stored[trial.name] = state
-        self.trials[trial.name] = trial
 
     def _create(self, path: Path) -> None:
         draft = path.with_suffix(".new")
-        draft.unlink(missing_ok=True)
+        for leftover in (draft, draft.with_suffix(".new-journal")):
+            leftover.unlink(missing_ok=True)
         storage = optuna.storages.RDBStorage(sqlite_url(draft))
         minimise = self._objective.mode == "min"
         for name in (_SEARCH, _CONFIRMATION):
@@ -137,9 +165,7 @@ class Record:
 
     def _parse(self, frozen: FrozenTrial) -> TrialRecord:
         stored = dict(frozen.user_attrs["raysearch"])
-        reports = [
-            Report(**v) for k, v in frozen.user_attrs.items() if k.startswith("report ") and v
-        ]
+        reports = [Report(**v) for k, v in frozen.user_attrs.items() if k.startswith("report ")]
         trial = TrialRecord(
             number=frozen.number,
             reports=tuple(sorted(reports, key=lambda report: report.step)),
@@ -153,16 +179,6 @@ class Record:
             return replace(trial, state="pruned")
         resting = trial.step >= trial.target and trial.resumable
         return replace(trial, state="paused" if resting else "running")
-
-    def _reopen(self, name: str) -> None:
-        """Optuna cannot change a finished trial, but a pruned one may be promoted later."""
-        with self._storage.engine.begin() as connection:
-            for statement in (
-                "UPDATE trials SET state='RUNNING', datetime_complete=NULL WHERE trial_id=:id",
-                "DELETE FROM trial_values WHERE trial_id=:id",
-            ):
-                connection.execute(sqlalchemy.text(statement), {"id": self._ids[name]})
-        self._stored[name] = TrialState.RUNNING
 
     def _axis(self, name: str, distribution: BaseDistribution) -> str:
         """Optuna refuses changed choices under one name, so an edited axis gets a prime."""
@@ -182,5 +198,5 @@ def _open(path: Path) -> optuna.storages.RDBStorage:
 
 
 def _fields(trial: TrialRecord) -> dict[str, Any]:
-    failure = trial.state if trial.state in ("failed", "diverged") else None
+    failure = trial.state if trial.broken else None
     return {name: getattr(trial, name) for name in _FIELDS} | {"failure": failure}

@@ -10,7 +10,7 @@ from .trial import TrialRecord
 
 log = logging.getLogger("raysearch")
 
-_PERIOD_S, _RETRY_S = 1.0, 10.0
+_PERIOD_S, _RETRY_S, _HURRY_S = 1.0, 10.0, 3.0
 
 
 class Tracker:
@@ -22,7 +22,8 @@ class Tracker:
         self._runs: MlflowRuns | None = None
         self._waiting: dict[str, TrialRecord] = {}
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._warned = False
+        self._warned = self._level = False
+        self._ending: tuple[list[TrialRecord], TrialRecord | None, str]
         self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
         self._thread.start()
 
@@ -31,16 +32,24 @@ class Tracker:
             self._waiting[trial.name] = trial
 
     def close(self, trials: Iterable[TrialRecord], best: TrialRecord | None, status: str) -> None:
+        """Bring MLflow level. After Ctrl-C, a slow server is not waited for."""
+        self._ending = list(trials), best, status
         self._closing.set()
-        self._thread.join()
-        self._waiting = {trial.name: trial for trial in trials}
-        try:
-            self._flush(live=False).end(best, status)
-        except Exception:
-            log.debug("MLflow failed", exc_info=True)
+        self._thread.join(_HURRY_S if status == "KILLED" else None)
+        if not self._level:
             log.warning("MLflow is behind the study. The same command again brings it level.")
 
     def _work(self) -> None:
+        self._follow()
+        trials, best, status = self._ending
+        self._waiting = {trial.name: trial for trial in trials}
+        try:
+            self._flush(live=False).end(best, status)
+            self._level = True
+        except Exception:
+            log.debug("MLflow failed", exc_info=True)
+
+    def _follow(self) -> None:
         pause = 0.0
         while not self._closing.wait(pause):
             try:

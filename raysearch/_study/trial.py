@@ -1,6 +1,7 @@
 """What is recorded about a trial, and how it is scored."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,14 @@ from .._search.halving import signed
 
 AVERAGED = "averaged/"
 """Before the metric's name, the curve of the scores of averaged weights."""
+
+NODE_LOST = "its node was lost"
+DISK_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
+# By the words of an error, since those are all that a program leaves.
+_SURROUNDINGS = re.compile(
+    f"{NODE_LOST}|{DISK_FULL.pattern}|FileNotFoundError|No such file or directory"
+    "|Stale file handle|Input/output error"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +43,8 @@ class TrialRecord:
     """The step that it was last sent to."""
     state: str = "running"
     reports: tuple[Report, ...] = ()
+    saved: int | None = None
+    """The step of a checkpoint that Ctrl-C had it make since its last report."""
     error: str | None = None
     confirms: int | None = None
     """Set for a confirmation run: the trial that it repeats. Such runs are numbered apart."""
@@ -53,6 +64,15 @@ class TrialRecord:
     @property
     def resumable(self) -> bool:
         return not self.reports or self.reports[-1].resumable
+
+    @property
+    def broken(self) -> bool:
+        return self.state in ("failed", "diverged")
+
+    @property
+    def blameless(self) -> bool:
+        """Whether it failed through a lost node, file or disk, and not through its settings."""
+        return self.broken and bool(_SURROUNDINGS.search(self.error or ""))
 
 
 @dataclass(frozen=True)
@@ -92,5 +112,4 @@ class Objective:
 
     def rank(self, trial: TrialRecord) -> tuple[bool, bool, int, float, int]:
         """Sorts the leaderboard: complete trials, then those that got furthest, then failures."""
-        broken = trial.state in ("failed", "diverged")
-        return broken, trial.state != "complete", -trial.step, self.loss(trial), trial.number
+        return trial.broken, trial.state != "complete", -trial.step, self.loss(trial), trial.number

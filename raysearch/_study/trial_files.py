@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from .._files import write_whole
+from .._kit import checksum
 
 
 @dataclass(frozen=True)
@@ -54,15 +53,12 @@ class TrialFiles:
                 file.write(text)
 
     def read(self, step: int) -> Checkpoint | None:
-        """None if a file is gone or cut short."""
-        paths = self.weights(step), self.resume(step)
+        """None if a file is gone or damaged."""
         try:
-            for path in paths:
-                with safe_open(path, "numpy"):
-                    pass
-            return Checkpoint(*(path.read_bytes() for path in paths))
-        except (OSError, SafetensorError):
+            contents = self.weights(step).read_bytes(), self.resume(step).read_bytes()
+        except OSError:
             return None
+        return Checkpoint(*contents) if all(map(checksum.holds, contents)) else None
 
     def keep(self, weights: Iterable[int], resume: Iterable[int]) -> None:
         """Delete the checkpoints of all other steps. To resume takes a step's weights too."""

@@ -35,6 +35,8 @@ class Trial:
     """Everything in the report that gave the score."""
     warnings: list[str]
     seed: int
+    source: str
+    """The version of the code that it last ran: a folder under the study's `setup/source`."""
     run_id: str | None
     checkpoint: Path | None
     """The weights that gave the score, for `raysearch.load_checkpoint`."""
@@ -87,6 +89,7 @@ class Study:
                 metrics=report.metrics if report else {},
                 warnings=report.warnings if report else [],
                 seed=record.seed,
+                source=record.source,
                 run_id=record.run_id,
                 checkpoint=weights if weights and weights.exists() else None,
                 pictures=files.pictures(report.step) if report else [],
@@ -158,7 +161,7 @@ def verdict_of(
         if run.state == "complete"
         else math.inf
         for run in records
-        if run.state in ("complete", "failed", "diverged")
+        if run.state == "complete" or (run.broken and not run.blameless)
     }
     if any((number, seed) not in ended for number in plan["trials"] for seed in plan["seeds"]):
         return None

@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from unittest import mock
@@ -21,6 +21,17 @@ class _ToTerminal(logging.Handler):
             text.say(f"Warning: {record.getMessage()}", "yellow")
         else:
             text.say(record.getMessage())
+
+
+class _LogFile(RotatingFileHandler):
+    """On a full disk it loses lines, and leaves it to the study to say why it stops."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
 
 
 class _ToLog(io.TextIOBase):
@@ -50,7 +61,7 @@ def terminal_log() -> Iterator[None]:
 @contextmanager
 def study_log(path: Path) -> Iterator[None]:
     """Whatever the libraries log or print goes to the file alone."""
-    file = RotatingFileHandler(path, maxBytes=100_000_000, backupCount=200, encoding="utf-8")
+    file = _LogFile(path, maxBytes=100_000_000, backupCount=200, encoding="utf-8", delay=True)
     file.setFormatter(logging.Formatter("[%(asctime)s] %(levelname)s: %(message)s"))
     with ExitStack() as stack:
         stack.callback(file.close)

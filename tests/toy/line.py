@@ -11,6 +11,21 @@ import torch
 import raysearch
 
 
+def commit(fault):
+    if fault == "raise":
+        raise ValueError("[bold]broken[/bold] on purpose")
+    if fault == "exit":
+        raise SystemExit(3)
+    if fault == "memory":
+        torch.empty(2**60, dtype=torch.uint8)
+    if fault == "cuda":
+        raise RuntimeError("CUDA error: device-side assert triggered")
+    if fault == "hang":
+        time.sleep(1e6)
+    if fault == "read":
+        Path("needed.txt").read_text()
+
+
 class Line(raysearch.Trainable):
     class Params(raysearch.Params):
         data: Path | None = None
@@ -18,7 +33,7 @@ class Line(raysearch.Trainable):
         noise: float = 0.01
         width: int = 1
         label: str = ""
-        fault: Literal["none", "raise", "nan", "exit"] = "none"
+        fault: Literal["none", "raise", "nan", "exit", "memory", "cuda", "hang", "read"] = "none"
         fault_at: int = 0
 
     metric, mode = "loss", "min"
@@ -39,10 +54,7 @@ class Line(raysearch.Trainable):
     def step(self, step):
         loss = (self.w - 1 + self.params.noise * noise.draw()).square().mean()
         fault = self.params.fault if step >= self.params.fault_at else "none"
-        if fault == "raise":
-            raise ValueError("[bold]broken[/bold] on purpose")
-        if fault == "exit":
-            raise SystemExit(3)
+        commit(fault)
         self.obey_files(step)
         self.optimizer.zero_grad()
         (loss * float("nan") if fault == "nan" else loss).backward()
@@ -52,6 +64,9 @@ class Line(raysearch.Trainable):
 
     def obey_files(self, step):
         """A test holds or kills a worker at a step by leaving a file in the study's folder."""
+        if Path("steps.log").exists():
+            with Path("steps.log").open("a") as file:
+                print(self.params.model_dump_json(), step, file=file)
         if Path(f"hold-{step}").exists():
             Path("held").touch()
             while Path(f"hold-{step}").exists():

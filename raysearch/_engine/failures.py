@@ -1,0 +1,63 @@
+"""What broken trials and lost workers mean for the study: try again, go on, or give up."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from .._errors import StudyError
+from .._study.folder import StudyFolder
+from .._study.trial import NODE_LOST, TrialRecord
+
+_MOST_LOSSES = {"worker": 2, "node": 4}
+_TO_GIVE_UP = 5
+
+
+class Failures:
+    def __init__(self, folder: StudyFolder, trials: Iterable[TrialRecord]) -> None:
+        """`trials` is a live view of the record."""
+        self._folder, self._trials = folder, trials
+        self._broken: list[TrialRecord] = []
+        self._blameless_in_a_row: list[TrialRecord] = []
+        self._furthest: Counter[str] = Counter()
+        self._losses: Counter[tuple[str, int, str]] = Counter()
+
+    def note(self, trial: TrialRecord, fatal: bool) -> None:
+        """Call it after each outcome. It raises if more trials would only waste the budget."""
+        self._furthest[trial.name] = max(self._furthest[trial.name], trial.step)
+        if not trial.broken:
+            self._blameless_in_a_row.clear()
+            return
+        self._broken.append(trial)
+        self._blameless_in_a_row += [trial] * trial.blameless
+        if len(self._blameless_in_a_row) >= _TO_GIVE_UP:
+            count = len(self._blameless_in_a_row)
+            raise StudyError(f"{count} trials in a row failed. {self._describe(trial)}")
+        if any(other.reports and not other.broken for other in self._trials):
+            return
+        if fatal:
+            raise StudyError(self._describe(trial))
+        if len(self._broken) >= _TO_GIVE_UP:
+            raise StudyError(f"The first {len(self._broken)} trials all failed. {self.first()}")
+
+    def lose(self, trial: TrialRecord, reason: str, with_node: bool) -> str | None:
+        """The trial's error, if it has lost too many workers without getting any further."""
+        what = "node" if with_node else "worker"
+        self._losses[key := (trial.name, max(self._furthest[trial.name], trial.step), what)] += 1
+        if (count := self._losses[key]) <= _MOST_LOSSES[what]:
+            return None
+        if with_node:
+            return f"{NODE_LOST} {count} times"
+        cause = "for lack of memory" if "low on memory" in reason else "by a crash, exit or kill"
+        return f"its worker died {count} times, {cause}"
+
+    def first(self) -> str:
+        broken = self._broken or [trial for trial in self._trials if trial.error]
+        return self._describe(broken[0]) if broken else "Raise the budget."
+
+    def _describe(self, trial: TrialRecord) -> str:
+        output = self._folder.files(trial).output
+        lines = output.read_text("utf-8", "replace").splitlines()[-12:] if output.exists() else []
+        return "\n".join(
+            [f"{trial.name} {trial.state}: {trial.error}", *(f"  {line}" for line in lines)]
+            + ["After a fix, add --retry-failed to run failed trials again."]
+            * (trial.state == "failed")
+        )
