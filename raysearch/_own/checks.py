@@ -13,10 +13,10 @@ from typing import Any
 
 from .._errors import suggest
 from .._kit.user_code import find_function
-from .._nested import Keys, dig, flatten
+from .._nested import Keys, dig, dotted, flatten, within
 from .._space.document import Document
 from .._space.settings import Settings
-from .._space.tree import build
+from .._space.tree import build, searched
 from .lines import unnamed_groups
 from .macros import MACRO, NAMES, OF_TRIAL, UNSEEDED, WORD_LISTS, is_seeded, macros_in
 from .program import search_path
@@ -76,6 +76,16 @@ def check_code(
         raise document.error(
             ("trainable",), f"the function must take one dict, `config`, but takes {parameters}."
         ) from None
+
+
+def never_passed(settings: Settings, tree: dict[str, Any]) -> Iterator[str]:
+    """A notice for each searched parameter that a command of `${params.NAME}` words leaves out."""
+    used = set(macros_in(settings.command))
+    placed = [name.removeprefix("params.") for name in used if name.startswith("params.")]
+    if placed and not settings.wandb and not any(name.startswith("args") for name in used):
+        for name in dict.fromkeys(dotted(leaf.path) for leaf, _ in searched(tree)):
+            if not within(name, placed):
+                yield f"{name} is searched, but the command never gets it. Add ${{args}} to it."
 
 
 def _check_command(document: Document, settings: Settings, tree: Any, folder: Path) -> None:

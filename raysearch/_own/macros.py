@@ -56,7 +56,7 @@ def expand(value: Any, known: Mapping[str, Any]) -> Any:
 def command_line(
     command: Sequence[str], params: dict[str, Any], trial: Mapping[str, Any], as_wandb: bool
 ) -> list[str]:
-    """`trial` holds the macros of `OF_TRIAL`. Parameters that have no place come last, as flags."""
+    """`trial` holds the macros of `OF_TRIAL`. If no word names parameters, all come last."""
     used = set(macros_in(command))
     if not as_wandb and not any(name.startswith(("args", "params.")) for name in used):
         command = [*command, "${args}"]

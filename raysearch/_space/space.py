@@ -15,7 +15,7 @@ from .._kit.schedule import Schedule
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_outline, find_trainable, in_file
 from .._nested import dotted, within
-from .._own.checks import check_code, complete_settings, refuse_unreadable
+from .._own.checks import check_code, complete_settings, never_passed, refuse_unreadable
 from .._own.objects import plain_space
 from .._own.outline import OwnLoop, outline_for
 from .checks import check_ranges, find_defaults, point_params
@@ -148,6 +148,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     folder = _folder(document, settings)
     if own_loop:  # its steps are reports, and say nothing of the updates that a schedule spans
         check_code(document, settings, tree, metric, folder)
+        notices += tuple(never_passed(settings, tree))
         steps, updates = settings.steps or ENDLESS, None
     else:
         steps = updates = _steps(document, settings, outline, tree)

@@ -134,6 +134,13 @@ def test_a_command_gets_its_words_as_written_and_whole_numbers_as_such():
     assert repr(load_space("stored.yml").defaults) == repr(space.defaults)
 
 
+def test_a_searched_parameter_that_a_command_leaves_out_is_named():
+    Path("c.yml").write_text("command: echo ${params.a}\nparams: {a: &x {uniform: [0, 1]}, b: *x}")
+    (notice,) = load_space("c.yml").notices
+    assert notice.startswith("b is searched, but the command never gets it")
+    assert not load_space("c.yml", ["command=echo ${params.a} ${args}"]).notices
+
+
 def test_a_sweeps_multiples_may_be_negative():
     Path("s.yml").write_text(
         "program: line.py\nparameters: {x: {distribution: q_uniform, min: -10, max: 10, q: 5}}"

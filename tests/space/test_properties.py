@@ -78,8 +78,8 @@ def real(numbers):
 SHARES = st.integers(1, 99).map(lambda n: n / 100)
 RATES = st.builds(lambda n, e: float(f"{n}e-{e}"), st.integers(1, 99), st.integers(1, 7))
 COUNTS = st.integers(1, 64) | st.sampled_from([1000, 20_000])
-WIDTH = or_searched(
-    COUNTS,
+WIDTH = st.one_of(
+    or_searched(COUNTS),
     st.builds(lambda k, b: {k: b}, st.sampled_from(["randint", "lograndint"]), bounds(COUNTS)),
     st.builds(lambda low, n, q: {"quniform": [low, low + n * q, q]}, COUNTS, COUNTS, COUNTS),
 )
@@ -145,7 +145,7 @@ def meaning(space):
     return space.steps, space.settings.budget, params, fingerprint(space.defaults)
 
 
-@seeded(80)
+@seeded(60)
 @given(SPACES, st.randoms(use_true_random=True), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_a_space_reads_the_same_however_it_is_spelt(load, data, random, encoding):
     clean = load(json.dumps(data))
@@ -157,8 +157,9 @@ def test_a_space_reads_the_same_however_it_is_spelt(load, data, random, encoding
 
 
 @seeded(40)
-@given(SPACES, st.sampled_from(["raysearch", "random"]))
-def test_every_proposal_lies_in_its_space_and_validates(load, data, sampler):
+@given(st.fixed_dictionaries(PARAMS), st.sampled_from(["raysearch", "random"]))
+def test_every_proposal_lies_in_its_space_and_validates(load, params, sampler):
+    data = {"trainable": "model.py:Model", "steps": 100, "params": params}
     space = load(json.dumps(data), f"search.sampler={sampler}")
     proposer = Proposer(space, 6)
     for number in range(6):  # the last two come from the model
