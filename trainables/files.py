@@ -28,7 +28,7 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 def written_path(text: str) -> Path:
     """A path out of a list, which Windows may have written. `~old.jpg` is a plain name."""
-    return Path(os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111
+    return Path(os.path.expanduser(text.strip().replace("\\", "/")))  # noqa: PTH111
 
 
 def read_lines(file: Path) -> list[str]:

@@ -44,7 +44,7 @@ def gan(tmp_path_factory):
         study = drive(
             *settings, "params.data=photos", "params.weights=base.safetensors", source="adagan"
         )
-        run("export", "out", "--to", "model")
+        assert run("export", "out", "--to", "model").stdout.endswith("model --to predictions\n")
         run("predict", "out", "--to", "from study")
         Path("base.safetensors").unlink()
     return folder, study
@@ -164,7 +164,7 @@ def test_refusals(toy):
     ]:
         with pytest.raises(raysearch.InputError, match=message):
             run(*arguments)
-    run("export", "--to", "m")
+    assert run("export", "--to", "m").stdout.endswith("raysearch evaluate m\n")
     Path("m/export.json").write_text('{"format": 99, "seed": 0}')
     with pytest.raises(raysearch.InputError, match="Upgrade raysearch"):
         raysearch.load_model("m")

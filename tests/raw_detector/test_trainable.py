@@ -65,7 +65,8 @@ def trained(tmp_path_factory):
         patch.chdir(folder)
         loader = SMALL["loader"] | {"augment": True, "mosaic": False}
         drive(source=space_file(folder, data, 120, schedule=schedule, loader=loader, **settings))
-        run("export", "out", "--to", "detector")
+        said = run("export", "out", "--to", "detector")
+    assert said.endswith("predict detector IMAGES --to predictions\n")
     return folder
 
 
@@ -130,6 +131,18 @@ def test_only_what_is_trained_moves(trained, isp, train, moved):
     before = deepcopy([model.detector.state_dict(), model.isp.state_dict()])
     model.step(0)
     assert tuple(map(differs, (model.detector, model.isp), before)) == moved
+
+
+def test_a_frozen_detector_is_built_once_and_only_the_first_worker_validates(trained, monkeypatch):
+    model = started(trained / "data", train="isp", weights=str(trained / "detector"))
+    detector, before = model.detector, model.evaluate()
+    model.step(0)
+    model.reset(model.params, 0)
+    assert model.detector is detector and model.evaluate() == before
+    for name, answer in (("is_initialized", True), ("get_rank", 1), ("get_world_size", 2)):
+        monkeypatch.setattr(torch.distributed, name, lambda answer=answer: answer)
+    model.setup(model.params)
+    assert model.validation is None
 
 
 def test_a_step_that_is_not_finite_is_skipped(trained):

@@ -16,6 +16,15 @@ from ..files import is_file, read_json, written_path
 
 _SLACK = 0.5  # further outside the image than this, a number is no share of its side
 _SHOWN = 5
+_COCO_PARTS = {
+    "categories": ("category", "an id and a name"),
+    "images": ("image", "a file_name, an id that no other image has, and numbers for any size"),
+    "annotations": (
+        "annotation",
+        "the image_id of an image, the category_id of a category, and a bbox of x, y, width and "
+        "height",
+    ),
+}
 
 
 @dataclass
@@ -43,7 +52,7 @@ class CocoImage:
 
 class Coco(NamedTuple):
     images: list[CocoImage]
-    ids: dict[str, Any]
+    ids: dict[str, int | str]
     """Of each category, by its name."""
 
 
@@ -112,49 +121,49 @@ def tidy(rows: Iterable[Sequence[float]], findings: Findings) -> np.ndarray:
 
 def read_coco(file: Path) -> Coco:
     content, findings = read_json(file), Findings()
-    try:
-        categories = {_key(entry["id"]): entry for entry in content["categories"]}
-        names = {key: str(entry["name"]) for key, entry in categories.items()}
-        by_file: dict[Path, CocoImage] = {}  # merged exports list an image under several ids
-        images: dict[str, CocoImage] = {}
-        for entry in content["images"]:
-            image = _coco_image(entry)
-            image = by_file.setdefault(image.file, image)
-            if (first := images.setdefault(_key(entry["id"]), image)) is not image:
-                findings.faults.append(
-                    f"{file}: {first.file} and {image.file} share the id {entry['id']}, so their "
-                    "boxes cannot be told apart. Give each image its own."
-                )
-        annotations = list(content.get("annotations") or ())
-    except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
-        raise raysearch.InputError(
-            f"{file} is no COCO json ({type(error).__name__}: {error}). It needs images with id "
-            "and file_name, categories with id and name, and annotations."
-        ) from None
-    ids = {names[key]: entry["id"] for key, entry in categories.items()}
-    for number, entry in enumerate(annotations, 1):
-        try:
-            x, y, width, height = box = [float(value) for value in entry["bbox"]]
-            if not all(map(math.isfinite, box)) or min(width, height) < 0:
-                raise ValueError
-            key, crowd = _key(entry["category_id"]), bool(float(entry.get("iscrowd") or 0))
-            images[_key(entry["image_id"])].rows.append((names[key], x, y, width, height, crowd))
-            ids[names[key]] = categories[key]["id"]  # Roboflow adds an unused one of the same name
-        except (LookupError, TypeError, ValueError, OverflowError):
-            findings.faults.append(
-                f"{file}, annotation {number}: {json.dumps(entry)[:120]} needs the image_id of an "
-                "image, the category_id of a category, and a bbox of x, y, width and height."
+    names: dict[int | str, str] = {}
+    ids: dict[str, int | str] = {}
+    images: dict[int | str, CocoImage] = {}
+    by_file: dict[Path, CocoImage] = {}  # merged exports list an image under several ids
+
+    def add_category(entry: Any) -> None:
+        key, name = _key(entry["id"]), str(entry["name"])
+        names[key], ids[name] = name, key
+
+    def add_image(entry: Any) -> None:
+        size = float(entry.get("width") or 0), float(entry.get("height") or 0)
+        path, known = written_path(entry["file_name"]), all(1 <= side < math.inf for side in size)
+        image = by_file.setdefault(path, CocoImage(path, size if known else None, []))
+        if images.setdefault(_key(entry["id"]), image) is not image:
+            raise ValueError
+
+    def add_annotation(entry: Any) -> None:
+        x, y, width, height = box = [float(value) for value in entry["bbox"]]
+        if not all(map(math.isfinite, box)) or min(width, height) < 0:
+            raise ValueError
+        key, crowd = _key(entry["category_id"]), bool(float(entry.get("iscrowd") or 0))
+        images[_key(entry["image_id"])].rows.append((names[key], x, y, width, height, crowd))
+        ids[names[key]] = key  # Roboflow adds an unused category of the same name
+
+    for part, add in zip(_COCO_PARTS, (add_category, add_image, add_annotation), strict=True):
+        entries = content.get(part) if isinstance(content, dict) else None
+        entries = entries or [] if part == "annotations" else entries  # a test set may have none
+        if not isinstance(entries, list):
+            raise raysearch.InputError(
+                f"{file} is no COCO json: it has no list of {part}. Export the labels as COCO."
             )
-    findings.raise_faults()
+        for number, entry in enumerate(entries, 1):
+            try:
+                add(entry)
+            except (LookupError, TypeError, ValueError, OverflowError, AttributeError):
+                word, needs = _COCO_PARTS[part]
+                shown = json.dumps(entry)[:120]
+                findings.faults.append(f"{file}, {word} {number}: {shown} needs {needs}.")
+        findings.raise_faults()
     return Coco(list(by_file.values()), ids)
 
 
-def _key(value: Any) -> str:
+def _key(value: Any) -> int | str:
     """1, 1.0 and "1" are one id."""
-    return str(value).removesuffix(".0")
-
-
-def _coco_image(entry: dict[str, Any]) -> CocoImage:
-    size = float(entry.get("width") or 0), float(entry.get("height") or 0)
-    known = all(1 <= side < math.inf for side in size)
-    return CocoImage(written_path(entry["file_name"]), size if known else None, [])
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() else text
