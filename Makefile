@@ -18,10 +18,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The real Ray study runs last and alone: it needs both cores.
+# The real Ray studies run last and alone: they need both cores.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/test_end_to_end.py
-	$(BIN)/pytest tests/test_end_to_end.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/real_ray
+	$(BIN)/pytest tests/real_ray
 
 test-cluster: install
 	$(BIN)/pytest -m cluster

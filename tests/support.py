@@ -5,18 +5,20 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import psutil
 import pytest
 import torch
 
 from raysearch import Trainable
 from raysearch._engine.driver import Driver
-from raysearch._engine.messages import Job
+from raysearch._engine.messages import Job, Segment
 from raysearch._engine.session import open_study
 from raysearch._launch import describe_study
 from raysearch._own.runner import make_runner
@@ -61,6 +63,55 @@ def runner_for(space):
     return make_runner(Job.of(space, needs_metric=True), torch.device("cpu"))
 
 
+def living(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
+def steps_made(folder):
+    """For each of the toy's trials, the defaults first, every step in its `steps.log`."""
+    made = {}
+    for line in (folder / "steps.log").read_text().splitlines():
+        params, _, step = line.rpartition(" ")
+        made.setdefault(params, []).append(int(step))
+    return [made[params] for params in sorted(made, key=lambda p: '"base_lr":0.01,' not in p)]
+
+
+def most_redone(made):
+    return max(before + 1 - after for steps in made for before, after in pairwise([-1, *steps]))
+
+
+def curves(reports):
+    return [
+        (r.step, r.metrics["loss"], {name: [*map(tuple, c)] for name, c in r.curves.items()})
+        for r in reports
+    ]
+
+
+def assert_unbroken(study, space, mlflow=None):
+    """Each trial's curves are those of one run of its settings in a fresh worker."""
+    for trial in study._records:
+        segment = Segment(trial="t", params=trial.params, seed=trial.seed, stop=trial.step)
+        alone = curves(outcome.report for outcome in runner_for(space).run(segment))
+        assert curves(trial.reports) == alone
+        if mlflow:
+            logged = mlflow.get_metric_history(trial.run_id, "loss")
+            assert sorted((m.step, m.value) for m in logged) == [point[:2] for point in alone]
+
+
+def on_small_disk(folder, size, command):
+    """A command for which `folder` is a real file system of that size, in a namespace of its own."""
+    folder.mkdir()
+    own = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c"]
+    own += [f'mount -t tmpfs -o size={size} none "$0" && exec "$@"', str(folder)]
+    if not shutil.which("unshare") or subprocess.run([*own, "true"]).returncode:
+        pytest.skip("mounting a small disk needs user namespaces")
+    return [*own, *command]
+
+
 def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, watcher=None):
     """Run a study in `out` with the real driver, record and training loop, but without Ray.
 
@@ -79,6 +130,7 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
         while reports != 0:
             while free and (segment := driver.next_segment()):
                 runner = free.pop()
+                driver.note_source(segment.trial, str(id(runner)))
                 # Slots are processes in a real study, each with random generators of its own.
                 busy.append((runner, segment, list(runner.run(segment))))
             if not busy:

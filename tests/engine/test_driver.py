@@ -110,28 +110,6 @@ def test_spent_time_still_lets_one_trial_finish():
     assert [t.state for t in drive("budget={time: 1e-6}").trials] == ["complete"]
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog):
-    whole = drive("budget.trials=1")
-    shutil.rmtree("out")
-    drive("budget.trials=1", reports=3)
-    newest = Path("out/trials/trial-0000/resume/step_000006.safetensors")
-    newest.write_bytes(newest.read_bytes()[:-5])
-    assert results(drive("budget.trials=1")) == results(whole)
-    assert "goes on from step 4" in caplog.text
-
-
-def test_broken_trials_end_alone():
-    study = drive("params.fault={choice: [none, raise, nan]}", "budget.trials=14")
-    outcomes = {(t.params["fault"], t.state, bool(t.error)) for t in study.trials}
-    assert outcomes == {
-        ("none", "complete", False),
-        ("none", "pruned", False),
-        ("raise", "failed", True),
-        ("nan", "diverged", True),
-    }
-    assert results(raysearch.load("out")) == results(study)
-
-
 def test_a_study_whose_first_trials_all_fail_stops_and_can_be_retried(toy):
     source = (toy / "line.py").read_text()
     (toy / "line.py").write_text(source.replace('return {"loss": loss}', 'return {"loss": los}'))

@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -38,26 +37,12 @@ def test_the_name_follows_what_a_score_means(toy):
     )
 
 
-def test_another_study_is_refused_with_the_difference():
-    drive("budget.trials=1")
-    with pytest.raises(raysearch.InputError, match="steps was 18 and is now 20"):
-        drive("steps=20")
-
-
 def test_a_folder_of_other_things_is_left_alone():
     Path("out").mkdir()
     Path("out/thesis.tex").touch()
     with pytest.raises(raysearch.InputError, match="holds other things"):
         raysearch.tune("line.yml", out="out")
     assert [path.name for path in Path("out").iterdir()] == ["thesis.tex"]
-
-
-def test_a_newer_format_is_refused():
-    drive("budget.trials=1")
-    manifest = Path("out/study.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
-    with pytest.raises(raysearch.InputError, match="Upgrade raysearch"):
-        raysearch.load("out")
 
 
 def test_a_second_driver_is_refused():

@@ -1,12 +1,15 @@
-"""Logging to a real MLflow server, which is down for the study's first run."""
+"""Logging to MLflow when its server is down or slow, and when its database is not as we left it."""
 
+import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import chdir, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 from mlflow import MlflowClient
 
 import raysearch
@@ -16,7 +19,7 @@ from raysearch._study.mlflow_runs import log_report
 from raysearch._study.record import Record
 from raysearch._study.tracker import Tracker
 from raysearch._ui import _ONLY_THE_UI, _answers
-from support import drive, wait_for
+from support import TOY, drive, wait_for
 
 
 @contextmanager
@@ -43,13 +46,13 @@ def server(port):
                 each.kill()
 
 
-def bring_level():
+def bring_level(status="FINISHED"):
     folder = StudyFolder(Path("out"))
     manifest = folder.manifest()
     record = Record(folder.record, manifest.objective, manifest.steps)
     record.close()
     tracker = Tracker(folder, manifest)
-    tracker.close(record.trials.values(), None, "FINISHED")
+    tracker.close(record.trials.values(), None, status)
     return tracker.run_ids
 
 
@@ -84,3 +87,72 @@ def test_a_server_is_brought_level_and_kept_so(toy, monkeypatch, caplog):
         parent = client.get_run(run_id).data.tags["mlflow.parentRunId"]
         assert "report.html" in [artifact.path for artifact in client.list_artifacts(parent)]
     assert not Path("out/mlflow.db").exists()
+
+
+def test_a_server_that_never_answers_holds_up_neither_training_nor_ctrl_c(toy, monkeypatch, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{mute.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
+        drive("steps=4", reports=1)
+        folder = StudyFolder(Path("out"))
+        tracker = Tracker(folder, folder.manifest())
+        with mute.accept()[0]:
+            study = drive("steps=4", "budget.trials=2", watcher=tracker.update)
+            tracker.close(study._records, None, "KILLED")
+            assert study.best and tracker._thread.is_alive()
+    tracker._thread.join()
+    assert "MLflow is behind" in caplog.text
+
+
+@pytest.fixture(scope="module")
+def logged(tmp_path_factory):
+    """A trial that is under way, with three reports in the study's own MLflow database."""
+    folder = Path(shutil.copytree(TOY, tmp_path_factory.mktemp("logged") / "project"))
+    with chdir(folder):
+        drive("budget.trials=1", reports=3)
+        bring_level("FAILED")
+    return folder / "out"
+
+
+def losses_in_mlflow():
+    run_id = bring_level()["trial-0000"]
+    client = MlflowClient(raysearch.load("out").tracking_uri)
+    assert len(client.search_runs(["1"])) == 2
+    return sorted(metric.step for metric in client.get_metric_history(run_id, "loss"))
+
+
+def test_a_trial_that_was_set_back_is_logged_once(toy, logged):
+    shutil.copytree(logged, "out")
+    Path("out/trials/trial-0000/resume/step_000006.safetensors").unlink()
+    drive("budget.trials=1")
+    assert losses_in_mlflow() == list(range(2, 19, 2))
+
+
+def test_a_damaged_database_is_built_anew_and_kept(toy, logged, caplog):
+    shutil.copytree(logged, "out")
+    Path("out/mlflow.db").write_bytes(damaged := Path("out/mlflow.db").read_bytes()[:9000])
+    assert losses_in_mlflow() == [2, 4, 6]
+    assert Path("out/mlflow.damaged.db").read_bytes() == damaged
+    assert "built anew" in caplog.text
+
+
+def test_a_database_that_a_kill_left_half_made_is_begun_again(toy, logged):
+    shutil.copytree(logged, "out")
+    with closing(sqlite3.connect("out/mlflow.db")) as database:
+        database.executescript("DELETE FROM runs; DELETE FROM alembic_version;")
+    assert losses_in_mlflow() == [2, 4, 6]
+
+
+def test_a_database_of_an_older_mlflow_is_upgraded(toy, logged):
+    from alembic import command
+    from mlflow.store.db.utils import _get_alembic_config
+
+    shutil.copytree(logged, "out")
+    before = bring_level("FAILED")
+    shutil.move("out", "older")
+    command.downgrade(_get_alembic_config(f"sqlite:///{toy}/older/mlflow.db"), "-1")
+    (toy / "new").mkdir()
+    shutil.move("older", "new/out")
+    with chdir("new"):
+        assert bring_level() == before != {}

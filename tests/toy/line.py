@@ -63,7 +63,7 @@ class Line(raysearch.Trainable):
         return {"loss": loss}
 
     def obey_files(self, step):
-        """A test holds or kills a worker at a step by leaving a file in the study's folder."""
+        """A test logs, holds, slows or kills a worker by leaving a file beside this one."""
         if Path("steps.log").exists():
             with Path("steps.log").open("a") as file:
                 print(self.params.model_dump_json(), step, file=file)
@@ -71,6 +71,8 @@ class Line(raysearch.Trainable):
             Path("held").touch()
             while Path(f"hold-{step}").exists():
                 time.sleep(0.1)
+        if Path("slow").exists():
+            time.sleep(1)
         try:
             Path(f"die-{step}").unlink()
         except FileNotFoundError:

@@ -1,6 +1,6 @@
 """One real study of a user's own trainable, through the command line, shared by all tests here.
 
-Its first run is traced, watched in the Ray dashboard, and stopped with Ctrl-C. Its second resumes,
+Its first run is traced, watched in the Ray dashboard, and stopped with SIGTERM. Its second resumes,
 and loses a worker on the way.
 """
 
@@ -21,9 +21,18 @@ import pytest
 from mlflow import MlflowClient
 
 import raysearch
-from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
-from support import RAYSEARCH, TOY, browser_page, cli, runner_for, wait_for
+from support import (
+    RAYSEARCH,
+    TOY,
+    assert_unbroken,
+    browser_page,
+    cli,
+    living,
+    most_redone,
+    steps_made,
+    wait_for,
+)
 
 TUNE = ["tune", "project/line.yml", "--out", "my study é", "budget.trials=14"]
 TUNE += ["params.fault={choice: [none, raise], default: none}", "params.fault_at=3"]
@@ -55,9 +64,8 @@ def traced(arguments, folder, name):
         assert found or outer.poll() is None, output.read_text()
         return found
 
-    def interrupt():
-        (outer.children()[0] if strace else outer).send_signal(signal.SIGINT)
-        return outer.wait(60)
+    def interrupt(number):
+        (outer.children()[0] if strace else outer).send_signal(number)
 
     try:
         yield SimpleNamespace(printed=printed, interrupt=interrupt, output=output, process=outer)
@@ -101,7 +109,8 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     project = Path(shutil.copytree(TOY, folder / "project"))
     run = SimpleNamespace(folder=folder, path=folder / TUNE[3])
-    (project / "hold-9").touch()
+    (project / "hold-8").touch()
+    (project / "steps.log").touch()
     with traced(TUNE, folder, "first") as first:
         url, token = wait_for(lambda: first.printed(r"dashboard: (\S+) .*cat (\S+)\)")).groups()
         run.token = Path(token).read_text()
@@ -112,12 +121,18 @@ def run(tmp_path_factory):
         except (Exception, pytest.skip.Exception) as error:
             run.dashboard = error
         run.children = first.process.children(recursive=True)
-        run.first_status, run.first_output = first.interrupt(), first.output.read_text()
+        (project / "slow").touch()
+        first.interrupt(signal.SIGTERM)
+        wait_for(lambda: first.printed("Stopping"))
+        (project / "hold-8").unlink()
+        run.first_status, run.first_output = first.process.wait(60), first.output.read_text()
     run.stopped = raysearch.load(run.path)
 
-    (project / "hold-9").rename(project / "die-13")
+    (project / "slow").rename(project / "die-17")
     run.second = cli(*TUNE, cwd=folder)
     assert run.second.returncode == 0, run.second.stdout + run.second.stderr
+    run.made = steps_made(project)
+    (project / "steps.log").unlink()
     run.study = raysearch.load(run.path)
     run.client = MlflowClient(run.study.tracking_uri)
     return run
@@ -145,15 +160,13 @@ def test_the_token_is_nowhere_in_the_study(run):
     assert not [path for path in files if run.token.encode() in path.read_bytes()]
 
 
-def test_ctrl_c_stops_everything_and_says_how_to_go_on(run):
+def test_a_signal_saves_stops_everything_and_says_how_to_go_on(run):
     assert run.first_status == 130
     assert "The same command again goes on" in run.first_output
-    assert (run.stopped.trials[0].state, run.stopped.trials[0].steps) == ("paused", 8)
-    assert not [
-        child
-        for child in run.children
-        if child.is_running() and child.status() != psutil.STATUS_ZOMBIE
-    ]
+    stopped = run.stopped._records[0]
+    assert stopped.state == "paused" and stopped.saved > stopped.step >= 8
+    assert run.made[0][:17] == list(range(17))  # none twice, up to where a worker may die
+    assert not living(run.children)
 
 
 def test_the_same_command_finishes_the_budget(run):
@@ -161,6 +174,7 @@ def test_the_same_command_finishes_the_budget(run):
     assert {t.state for t in run.study.trials} == {"complete", "pruned", "failed"}
     assert run.study.best.score < run.study.baseline.score
     assert "goes on from its last report" in run.second.stdout
+    assert most_redone(run.made) == 2
 
 
 def test_workers_stay_warm(run):
@@ -171,12 +185,7 @@ def test_workers_stay_warm(run):
 
 
 def test_each_trial_equals_an_unbroken_run_in_a_fresh_worker(run):
-    space = load_space(run.folder / "project/line.yml")
-    for trial in run.study.trials:
-        segment = Segment(trial="t", params=trial.params, seed=trial.seed, stop=trial.steps)
-        alone = [(o.report.step, o.report.metrics["loss"]) for o in runner_for(space).run(segment)]
-        logged = run.client.get_metric_history(trial.run_id, "loss")
-        assert sorted((m.step, m.value) for m in logged) == alone
+    assert_unbroken(run.study, load_space(run.folder / "project/line.yml"), run.client)
 
 
 def test_the_output_is_plain_and_ours(run):
@@ -263,7 +272,8 @@ def test_the_mlflow_ui_of_a_moved_study_in_a_browser(run, tmp_path):
         page.get_by_text("schedule.base_lr").first.wait_for()
         page = visit(page, f"{url}/{best.run_id}/artifacts/pictures/only_here.png")
         page.wait_for_function("[...document.images].some(image => image.naturalWidth == 8)")
-        assert ui.interrupt() == 0
+        ui.interrupt(signal.SIGINT)
+        assert ui.process.wait(60) == 0
     assert [(call, ip) for call, ip in addresses(tmp_path / "ui.trace") if not ip.is_loopback] == []
     assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == [moved.name]
 

@@ -1,0 +1,152 @@
+"""A study whose file, source or place changes between two runs."""
+
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import raysearch
+from raysearch._cli import app
+from raysearch._space.space import load_space
+from support import assert_unbroken, drive
+
+pytestmark = pytest.mark.usefixtures("toy")
+
+SHORT = ("steps=6", "budget.trials=4")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def write_data(folder, content="1"):
+    Path(folder).mkdir(parents=True)
+    Path(folder, "target.txt").write_text(content)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "params.schedule.base_lr={loguniform: [1e-6, 0.5]}",
+        "params.schedule.base_lr={loguniform: [0.005, 0.02]}",
+        "params.label={choice: [a, b, c], default: a}",
+    ],
+)
+def test_other_ranges_and_choices_carry_on_with_what_is_known(edit):
+    label = "params.label={choice: [a, b], default: a}"
+    drive(*SHORT, label)
+    first = raysearch.load("out")
+    study = drive(*SHORT, label, edit, "budget.trials=7")
+    assert len(study.trials) == 7
+    assert study.baseline.number == 0
+    for old, new in zip(first._records, study._records, strict=False):
+        assert (new.params, new.reports[: len(old.reports)]) == (old.params, old.reports)
+    assert all(trial.checkpoint.exists() for trial in study.trials)
+
+
+def test_another_trainable_metric_length_or_data_is_refused_and_nothing_is_touched(toy):
+    write_data("cats"), write_data("dogs", "2")
+    shutil.copy("line.py", "other.py")
+    drive(*SHORT, "params.data=cats")
+    before = contents("out")
+    for edits, difference in (
+        (["trainable=other.py:Line"], "trainable was line.py:Line and is now other.py:Line"),
+        (["metric=pid", "mode=min"], "metric was loss and is now pid"),
+        (["steps=8"], "steps was 6 and is now 8"),
+        (["params.data=dogs"], "params.data was a folder of 1 files"),
+    ):
+        with pytest.raises(raysearch.InputError, match=f"{difference}.*give --out another"):
+            raysearch.tune("line.yml", out="out", overrides=[*SHORT, "params.data=cats", *edits])
+    assert contents("out") == before
+
+
+def test_a_study_of_a_newer_format_is_refused_untouched():
+    drive("budget.trials=1", "steps=2")
+    manifest = Path("out/study.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99, "new": 1}))
+    before = contents("out")
+    for command in (["tune", "line.yml", "--out"], ["show"], ["ui"], ["report"], ["train"]):
+        with pytest.raises(raysearch.InputError, match="Upgrade raysearch"):
+            CliRunner().invoke(app, [*command, "out"], catch_exceptions=False)
+    assert contents("out") == before
+
+
+def test_an_edited_source_is_mentioned_and_each_trial_records_its_own(toy, caplog):
+    drive(*SHORT, "search.early_stopping=false", "budget.trials=1")
+    drive(*SHORT, "search.early_stopping=false", "budget.trials=2")
+    assert "source has changed" not in caplog.text
+    (toy / "noise.py").write_text((toy / "noise.py").read_text() + "# mended\n")
+    trials = drive(*SHORT, "search.early_stopping=false", "budget.trials=3").trials
+    assert "source has changed" in caplog.text
+    copies = [Path("out/setup/source", trial.source, "noise.py").read_text() for trial in trials]
+    assert ["mended" in copy for copy in copies] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("code", "losses"),
+    [({"trainable": "own.py:train"}, [1, 1]), ({"command": "python own.py"}, [1, 2])],
+)
+def test_an_edit_during_a_study_is_recorded_for_the_trials_that_ran_it(toy, code, losses):
+    source = (
+        'def train():\n    return 1\n\nif __name__ == "__main__":\n    print("loss:", train())\n'
+    )
+    (toy / "own.py").write_text(source)
+
+    def edit(trial):
+        if trial.state == "complete":
+            (toy / "own.py").write_text(source.replace("return 1", "return 2"))
+
+    keys = {"metric": "loss", "mode": "min", "budget": {"trials": 2}}
+    space = load_space(code | keys | {"params": {"x": {"uniform": [0, 1]}}})
+    trials = drive(source=space, watcher=edit).trials
+    assert [trial.score for trial in trials] == losses
+    for trial, loss in zip(trials, losses, strict=True):
+        assert f"return {loss}" in Path("out/setup/source", trial.source, "own.py").read_text()
+
+
+@pytest.fixture
+def project(toy):
+    """A study that is under way, of a trainable that reads its data and a file of weights."""
+    project = toy / "old machine" / "project"
+    write_data(project / "data")
+    (project / "start.pt").write_text("0")
+    shutil.copy("noise.py", project), shutil.copy("line.yml", project)
+    reads = "Line.setups += float((params.data / 'target.txt').read_text() + params.weights.read_text())"
+    source = (toy / "line.py").read_text().replace("Line.setups += 1", reads)
+    (project / "line.py").write_text(
+        source.replace("data: Path", "weights: Path\n        data: Path")
+    )
+    with chdir(project):
+        drive(*SHORT, "params.data=data", "params.weights=start.pt", reports=4)
+    return project
+
+
+@pytest.mark.parametrize("old_stays", [False, True])
+def test_a_project_goes_on_in_another_place(toy, project, old_stays):
+    new = Path(shutil.copytree(project, toy / "é 50% [x]"))
+    if not old_stays:
+        shutil.rmtree(project)
+    with chdir(new):
+        assert raysearch.load("out").best.number == 0
+        CliRunner().invoke(app, ["export", "out", "--to", "model"], catch_exceptions=False)
+        weights = raysearch.load_checkpoint(raysearch.load("out").best.checkpoint)
+        assert raysearch.load_model("model").w == weights["w"]
+
+        study = drive(*SHORT, "params.data=data", "params.weights=start.pt")
+        assert [trial.error for trial in study.trials] == [None] * 4
+        assert study.baseline.number == 0
+        assert {trial.params["weights"] for trial in study.trials} == {str(new / "start.pt")}
+        assert_unbroken(study, load_space("line.yml", [*SHORT, "params.weights=start.pt"]))
+
+
+def test_data_may_lie_anywhere_on_the_new_machine_but_other_weights_are_an_edit(toy, project):
+    shutil.move(project / "data", toy / "mounted")
+    shutil.copy(project / "start.pt", project / "other.pt")
+    with chdir(project):
+        study = drive(*SHORT, f"params.data={toy / 'mounted'}", "params.weights=other.pt")
+    assert {trial.params["data"] for trial in study.trials} == {str(toy / "mounted")}
+    assert Path(study.trials[0].params["weights"]).name == "start.pt"
+    assert study.baseline.number > 0

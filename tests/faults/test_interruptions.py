@@ -1,0 +1,164 @@
+"""Signals, kills and full disks, in real processes but without Ray, so at many more moments."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+import raysearch
+from raysearch._engine.messages import Job, Segment
+from raysearch._engine.runner import Runner
+from raysearch._space.space import load_space
+from support import (
+    ROOT,
+    assert_unbroken,
+    cli,
+    curves,
+    drive,
+    living,
+    on_small_disk,
+    runner_for,
+    wait_for,
+)
+
+pytestmark = pytest.mark.usefixtures("toy")
+
+STUDY = ("budget.trials=3", "steps=6", "search.sampler=random")
+
+
+def results(study):
+    return [(t.params, t.state, t.steps, t.score, t.checkpoint.read_bytes()) for t in study.trials]
+
+
+@pytest.mark.parametrize("stop_at", [1, 23, 37, 40])
+def test_a_trial_that_saves_between_reports_goes_on_as_if_unbroken(stop_at):
+    space = load_space("line.yml", ["steps=180", "report_every=20"])
+    job, params = Job.of(space, True), {"noise": 0.5}
+    whole = list(runner_for(space).run(Segment(trial="t", params=params, seed=1, stop=40)))
+    assert "averaged/loss" in whole[-1].report.curves
+
+    stopping = Runner(job, torch.device("cpu"), lambda step: step == stop_at)
+    *reported, saved = stopping.run(Segment(trial="t", params=params, seed=1, stop=40))
+    assert (saved.saved, saved.report) == (stop_at, None)
+    made = []
+    resumed = Runner(job, torch.device("cpu"), made.append)
+    rest = {"start": 20 * len(reported), "stop": 40, "checkpoint": saved.checkpoint}
+    rest = reported + list(resumed.run(Segment(trial="t", params=params, seed=1, **rest)))
+    assert made == list(range(stop_at + 1, 41))
+    assert curves(o.report for o in rest) == curves(o.report for o in whole)
+    assert rest[-1].checkpoint == whole[-1].checkpoint
+
+
+KILLED_AT_WRITES = f"""
+import os, pathlib, random, signal, sqlalchemy, support, torch._dynamo
+
+def count(*_):
+    global left
+    if (left := left - 1) == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def counted(call):
+    return lambda *args, **options: (count(), call(*args, **options), count())[1]
+
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
+def after_statement(connection, cursor, statement, *_):
+    if statement.startswith(("INSERT", "UPDATE", "DELETE")):
+        count()
+
+os.fsync, pathlib.Path.replace = counted(os.fsync), counted(pathlib.Path.replace)
+left = 0
+support.drive(*{STUDY}, reports=1)  # for the imports
+os.rename("out", "warm")
+rng, kills = random.Random(0), 0
+while True:
+    left = rng.randint(1, 40)
+    if not os.fork():
+        support.drive(*{STUDY})
+        os._exit(0)
+    if (status := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
+        break
+    kills += 1
+print(kills)
+raise SystemExit(status)
+"""
+
+
+def test_a_kill_at_any_write_changes_nothing(toy):
+    whole = results(drive(*STUDY))
+    shutil.rmtree("out")
+    result = cli("-c", KILLED_AT_WRITES, python=True)
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout.split()[-1]) > 10
+    study = raysearch.load("out")
+    assert results(study) == whole
+    assert all(trial.state.is_finished() for trial in study.to_optuna().trials)
+
+
+GROWING_DISK = f"""
+import os, pathlib, shutil, subprocess, raysearch, support
+from raysearch._study.disk import stopping_if_full
+
+os.chdir("disk")
+for kilobytes in range(8, 2000, 12):
+    subprocess.run(["mount", "-o", f"remount,size={{kilobytes}}k", "."], check=True)
+    try:
+        with stopping_if_full(pathlib.Path()):
+            support.drive(*{STUDY}, source="../line.yml")
+        break
+    except raysearch.StudyError as error:
+        print(type(error.__cause__).__name__, error)
+shutil.copytree("out", "../out")
+"""
+
+
+def test_wherever_the_disk_fills_the_study_stops_and_goes_on(toy):
+    whole = results(drive(*STUDY))
+    shutil.rmtree("out")
+    command = on_small_disk(toy / "disk", "8k", [sys.executable, "-c", GROWING_DISK])
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr
+    stops = [line for line in result.stdout.splitlines() if line != "evaluating"]
+    assert all("is full. All that was recorded is safe" in line for line in stops)
+    assert len({line.split()[0] for line in stops}) > 1  # those of files, and of the database
+    assert results(raysearch.load("out")) == whole
+    assert_unbroken(raysearch.load("out"), load_space("line.yml", STUDY))
+
+
+SIGNALLED = """
+import os, pathlib, subprocess, sys, time
+from raysearch._engine.sweeper import marks, swept
+from raysearch._signals import deferred, handle_for_a_command
+
+handle_for_a_command()
+(scratch := pathlib.Path("scratch").resolve()).mkdir()
+with swept(scratch), deferred() as signalled:
+    subprocess.run(["sh", "-c", "setsid sleep 600 >/dev/null & echo $!"], env=os.environ | marks(scratch))
+    while not signalled():
+        time.sleep(0.01)
+    print("saving", flush=True)
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_the_first_signal_waits_and_the_second_ends_everything(number):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([sys.executable, "-c", SIGNALLED], **pipes) as process:
+        try:
+            orphan = psutil.Process(int(process.stdout.readline()))
+            process.send_signal(number)
+            assert process.stdout.readline() == "saving\n"
+            assert living([orphan])
+            process.send_signal(number)
+            assert process.wait(60) == 130
+            assert "The same command again goes on" in process.stdout.readline()
+        finally:
+            process.kill()
+    wait_for(lambda: not living([orphan]) and not Path("scratch").exists(), 60)
