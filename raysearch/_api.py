@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._errors import InputError
+from ._files import user_path
 from ._launch import launch
 from ._space.settings import Budget, Search
 from ._space.space import Source, Space, load_space
@@ -94,7 +95,7 @@ def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) 
 
 
 def _single_run(source: Source, overrides: Sequence[str]) -> Space:
-    if not isinstance(source, Mapping) and is_study(Path(source).expanduser()):
+    if not isinstance(source, Mapping) and is_study(user_path(source)):
         from ._model.saved import pick_trial, trial_space
 
         study = load(source)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ._errors import InputError, StudyError
+from ._files import user_path
 from ._signals import STOPPED, handle_for_a_command
 
 app = typer.Typer(
@@ -122,9 +123,9 @@ def report(
     from ._study.folder import latest_study
     from ._terminal.text import say, shown
 
-    if to and to.expanduser().is_dir():
+    if (to := to and user_path(to)) and to.is_dir():
         raise InputError(f"{to} is a folder. Give --to a file, such as {to / 'report.html'}.")
-    say(f"Report: {shown(write_report(study or latest_study(), to and to.expanduser()))}")
+    say(f"Report: {shown(write_report(study or latest_study(), to))}")
 
 
 @app.command()

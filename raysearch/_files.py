@@ -10,6 +10,11 @@ from ._errors import InputError
 _STRAYS = (".", "__MACOSX", "__pycache__", "Thumbs.db")
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Unlike pathlib, it leaves `~draft.yml` as the name that it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_text(path: str | os.PathLike[str]) -> str:
     """A user's text file, in UTF-8 or Notepad's UTF-16, with every line ending as a newline."""
     try:

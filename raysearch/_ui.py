@@ -9,11 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from ._environment import NO_CALLS_HOME, environment
 from ._errors import InputError, StudyError
 from ._study.folder import StudyFolder
+from ._sweeper import marks, swept
 from ._terminal.text import say
 from ._terminal.tunnel import tunnel_command
 
@@ -30,12 +29,17 @@ def serve_ui(path: Path, port: int | None) -> None:
     if not folder.mlflow.exists():
         raise InputError(f"{folder.path} has no MLflow runs yet. Run `raysearch tune` on it first.")
     port = _free_port(port)
-    with environment(NO_CALLS_HOME | _ONLY_THE_UI), tempfile.TemporaryFile("w+") as output:
+    scratch = Path(tempfile.mkdtemp(prefix="raysearch-"))
+    with (
+        swept(scratch),
+        environment(NO_CALLS_HOME | _ONLY_THE_UI | marks(scratch)),
+        (scratch / "server.log").open("w+") as output,
+    ):
         from ._study.mlflow_store import make_current
         from ._study.record import sqlite_url
 
         make_current(folder)
-        process = psutil.Popen(
+        process = subprocess.Popen(
             [
                 *(sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"),
                 f"--backend-store-uri={sqlite_url(folder.mlflow)}",
@@ -63,11 +67,6 @@ def serve_ui(path: Path, port: int | None) -> None:
             raise StudyError(f"MLflow's server stopped:\n{output.read()[-2000:]}")
         except KeyboardInterrupt:
             pass
-        finally:
-            with suppress(psutil.NoSuchProcess):
-                for child in [*process.children(recursive=True), process]:
-                    with suppress(psutil.NoSuchProcess):
-                        child.kill()
 
 
 def _free_port(wanted: int | None) -> int:

@@ -14,8 +14,8 @@ import ray
 
 from .._environment import environment
 from .._errors import InputError
+from .._sweeper import marks, swept
 from .resources import Machine
-from .sweeper import marks, swept
 
 NODE_LABEL = "ray.io/node-id"
 _QUIET = {"log_to_driver": False, "configure_logging": False}

@@ -7,13 +7,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, suppress
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from .._files import walk_files
-from .._kit.user_code import in_file
+from .._kit.user_code import in_file, registered_names
 from .._space.space import Space
 from .._space.tree import Choice
 
@@ -64,7 +63,7 @@ def pack(space: Space) -> Parcel:
     texts = list(_texts([space.settings.trainable, space.tree]))
     named = {path for text in texts if (path := _named_path(text)) and path.exists()}
     folders = {path.parent for path in named if path.suffix == ".py"}
-    if folders or space.settings.trainable not in entry_points(group="raysearch.trainables").names:
+    if folders or space.settings.trainable not in registered_names():
         folders.add(space.folder)
     with chdir(space.folder):
         led_to = space.outline.data_paths(space.example)

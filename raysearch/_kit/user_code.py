@@ -6,7 +6,8 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def in_file(reference: object) -> tuple[Path, str] | None:
 
 def find_outline(reference: str) -> type[Trainable]:
     """A trainable's parameters and metrics, from its torch-free base class if it registers one."""
-    for point in entry_points(group="raysearch.outlines", name=reference):
+    for point in _registered("outlines").select(name=reference):
         return point.load()
     return find_trainable(reference)
 
@@ -37,7 +38,7 @@ def find_trainable(reference: str) -> type[Trainable]:
 
     For a function, and for a `command` (which has no reference), it is `OwnLoop`.
     """
-    registered = entry_points(group="raysearch.trainables")
+    registered = _registered("trainables")
     if not reference:
         return OwnLoop
     if place := in_file(reference):
@@ -65,11 +66,11 @@ def find_function(reference: str) -> Callable[..., Any]:
 
 
 def registered_names() -> list[str]:
-    return sorted(entry_points(group="raysearch.trainables").names)
+    return sorted(_registered("trainables").names)
 
 
 def registered_trainables() -> Iterator[tuple[str, type[Trainable]]]:
-    for point in entry_points(group="raysearch.trainables"):
+    for point in _registered("trainables"):
         yield point.name, point.load()
 
 
@@ -93,6 +94,11 @@ def describe(error: BaseException, file: Path) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
     place = f" ({file.name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+@cache
+def _registered(group: str) -> EntryPoints:
+    return entry_points(group=f"raysearch.{group}")
 
 
 def _prefer_neighbours(folder: Path) -> None:

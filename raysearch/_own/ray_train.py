@@ -36,6 +36,8 @@ class _Served(train_fn_utils.DistributedTrainFnUtils):
         self._join_group()
         if (state := self._trial.get_checkpoint()) is None:
             return None
+        if not (isinstance(state, dict) and FOLDER in state):
+            raise TypeError("raysearch.report saved this: read it with raysearch.get_checkpoint().")
         folder = self._trial.cleanup.enter_context(tempfile.TemporaryDirectory())
         unpack_folder(state[FOLDER], Path(folder))
         return ray.train.Checkpoint.from_directory(folder)

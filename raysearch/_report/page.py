@@ -53,7 +53,7 @@ def write_report(study: Path, to: Path | None = None, running: bool | None = Non
 
 def _content(facts: Facts) -> dict[str, Any]:
     study, best = facts.study, facts.study.best
-    baseline = study.baseline if study.baseline and study.baseline.state == "complete" else None
+    baseline = study._complete_baseline
     rival = baseline if baseline is not best else None
     importance = measure_importance(facts.leaves, facts.entries)
     spaces = Spaces(facts, facts.winner) if facts.winner and facts.document else None

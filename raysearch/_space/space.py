@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from .._errors import InputError, suggest
+from .._files import user_path
 from .._kit.schedule import Schedule
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_outline, find_trainable, in_file
@@ -217,7 +218,7 @@ def _settings(document: Document) -> Settings:
 
 
 def find_space(text: str) -> Path:
-    path, shipped = Path(os.path.expanduser(text)), shipped_spaces()  # noqa: PTH111
+    path, shipped = user_path(text), shipped_spaces()
     if os.path.isfile(path):  # noqa: PTH113
         return path
     if text in shipped:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from .._files import user_path
 from .._kit.params import Params
 from .._kit.user_code import in_file
 from .._nested import Keys
@@ -23,7 +24,7 @@ _WHOLE = re.compile(r"[-+]?\d{1,6}[eE]\+?0?\d")
 
 
 def absolute(text: str, folder: Path) -> str:
-    return os.path.normpath(folder / os.path.expanduser(text))  # noqa: PTH111
+    return os.path.normpath(folder / user_path(text))
 
 
 def respell_settings(document: Document) -> None:

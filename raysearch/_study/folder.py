@@ -1,7 +1,6 @@
 """The study folder: where things lie, what study it is, and who may write to it."""
 
 import json
-import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .._errors import InputError
-from .._files import write_whole
+from .._files import user_path, write_whole
 from .._space.settings import ENDLESS
 from .trial import Objective, TrialRecord
 from .trial_files import TrialFiles
@@ -51,7 +50,7 @@ class Manifest:
 
 class StudyFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path = Path(os.path.expanduser(path)).resolve()  # noqa: PTH111
+        self.path = path = user_path(path).resolve()
         self.record = path / "optuna.db"
         self.mlflow = path / "mlflow.db"
         self.log = path / "raysearch.log"

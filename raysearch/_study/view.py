@@ -139,6 +139,10 @@ class Study:
         """A copy of the Optuna study, for Optuna's own plots. Changing it changes nothing here."""
         return copy_in_memory(StudyFolder(self.path).record)
 
+    @property
+    def _complete_baseline(self) -> Trial | None:
+        return self.baseline if self.baseline and self.baseline.state == "complete" else None
+
     def _searched(self, trial: Trial) -> dict[str, Any]:
         values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
         return {name: value for name, value in values.items() if value is not MISSING}

@@ -48,7 +48,7 @@ def print_study(study: Study, rows: int = 10) -> None:
         say(f"{count} ended with: {cause}", "red")
     if not (best := study.best):
         return
-    baseline = study.baseline if study.baseline and study.baseline.state == "complete" else None
+    baseline = study._complete_baseline
     say()
     if searching:
         say(headline(study, best, baseline), "bold")

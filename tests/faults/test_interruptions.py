@@ -133,7 +133,7 @@ def test_wherever_the_disk_fills_the_study_stops_and_goes_on(toy):
 
 SIGNALLED = """
 import os, pathlib, subprocess, sys, time
-from raysearch._engine.sweeper import marks, swept
+from raysearch._sweeper import marks, swept
 from raysearch._signals import deferred, handle_for_a_command
 
 handle_for_a_command()

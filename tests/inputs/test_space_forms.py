@@ -1,13 +1,11 @@
 """The forms that a search space comes in: for each built-in trainable, a command and a sweep."""
 
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from raysearch import _cli, _launch
-from raysearch._kit import user_code
 from raysearch._space.space import load_space
 
 # Each trainable's metric, a parameter with named options, and one of those.
@@ -17,14 +15,12 @@ BUILT_IN = {
     "raw_detector": ("map50", "isp", "fixed"),
     "clip_classifier": ("f_ranked", "mode", "flow"),
 }
-ENTRY_POINTS = cache(user_code.entry_points)
 
 every_trainable = pytest.mark.parametrize("name", BUILT_IN)
 
 
 @pytest.fixture(autouse=True)
-def _quick_and_without_ray(toy, monkeypatch):
-    monkeypatch.setattr(user_code, "entry_points", ENTRY_POINTS)
+def _without_ray(toy, monkeypatch):
     monkeypatch.setattr(_launch, "launch", lambda *_: pytest.fail("the study was started"))
 
 

@@ -3,15 +3,12 @@
 import json
 import re
 from contextlib import chdir
-from functools import cache
-from unittest import mock
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from raysearch import InputError
-from raysearch._kit import user_code
 from raysearch._nested import dig
 from raysearch._search.proposer import Proposer
 from raysearch._space.document import read_document, to_yaml
@@ -49,7 +46,7 @@ def load(tmp_path_factory):
         return load_space("s.yml", overrides)
 
     # Listing the installed packages would take most of the time.
-    with chdir(folder), mock.patch.object(user_code, "entry_points", cache(user_code.entry_points)):
+    with chdir(folder):
         yield load
 
 

@@ -1,4 +1,4 @@
-"""A process that clears up after the driver, however the driver ends.
+"""A process that clears up after a command, however the command ends.
 
 This file is also that process's program, so it imports nothing of ours.
 """
@@ -45,7 +45,7 @@ def swept(scratch: Path) -> Iterator[None]:
 
 def _sweep(scratch: Path) -> None:
     for _ in range(_ROUNDS):  # a dying Ray may still be starting workers
-        if not (found := marked(scratch)):
+        if not (found := _marked(scratch)):
             break
         for pid in found:
             with suppress(OSError):
@@ -54,7 +54,7 @@ def _sweep(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def marked(scratch: Path) -> list[int]:
+def _marked(scratch: Path) -> list[int]:
     mark, found = os.fsencode(f"{_MARK}={scratch}"), []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
