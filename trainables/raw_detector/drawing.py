@@ -2,7 +2,9 @@
 
 import colorsys
 from collections.abc import Sequence
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -20,7 +22,7 @@ def to_image(planes: Tensor) -> Image.Image:
 def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Image.Image:
     """Rows are class, x0, y0, x1, y1 and, for a detection, its score."""
     image, unit = image.copy(), max(1, round(max(image.size) / 600))
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(10 * unit)
+    pen, font, tags = ImageDraw.Draw(image), _font(10 * unit), []
     for label, x0, y0, x1, y1, *score in rows[::-1].tolist():
         shade = colorsys.hsv_to_rgb((0.15 + label * 0.382) % 1, 0.65, 1)
         colour = tuple(round(255 * channel) for channel in shade)
@@ -28,9 +30,18 @@ def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Im
         # A dark rim shows it on a background of its own colour too.
         pen.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline="black")
         pen.rectangle((x0, y0, x1, y1), outline=colour, width=unit)
-        pen.rectangle(pen.textbbox((x0 + 1, y0), text, font), colour)
-        pen.text((x0 + 1, y0), text, "black", font)
+        *_, width, height = font.getbbox(text)
+        corner = max(0, min(x0 + 1, image.width - width)), min(y0, image.height - height)
+        tags.append((corner, text, colour))
+    for corner, text, colour in tags:  # last, so that no box strikes one through
+        pen.rectangle(pen.textbbox(corner, text, font), colour)
+        pen.text(corner, text, "black", font)
     return image
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has no accents."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 
 def describe(recipe: Recipe) -> str:
@@ -56,7 +67,7 @@ def sheet_row(
     row = Image.new("RGB", (len(panels) * (_PANEL + _GAP), size[1] + _LINE), "white")
     for place, panel in enumerate(panels):
         row.paste(panel, (place * (_PANEL + _GAP), 0))
-    ImageDraw.Draw(row).text((2, size[1] + 2), caption, "black", ImageFont.load_default(13))
+    ImageDraw.Draw(row).text((2, size[1] + 2), caption, "black", _font(13))
     return row
 
 
@@ -64,5 +75,5 @@ def sheet(rows: Sequence[Image.Image]) -> np.ndarray:
     heading = Image.new("RGB", (rows[0].width, _LINE), "white")
     for place, text in enumerate(_HEADINGS):
         spot = (place * (_PANEL + _GAP) + 2, 2)
-        ImageDraw.Draw(heading).text(spot, text, "black", ImageFont.load_default(15))
+        ImageDraw.Draw(heading).text(spot, text, "black", _font(15))
     return np.vstack([np.array(part) for part in (heading, *rows)])
