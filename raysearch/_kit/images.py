@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .._errors import InputError
-from .._files import data_files
+from .._files import data_files, user_path
 
 log = logging.getLogger("raysearch")
 
@@ -29,7 +29,7 @@ def read_images(
     Files that cannot be decoded are skipped, with one warning at the end. No readable image at all
     is an `InputError`.
     """
-    source = Path(os.path.expanduser(source))  # noqa: PTH111
+    source = user_path(source)
     if not source.exists():
         raise InputError(f"{source} does not exist. Name a folder of images.")
     count, skipped = 0, []

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .._errors import InputError
+from .._files import user_path
 from .._nested import flatten
 from .downloads import download
 
@@ -48,7 +49,7 @@ def locate_weights(source: str | os.PathLike[str]) -> Path:
     text = os.fspath(source)
     if text.startswith(("http://", "https://")):
         return download(text)
-    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    path = user_path(text)
     if path.is_dir():
         files = sorted(file for file in path.glob("[!.]*") if file.name.lower().endswith(_SUFFIXES))
         chosen = [path / name for name in _PREFERRED if path / name in files][:1] or files

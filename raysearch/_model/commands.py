@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .._environment import quiet_libraries
 from .._errors import InputError, StudyError, suggest
+from .._files import user_path
 from .._kit.trainable import Trainable
 from .._kit.user_code import describe
 from .._study.folder import StudyFolder
@@ -19,7 +20,7 @@ from .._study.identity import identify
 from .._study.view import Study
 from .._terminal.logs import terminal_log
 from .._terminal.text import command, number, say, shown
-from .saved import expanded, pick_trial, read_saved
+from .saved import pick_trial, read_saved
 
 log = logging.getLogger("raysearch")
 
@@ -27,7 +28,7 @@ _SPLITS = ("test", "validation")
 
 
 def run_export(study: Study, trial_number: int | None, to: Path) -> None:
-    trial, folder = pick_trial(study, trial_number), expanded(to).resolve()
+    trial, folder = pick_trial(study, trial_number), user_path(to).resolve()
     with _running("export"):
         if study._notes.get("own_loop"):
             from .._own.export import write_own_export
@@ -62,12 +63,12 @@ def _next_command(trainable: type[Trainable], export: Path) -> str:
 
 def _absolute(path: Path) -> Path:
     """A link to a file keeps its own name, which says what it holds and names the result."""
-    path = expanded(path)
+    path = user_path(path)
     return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
 
 def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: Path) -> None:
-    inputs, folder = [_absolute(path) for path in inputs], expanded(to).resolve()
+    inputs, folder = [_absolute(path) for path in inputs], user_path(to).resolve()
     for path in inputs:
         if not path.exists():
             raise InputError(

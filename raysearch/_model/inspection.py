@@ -15,12 +15,13 @@ from torch import Tensor
 
 from .._environment import quiet_libraries
 from .._errors import InputError, suggest
+from .._files import user_path
 from .._kit.images import read_images
 from .._kit.user_code import registered_trainables
 from .._kit.weights import read_weights
 from .._study.folder import is_study
 from .._terminal.text import say, shown
-from .saved import expanded, read_saved
+from .saved import read_saved
 from .tiles import kernel_planes, pages, to_grey
 
 _KERNEL_ZOOM, _IMAGE_SIDE = 8, 63
@@ -29,7 +30,7 @@ _KERNEL_ZOOM, _IMAGE_SIDE = 8, 63
 def run_inspect(
     source: str, to: Path | None, layer: str | None, planes: int, image: Path | None
 ) -> None:
-    path = expanded(source)
+    path = user_path(source)
     with quiet_libraries():
         weights = read_weights(read_saved(path, ()).state if is_study(path) else source)
     width = min(60, max(map(len, weights)))
@@ -56,7 +57,7 @@ def run_inspect(
         say("There is no convolution to draw.")
         return
 
-    folder = expanded(to or f"inspect-{_file_name(path.resolve().stem)}").resolve()
+    folder = user_path(to or f"inspect-{_file_name(path.resolve().stem)}").resolve()
     for key in chosen & kernels.keys():
         grey, name = kernel_planes(kernels[key].float().numpy(), planes), _file_name(key)
         for index, plane in enumerate(grey):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._files import user_path
 from .._kit.trainable import Trainable
 from .._kit.user_code import find_trainable, in_file, registered_trainables
 from .._space.document import Document, Place, read_document
@@ -57,15 +58,10 @@ def load_model(
     return read_saved(Path(source), overrides).load(device)
 
 
-def expanded(path: str | Path) -> Path:
-    """With a leading `~` as a shell takes it. pathlib's own refuses a name such as `~old`."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
     from .._kit.state_file import load_checkpoint
 
-    source = expanded(source)
+    source = user_path(source)
     if is_study(source):
         study = read_study(source)
         return saved_trial(study, pick_trial(study, None), overrides)

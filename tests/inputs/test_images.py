@@ -64,6 +64,14 @@ FORMS = {
     os.fsdecode(b"latin caf\xe9.png"): lambda rgb: (encoded(rgb, "PNG"), rgb),
     "grey.png": lambda rgb: grey(rgb, np.array),
     "grey 16.png": lambda rgb: grey(rgb, lambda plane: plane.astype(np.uint16) * 257),
+    "grey float.tif": lambda rgb: (
+        encoded(rgb[..., 0] / np.float32(255), "TIFF"),
+        rgb[..., [0, 0, 0]],
+    ),
+    "grey 16 with a clear shade.png": lambda rgb: (
+        encoded(rgb[..., 0].astype(np.uint16) * 257, "PNG", transparency=257 * int(rgb[0, 0, 0])),
+        np.where(rgb[..., :1] == rgb[0, 0, 0], 255, rgb[..., [0, 0, 0]]).astype(np.uint8),
+    ),
     "rgb 16.png": lambda rgb: deep(rgb, ".png"),
     "rgb 16.tiff": lambda rgb: deep(rgb, ".tiff"),
     "grey alpha.png": lambda rgb: holed(rgb, [0]),
