@@ -50,6 +50,7 @@ KILLS = {
     ("driver", "writing the record"): 2,
     ("worker", "training"): 8,
     ("worker", "writing a checkpoint"): 2,
+    ("mailbox", "training"): 1,
 }
 
 
@@ -84,6 +85,8 @@ class Victim:
             self._wait(lambda: len(self.steps()) > made, 0.1)
             time.sleep(rng.uniform(0, 3))
         worker = rng.choice(self.steps()[-2:])[2] if whom == "worker" else None
+        if whom == "mailbox":  # the actor that holds every slot's trainer
+            worker = next((p.pid for p in self._family() if _is_mailbox(p)), -1)
         marks = {"writing a checkpoint": "trials/*/*/.*.part", "writing the record": "optuna.db-j*"}
         family = [] if worker else self._family()
         if when in marks:
@@ -144,6 +147,12 @@ class Victim:
         if not _wait_until_gone(family):
             self.findings.faults.append("a process outlived the driver by two minutes")
         self.findings.all_gone_s.append(time.monotonic() - began)
+
+
+def _is_mailbox(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.name().startswith("ray::Mailbox")
+    return False
 
 
 def _wait_until_gone(processes: list[psutil.Process]) -> bool:

@@ -15,6 +15,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from .._environment import environment
+from .._errors import StudyError
 from .driver import Driver
 from .messages import Outcome, Segment
 from .segment_actor import TrialSegment
@@ -31,7 +32,7 @@ _TUNE_SETTINGS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
 }
 _TICK_S = 0.5
-_SAVING_S = 7  # of the 15 that a stop may take
+_SAVING_S = 6  # of the 15 that a stop may take
 
 
 class Dispatcher:
@@ -78,6 +79,11 @@ class Dispatcher:
                 raise_on_failed_trial=False,
                 verbose=0,
             )
+        if isinstance(self._error, ray.exceptions.RayError):
+            cause = str(self._error).strip().partition("\n")[0]
+            raise StudyError(
+                f"Ray failed: {cause}\nThe same command again goes on."
+            ) from self._error
         if self._error:
             raise self._error
 

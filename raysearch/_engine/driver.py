@@ -116,7 +116,7 @@ class Driver:
 
     def lose(self, name: str, reason: str, with_node: bool) -> None:
         """A worker died under the trial. It goes on from its checkpoint, but not for ever."""
-        if error := self.failures.lose(self.ledger.trials[name], reason, with_node):
+        if error := self.failures.lose(self.ledger.trials[name], with_node):
             self.accept(Outcome(trial=name, error=error, output=reason))
             return
         what = "node" if with_node else "worker"

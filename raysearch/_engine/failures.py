@@ -38,7 +38,7 @@ class Failures:
         if len(self._broken) >= _TO_GIVE_UP:
             raise StudyError(f"The first {len(self._broken)} trials all failed. {self.first()}")
 
-    def lose(self, trial: TrialRecord, reason: str, with_node: bool) -> str | None:
+    def lose(self, trial: TrialRecord, with_node: bool) -> str | None:
         """The trial's error, if it has lost too many workers without getting any further."""
         what = "node" if with_node else "worker"
         self._losses[key := (trial.name, max(self._furthest[trial.name], trial.step), what)] += 1
@@ -46,8 +46,7 @@ class Failures:
             return None
         if with_node:
             return f"{NODE_LOST} {count} times"
-        cause = "for lack of memory" if "low on memory" in reason else "by a crash, exit or kill"
-        return f"its worker died {count} times, {cause}"
+        return f"its worker died {count} times, by a crash, an exit or a lack of memory"
 
     def first(self) -> str:
         broken = self._broken or [trial for trial in self._trials if trial.error]

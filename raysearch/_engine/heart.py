@@ -12,7 +12,7 @@ import psutil
 from .messages import Pulse
 
 _BEAT_S, _LOOK_S = 0.5, 5
-_BUSY_SHARE = 0.05  # of one core. A worker that only beats takes about a hundredth
+_BUSY_SHARE = 0.1  # of one core. A worker that only beats takes about a fiftieth
 _FRAMES = 12
 
 

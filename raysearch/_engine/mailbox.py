@@ -85,7 +85,7 @@ class Mailbox:
     async def close(self, slot: str, reason: str) -> None:
         """Its workers are killed, since one that hangs would never ask for its next order."""
         box = self._boxes[slot]
-        box.status.ended, box.status.pulse = reason, None
+        box.status.ended, box.status.pulse = box.status.ended or reason, None
         while box.workers:
             ray.kill(box.workers.pop())
         await self.stage(slot, None)

@@ -25,10 +25,12 @@ class Slots:
         self._nodes, self._job, self._cluster = nodes, job, cluster
         self.plan, self._looked, self._starved = nodes.plan(), time.monotonic(), time.monotonic()
         self._asked: Any = None
+        self._trainers: dict[str, Any] = {}
+        """For each open slot, the call that lasts as long as its trainer."""
         self._statuses: dict[str, SlotStatus] = {}
         self.mailbox_name = f"mailbox-{cluster.scratch.name}"
         options = {"name": self.mailbox_name, "runtime_env": {"env_vars": _LEAN_TRAIN}}
-        mailbox = ray.remote(Mailbox).options(num_cpus=0, **options, **here())
+        mailbox = ray.remote(Mailbox).options(num_cpus=0, max_restarts=-1, **options, **here())
         self._mailbox: Any = mailbox.remote(self.plan.workers)
         self.roster = Roster(self.plan, self._start, self._stop)
         self.roster.fill(trusted=cluster.is_own)
@@ -51,8 +53,13 @@ class Slots:
         """Catch up with the workers and the nodes. A mailbox that is starting is not waited for."""
         self._asked = self._asked or self._mailbox.statuses.remote()
         if ray.wait([self._asked], timeout=0.1)[0]:
-            self._statuses, self._asked = ray.get(self._asked), None
+            asked, self._asked = self._asked, None
+            with suppress(ray.exceptions.RayError):  # the mailbox died, and is starting again
+                self._statuses = ray.get(asked)
             self.roster.hear(self._statuses)
+        for slot, trainer in self._trainers.items():  # a new mailbox knows of no slot
+            if ray.wait([trainer], timeout=0)[0]:
+                self._mailbox.close.remote(slot, "its trainer was lost")
         now = time.monotonic()
         if not self._cluster.is_own and now - self._looked > _LOOK_S:
             before, self.plan, self._looked = self.plan, self._nodes.plan(self.plan), now
@@ -81,7 +88,8 @@ class Slots:
             shunned=tuple(self._nodes.unfit),
             parcel=self._nodes.parcel,
         )
-        self._mailbox.open.options(name=slot).remote(order)
+        self._trainers[slot] = self._mailbox.open.options(name=slot).remote(order)
 
     def _stop(self, slot: str) -> None:
+        del self._trainers[slot]
         self._mailbox.close.remote(slot, "replaced")

@@ -82,6 +82,8 @@ class Progress:
         objective = self._ledger.manifest.objective
         detail = trial.error or f"{objective.metric} {number(objective.score(trial))}"
         line = f"{trial.name} {trial.state} at step {trial.step}: {detail.splitlines()[0][:300]}"
+        if trial.saved and not trial.error:
+            line = f"{trial.name} saved at step {trial.saved}"
         self._say(line, quiet=self._interactive and not trial.error)
 
     def _say(self, line: str, quiet: bool = False) -> None:

@@ -64,11 +64,11 @@ def test_the_search_moves_away_from_settings_that_break():
 
 @pytest.mark.parametrize(
     ("with_node", "most", "error"),
-    [(False, 2, "its worker died 3 times, for lack of memory"), (True, 4, "its node was lost")],
+    [(False, 2, "its worker died 3 times"), (True, 4, "its node was lost")],
 )
 def test_a_trial_outlives_a_bounded_number_of_workers_at_each_report(with_node, most, error):
     driver = driver_of()
-    runner, reason = runner_for(driver.space), "killed due to the node running low on memory"
+    runner, reason = runner_for(driver.space), "the actor died"
     for _ in range(2):
         for _ in range(most):
             assert driver.next_segment().trial == "trial-0000"

@@ -34,7 +34,14 @@ from support import (
     wait_for,
 )
 
-TUNE = ["tune", "project/line.yml", "--out", "my study é", "budget.trials=14"]
+TUNE = [
+    "tune",
+    "project/line.yml",
+    "--out",
+    "my study é",
+    "budget.trials=14",
+    "resources.max_silence=1h",
+]
 TUNE += ["params.fault={choice: [none, raise], default: none}", "params.fault_at=3"]
 
 

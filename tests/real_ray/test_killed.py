@@ -32,7 +32,7 @@ from support import (
     wait_for,
 )
 
-WIDE = ["params.width=100000", "resources.max_concurrent=1"]
+WIDE = ["params.width=100000", "resources.max_concurrent=1", "resources.max_silence=1h"]
 TUNE = ["tune", "line.yml", "--out", "out", *WIDE, "budget.trials=7", "params.fault_at=3"]
 FAULTY = ["params.fault={choice: [none, hang, cuda], default: none}", "resources.max_silence=15s"]
 FAULTY += ["search.try_first=[{fault: hang}, {fault: cuda}]", "resources.max_concurrent=2"]
@@ -63,6 +63,7 @@ def run(tmp_path_factory):
         except pytest.skip.Exception as skip:
             run.full_status = skip
         wait_for(lambda: (killed / "held").exists() or driver.poll() is not None)
+        assert driver.poll() is None, (killed / "output.txt").read_text()
         run.second = cli(*TUNE, cwd=killed)
 
         run.family = driver.children(recursive=True)
