@@ -53,8 +53,10 @@ def tune(
 ) -> None:
     """Run a study. The same command again resumes or extends it."""
     from ._space.space import load_space
+    from ._terminal.logs import terminal_log
 
-    checked = load_space(space, overrides or ())
+    with terminal_log():
+        checked = load_space(space, overrides or ())
     from ._launch import launch, rehearse
 
     if dry_run:

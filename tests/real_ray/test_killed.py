@@ -33,9 +33,10 @@ from support import (
 )
 
 WIDE = ["params.width=100000", "resources.max_concurrent=1", "resources.max_silence=1h"]
-TUNE = ["tune", "line.yml", "--out", "out", *WIDE, "budget.trials=7", "params.fault_at=3"]
-FAULTY = ["params.fault={choice: [none, hang, cuda], default: none}", "resources.max_silence=15s"]
-FAULTY += ["search.try_first=[{fault: hang}, {fault: cuda}]", "resources.max_concurrent=2"]
+TUNE = ["tune", "line.yml", "--out", "out", *WIDE, "budget.trials=4", "params.fault_at=3"]
+TUNE += ["params.fault={choice: [none, hang, cuda], default: none}"]
+TUNE += ["search.try_first=[{fault: hang}, {fault: cuda}, {schedule.base_lr: 0.1}]"]
+IMPATIENT = ["resources.max_silence=30s", "resources.max_concurrent=2"]
 FILLS = [*WIDE, "checkpoints.keep=all"]
 
 
@@ -80,7 +81,7 @@ def run(tmp_path_factory):
         with closing(sqlite3.connect(killed / "out/mlflow.db", timeout=60)) as reader:
             reader.execute("BEGIN")
             reader.execute("SELECT * FROM runs").fetchall()
-            started.append(driver := start([*RAYSEARCH, *TUNE, *FAULTY], killed))
+            started.append(driver := start([*RAYSEARCH, *TUNE, *IMPATIENT], killed))
             wait_for(lambda: raysearch.load(killed / "out").best or driver.poll() is not None)
         status, run.output = driver.wait(400), (killed / "output.txt").read_text()
         assert status == 0, run.output
@@ -105,7 +106,7 @@ def test_nothing_outlives_a_killed_driver(run):
 
 def test_the_same_command_finishes_the_exact_budget_and_repeats_one_interval_at_most(run):
     assert [(t.state, t.steps >= 8) for t in run.cut.trials] == [("paused", True)]
-    assert len(run.study.trials) == 7
+    assert len(run.study.trials) == 4
     assert most_redone(steps_made(run.killed)) <= 2
     space = load_space(run.killed / "line.yml")
     assert_unbroken(run.study, space, MlflowClient(run.study.tracking_uri))
@@ -114,7 +115,7 @@ def test_the_same_command_finishes_the_exact_budget_and_repeats_one_interval_at_
 def test_nothing_stays_running(run):
     assert all(trial.state.is_finished() for trial in run.study.to_optuna().trials)
     runs = MlflowClient(run.study.tracking_uri).search_runs(["1"])
-    assert len(runs) == 8
+    assert len(runs) == 5
     assert "RUNNING" not in {each.info.status for each in runs}
 
 
@@ -144,6 +145,6 @@ def test_a_full_disk_is_a_clear_stop_and_the_study_goes_on_elsewhere(run):
     assert "Traceback" not in output
     with chdir(run.full):
         before = raysearch.load("out")._records[0].reports
-        study = drive(*FILLS, "budget.trials=3")
+        study = drive(*FILLS)
         assert before and study._records[0].reports[: len(before)] == before
         assert_unbroken(study, load_space("line.yml"))
