@@ -2,8 +2,10 @@
 
 import logging
 import os
+import threading
 import time
-from contextlib import chdir
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +23,7 @@ from ._space.space import Space
 from ._space.tree import searched
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, is_study, without_password
-from ._study.identity import identify, short_hash
+from ._study.identity import identify, identify_run, short_hash
 from ._terminal.logs import study_log, terminal_log
 from ._terminal.plan import print_plan
 from ._terminal.text import say, shown
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from ._study.view import Study
 
 log = logging.getLogger("raysearch")
+
+_launched = threading.Lock()
 
 
 def launch(
@@ -40,7 +44,7 @@ def launch(
     retry_failed: bool = False,
 ) -> "Study":
     began, address = time.monotonic(), address or job_address()
-    with quiet_libraries(), terminal_log():
+    with _alone_in_process(), quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, command, out)
         if is_study(folder.path):
             with folder.locked():  # so that a second run is refused before its data is checked
@@ -60,6 +64,17 @@ def launch(
             _leave_report(folder)
         print_study(study)
     return study
+
+
+@contextmanager
+def _alone_in_process() -> Iterator[None]:
+    """Ray, the environment and the standard output belong to the whole process."""
+    if not _launched.acquire(blocking=False):
+        raise InputError("This process is running a study. Start the second in another process.")
+    try:
+        yield
+    finally:
+        _launched.release()
 
 
 def _leave_report(folder: StudyFolder) -> None:
@@ -96,7 +111,7 @@ def describe_study(
     manifest = Manifest(
         name=space.name,
         command=command,
-        identity=identify(space),
+        identity=identify_run(space) if command == "train" else identify(space),
         defaults=space.defaults,
         searched=[
             list(path) for path in dict.fromkeys(leaf.path for leaf, _ in searched(space.tree))
@@ -105,9 +120,6 @@ def describe_study(
         path="",
         tracking_server=server and without_password(server),
     )
-    if command == "train":  # other parameters are another run, not more of this one
-        settings = {"params": short_hash(space.defaults), "search.seed": space.settings.search.seed}
-        manifest = replace(manifest, identity=manifest.identity | settings)
     name = f"{space.name}{'-train' * (command == 'train')}-{short_hash(manifest.identity)}"
     folder = StudyFolder(Path(out) if out else Path("studies", name))
     return folder, _as_found(folder, replace(manifest, path=str(folder.path)))

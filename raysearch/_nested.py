@@ -6,6 +6,7 @@ from typing import Any
 Keys = tuple[Any, ...]
 
 MISSING: Any = object()
+_PAIRS = "raysearch.pairs"
 
 
 def dotted(keys: Keys) -> str:
@@ -44,3 +45,21 @@ def merge(base: Mapping[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
 def within(name: str, blocks: Sequence[str]) -> bool:
     """Whether a dotted name is one of `blocks`, or lies inside one."""
     return any(name == block or name.startswith(f"{block}.") for block in blocks)
+
+
+def with_text_keys(tree: Any) -> Any:
+    """JSON would turn the key 0 into "0", so a mapping with such a key becomes a list of pairs."""
+    if isinstance(tree, list):
+        return [with_text_keys(item) for item in tree]
+    if not isinstance(tree, Mapping):
+        return tree
+    pairs = [[key, with_text_keys(value)] for key, value in tree.items()]
+    return dict(pairs) if all(isinstance(key, str) for key in tree) else {_PAIRS: pairs}
+
+
+def with_any_keys(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return [with_any_keys(item) for item in tree]
+    if not isinstance(tree, Mapping):
+        return tree
+    return {key: with_any_keys(value) for key, value in tree.get(_PAIRS, tree.items())}

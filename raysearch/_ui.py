@@ -38,7 +38,14 @@ def serve_ui(path: Path, port: int | None) -> None:
         from ._study.mlflow_store import make_current
         from ._study.record import sqlite_url
 
-        make_current(folder)
+        try:
+            make_current(folder)
+        except Exception as error:  # SQLite, SQLAlchemy and Alembic each raise their own
+            raise InputError(
+                f"MLflow cannot use {folder.mlflow}: {getattr(error, 'orig', error)}. Copy a "
+                "read-only study first. Otherwise delete that file, and `raysearch tune` builds "
+                "it anew."
+            ) from error
         process = subprocess.Popen(
             [
                 *(sys.executable, "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"),

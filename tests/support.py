@@ -149,6 +149,9 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
         return ledger.view()
     finally:
         ledger.record.close()
+        for runner, _, _ in busy:
+            if held := getattr(runner, "_trial", None):
+                held.close()
 
 
 @contextmanager

@@ -47,7 +47,7 @@ class Dispatcher:
     ) -> None:
         self._driver, self._slots, self._roster = driver, slots, slots.roster
         self._on_tick, self._interrupted = on_tick, interrupted
-        self._watchdog = Watchdog(driver.space.settings.resources.max_silence)
+        self._watchdog = Watchdog(driver.space.settings.resources.max_silence, driver.space.steps)
         self._running: dict[str, tuple[str, str]] = {}
         """The slot and the trial of each of Tune's trials."""
         self._next: Segment | None = None
@@ -129,7 +129,9 @@ class Dispatcher:
             self._slots.follow()  # to know which slots share its GPU
         if outcome.usage:
             self._roster.observe(slot, outcome.usage)
-        if outcome.out_of_memory and self._roster.make_room(slot):
+        if (outcome.error or outcome.ended) and self._interrupted():
+            self._driver.put_back(outcome.trial)  # the signal, or saving, may have ended it
+        elif outcome.out_of_memory and self._roster.make_room(slot):
             log.warning("%s ran out of GPU memory. It goes on with more room.", outcome.trial)
             self._driver.put_back(outcome.trial)
         else:

@@ -13,15 +13,13 @@ from .._search.axes import locate
 from .._search.budget import Spending
 from .._search.rules import Rules, Run
 from .._space.space import Space
-from .._study.disk import has_little_room
 from .._study.earlier import read_earlier
-from .._study.moves import missing_paths
 from .._study.provenance import keep_source
-from .._study.trial import DISK_FULL, TrialRecord
+from .._study.trial import TrialRecord
 from .._study.trial_files import Checkpoint
 from .failures import Failures
 from .ledger import Ledger
-from .messages import Outcome, Segment
+from .messages import UNLOADABLE, Outcome, Segment
 
 log = logging.getLogger("raysearch")
 
@@ -32,10 +30,10 @@ class Driver:
     def __init__(self, space: Space, ledger: Ledger, slots: int, began: float) -> None:
         self.space, self.ledger = space, ledger
         self.rules = Rules(space, read_earlier(space, ledger.folder), slots)
-        self.failures = Failures(ledger.folder, ledger.trials.values())
+        self.rules.confirmation = ledger.record.notes.get("confirmation")
+        self.failures = Failures(space, ledger.folder, ledger.trials.values())
         self._source = keep_source(ledger.folder, space)
         self._slot_sources: dict[str, str] = {}
-        self._never_there = missing_paths(space.tree)
         self._mentioned: set[str] = set()
         self._clock_zero = began - ledger.record.notes.get("seconds", 0.0)
         ledger.watch(self._observe)
@@ -67,7 +65,7 @@ class Driver:
         if self.rules.confirmation:
             self.ledger.record.note("confirmation", self.rules.confirmation)
         if run is None:
-            return self._restore_winner()
+            return None
         trial = TrialRecord(
             number=run.number,
             params=run.params,
@@ -83,13 +81,7 @@ class Driver:
         return self._segment(trial)
 
     def accept(self, outcome: Outcome) -> TrialRecord:
-        if DISK_FULL.search(outcome.error or "") and has_little_room(self.ledger.folder.path):
-            raise OSError(outcome.error)  # the study stops, and the trial waits for room
-        if outcome.error and not outcome.diverged:  # its own words may not say that a file is gone
-            for path in missing_paths(self.ledger.trials[outcome.trial].params) - self._never_there:
-                error = f"{outcome.error} (No such file or directory: {path})"
-                outcome = replace(outcome, error=error)
-        trial = self.ledger.accept(outcome)
+        trial = self.ledger.accept(self.failures.judged(self.ledger.trials[outcome.trial], outcome))
         if self.space.own_loop:
             self._mention_odd_end(trial, outcome)
         self.failures.note(trial, outcome.fatal)
@@ -117,7 +109,7 @@ class Driver:
     def lose(self, name: str, reason: str, with_node: bool) -> None:
         """A worker died under the trial. It goes on from its checkpoint, but not for ever."""
         if error := self.failures.lose(self.ledger.trials[name], with_node):
-            self.accept(Outcome(trial=name, error=error, output=reason))
+            self.accept(Outcome(trial=name, error=error, output=reason, blameless=with_node))
             return
         what = "node" if with_node else "worker"
         log.warning("The %s of %s died. The trial goes on from its last report.", what, name)
@@ -129,8 +121,11 @@ class Driver:
         self.ledger.save(replace(self.ledger.trials[name], state="paused"))
 
     def retry_failed(self) -> None:
+        """One whose checkpoint the code, as it still is, could not load starts over."""
         for trial in [t for t in self.ledger.trials.values() if t.state == "failed"]:
-            self.ledger.save(replace(trial, state="paused", error=None))
+            if UNLOADABLE in (trial.error or "") and trial.source == self._source:
+                trial = replace(trial, reports=(), saved=None)
+            self.ledger.save(replace(trial, state="paused", error=None, blameless=False))
 
     def save_clock(self, every_s: float = 0) -> None:
         seconds = self._seconds
@@ -147,8 +142,8 @@ class Driver:
         confirm = self.space.settings.search.confirm
         if finished and (count := sum(t.blameless for t in self.ledger.trials.values())):
             log.warning(
-                "Trials that failed through a lost node or file, not their settings: %d. "
-                "Add --retry-failed to run them again.",
+                "Trials that failed through a node, a file or a checkpoint, and not their "
+                "settings: %d. Add --retry-failed to run them again.",
                 count,
             )
         elif finished and confirm and self.ledger.view()._verdict is None:
@@ -208,17 +203,6 @@ class Driver:
                 seconds=sum(report.seconds for report in trial.reports),
             )
         )
-
-    def _restore_winner(self) -> Segment | None:
-        """Confirmation may choose a trial whose weights `keep_trials` had dropped."""
-        if self.space.settings.checkpoints.keep_trials is None or self.space.own_loop:
-            return None
-        if self.rules.busy or self.out_of_time:
-            return None
-        best = self.ledger.view().best
-        if best is None or best.checkpoint:
-            return None
-        return self._send(self.ledger.trial(best.number), self.space.steps)
 
     def _send(self, trial: TrialRecord, stop: int) -> Segment:
         rewound, checkpoint = self.ledger.rewind(trial)

@@ -1,24 +1,48 @@
 """What broken trials and lost workers mean for the study: try again, go on, or give up."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 
 from .._errors import StudyError
+from .._space.space import Space
+from .._study.disk import DISK_FULL, has_little_room
 from .._study.folder import StudyFolder
-from .._study.trial import NODE_LOST, TrialRecord
+from .._study.moves import missing_paths
+from .._study.trial import TrialRecord
+from .messages import UNLOADABLE, Outcome
 
 _MOST_LOSSES = {"worker": 2, "node": 4}
 _TO_GIVE_UP = 5
+# By the words of an error, since those are all that a program leaves.
+_SURROUNDINGS = re.compile(
+    f"{UNLOADABLE}|{DISK_FULL.pattern}|FileNotFoundError|No such file or directory"
+    "|Stale file handle|Input/output error"
+)
 
 
 class Failures:
-    def __init__(self, folder: StudyFolder, trials: Iterable[TrialRecord]) -> None:
+    def __init__(self, space: Space, folder: StudyFolder, trials: Iterable[TrialRecord]) -> None:
         """`trials` is a live view of the record."""
         self._folder, self._trials = folder, trials
+        self._never_there = missing_paths(space.tree)
         self._broken: list[TrialRecord] = []
         self._blameless_in_a_row: list[TrialRecord] = []
         self._furthest: Counter[str] = Counter()
         self._losses: Counter[tuple[str, int, str]] = Counter()
+
+    def judged(self, trial: TrialRecord, outcome: Outcome) -> Outcome:
+        """With the blame for its error settled. It raises if the study's own disk is full."""
+        if not (error := outcome.error) or outcome.diverged:
+            return outcome
+        if DISK_FULL.search(error) and has_little_room(self._folder.path):
+            raise OSError(error)
+        for path in missing_paths(trial.params) - self._never_there:  # its words may not say so
+            error += f" (No such file or directory: {path})"
+        blameless = outcome.blameless or bool(_SURROUNDINGS.search(error))
+        return replace(outcome, error=error, blameless=blameless)
 
     def note(self, trial: TrialRecord, fatal: bool) -> None:
         """Call it after each outcome. It raises if more trials would only waste the budget."""
@@ -35,7 +59,9 @@ class Failures:
             return
         if fatal:
             raise StudyError(self._describe(trial))
-        if len(self._broken) >= _TO_GIVE_UP:
+        # Failures come quickly, while sound trials may be far from their first reports.
+        hope = any(other.state == "running" for other in islice(self._trials, _TO_GIVE_UP))
+        if len(self._broken) >= _TO_GIVE_UP and not hope:
             raise StudyError(f"The first {len(self._broken)} trials all failed. {self.first()}")
 
     def lose(self, trial: TrialRecord, with_node: bool) -> str | None:
@@ -45,7 +71,7 @@ class Failures:
         if (count := self._losses[key]) <= _MOST_LOSSES[what]:
             return None
         if with_node:
-            return f"{NODE_LOST} {count} times"
+            return f"its node was lost {count} times"
         return f"its worker died {count} times, by a crash, an exit or a lack of memory"
 
     def first(self) -> str:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from .._own.folders import unpack_folder
@@ -11,7 +12,7 @@ from .._search.confirmation import MAX_FINALISTS
 from .._space.settings import Settings
 from .._study.folder import Manifest, StudyFolder
 from .._study.record import Record
-from .._study.trial import TrialRecord
+from .._study.trial import TrialRecord, trial_name
 from .._study.trial_files import Checkpoint
 from .._study.view import Study, verdict_of
 from .messages import Outcome
@@ -37,7 +38,7 @@ class Ledger:
             watcher(trial)
 
     def trial(self, number: int) -> TrialRecord:
-        return self.trials[f"trial-{number:04d}"]
+        return self.trials[trial_name(number)]
 
     def view(self) -> Study:
         return Study(self.folder, self.manifest, self.trials.values(), self.record.notes)
@@ -70,12 +71,13 @@ class Ledger:
         files.append_output(outcome.output)
         unpack_folder(outcome.files, files.saved)
         if outcome.saved and outcome.checkpoint:
-            files.write(outcome.saved, outcome.checkpoint, {})
+            outcome.checkpoint.write(files.stop(outcome.saved))
             trial = replace(trial, state="paused", saved=outcome.saved)
         elif outcome.report:
             step = outcome.report.step
             if outcome.checkpoint:
-                files.write(step, outcome.checkpoint, outcome.pictures)
+                outcome.checkpoint.write(files.report(step))
+            files.write_pictures(step, outcome.pictures)
             state = "running" if step < trial.target or outcome.held else "paused"
             state = "complete" if step == self.manifest.steps else state
             trial = replace(
@@ -84,9 +86,8 @@ class Ledger:
         elif outcome.error is None:
             trial = replace(trial, state="complete" if outcome.ended else "pruned")
         else:
-            trial = replace(
-                trial, state="diverged" if outcome.diverged else "failed", error=outcome.error
-            )
+            state = "diverged" if outcome.diverged else "failed"
+            trial = replace(trial, state=state, error=outcome.error, blameless=outcome.blameless)
         self.save(trial)
         if trial.state == "complete" or trial.broken:
             self.drop_surplus()
@@ -94,12 +95,13 @@ class Ledger:
 
     def rewind(self, trial: TrialRecord) -> tuple[TrialRecord, Checkpoint | None]:
         """The trial as of its latest checkpoint that is whole, or as new if there is none."""
-        if trial.saved and (checkpoint := self.folder.files(trial).read(trial.saved)):
+        files = self.folder.files(trial)
+        if trial.saved and (checkpoint := Checkpoint.read(files.stop(trial.saved))):
             return trial, checkpoint
         trial = replace(trial, saved=None)
         for count in range(len(trial.reports), 0, -1):
             report = trial.reports[count - 1]
-            if report.resumable and (checkpoint := self.folder.files(trial).read(report.step)):
+            if report.resumable and (checkpoint := Checkpoint.read(files.report(report.step))):
                 return replace(trial, reports=trial.reports[:count]), checkpoint
         return replace(trial, reports=()), None
 
@@ -118,7 +120,7 @@ class Ledger:
             kept |= set(self.record.notes.get("confirmation", {}).get("trials", ()))
         for trial in [self.trials[name] for name in self._droppable]:
             if trial.confirms is not None or trial.number not in kept:
-                self.folder.files(trial).keep((), ())
+                self.folder.files(trial).keep(())
                 self._droppable.remove(trial.name)
 
     def _best(self, count: int) -> list[int]:
@@ -143,10 +145,15 @@ class Ledger:
             saved = (step for step in (best.step, *weights[::-1]) if files.weights(step).exists())
             weights = [next(saved, best.step)]
         steps = [report.step for report in trial.reports if report.resumable]
-        steps += [trial.saved] if trial.saved else []
+        resume = [
+            *map(files.report, steps[-2:]),
+            *([files.stop(trial.saved)] if trial.saved else []),
+        ]
         under_way = trial.state == "running" or (trial.step < trial.target and not trial.broken)
-        resume = steps[-2:] if under_way else steps[-1:]
-        files.keep(weights, () if trial.state in ("complete", "diverged") else resume)
+        resume = (
+            [] if trial.state in ("complete", "diverged") else resume[-2 if under_way else -1 :]
+        )
+        files.keep({*map(files.weights, weights), *chain(*resume)})
 
     def _announce(self, trial: TrialRecord) -> None:
         for watcher in self._watchers:

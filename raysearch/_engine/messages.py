@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from .._search.plan import plan_search
+from .._search.plan import Plan, plan_search
 from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
@@ -15,6 +15,8 @@ from .resources import SlotPlan
 
 Place = tuple[str, str]
 """A worker's node, and the GPUs that it sees."""
+
+UNLOADABLE = "its checkpoint does not fit the code"
 
 # Compiling takes minutes, and saves milliseconds a step.
 _COMPILE_STEPS, _COMPILE_S = 20_000, 1800
@@ -49,7 +51,7 @@ class Job:
 
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
-        own = OwnJob(space.settings, space.mode, plan_search(space).rungs)
+        plan = plan_search(space)
         return cls(
             trainable=space.settings.trainable,
             folder=str(space.folder),
@@ -58,18 +60,17 @@ class Job:
             metric=space.metric,
             needs_metric=needs_metric,
             seed=space.settings.search.seed,
-            averaged_at=plan_search(space).pauses if space.averages_weights else (),
+            averaged_at=plan.pauses if space.averages_weights else (),
             fast=space.settings.resources.fast,
-            compile=_compiles(space),
-            own=own if space.own_loop else None,
+            compile=_compiles(space, plan),
+            own=OwnJob(space.settings, space.mode, plan.rungs) if space.own_loop else None,
         )
 
 
-def _compiles(space: Space) -> bool | None:
+def _compiles(space: Space, plan: Plan) -> bool | None:
     budget, asked = space.settings.budget, space.settings.resources.compile
     if asked != "auto":
         return asked
-    plan = plan_search(space)
     steps = min(
         (budget.trainings or math.inf) * space.steps, plan.most_trials * plan.steps_per_trial
     )
@@ -147,6 +148,8 @@ class Outcome:
     output: str = ""
     error: str | None = None
     diverged: bool = False
+    blameless: bool = False
+    """The error says nothing of the trial's settings."""
     fatal: bool = False
     """The error would end every trial."""
     held: bool = False

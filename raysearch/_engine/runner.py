@@ -24,7 +24,7 @@ from .._study.trial_files import Checkpoint
 from . import snapshot
 from .averaging import WeightAverage
 from .curves import Curves, Diverged
-from .messages import Job, Outcome, Segment
+from .messages import UNLOADABLE, Job, Outcome, Segment
 from .meter import Meter
 from .tee import copied_to
 
@@ -113,7 +113,14 @@ class Runner:
             self._set_up_for = heavy
         snapshot.seed_everything(segment.seed)
         self._trainable.reset(params, segment.seed)
-        return snapshot.restore(self._trainable, segment.checkpoint) if segment.checkpoint else None
+        try:
+            return (
+                snapshot.restore(self._trainable, segment.checkpoint)
+                if segment.checkpoint
+                else None
+            )
+        except Exception as error:
+            raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
 
     def _train(self, trial: str, start: int, stop: int, saved: dict[str, Any] | None) -> Outcome:
         trainable, began, curves = self._trainable, time.monotonic(), Curves()

@@ -37,6 +37,11 @@ def open_study(space: Space, folder: StudyFolder, manifest: Manifest) -> Ledger:
         folder.write_manifest(manifest)
     ledger = Ledger(folder, manifest, space.settings)
     if before:
+        if before.tracking_server != manifest.tracking_server:
+            old, new = (m.tracking_server or "its own folder" for m in (before, manifest))
+            log.warning(
+                "MLFLOW_TRACKING_URI has changed: the study logged to %s, now to %s.", old, new
+            )
         ledger.change_params(lambda params: as_in_space(params, before, space, folder.path))
         folder.write_manifest(manifest)
     keep_setup(folder, space)

@@ -78,7 +78,7 @@ def to_image(picture: Any) -> Image.Image:
     return image.copy() if image.mode in _PNG_MODES else image.convert("RGB")
 
 
-def to_png(picture: Any) -> bytes:
+def to_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
-    to_image(picture).save(buffer, "png", compress_level=1)
+    image.save(buffer, "png", compress_level=1)
     return buffer.getvalue()

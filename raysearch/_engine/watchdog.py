@@ -24,10 +24,13 @@ class _Silence:
 
 
 class Watchdog:
-    """With `max_silence`, that alone decides."""
+    """With `max_silence`, that alone decides.
 
-    def __init__(self, max_silence: float | None) -> None:
-        self._max_silence = max_silence
+    After the last of its `steps`, a trial may be uploading its model, so it counts as computing.
+    """
+
+    def __init__(self, max_silence: float | None, steps: int) -> None:
+        self._max_silence, self._steps = max_silence, steps
         self._silences: dict[str, _Silence] = {}
         self._longest, self._reported = 0.0, False
         self._looked: float | None = None
@@ -42,7 +45,8 @@ class Watchdog:
         for slot, pulse in pulses.items():
             silence = before.get(slot)
             if silence and (silence.pulse.trial, silence.pulse.step) == (pulse.trial, pulse.step):
-                idle = 0.0 if pulse.work != silence.pulse.work else silence.idle_seconds + passed
+                computes = pulse.work != silence.pulse.work or pulse.step == self._steps
+                idle = 0.0 if computes else silence.idle_seconds + passed
                 self._silences[slot] = _Silence(pulse, silence.seconds + passed, idle)
                 continue
             if silence:

@@ -15,7 +15,8 @@ def filled_in(content: bytes) -> bytes:
 
 
 def is_present(content: bytes) -> bool:
-    return _find(content) is not None
+    """Any other safetensors file has none."""
+    return content.find(b'"raysearch.state"', 8, _header_end(content)) >= 0
 
 
 def holds(content: bytes) -> bool:
@@ -23,7 +24,11 @@ def holds(content: bytes) -> bool:
 
 
 def _find(content: bytes) -> re.Match[bytes] | None:
-    return _DIGITS.search(content, 8, 8 + min(len(content), int.from_bytes(content[:8], "little")))
+    return _DIGITS.search(content, 8, _header_end(content))
+
+
+def _header_end(content: bytes) -> int:
+    return 8 + min(len(content), int.from_bytes(content[:8], "little"))
 
 
 def _digits(content: bytes, found: re.Match[bytes]) -> bytes:

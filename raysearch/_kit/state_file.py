@@ -89,10 +89,7 @@ def parse_state(content: bytes) -> Any:
         return node
 
     structure = header.get("__metadata__", {}).get(_KEY)
-    if not structure:
-        return tensors
-    node = json.loads(structure)
-    return decode(node[1] if checksum.is_present(content) else node)
+    return decode(json.loads(structure)[1]) if structure else tensors
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> Any:

@@ -88,6 +88,8 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
             f"{source} is an export of format {version}, and this raysearch reads up to "
             f"{EXPORT_FORMAT}. Upgrade raysearch."
         )
+    if not (source / SPACE).exists() and (source / "params.json").exists():
+        raise InputError(f"{source} was trained by your own loop, so only your code can load it.")
     space = resolve_space(source.name, read_document(source / SPACE), overrides)
     return Saved(space, load_checkpoint(source / WEIGHTS), facts.get("seed", 0), facts.get("data"))
 
@@ -104,7 +106,8 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
         )
     if trial.checkpoint is None:
         raise InputError(
-            f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped it."
+            f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped "
+            "it. `raysearch train STUDY` trains a study's winner again."
         )
     with chdir(space.folder):
         trainable = find_trainable(space.settings.trainable)

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from .._errors import InputError
 from .._kit.state_file import load_checkpoint
+from .._model.draft import drafted
 from .._study.folder import StudyFolder
 from .._study.view import Study, Trial
 from .folders import FOLDER, unpack_folder
@@ -13,9 +13,11 @@ from .macros import expand
 
 
 def write_own_export(study: Study, trial: Trial, folder: Path) -> None:
-    if folder.is_file() or any(folder.glob("*")):
-        raise InputError(f"{folder} holds other things. Give --to a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    with drafted(study, trial, folder) as draft:
+        _fill(study, trial, draft)
+
+
+def _fill(study: Study, trial: Trial, folder: Path) -> None:
     if (saved := StudyFolder(study.path).files(study._records[trial.number]).saved).is_dir():
         shutil.copytree(saved, folder / saved.name)
     if trial.checkpoint:

@@ -14,9 +14,11 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from .._engine import snapshot
 from .._engine.curves import Curves
 from .._engine.tee import copied_to
 from .._kit.state_file import dump_state, parse_state
+from .._study.trial_files import Checkpoint
 from . import calls
 from .reading import Failure, Reading, numbers_in
 
@@ -37,7 +39,7 @@ class Function:
         metric: str,
         device: torch.device,
         config: dict[str, Any],
-        checkpoint: bytes | None,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self._function, self._metric, self._device = function, metric, device
         self._config, self._checkpoint = config, checkpoint
@@ -58,8 +60,10 @@ class Function:
             raise _Stopped
 
     def get_checkpoint(self) -> Any:
+        if self._checkpoint and not self._resumes:  # or each stretch would draw the same numbers
+            snapshot.set_generators(parse_state(self._checkpoint.resume)["random"], self._device)
         self._resumes = True
-        return None if self._checkpoint is None else parse_state(self._checkpoint)
+        return parse_state(self._checkpoint.weights) if self._checkpoint else None
 
     def readings(self) -> Iterator[Reading]:
         go_on = self._thread.start
@@ -105,7 +109,9 @@ class Function:
         self._curves.log_rates(0)
         rates = {name: points.pop()[1] for name, points in self._curves.points.items() if points}
         state = None if checkpoint is None else dump_state(checkpoint)
-        return Reading(numbers, state, self._resumes and state is not None, rates)
+        resumable = self._resumes and state is not None
+        generators = snapshot.get_generators(self._device) if resumable else None
+        return Reading(numbers, state, resumable, rates, generators)
 
     def _call(self) -> None:
         try:

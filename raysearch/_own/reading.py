@@ -18,6 +18,8 @@ class Reading:
     resumable: bool = False
     rates: dict[str, float] = field(default_factory=dict)
     """The learning rates that optimisers last applied."""
+    generators: Any = None
+    """The global random generators' state, with a checkpoint that can be resumed from."""
     at: float = field(default_factory=time.monotonic)
 
 

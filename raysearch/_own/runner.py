@@ -190,7 +190,9 @@ class _Trial:
             resumable=reading.resumable,
         )
         self._sent, self._sent_at = step, reading.at
-        checkpoint = Checkpoint(reading.checkpoint, dump_state({})) if reading.checkpoint else None
+        checkpoint = None
+        if reading.checkpoint:
+            checkpoint = Checkpoint(reading.checkpoint, dump_state({"random": reading.generators}))
         output = self._loop.take_output()
         return Outcome(trial=self.name, report=report, checkpoint=checkpoint, output=output)
 
@@ -227,5 +229,4 @@ def _start(job: Job, device: torch.device, segment: Segment, folder: Path, funct
     if has_schedule(params):
         params["schedule"] = Schedule.model_validate(params["schedule"])
     snapshot.seed_everything(segment.seed)
-    checkpoint = segment.checkpoint.weights if segment.checkpoint else None
-    return Function(function, job.metric, device, params, checkpoint)
+    return Function(function, job.metric, device, params, segment.checkpoint)

@@ -114,11 +114,6 @@ class Rules:
             step_s=training_s / done if timed else None,
         )
 
-    @property
-    def busy(self) -> bool:
-        """Whether a trial is running. Confirmation runs do not count."""
-        return bool(self._running)
-
     def out_of_time(self, seconds: float) -> bool:
         """The time budget gives way to one thing: the first trial to reach full length."""
         return self._ladder.complete > 0 and self.spending(seconds).overdue
@@ -149,7 +144,7 @@ class Rules:
         for run in self._interrupted.values():  # paid for already
             return run
         spending = self.spending(seconds)
-        return self._search_on(spending) or (None if self.busy else self._confirm(spending))
+        return self._search_on(spending) or (None if self._running else self._confirm(spending))
 
     def next_stop(self, number: int, seconds: float = 0.0) -> int:
         """For a trial at a rung that cannot be paused: the next rung, or its step to stop it."""
@@ -160,6 +155,8 @@ class Rules:
             return run.step
         if number in self._on_target:
             return steps
+        if not run.losses:  # an edit has moved the first rung past it
+            return self.plan.rungs[self.plan.entry]
         return self.plan.rungs[len(run.losses)] if self._ladder.goes_on(number) else run.step
 
     def _reserved(self, spending: Spending) -> int:
@@ -207,24 +204,25 @@ class Rules:
         return self._new(params, self._search.seed + offset, self.plan.rungs[self.plan.entry])
 
     def _confirm(self, spending: Spending) -> Run | None:
-        finalists = [leader.number for leader in self._ladder.leaders(self._finalists(spending))]
-        if not finalists:
-            return None
         baseline, steps = self._baseline, self._space.steps
         if baseline is not None and self._trials[baseline].state != "complete":
             baseline = None
-        numbers = finalists if baseline is None else [baseline, *finalists]
         seeds = [self._search.seed + 2 * (index + 1) for index in range(self._search.confirm)]
-        self.confirmation = {
-            "trials": numbers,
+        plan: dict[str, Any] = {
             "seeds": seeds,
             "among": self._ladder.complete,
             "baseline": baseline,
         }
+        # Their number follows the machine's speed, so once chosen, finalists stay.
+        if not (self.confirmation and plan.items() <= self.confirmation.items()):
+            if not (finalists := self._ladder.leaders(self._finalists(spending))):
+                return None
+            defaults = [] if baseline is None else [baseline]
+            self.confirmation = plan | {"trials": defaults + [each.number for each in finalists]}
         if replace(spending, step_s=None).room() < steps:  # time was set aside, and ends it anyway
             return None
         done = {(run.confirms, run.seed) for run in self._repeats.values()}
-        for seed, number in product(seeds, numbers):
+        for seed, number in product(seeds, self.confirmation["trials"]):
             if (number, seed) not in done:
                 run = self._new(self._trials[number].params, seed, steps)
                 return replace(run, number=len(self._repeats), confirms=number)

@@ -1,7 +1,9 @@
 """The disk that a study's checkpoints will take, and the stop when there is none left."""
 
 import math
+import re
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +13,8 @@ from .._kit.user_code import find_trainable
 from .._search.halving import ETA
 from .._search.plan import plan_search
 from .._space.space import Space
-from .trial import DISK_FULL
 
+DISK_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
 _LITTLE_ROOM = 2**30
 
 
@@ -45,11 +47,16 @@ def stopping_if_full(study: Path) -> Iterator[None]:
     except StudyError:
         raise
     except Exception as error:
-        cause: BaseException | None = error
-        while cause and not DISK_FULL.search(str(cause)):
-            cause = cause.__cause__ or cause.__context__
-        if cause is None:
-            raise
+        causes: list[BaseException] = [error]
+        while earlier := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(earlier)
+        if not (cause := next((c for c in causes if DISK_FULL.search(str(c))), None)):
+            if not isinstance(causes[-1], sqlite3.OperationalError):
+                raise
+            raise StudyError(  # SQLite has no words of its own for a quota
+                f"The record in {study} cannot be written: {causes[-1]}. Check its disk and your "
+                "quota, and close whatever has it open. The same command again goes on."
+            ) from error
         where = study if has_little_room(study) else getattr(cause, "filename", None) or study
         raise StudyError(
             f"The disk of {where} is full. All that was recorded is safe. Free some space and run "

@@ -7,9 +7,8 @@ from .._search.axes import locate
 from .._search.evidence import Earlier
 from .._space.space import Space
 from .folder import StudyFolder, is_study
-from .record import Record
 from .trial import TrialRecord
-from .view import Study
+from .view import read_study
 
 
 def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
@@ -36,13 +35,9 @@ def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
             f"ranked its trials by {objective.metric} ({objective.mode}), and this study ranks by "
             f"{space.metric} ({space.mode}). Name a study of the same metric."
         )
-    trials, notes = [], {}
-    if folder.record.exists():
-        record = Record(folder.record, objective, manifest.steps)
-        record.close()
-        trials, notes = list(record.trials.values()), record.notes
-    best = Study(folder, manifest, trials, notes).best
-    trials = [t for t in trials if t.confirms is None and (t.reports or t.error)]
+    study = read_study(folder.path)
+    best = study.best
+    trials = [t for t in study._records if t.confirms is None and (t.reports or t.error)]
     trials = [t for t in trials if not t.blameless]
     trials.sort(key=lambda t: (best is None or t.number != best.number, objective.rank(t)))
     if not trials or trials[0].error:

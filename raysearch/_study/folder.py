@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from .._errors import InputError
 from .._files import user_path, write_whole
+from .._nested import with_any_keys, with_text_keys
 from .._space.settings import ENDLESS
 from .trial import Objective, TrialRecord
 from .trial_files import TrialFiles
@@ -69,7 +70,7 @@ class StudyFolder:
                     f"{self.path} is a study of format {data['format']}, and this raysearch reads "
                     f"up to {FORMAT}. Upgrade raysearch."
                 )
-            return Manifest(**data)
+            return Manifest(**with_any_keys(data))
         except InputError:
             raise
         except (FileNotFoundError, NotADirectoryError):
@@ -80,7 +81,8 @@ class StudyFolder:
             raise InputError(f"{file} is damaged ({error}). Restore it from a copy.") from error
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_whole(self.path / _MANIFEST, json.dumps(asdict(manifest), indent=2).encode())
+        content = json.dumps(with_text_keys(asdict(manifest)), indent=2)
+        write_whole(self.path / _MANIFEST, content.encode())
 
     def existing(self, wanted: Manifest) -> Manifest | None:
         """The study that is here, if any. Refuses another study, or a folder of other things."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._files import data_files
 from .._kit.user_code import in_file
-from .._nested import dig
+from .._nested import dig, flatten, with_text_keys
 from .._space.space import Space
 
 _SAMPLE_BYTES = 2**20
@@ -19,7 +19,8 @@ def identify(space: Space) -> dict[str, Any]:
     """Files count by their content, not their place, so a study can move with its data."""
     params = space.example.model_dump(mode="json", fallback=str)
     identity = {
-        "trainable": space.settings.command or _fingerprint(space.settings.trainable),
+        "trainable": _placeless(space, space.settings.command)
+        or _fingerprint(space.settings.trainable),
         "metric": space.metric,
         "mode": space.mode,
         "search.score": space.settings.search.score,
@@ -29,8 +30,7 @@ def identify(space: Space) -> dict[str, Any]:
         identity["pattern"] = space.settings.pattern
     for name in space.outline.scored_on:
         if (value := dig(params, name.split("."), None)) is not None:
-            # A script may well download into its data folder, or keep a cache there.
-            identity[f"params.{name}"] = value if space.own_loop else _fingerprint(value)
+            identity[f"params.{name}"] = _essence(space, value)
     with chdir(space.folder):
         led_to = space.outline.data_paths(space.example)
     if files := [file for path in led_to for file in _data_in(path)]:
@@ -41,8 +41,29 @@ def identify(space: Space) -> dict[str, Any]:
     return identity
 
 
+def identify_run(space: Space) -> dict[str, Any]:
+    """For `train`, where other parameters are another run, not more of this one."""
+    params = {name: _essence(space, value) for name, value in flatten(space.defaults or {}).items()}
+    run = {"params": short_hash(with_text_keys(params)), "search.seed": space.settings.search.seed}
+    return identify(space) | run
+
+
 def short_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _essence(space: Space, value: Any) -> Any:
+    """A script may well download into its data folder, or keep a cache there."""
+    return _placeless(space, value) if space.own_loop else _fingerprint(value)
+
+
+def _placeless(space: Space, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_placeless(space, item) for item in value]
+    for folder, short in ((space.folder, ""), (Path.home(), "~/")):
+        if isinstance(value, str) and value.startswith(f"{folder}/"):
+            return short + value.removeprefix(f"{folder}/")
+    return value
 
 
 def _fingerprint(value: Any) -> Any:

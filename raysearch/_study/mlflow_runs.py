@@ -40,12 +40,9 @@ class MlflowRuns:
     def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
         self._local = manifest.tracking_server is None
-        # The manifest's copy of a server's address has no password in it.
-        self._uri = sqlite_url(folder.mlflow) if self._local else os.environ["MLFLOW_TRACKING_URI"]
         if self._local:
             clear_if_unsound(folder)
-            make_current(folder)
-        self._client = MlflowClient(self._uri)
+        self._client = _client(folder)
         if experiment := self._client.get_experiment_by_name(manifest.name):
             self._experiment = experiment.experiment_id
         else:
@@ -154,7 +151,7 @@ class MlflowRuns:
     def _upload(self, run: _Run, files: Mapping[str, Path]) -> None:
         if self._local:
             return
-        store = get_artifact_repository(run.artifact_uri, self._uri)
+        store = get_artifact_repository(run.artifact_uri, self._client.tracking_uri)
         if run.id not in self._uploaded:
             listed = [f for name in ("checkpoints", "pictures") for f in store.list_artifacts(name)]
             self._uploaded[run.id] = {file.path: file.file_size for file in listed}
@@ -218,7 +215,7 @@ def log_report(folder: StudyFolder, report: Path) -> None:
 
 
 def _client(folder: StudyFolder) -> MlflowClient:
-    if server := folder.manifest().tracking_server:
+    if server := folder.manifest().tracking_server:  # it has no password in it
         given = os.environ.get("MLFLOW_TRACKING_URI", "")
         return MlflowClient(given if without_password(given) == server else server)
     make_current(folder)

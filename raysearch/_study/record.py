@@ -5,6 +5,7 @@ An Optuna trial holds our fields in the user attribute `raysearch`, and each rep
 """
 
 import math
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -19,11 +20,22 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.orm import Session
 
 from .._errors import InputError
+from .._nested import with_any_keys, with_text_keys
 from .._search.axes import Point
 from .trial import Objective, Report, TrialRecord
 
 _SEARCH, _CONFIRMATION = "raysearch", "raysearch-confirmation"
-_FIELDS = ("params", "seed", "target", "saved", "error", "confirms", "source", "run_id", "started")
+_FIELDS = (
+    "seed",
+    "target",
+    "saved",
+    "error",
+    "blameless",
+    "confirms",
+    "source",
+    "run_id",
+    "started",
+)
 _OPTUNA_STATES = {
     "running": TrialState.RUNNING,
     "paused": TrialState.RUNNING,
@@ -54,8 +66,7 @@ def copy_in_memory(path: Path) -> optuna.Study:
     try:
         optuna.copy_study(from_study_name=_SEARCH, from_storage=stored, to_storage=memory)
     finally:
-        stored.remove_session()
-        stored.engine.dispose()
+        _close(stored)
     return optuna.load_study(study_name=_SEARCH, storage=memory)
 
 
@@ -72,6 +83,11 @@ class Record:
             self.notes: dict[str, Any] = storage.get_study_user_attrs(self._studies[_SEARCH])
             found = [t for s in self._studies.values() for t in storage.get_all_trials(s, False)]
         except (optuna.exceptions.OptunaError, sqlalchemy.exc.DatabaseError) as error:
+            cause = getattr(error.__cause__, "orig", None) or getattr(error, "orig", None)
+            if isinstance(cause, sqlite3.OperationalError) and "no such" not in str(cause):
+                raise InputError(
+                    f"Cannot read the record {path}: {cause}. Check its disk and its permissions."
+                ) from error
             raise InputError(f"The record {path} is damaged. Restore it from a copy.") from error
         self.trials: dict[str, TrialRecord] = {}
         self._ids: dict[str, int] = {}
@@ -84,8 +100,7 @@ class Record:
             self._axes |= frozen.distributions
 
     def close(self) -> None:
-        self._storage.remove_session()
-        self._storage.engine.dispose()
+        _close(self._storage)
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -159,8 +174,7 @@ class Record:
             storage.create_new_study(
                 [StudyDirection.MINIMIZE if minimise else StudyDirection.MAXIMIZE], name
             )
-        storage.remove_session()
-        storage.engine.dispose()
+        _close(storage)
         draft.replace(path)
 
     def _parse(self, frozen: FrozenTrial) -> TrialRecord:
@@ -168,6 +182,7 @@ class Record:
         reports = [Report(**v) for k, v in frozen.user_attrs.items() if k.startswith("report ")]
         trial = TrialRecord(
             number=frozen.number,
+            params=with_any_keys(stored["params"]),
             reports=tuple(sorted(reports, key=lambda report: report.step)),
             **{name: stored[name] for name in _FIELDS},
         )
@@ -197,6 +212,12 @@ def _open(path: Path) -> optuna.storages.RDBStorage:
     )
 
 
+def _close(storage: optuna.storages.RDBStorage) -> None:
+    storage.remove_session()
+    storage.engine.dispose()
+
+
 def _fields(trial: TrialRecord) -> dict[str, Any]:
     failure = trial.state if trial.broken else None
-    return {name: getattr(trial, name) for name in _FIELDS} | {"failure": failure}
+    fields = {name: getattr(trial, name) for name in _FIELDS}
+    return fields | {"params": with_text_keys(trial.params), "failure": failure}

@@ -1,7 +1,6 @@
 """What is recorded about a trial, and how it is scored."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +9,9 @@ from .._search.halving import signed
 AVERAGED = "averaged/"
 """Before the metric's name, the curve of the scores of averaged weights."""
 
-NODE_LOST = "its node was lost"
-DISK_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
-# By the words of an error, since those are all that a program leaves.
-_SURROUNDINGS = re.compile(
-    f"{NODE_LOST}|{DISK_FULL.pattern}|FileNotFoundError|No such file or directory"
-    "|Stale file handle|Input/output error"
-)
+
+def trial_name(number: int, confirmation: bool = False) -> str:
+    return f"{'confirm' if confirmation else 'trial'}-{number:04d}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +41,8 @@ class TrialRecord:
     saved: int | None = None
     """The step of a checkpoint that Ctrl-C had it make since its last report."""
     error: str | None = None
+    blameless: bool = False
+    """It failed through a lost node, file or disk, or its checkpoint: not through its settings."""
     confirms: int | None = None
     """Set for a confirmation run: the trial that it repeats. Such runs are numbered apart."""
     source: str = ""
@@ -55,7 +52,7 @@ class TrialRecord:
 
     @property
     def name(self) -> str:
-        return f"{'trial' if self.confirms is None else 'confirm'}-{self.number:04d}"
+        return trial_name(self.number, self.confirms is not None)
 
     @property
     def step(self) -> int:
@@ -68,11 +65,6 @@ class TrialRecord:
     @property
     def broken(self) -> bool:
         return self.state in ("failed", "diverged")
-
-    @property
-    def blameless(self) -> bool:
-        """Whether it failed through a lost node, file or disk, and not through its settings."""
-        return self.broken and bool(_SURROUNDINGS.search(self.error or ""))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """A trial's folder: its checkpoints, pictures and output. It is also its MLflow artifact folder."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from .._files import write_whole
 from .._kit import checksum
@@ -15,6 +16,21 @@ class Checkpoint:
 
     weights: bytes
     resume: bytes
+
+    def write(self, paths: tuple[Path, Path]) -> None:
+        write_whole(paths[0], self.weights)
+        write_whole(paths[1], self.resume)
+
+    @classmethod
+    def read(cls, paths: tuple[Path, Path]) -> Self | None:
+        """None if a file is gone or damaged. An error that may pass must not cost the trial."""
+        try:
+            contents = [path.read_bytes() for path in paths]
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(paths[0].parents[1])) from error
+        return cls(*contents) if all(map(checksum.holds, contents)) else None
 
 
 @dataclass(frozen=True)
@@ -39,9 +55,15 @@ class TrialFiles:
         """What `${trial_dir}` names: where a function or a program saves files of its own."""
         return self.path / "files"
 
-    def write(self, step: int, checkpoint: Checkpoint, pictures: Mapping[str, bytes]) -> None:
-        write_whole(self.weights(step), checkpoint.weights)
-        write_whole(self.resume(step), checkpoint.resume)
+    def stop(self, step: int) -> tuple[Path, Path]:
+        """The checkpoint of a stop has names of its own, since a report may come at that step."""
+        stem = self.path / "resume" / f"stop_{step:06d}"
+        return stem.with_suffix(".weights.safetensors"), stem.with_suffix(".safetensors")
+
+    def report(self, step: int) -> tuple[Path, Path]:
+        return self.weights(step), self.resume(step)
+
+    def write_pictures(self, step: int, pictures: Mapping[str, bytes]) -> None:
         for name, png in pictures.items():
             stem = re.sub(r"[^\w-]", "_", name)[:100]
             write_whole(self.path / "pictures" / f"{stem}_{step:06d}.png", png)
@@ -52,18 +74,8 @@ class TrialFiles:
             with self.output.open("a", encoding="utf-8", errors="replace") as file:
                 file.write(text)
 
-    def read(self, step: int) -> Checkpoint | None:
-        """None if a file is gone or damaged."""
-        try:
-            contents = self.weights(step).read_bytes(), self.resume(step).read_bytes()
-        except OSError:
-            return None
-        return Checkpoint(*contents) if all(map(checksum.holds, contents)) else None
-
-    def keep(self, weights: Iterable[int], resume: Iterable[int]) -> None:
-        """Delete the checkpoints of all other steps. To resume takes a step's weights too."""
-        kept = {self.weights(step) for step in weights}
-        kept |= {file(step) for step in resume for file in (self.weights, self.resume)}
-        for path in [*self.path.glob("checkpoints/*step_*"), *self.path.glob("resume/*step_*")]:
+    def keep(self, kept: Collection[Path]) -> None:
+        """Delete all other checkpoints."""
+        for path in [*self.path.glob("checkpoints/*step_*"), *self.path.glob("resume/*st[eo]p_*")]:
             if path not in kept:
                 path.unlink()

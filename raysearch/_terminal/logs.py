@@ -2,6 +2,7 @@
 
 import io
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from logging.handlers import RotatingFileHandler
@@ -68,8 +69,9 @@ def study_log(path: Path) -> Iterator[None]:
         stack.enter_context(_routed(log, [*log.handlers, file], logging.DEBUG))
         for name in _LIBRARIES:
             stack.enter_context(_routed(logging.getLogger(name), [file], logging.WARNING))
-        stack.enter_context(redirect_stdout(_ToLog()))
-        stack.enter_context(redirect_stderr(_ToLog()))
+        if threading.current_thread() is threading.main_thread():  # or it would silence its caller
+            stack.enter_context(redirect_stdout(_ToLog()))
+            stack.enter_context(redirect_stderr(_ToLog()))
         try:
             yield
         except Exception:

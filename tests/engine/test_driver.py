@@ -171,7 +171,7 @@ def test_an_extension_searches_on_after_confirmation_and_a_verdict_outlives_its_
     assert trainings(more) <= 16
 
 
-def test_a_winner_whose_weights_were_dropped_is_trained_again():
+def test_a_late_winner_whose_weights_were_dropped_stays_as_it_is():
     flat = (
         "params.schedule={policy: fixed}",
         "params.noise=3",
@@ -183,7 +183,8 @@ def test_a_winner_whose_weights_were_dropped_is_trained_again():
     study = drive(*flat, "search.confirm=2")  # the finalists tie, so the first of them wins
     assert study.best.number != first.best.number
     assert study.best.score == first.trials[study.best.number].score
-    assert [t for t in study.trials if t.checkpoint] == [study.best]
+    with pytest.raises(raysearch.InputError, match="raysearch train STUDY"):
+        raysearch.load_model("out")
 
 
 def test_new_defaults_that_were_pruned_are_finished():

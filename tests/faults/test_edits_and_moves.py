@@ -9,7 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 import raysearch
+from raysearch._api import _single_run
 from raysearch._cli import app
+from raysearch._launch import describe_study
+from raysearch._search.budget import Spending
+from raysearch._space.document import to_yaml
 from raysearch._space.space import load_space
 from support import assert_unbroken, drive
 
@@ -105,6 +109,59 @@ def test_an_edit_during_a_study_is_recorded_for_the_trials_that_ran_it(toy, code
     assert [trial.score for trial in trials] == losses
     for trial, loss in zip(trials, losses, strict=True):
         assert f"return {loss}" in Path("out/setup/source", trial.source, "own.py").read_text()
+
+
+def test_finalists_stay_whatever_machine_looks_at_the_study_next(monkeypatch):
+    study = (*SHORT, "search.early_stopping=false", "search.confirm=2")
+    first = drive(*study)
+    assert len({run.confirms for run in first.confirmations}) == 4
+    monkeypatch.setattr(Spending, "finalists", lambda *_: 1)  # as with a time budget on one slot
+    assert drive(*study).to_dict() == first.to_dict()
+
+
+def own_space(source, **keys):
+    Path("own.py").write_text(f"import random, raysearch\n{source}")
+    params = {"x": {"uniform": [0, 1], "default": 1}} | keys.pop("params", {})
+    Path("own.yml").write_text(to_yaml({"trainable": "own.py:train", "params": params, **keys}))
+    return "own.yml"
+
+
+def test_a_trial_that_cannot_resume_goes_on_when_an_edit_has_moved_its_rung():
+    source = "def train(c):\n    for e in range(27): raysearch.report({'loss': c['x'] / (e + 1)})"
+    space = own_space(source, steps=27, budget={"trials": 12})
+    assert drive(source=space, reports=28).trials[1].state == "running"
+    study = drive("search.early_stopping=false", "budget.trials=2", source=space)
+    assert [trial.steps for trial in study.trials] == [27, 27]
+
+
+def test_a_resumed_function_gets_the_same_keys_and_its_next_random_numbers():
+    source = """def train(config):
+    for epoch in range(raysearch.get_checkpoint() or 0, 4):
+        raysearch.report({"loss": random.random() * config["weights"][1]}, epoch + 1)"""
+    space = own_space(source, steps=4, budget={"trials": 1}, params={"weights": {0: 1, 1: 2}})
+    drive(source=space, reports=2)
+    study = drive(source=space)
+    assert raysearch.load("out").baseline.params["weights"] == {0: 1, 1: 2}
+    assert_unbroken(study, load_space(space))
+
+
+def test_a_run_or_a_program_is_the_same_study_in_another_home(toy, monkeypatch):
+    def names(home):
+        monkeypatch.setenv("HOME", str(home))
+        write_data(home / "project" / "data")
+        for file in ("line.py", "noise.py", "line.yml"):
+            shutil.copy(toy / file, home / "project")
+        (home / "run.py").touch()
+        with chdir(home / "project"):
+            run = _single_run("line.yml", ["params.data=data"])
+            program = {
+                "command": "python ~/run.py",
+                "params": {"data": str(Path("data").resolve())},
+            }
+            spaces = (run, "train"), (load_space(program), "tune")
+            return [describe_study(*each, None)[0].path.name for each in spaces]
+
+    assert names(toy / "one") == names(toy / "two")
 
 
 @pytest.fixture

@@ -3,13 +3,16 @@
 import time
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+import torch
 from optuna.trial import TrialState
 
 import raysearch
 from raysearch._engine.driver import Driver
-from raysearch._engine.messages import Outcome, Pulse, Segment
+from raysearch._engine.messages import Job, Outcome, Pulse, Segment
+from raysearch._engine.runner import Runner
 from raysearch._engine.session import open_study
 from raysearch._engine.watchdog import Watchdog
 from raysearch._launch import describe_study
@@ -106,6 +109,46 @@ def test_data_that_is_gone_is_named_whatever_the_error_says(toy):
     assert not held_against_it(driver, 0)
 
 
+def test_quick_failures_do_not_end_a_study_whose_first_trial_is_still_at_work():
+    driver = driver_of("budget.trials=20")
+    driver.next_segment()
+    for _ in range(7):
+        driver.accept(Outcome(trial=driver.next_segment().trial, error="ValueError: bad setting"))
+    with pytest.raises(raysearch.StudyError, match="first 8 trials all failed"):
+        driver.accept(Outcome(trial="trial-0000", error="ValueError: this one too"))
+
+
+def test_a_passing_read_error_costs_no_checkpoint(monkeypatch):
+    drive("budget.trials=1", reports=3)
+    driver = driver_of()
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"Stale.*trial-0000"):
+        patch.setattr(Path, "read_bytes", Mock(side_effect=OSError(116, "Stale file handle")))
+        driver.next_segment()
+    assert driver.next_segment().start == 6
+
+
+def test_a_report_at_the_step_of_a_stop_does_not_spoil_the_stops_checkpoint(monkeypatch):
+    driver = driver_of("budget.trials=1")
+    stopping = Runner(Job.of(driver.space, True), torch.device("cpu"), lambda step: step == 2)
+    driver.accept(*stopping.run(driver.next_segment()))
+    report = next(runner_for(driver.space).run(driver.next_segment()))
+    monkeypatch.setattr(driver.ledger.record, "save", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        driver.accept(report)
+    assert_unbroken(drive("budget.trials=1"), driver.space)
+
+
+def test_a_checkpoint_that_edited_code_cannot_load_is_kept_until_a_retry(toy):
+    drive("budget.trials=1", reports=3)
+    source = (toy / "line.py").read_text()
+    (toy / "line.py").write_text(source.replace('"w"', '"weight"'))
+    (failed,) = drive("budget.trials=1").trials
+    assert (failed.state, failed.steps) == ("failed", 6)
+    assert "does not fit the code: KeyError" in failed.error
+    assert not held_against_it(driver_of(), 0)
+    assert drive("budget.trials=1", retry=True).best.steps == 18
+
+
 DAMAGE = {
     "cut short": lambda content: content[:-5],
     "emptied": lambda content: b"",
@@ -144,7 +187,7 @@ def seconds_until_hung(watchdog, busy, limit=100_000):
 
 
 def after_a_silence(seconds, max_silence=None):
-    watchdog = Watchdog(max_silence)
+    watchdog = Watchdog(max_silence, 18)
     for second in range(0, seconds + 1, 5):
         watchdog.look({"slot": Pulse("trial-0000", 1, work=second)}, second)
     watchdog.look({"slot": Pulse(None, 0)}, seconds + 1)
@@ -161,8 +204,13 @@ def test_patience_follows_the_longest_silence_that_ended_well(longest, idle, bus
 
 
 def test_before_any_report_a_computing_trial_has_a_day():
-    assert seconds_until_hung(Watchdog(None), busy=True) == 86_405
-    assert seconds_until_hung(Watchdog(None), busy=False) == 1805
+    assert seconds_until_hung(Watchdog(None, 18), busy=True) == 86_405
+    assert seconds_until_hung(Watchdog(None, 18), busy=False) == 1805
+
+
+def test_a_trial_that_has_made_its_last_step_may_wait_as_if_it_computed():
+    (watchdog := Watchdog(None, steps=7)).note_report()
+    assert seconds_until_hung(watchdog, busy=False) == 1805
 
 
 def test_max_silence_alone_decides():

@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._launch import describe_study
+from raysearch._launch import _alone_in_process, describe_study
 from raysearch._space.space import load_space
+from raysearch._study.disk import stopping_if_full
 from raysearch._study.folder import StudyFolder
+from raysearch._ui import serve_ui
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -104,3 +106,25 @@ def test_a_damaged_record_is_named():
     Path("out/optuna.db").write_text("not a database" * 99)
     with pytest.raises(raysearch.InputError, match="is damaged"):
         raysearch.load("out")
+
+
+def test_a_record_that_cannot_be_written_is_a_clear_stop():
+    drive(reports=1)
+    Path("out/optuna.db-journal").symlink_to("nowhere/journal")
+    with (
+        pytest.raises(raysearch.StudyError, match="cannot be written: unable to open"),
+        stopping_if_full(Path("out")),
+    ):
+        drive()
+
+
+def test_the_ui_names_a_database_that_it_cannot_use():
+    drive(reports=1)
+    Path("out/mlflow.db").write_text("not a database" * 99)
+    with pytest.raises(raysearch.InputError, match=r"not a database.*builds it anew"):
+        serve_ui(Path("out"), None)
+
+
+def test_one_process_runs_one_study_at_a_time():
+    with _alone_in_process(), pytest.raises(raysearch.InputError, match="another process"):
+        raysearch.tune("line.yml")
