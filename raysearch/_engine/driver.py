@@ -161,10 +161,9 @@ class Driver:
     def _take_over(self) -> None:
         """No worker has any trial, whatever an earlier run left in the record."""
         trials = list(self.ledger.trials.values())
-        log.info("Going on from the %d trials recorded.", len(trials))
-        if max(trials, key=lambda t: t.reports[-1].time if t.reports else t.started).source != (
-            self._source
-        ):
+        log.info("Going on from the %d trials recorded.", self.spending.proposals)
+        latest = max(trials, key=lambda t: t.reports[-1].time if t.reports else t.started)
+        if latest.source != self._source:
             log.warning(_SOURCE_CHANGED)
         for trial in trials:
             if trial.state == "running" and trial.step >= trial.target:  # it was held at a rung

@@ -145,14 +145,14 @@ class Ledger:
             saved = (step for step in (best.step, *weights[::-1]) if files.weights(step).exists())
             weights = [next(saved, best.step)]
         steps = [report.step for report in trial.reports if report.resumable]
-        resume = [
-            *map(files.report, steps[-2:]),
-            *([files.stop(trial.saved)] if trial.saved else []),
-        ]
-        under_way = trial.state == "running" or (trial.step < trial.target and not trial.broken)
-        resume = (
-            [] if trial.state in ("complete", "diverged") else resume[-2 if under_way else -1 :]
-        )
+        resume = [files.report(step) for step in steps[-2:]]
+        resume += [files.stop(trial.saved)] if trial.saved else []
+        if trial.state in ("complete", "diverged"):
+            resume = []
+        elif trial.state == "running" or (trial.step < trial.target and not trial.broken):
+            resume = resume[-2:]
+        else:
+            resume = resume[-1:]
         files.keep({*map(files.weights, weights), *chain(*resume)})
 
     def _announce(self, trial: TrialRecord) -> None:
