@@ -32,7 +32,8 @@ from support import (
     wait_for,
 )
 
-WIDE = ["params.width=100000", "resources.max_concurrent=1", "resources.max_silence=1h"]
+# Torch splits a sum of over 32,768 values between threads, whose number would then show in a curve.
+WIDE = ["params.width=30000", "resources.max_concurrent=1", "resources.max_silence=1h"]
 TUNE = ["tune", "line.yml", "--out", "out", *WIDE, "budget.trials=4", "params.fault_at=3"]
 TUNE += ["params.fault={choice: [none, hang, cuda], default: none}"]
 TUNE += ["search.try_first=[{fault: hang}, {fault: cuda}, {schedule.base_lr: 0.1}]"]
@@ -59,7 +60,7 @@ def run(tmp_path_factory):
         keep = ["sh", "-c", '"$@"; status=$?; cp -r disk/out out; exit $status', "sh"]
         tune = [*keep, *RAYSEARCH, "tune", "line.yml", "--out", "disk/out", *FILLS]
         try:
-            started.append(start(on_small_disk(full / "disk", "5m", tune), full))
+            started.append(start(on_small_disk(full / "disk", "2500k", tune), full))
             run.full_status = started[-1].wait(400)
         except pytest.skip.Exception as skip:
             run.full_status = skip
@@ -108,7 +109,7 @@ def test_the_same_command_finishes_the_exact_budget_and_repeats_one_interval_at_
     assert [(t.state, t.steps >= 8) for t in run.cut.trials] == [("paused", True)]
     assert len(run.study.trials) == 4
     assert most_redone(steps_made(run.killed)) <= 2
-    space = load_space(run.killed / "line.yml")
+    space = load_space(run.killed / "line.yml", TUNE[4:])
     assert_unbroken(run.study, space, MlflowClient(run.study.tracking_uri))
 
 
