@@ -20,23 +20,28 @@ def folder(tmp_path_factory):
         yield write_data(tmp_path_factory.mktemp("small"))
 
 
-def losses(name, folder, fast, device="cpu"):
+def losses(name, folder, fast, device="cpu", steps=7):
     with tuning.applied(settings := tuning.Tuning(fast=fast)):
         model = started(name, folder, device)
-        found = [{k: v.item() for k, v in model.step(step).items()} for step in range(7)]
+        found = [{k: v.item() for k, v in model.step(step).items()} for step in range(steps)]
     assert not [line for line in settings.notices if "graph" in line]
     return found
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_replayed_step_equals_the_plain_one(name, folder, monkeypatch):
+def test_a_replayed_step_equals_an_ordinary_one(name, folder, monkeypatch):
     graphs = use_tapes(monkeypatch)
     monkeypatch.setattr("raysearch._kit.fast_step._cpu_has_bfloat16", lambda: False)
-    expected = losses(name, folder, fast=False)
+    plain = losses(name, folder, fast=False, steps=2)
     as_on_a_gpu = "raysearch_trainables.raw_detector.policy._rows_to_filter"
     monkeypatch.setattr(as_on_a_gpu, lambda chosen, training: torch.arange(len(chosen)))
-    for ours, plain in zip(losses(name, folder, fast=True), expected, strict=True):
-        assert ours == pytest.approx(plain, rel=2e-3, abs=1e-5)
+    replayed = losses(name, folder, fast=True)
+    # A fused optimiser rounds otherwise, and training magnifies that from step to step. So the
+    # plain step vouches for the first update, and the fused one without a graph for the rest.
+    assert replayed[:2] == [pytest.approx(step, rel=1e-4, abs=1e-6) for step in plain]
+    monkeypatch.setattr("raysearch._kit.capture._WARM_UP", len(replayed))
+    fused = losses(name, folder, fast=True)
+    assert replayed == [pytest.approx(step, rel=1e-3, abs=1e-6) for step in fused]
     assert graphs.recorded == 1
 
 
