@@ -21,13 +21,13 @@ app = typer.Typer(
 
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Dotted keys: budget.trials=8 params.data=cats"),
+    typer.Argument(metavar="KEY=VALUE", help="Dotted keys: budget.trials=8 params.data=cats"),
 ]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The study folder. Default: one under studies/.")
 ]
 StudyPath = Annotated[
-    Path | None, typer.Argument(metavar="[STUDY]", help="A study folder. Default: the latest.")
+    Path | None, typer.Argument(metavar="STUDY", help="A study folder. Default: the latest.")
 ]
 Source = Annotated[Path, typer.Argument(metavar="STUDY_OR_EXPORT")]
 To = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
@@ -161,9 +161,7 @@ def export(
 @app.command()
 def predict(
     source: Source,
-    inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]... [params.KEY=VALUE]...")
-    ] = None,
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT|params.KEY=VALUE")] = None,
     *,
     to: To,
 ) -> None:
@@ -238,7 +236,7 @@ def params(
 @app.command()
 def schema(
     name: Annotated[
-        str | None, typer.Argument(metavar="[TRAINABLE]", help="Default: all that are registered.")
+        str | None, typer.Argument(metavar="TRAINABLE", help="Default: all that are registered.")
     ] = None,
 ) -> None:
     """Print the JSON Schema of a search space, which gives an editor completion."""
