@@ -51,7 +51,10 @@ class Progress:
 
     def update(self, steps: Mapping[str, int]) -> None:
         self._reached = steps
-        running = {name: (max(t.step, steps.get(name, 0)), t) for name, t in self._running.items()}
+        running = {
+            name: (max(trial.saved or trial.step, steps.get(name, 0)), trial)
+            for name, trial in self._running.items()
+        }
         if not self._interactive:
             if time.monotonic() - self._said > _QUIET_S:
                 self._say(

@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -12,9 +14,13 @@ import pytest
 import torch
 
 import raysearch
+from raysearch._engine.driver import Driver
 from raysearch._engine.messages import Job, Segment
 from raysearch._engine.runner import Runner
+from raysearch._engine.session import open_study
+from raysearch._launch import describe_study
 from raysearch._space.space import load_space
+from raysearch._terminal import progress
 from support import (
     ROOT,
     assert_unbroken,
@@ -53,6 +59,19 @@ def test_a_trial_that_saves_between_reports_goes_on_as_if_unbroken(stop_at):
     assert made == list(range(stop_at + 1, 41))
     assert curves(o.report for o in rest) == curves(o.report for o in whole)
     assert rest[-1].checkpoint == whole[-1].checkpoint
+
+
+def test_a_resumed_trial_is_shown_at_the_step_that_it_saved(monkeypatch, caplog):
+    drive(*STUDY, reports=1)
+    space = load_space("line.yml", STUDY)
+    ledger = open_study(space, *describe_study(space, "tune", "out"))
+    monkeypatch.setattr(progress, "_QUIET_S", -1)
+    with closing(ledger.record), progress.Progress(Driver(space, ledger, 1, 0)) as shown:
+        (trial,) = ledger.trials.values()
+        ledger.save(replace(trial, state="running", saved=trial.step + 1))
+        with caplog.at_level("INFO", "raysearch"):
+            shown.update({})
+    assert caplog.messages[-1].startswith(f"trial-0000 at step {trial.step + 1} ")
 
 
 KILLED_AT_WRITES = f"""
