@@ -19,13 +19,13 @@ from typing import Any
 import optuna
 import torch
 
-from raysearch._engine.messages import Job, Segment
-from raysearch._engine.runner import Runner
-from raysearch._search.halving import ETA, outlook
+from raysearch._search.halving import ETA, with_trend_bonus
 from raysearch._search.plan import plan_search
-from raysearch._search.proposer import Proposer
+from raysearch._search.searcher import Searcher
 from raysearch._space.space import Space, load_space
 from raysearch._study.trial import Objective, Report, TrialRecord
+from raysearch._worker.class_runner import Runner
+from raysearch._worker.messages import Job, Segment
 
 DIGITS = Path(__file__).resolve().with_name("digits_trainable.py")
 GAMMA, POWER = {"uniform": [0.1, 0.5]}, {"uniform": [0.5, 3]}
@@ -60,7 +60,7 @@ def record(space: Space, count: int, file: Path | None) -> list[TrialRecord]:
     """With a file, each trial is added to it, and those that it holds are not trained again."""
     lines = file.read_text().splitlines() if file and file.exists() else []
     runner = Runner(Job.of(space, needs_metric=True), torch.device("cpu"))
-    proposer, seed, trials = Proposer(space, count), space.settings.search.seed, []
+    proposer, seed, trials = Searcher(space, count), space.settings.search.seed, []
     for number in range(count):
         params = proposer.propose()
         proposer.tell(number, params, {}, broken=False)
@@ -98,7 +98,7 @@ def cuts(space: Space, trials: list[TrialRecord]) -> dict[str, Any]:
             if not averaged:
                 return objective.loss(trial, step)
             losses = [objective.at_rung(trial, rung, space.steps) for rung in plan.rungs]
-            return outlook(losses, len(plan.rungs))[plan.rungs.index(step)]
+            return with_trend_bonus(losses, len(plan.rungs))[plan.rungs.index(step)]
 
         return policies([t for t in sorted(trials, key=loss)[len(trials) // ETA :] if t in top])
 

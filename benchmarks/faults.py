@@ -22,11 +22,11 @@ import torch
 from witness_trainable import STEPS_LOG
 
 import raysearch
-from raysearch._engine.messages import Job, Segment
-from raysearch._engine.runner import Runner
-from raysearch._environment import quiet_libraries
+from raysearch._base.environment import quiet_libraries
 from raysearch._space.space import load_space
 from raysearch._study.trial import Report
+from raysearch._worker.class_runner import Runner
+from raysearch._worker.messages import Job, Segment
 
 TRIALS, REPORT_EVERY = 60, 10
 SPACE = f"""

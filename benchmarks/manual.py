@@ -13,7 +13,7 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from raysearch._environment import NO_CALLS_HOME, environment
+from raysearch._base.environment import NO_CALLS_HOME, environment
 
 Figures = dict[str, float]
 
@@ -35,9 +35,9 @@ def manual_study(
     from ray.tune.integration.ray_train import TuneReportCallback
     from ray.tune.search.optuna import OptunaSearch
 
-    from raysearch._engine.cluster import ray_cluster
-    from raysearch._engine.resources import Machine
-    from raysearch._engine.worker import NoRendezvous
+    from raysearch._driver.resources import Machine
+    from raysearch._ray.cluster import ray_cluster
+    from raysearch._ray.worker import NoRendezvous
 
     cpus = max(1, joblib.cpu_count() // at_once) if gpu else 1
 

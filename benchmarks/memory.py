@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 from torchvision.models import vgg
 
-from raysearch._kit.user_code import find_trainable
 from raysearch._space.space import load_space
+from raysearch._trainable.user_code import find_trainable
 
 
 def peak_gb(micro_batch: int) -> float:

@@ -21,7 +21,7 @@ from raysearch._report.page import write_report
 from raysearch._search.axes import locate
 from raysearch._space.space import load_space
 from raysearch._space.tree import Choice, Range, build
-from raysearch._study.record import Record
+from raysearch._study.storage import Record
 from raysearch._study.trial import Report, TrialRecord
 
 STEPS, EVERY = 400, 50

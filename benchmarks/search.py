@@ -26,7 +26,7 @@ from optuna.samplers import RandomSampler, TPESampler
 from search_tasks import Axis, Task, read_tasks
 
 from raysearch import Trainable
-from raysearch._search.rules import Rules, Run
+from raysearch._search.scheduler import Run, Scheduler
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
 from raysearch._space.settings import Budget, Search, Settings
@@ -43,10 +43,10 @@ def ours(task: Task, seed: int) -> Scores:
     return [task.score(_replay(task, _rules(task, trainings, seed))) for trainings in BUDGETS]
 
 
-def _rules(task: Task, trainings: float, seed: int) -> Rules:
+def _rules(task: Task, trainings: float, seed: int) -> Scheduler:
     params = {axis.name: {_kind(axis): [axis.low, axis.high]} for axis in task.axes}
     budget = Budget(trainings=trainings)
-    return Rules(bare_space(params, task.steps, budget, Search(seed=seed)))
+    return Scheduler(bare_space(params, task.steps, budget, Search(seed=seed)))
 
 
 def bare_space(
@@ -57,7 +57,7 @@ def bare_space(
         name="replay",
         folder=Path(),
         settings=Settings(trainable="", budget=budget, search=search),
-        outline=Trainable,
+        spec=Trainable,
         metric="loss",
         mode="min",
         steps=steps,
@@ -71,7 +71,7 @@ def _kind(axis: Axis) -> str:
     return "log" * axis.log + ("randint" if axis.integer else "uniform")
 
 
-def _replay(task: Task, rules: Rules) -> float:
+def _replay(task: Task, rules: Scheduler) -> float:
     """The best value seen."""
     best, spent = math.inf, 0
     while run := rules.decide():
@@ -83,7 +83,7 @@ def _replay(task: Task, rules: Rules) -> float:
     return best
 
 
-def _train(task: Task, run: Run, rules: Rules) -> Run:
+def _train(task: Task, run: Run, rules: Scheduler) -> Run:
     """As in a real study, a value that is not finite ends the trial."""
     seen = task.curve(run.params)[: run.target]
     state = "complete" if run.target == task.steps else "paused"

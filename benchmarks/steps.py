@@ -19,7 +19,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKS, started
 
-from raysearch._kit import tuning
+from raysearch._trainable import step_options
 
 WARM_UP = 6
 MODES = {"plain": (False, False), "tuned": (True, False), "compiled": (True, True)}
@@ -29,7 +29,7 @@ PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A10
 
 def measure(name: str, mode: str, steps: int, small: bool) -> dict[str, Any]:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    settings = tuning.Tuning(*MODES[mode])
+    settings = step_options.StepOptions(*MODES[mode])
 
     def seconds(span: range) -> float:
         began = time.perf_counter()
@@ -38,7 +38,7 @@ def measure(name: str, mode: str, steps: int, small: bool) -> dict[str, Any]:
         float(next(iter(losses.values())))  # waits for the device
         return time.perf_counter() - began
 
-    with tempfile.TemporaryDirectory() as folder, tuning.applied(settings):
+    with tempfile.TemporaryDirectory() as folder, step_options.applied(settings):
         model = started(WORKS[name](Path(folder), small), device, WARM_UP + steps + 1)
         result: dict[str, Any] = {"warm_up_s": seconds(range(WARM_UP))}
         result["step_ms"] = 1000 * seconds(range(WARM_UP, WARM_UP + steps)) / steps

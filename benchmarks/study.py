@@ -50,11 +50,11 @@ def manual(trials: int, steps: int, small: bool, folder: Path) -> Figures:
     def loop(config: dict[str, Any]) -> None:
         import ray.train
 
-        from raysearch._kit import tuning
+        from raysearch._trainable import step_options
 
         rate = RATES[0] * (RATES[1] / RATES[0]) ** config["x"]
         work = name, params | {"schedule": {"base_lr": rate}}
-        with tuning.applied(tuning.Tuning(fast=False)):
+        with step_options.applied(step_options.StepOptions(fast=False)):
             model = started(work, torch.device("cuda" if gpu else "cpu"), steps)
         for step in range(steps):
             model.step(step)

@@ -9,9 +9,9 @@ import torch
 import torchvision
 from torchvision.models import vgg
 
-from raysearch._engine.snapshot import seed_everything
-from raysearch._kit.state_file import dump_state
-from raysearch._kit.user_code import find_trainable
+from raysearch._trainable.state_file import dump_state
+from raysearch._trainable.user_code import find_trainable
+from raysearch._worker.snapshot import seed_everything
 
 Work = tuple[str, dict[str, Any]]
 """A trainable and its parameters."""

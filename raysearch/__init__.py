@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._api import load, trainer, tune
-    from ._csv import csv_text
-    from ._errors import InputError, StudyError
-    from ._files import data_files, read_text
-    from ._kit.downloads import download
-    from ._kit.fast_step import FastStep
-    from ._kit.images import read_images
-    from ._kit.loader import LoadReport, load_weights
-    from ._kit.params import Params
-    from ._kit.schedule import Schedule
-    from ._kit.state_file import load_checkpoint
-    from ._kit.trainable import Trainable
-    from ._kit.user_code import call_data_function
-    from ._kit.weights import locate_weights, read_weights
-    from ._model.saved import load_model
-    from ._own.calls import get_checkpoint, report
+    from ._base.csv import csv_text
+    from ._base.errors import InputError, StudyError
+    from ._base.files import data_files, read_text
+    from ._export.saved import load_model
     from ._study.view import Study, Trial
+    from ._trainable.calls import get_checkpoint, report
+    from ._trainable.downloads import download
+    from ._trainable.fast_step import FastStep
+    from ._trainable.images import read_images
+    from ._trainable.loader import LoadReport, load_weights
+    from ._trainable.params import Params
+    from ._trainable.schedule import Schedule
+    from ._trainable.state_file import load_checkpoint
+    from ._trainable.trainable import Trainable
+    from ._trainable.user_code import call_data_function
+    from ._trainable.weights import locate_weights, read_weights
 
 __all__ = [
     "FastStep",
@@ -55,32 +55,32 @@ __all__ = [
 
 # Names load on first use, so that `raysearch --help` and a check of a file do not wait for torch.
 _HOMES = {
-    "FastStep": "_kit.fast_step",
-    "InputError": "_errors",
-    "LoadReport": "_kit.loader",
-    "Params": "_kit.params",
-    "Schedule": "_kit.schedule",
+    "FastStep": "_trainable.fast_step",
+    "InputError": "_base.errors",
+    "LoadReport": "_trainable.loader",
+    "Params": "_trainable.params",
+    "Schedule": "_trainable.schedule",
     "Study": "_study.view",
-    "StudyError": "_errors",
-    "Trainable": "_kit.trainable",
+    "StudyError": "_base.errors",
+    "Trainable": "_trainable.trainable",
     "Trial": "_study.view",
-    "call_data_function": "_kit.user_code",
-    "csv_text": "_csv",
-    "data_files": "_files",
-    "download": "_kit.downloads",
-    "get_checkpoint": "_own.calls",
+    "call_data_function": "_trainable.user_code",
+    "csv_text": "_base.csv",
+    "data_files": "_base.files",
+    "download": "_trainable.downloads",
+    "get_checkpoint": "_trainable.calls",
     "load": "_api",
-    "load_checkpoint": "_kit.state_file",
-    "load_weights": "_kit.loader",
-    "load_model": "_model.saved",
-    "locate_weights": "_kit.weights",
-    "read_images": "_kit.images",
-    "read_text": "_files",
-    "read_weights": "_kit.weights",
-    "report": "_own.calls",
+    "load_checkpoint": "_trainable.state_file",
+    "load_weights": "_trainable.loader",
+    "load_model": "_export.saved",
+    "locate_weights": "_trainable.weights",
+    "read_images": "_trainable.images",
+    "read_text": "_base.files",
+    "read_weights": "_trainable.weights",
+    "report": "_trainable.calls",
     "trainer": "_api",
     "tune": "_api",
-    "_load_pyfunc": "_model.pyfunc",  # every export's MLmodel file names this
+    "_load_pyfunc": "_export.pyfunc",  # every export's MLmodel file names this
 }
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ._errors import InputError
-from ._files import user_path
+from ._base.errors import InputError
+from ._base.files import user_path
 from ._launch import launch
 from ._space.settings import Budget, Search
 from ._space.space import Source, Space, load_space
@@ -59,7 +59,7 @@ def trainer(
 
     >>> result = trainer("adagan", overrides=["steps=100"]).fit()  # doctest: +SKIP
     """
-    from ._own.trainer import build_trainer
+    from ._ray.trainer import build_trainer
     from ._study.view import Study
 
     source = _source(space.path if isinstance(space, Study) else space, params, keys)
@@ -96,7 +96,7 @@ def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) 
 
 def _single_run(source: Source, overrides: Sequence[str]) -> Space:
     if not isinstance(source, Mapping) and is_study(user_path(source)):
-        from ._model.saved import pick_trial, trial_space
+        from ._export.saved import pick_trial, trial_space
 
         study = load(source)
         space = trial_space(study, pick_trial(study, None), overrides)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ._errors import InputError, StudyError
-from ._files import user_path
-from ._signals import STOPPED, handle_for_a_command
+from ._base.errors import InputError, StudyError
+from ._base.files import user_path
+from ._base.signals import STOPPED, handle_for_a_command
 
 app = typer.Typer(
     help="Tune the learning-rate policies and loss weights of vision models.",
@@ -52,8 +52,8 @@ def tune(
     retry_failed: RetryFailed = False,
 ) -> None:
     """Run a study. The same command again resumes or extends it."""
+    from ._base.logs import terminal_log
     from ._space.space import load_space
-    from ._terminal.logs import terminal_log
 
     with terminal_log():
         checked = load_space(space, overrides or ())
@@ -97,9 +97,9 @@ def show(
 ) -> None:
     """Print a study's state and leaderboard, while it runs too."""
     from ._api import load
+    from ._base.console import say, shown
     from ._study.table import write_csv
     from ._terminal.summary import print_study
-    from ._terminal.text import say, shown
 
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
@@ -121,9 +121,9 @@ def report(
     ] = None,
 ) -> None:
     """Write a study's report, while it runs too: one HTML file that works offline."""
+    from ._base.console import say, shown
     from ._report.page import write_report
     from ._study.folder import latest_study
-    from ._terminal.text import say, shown
 
     if (to := to and user_path(to)) and to.is_dir():
         raise InputError(f"{to} is a folder. Give --to a file, such as {to / 'report.html'}.")
@@ -153,7 +153,7 @@ def export(
 ) -> None:
     """Write a trial's weights and parameters as a folder that stands alone."""
     from ._api import load
-    from ._model.commands import run_export
+    from ._export.commands import run_export
 
     run_export(load(study), trial, to)
 
@@ -166,7 +166,7 @@ def predict(
     to: To,
 ) -> None:
     """Write a model's results: samples, translations, detections or labels."""
-    from ._model.commands import run_predict
+    from ._export.commands import run_predict
 
     overrides = [word for word in inputs or () if word.startswith("params.") and "=" in word]
     run_predict(source, [Path(w) for w in inputs or () if w not in overrides], overrides, to)
@@ -182,7 +182,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Score a model on data that the search never saw."""
-    from ._model.commands import run_evaluate
+    from ._export.commands import run_evaluate
 
     run_evaluate(source, overrides or (), split, as_json)
 
@@ -204,7 +204,7 @@ def inspect(
     ] = None,
 ) -> None:
     """List the keys and shapes of weights, and draw their kernels and feature maps."""
-    from ._model.inspection import run_inspect
+    from ._export.inspection import run_inspect
 
     run_inspect(weights, to, layer, planes, image)
 
@@ -262,7 +262,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from ._terminal.text import new_console, plain
+    from ._base.console import new_console, plain
 
     new_console(stderr=True).print(plain(message, "red"), soft_wrap=True)
     sys.exit(status)

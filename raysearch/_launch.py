@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from ._engine.job import job_address, refuse_temporary
-from ._engine.resources import Machine, plan_slots, this_machine
-from ._environment import quiet_libraries
-from ._errors import InputError, StudyError
-from ._kit.user_code import describe, find_trainable, in_file
+from ._base.console import say, shown
+from ._base.environment import quiet_libraries
+from ._base.errors import InputError, StudyError
+from ._base.logs import study_log, terminal_log
+from ._driver.resources import Machine, plan_slots, this_machine
+from ._ray.job import job_address, refuse_temporary
 from ._search.plan import plan_search
 from ._space.document import to_yaml
 from ._space.space import Space
@@ -24,9 +25,8 @@ from ._space.tree import searched
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, is_study, without_password
 from ._study.identity import identify, identify_run, short_hash
-from ._terminal.logs import study_log, terminal_log
 from ._terminal.plan import print_plan
-from ._terminal.text import say, shown
+from ._trainable.user_code import describe, find_trainable, in_file
 
 if TYPE_CHECKING:
     from ._study.view import Study
@@ -52,7 +52,7 @@ def launch(
         machine = _prepare(space, command, folder, address)
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
-            from ._engine.session import Session
+            from ._session import Session
             from ._terminal.summary import print_study
 
             session = Session(space, folder, manifest, began)
@@ -163,8 +163,8 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
 
 def _check_search(space: Space, folder: StudyFolder) -> int:
     """Tries the sampler's options, and returns how many trials an earlier study has to teach."""
-    from ._search.stock import try_sampler
-    from ._study.earlier import read_earlier
+    from ._search.optuna_samplers import try_sampler
+    from ._study.warm_start import read_earlier
 
     try_sampler(space.settings.search)
     return len(read_earlier(space, folder))

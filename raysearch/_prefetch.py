@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import chdir
 from typing import Any
 
-from ._environment import quiet_libraries
-from ._kit.user_code import find_trainable
-from ._nested import MISSING
+from ._base.console import say
+from ._base.environment import quiet_libraries
+from ._base.logs import terminal_log
+from ._base.nested import MISSING
 from ._space.space import Space
 from ._space.tree import Choice, Range, build, searched
-from ._terminal.logs import terminal_log
-from ._terminal.text import say
+from ._trainable.user_code import find_trainable
 
 
 def fetch(space: Space) -> None:

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from ._errors import InputError, suggest
+from ._base.console import command, say
+from ._base.errors import InputError, suggest
 from ._space.space import shipped_folder, shipped_spaces
-from ._terminal.text import command, say
 
 
 def shipped_examples() -> dict[str, Path]:

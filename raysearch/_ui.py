@@ -9,12 +9,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ._environment import NO_CALLS_HOME, environment
-from ._errors import InputError, StudyError
+from ._base.console import say
+from ._base.environment import NO_CALLS_HOME, environment
+from ._base.errors import InputError, StudyError
+from ._base.reaper import marks, reaped
+from ._base.tunnel import tunnel_command
 from ._study.folder import StudyFolder
-from ._sweeper import marks, swept
-from ._terminal.text import say
-from ._terminal.tunnel import tunnel_command
 
 _HOST, _USUAL_PORT, _START_S = "127.0.0.1", 5000, 120
 # Background jobs and the model catalogue serve MLflow's language-model features, and call out.
@@ -31,12 +31,12 @@ def serve_ui(path: Path, port: int | None) -> None:
     port = _free_port(port)
     scratch = Path(tempfile.mkdtemp(prefix="raysearch-"))
     with (
-        swept(scratch),
+        reaped(scratch),
         environment(NO_CALLS_HOME | _ONLY_THE_UI | marks(scratch)),
         (scratch / "server.log").open("w+") as output,
     ):
         from ._study.mlflow_store import make_current
-        from ._study.record import sqlite_url
+        from ._study.storage import sqlite_url
 
         try:
             make_current(folder)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from raysearch._environment import NO_CALLS_HOME
+from raysearch._base.environment import NO_CALLS_HOME
 
 os.environ.update(NO_CALLS_HOME)
 os.environ.pop("MLFLOW_TRACKING_URI", None)

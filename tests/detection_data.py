@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from raysearch_trainables.raw_detector.catalogue import read_catalogue
-from raysearch_trainables.raw_detector.outline import Params
+from raysearch_trainables.raw_detector.spec import Params
 
 NAMES = ["red", "green"]
 SIZES = [(60, 80), (80, 50), (40, 80), (64, 64), (90, 120), (80, 40), (48, 96), (70, 70)]

@@ -65,5 +65,5 @@ class TapeGraphs:
 
 def use_tapes(monkeypatch):
     graphs = TapeGraphs()
-    monkeypatch.setattr("raysearch._kit.capture.graphs_for", lambda device: graphs)
+    monkeypatch.setattr("raysearch._trainable.capture.graphs_for", lambda device: graphs)
     return graphs

@@ -12,9 +12,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from detection_data import write_yolo
-from raysearch._engine.snapshot import seed_everything
-from raysearch._kit import tuning
-from raysearch._kit.user_code import find_trainable
+from raysearch._trainable import step_options
+from raysearch._trainable.user_code import find_trainable
+from raysearch._worker.snapshot import seed_everything
 
 NAMES = ("adagan", "cyclegan", "clip_classifier", "raw_detector", "raw_detector policy")
 
@@ -68,7 +68,7 @@ def started(name, folder, device="cpu"):
 
 def first_update(name, folder):
     """The losses, and the gradients with which each optimiser made its step."""
-    with tuning.applied(tuning.Tuning(fast=False)):
+    with step_options.applied(step_options.StepOptions(fast=False)):
         model, gradients = started(name, folder), []
 
     def keep(optimizer, *_):

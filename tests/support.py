@@ -17,17 +17,17 @@ import pytest
 import torch
 
 from raysearch import Trainable
-from raysearch._engine.driver import Driver
-from raysearch._engine.messages import Job, Segment
-from raysearch._engine.session import open_study
+from raysearch._driver.driver import Driver
 from raysearch._launch import describe_study
-from raysearch._own.runner import make_runner
 from raysearch._search.halving import signed
-from raysearch._search.rules import Rules
+from raysearch._search.scheduler import Scheduler
+from raysearch._session import open_study
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
 from raysearch._space.settings import Settings
 from raysearch._space.space import Space, load_space
+from raysearch._worker.loop_runner import make_runner
+from raysearch._worker.messages import Job, Segment
 
 ROOT = Path(__file__).parents[1]
 TOY = ROOT / "tests" / "toy"
@@ -119,10 +119,10 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
     """
     space = source if isinstance(source, Space) else load_space(source, overrides)
     folder, manifest = describe_study(space, "tune", "out")
-    ledger = open_study(space, folder, manifest)
-    driver = Driver(space, ledger, slots, time.monotonic())
+    store = open_study(space, folder, manifest)
+    driver = Driver(space, store, slots, time.monotonic())
     if watcher:
-        ledger.watch(watcher)
+        store.watch(watcher)
     if retry:
         driver.retry_failed()
     free, busy = [runner_for(space) for _ in range(slots)], []
@@ -146,9 +146,9 @@ def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, wat
             else:
                 busy.append((runner, segment, outcomes))
             reports = reports and reports - 1
-        return ledger.view()
+        return store.view()
     finally:
-        ledger.record.close()
+        store.record.close()
         for runner, _, _ in busy:
             if held := getattr(runner, "_trial", None):
                 held.close()
@@ -199,7 +199,7 @@ def space_of(params, steps=10, defaults=None, points=(), mode="min", **settings)
         name="rules",
         folder=Path(),
         settings=Settings(trainable="", **settings),
-        outline=Trainable,
+        spec=Trainable,
         metric="loss",
         mode=mode,
         steps=steps,
@@ -215,7 +215,7 @@ def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None):
 
     Returns the rules, the trials and the confirmation runs. A score of None fails the trial.
     """
-    rules, runs, running, now = Rules(space, earlier, slots), {}, [], 0.0
+    rules, runs, running, now = Scheduler(space, earlier, slots), {}, [], 0.0
 
     def observe(run):
         runs[run.key] = run

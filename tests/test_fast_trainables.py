@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import small_trainables
-from raysearch._kit import fast_step, tuning
+from raysearch._trainable import fast_step, step_options
 from replay import use_tapes
 from small_trainables import NAMES, first_update, started, write_data
 
@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
 
 
 def losses(name, folder, fast, device="cpu", steps=7):
-    with tuning.applied(settings := tuning.Tuning(fast=fast)):
+    with step_options.applied(settings := step_options.StepOptions(fast=fast)):
         model = started(name, folder, device)
         found = [{k: v.item() for k, v in model.step(step).items()} for step in range(steps)]
     assert not [line for line in settings.notices if "graph" in line]
@@ -31,7 +31,7 @@ def losses(name, folder, fast, device="cpu", steps=7):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_replayed_step_equals_an_ordinary_one(name, folder, monkeypatch):
     graphs = use_tapes(monkeypatch)
-    monkeypatch.setattr("raysearch._kit.fast_step._cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr("raysearch._trainable.fast_step._cpu_has_bfloat16", lambda: False)
     plain = losses(name, folder, fast=False, steps=2)
     as_on_a_gpu = "raysearch_trainables.raw_detector.policy._rows_to_filter"
     monkeypatch.setattr(as_on_a_gpu, lambda chosen, training: torch.arange(len(chosen)))
@@ -39,7 +39,7 @@ def test_a_replayed_step_equals_an_ordinary_one(name, folder, monkeypatch):
     # A fused optimiser rounds otherwise, and training magnifies that from step to step. So the
     # plain step vouches for the first update, and the fused one without a graph for the rest.
     assert replayed[:2] == [pytest.approx(step, rel=1e-4, abs=1e-6) for step in plain]
-    monkeypatch.setattr("raysearch._kit.capture._WARM_UP", len(replayed))
+    monkeypatch.setattr("raysearch._trainable.capture._WARM_UP", len(replayed))
     fused = losses(name, folder, fast=True)
     assert replayed == [pytest.approx(step, rel=1e-3, abs=1e-6) for step in fused]
     assert graphs.recorded == 1
@@ -53,7 +53,7 @@ def test_a_step_in_bfloat16_and_channels_last_is_near_the_plain_one(name, folder
         options["bfloat16_on_cpu"] = True
         return fast_step.FastStep(update, networks, optimizers, **options)
 
-    with tuning.applied(tuning.Tuning(fast=False)):
+    with step_options.applied(step_options.StepOptions(fast=False)):
         plain = started(name, folder).step(0)["loss"].item()
     monkeypatch.setattr("raysearch.FastStep", as_on_a_gpu, raising=False)
     monkeypatch.setattr(fast_step, "_cpu_has_bfloat16", lambda: True)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .._base.console import number
 from .._space.tree import Choice, Range
-from .._terminal.text import number
-from .facts import Entry, Facts, Leaf
+from .data import Entry, Facts, Leaf
 from .importance import LEAST_TRIALS, Importance, measure_importance
 from .scales import from_share, is_number, to_share
 

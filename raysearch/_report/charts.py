@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .._base.console import number
 from .._search.halving import signed
 from .._space.tree import Range
-from .._terminal.text import number
-from .facts import Entry, Facts, Leaf
+from .data import Entry, Facts, Leaf
 from .importance import Importance
 from .rates import Points, rate_curve
 from .scales import from_share, is_number, to_share

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._space.tree import Range
-from .facts import Entry, Leaf
+from .data import Entry, Leaf
 from .scales import is_number, to_share
 
 LEAST_TRIALS = 10

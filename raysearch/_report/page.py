@@ -9,16 +9,16 @@ from typing import Any
 
 import jinja2
 
-from .._files import write_whole
+from .._base.console import command, duration, number
+from .._base.files import write_whole
 from .._study.view import Study, Trial
 from .._terminal.summary import confirmation, headline
-from .._terminal.text import command, duration, number
 from . import charts
-from .accounts import count_savings, group_failures
 from .advice import advise
-from .facts import Facts
+from .data import Facts
 from .importance import LEAST_TRIALS, measure_importance
 from .spaces import Spaces
+from .summary import count_savings, group_failures
 
 REPORT, NARROWED = "report.html", "narrowed.yml"
 

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 
-from .._kit.schedule import Schedule
 from .._study.trial import TrialRecord
+from .._trainable.schedule import Schedule
 
 Points = list[tuple[float, float]]
 

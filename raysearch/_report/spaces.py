@@ -6,14 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
-from .._kit.user_code import in_file
-from .._nested import MISSING
-from .._own.objects import will_last
+from .._base.errors import InputError
+from .._base.nested import MISSING
 from .._space.document import Document, Place, to_yaml
+from .._space.python_objects import will_last
 from .._space.space import resolve_space
 from .._space.tree import Choice, Range
-from .facts import Entry, Facts, Leaf
+from .._trainable.user_code import in_file
+from .data import Entry, Facts, Leaf
 
 # These speak of the old ranges, or of what the first search was to reach.
 _OUTDATED = ("try_first", "learn_from", "target")

@@ -1,1 +1,1 @@
-"""What to run next. Rules take plain values and return a decision."""
+"""What to run next. Scheduler take plain values and return a decision."""

@@ -11,7 +11,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from .._nested import MISSING
+from .._base.nested import MISSING
 from .._space.tree import Choice, Range, build, searched, values_in
 
 Point = dict[str, tuple[Any, BaseDistribution]]

@@ -34,7 +34,7 @@ class Advance:
     step: int
 
 
-class Ladder:
+class Rungs:
     """Keeps each rung sorted as trials change, so that no decision walks them all.
 
     `room` is always the number of steps that one more trial may take.
@@ -140,7 +140,7 @@ class Ladder:
             yield self._unranked, (0, number)
 
 
-def outlook(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
+def with_trend_bonus(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
     """A trial's losses by rung, with some credit for its gain since the rung before.
 
     One that is still learning so gets past one that has stalled just ahead of it. The last two of

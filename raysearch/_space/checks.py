@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .._errors import InputError
-from .._nested import MISSING, Keys, dig
+from .._base.errors import InputError
+from .._base.nested import MISSING, Keys, dig
 from .document import Document
 from .models import Problem, own_defaults, problems
 from .tree import Choice, Range, build, searched

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .._nested import dotted
+from .._base.nested import dotted
 from .document import Document
 from .grid import count_points
 from .settings import Settings

@@ -4,8 +4,8 @@ import difflib
 import math
 from typing import Any
 
-from .._errors import suggest
-from .._nested import MISSING, Keys, dig, dotted
+from .._base.errors import suggest
+from .._base.nested import MISSING, Keys, dig, dotted
 from .document import Document
 from .tree import Choice, Range, searched
 

@@ -9,9 +9,9 @@ from typing import Any, cast
 
 import yaml
 
-from .._errors import InputError
-from .._files import decode_text
-from .._nested import Keys, dotted
+from .._base.errors import InputError
+from .._base.files import decode_text
+from .._base.nested import Keys, dotted
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1_000_000, 50, 100_000
 COMMA_NUMBER = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from .._nested import MISSING
+from .._base.nested import MISSING
 from .tree import Choice, Range, build, fingerprint, searched
 
 

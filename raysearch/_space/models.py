@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, to_jsonable_python
 
-from .._errors import suggest
-from .._kit.params import FieldError, mentioned
-from .._kit.schedule import Schedule
-from .._nested import MISSING, Keys, dig
+from .._base.errors import suggest
+from .._base.nested import MISSING, Keys, dig
+from .._trainable.params import FieldError, mentioned
+from .._trainable.schedule import Schedule
 from .distributions import KINDS
 from .document import COMMA_NUMBER, decimal_comma_hint
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
-from .._kit.schedule import Schedule
-from .._nested import Keys, dig
+from .._base.errors import InputError
+from .._base.nested import Keys, dig
+from .._trainable.schedule import Schedule
 from .document import MAX_DEPTH, Document, Place, parse, read_scalar
 
 _REPLACES = {"steps": "epochs", "epochs": "steps"}

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .._errors import suggest
-from .._nested import MISSING, Keys, dig, dotted, flatten, merge
+from .._base.errors import suggest
+from .._base.nested import MISSING, Keys, dig, dotted, flatten, merge
 from .document import Document
 from .models import problems
 from .tree import Choice, Range, build, searched, values_in

@@ -7,12 +7,12 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from .._kit.policies import POLICIES
-from .._kit.schedule import Schedule
-from .._kit.trainable import Trainable
-from .._kit.user_code import find_outline, in_file, registered_names
-from .._nested import MISSING, Keys, dig, dotted
-from .._own.outline import OwnLoop
+from .._base.nested import MISSING, Keys, dig, dotted
+from .._trainable.policies import POLICIES
+from .._trainable.schedule import Schedule
+from .._trainable.spec import OwnLoop
+from .._trainable.trainable import Trainable
+from .._trainable.user_code import find_spec, in_file, registered_names
 from .distributions import KINDS
 from .document import read_document
 from .models import own_defaults, types_at
@@ -36,19 +36,19 @@ class _Lenient(GenerateJsonSchema):
         return {}
 
 
-def outline_of(name: str) -> type[Trainable]:
+def spec_of(name: str) -> type[Trainable]:
     """`name` is a trainable's, or that of a search space which names one."""
     folder = Path.cwd()
     is_space = name in shipped_spaces() or name.endswith((".yml", ".yaml"))
     if is_space and name not in registered_names():
         path = find_space(name)
         name, folder = str(read_document(path).data.get("trainable", "")), path.resolve().parent
-    return find_outline(absolute(name, folder) if in_file(name) else name)
+    return find_spec(absolute(name, folder) if in_file(name) else name)
 
 
-def list_params(outline: type[Trainable]) -> Iterator[tuple[str, str, Any, str]]:
+def list_params(spec: type[Trainable]) -> Iterator[tuple[str, str, Any, str]]:
     """Each parameter's dotted name, type, default (or MISSING) and help."""
-    defaults = own_defaults(outline.Params)
+    defaults = own_defaults(spec.Params)
 
     def walk(model: type[BaseModel], path: Keys) -> Iterator[tuple[str, str, Any, str]]:
         for name, field in model.model_fields.items():
@@ -60,7 +60,7 @@ def list_params(outline: type[Trainable]) -> Iterator[tuple[str, str, Any, str]]
                 default = dig(defaults, at, MISSING if field.is_required() else None)
                 yield dotted(at), _type_name(field.annotation), default, text
 
-    return walk(outline.Params, ())
+    return walk(spec.Params, ())
 
 
 def json_schema(trainable: str | None) -> dict[str, Any]:
@@ -83,12 +83,12 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     }
     keys["params"] |= {"additionalProperties": {"$ref": "#/$defs/Value"}}
     if trainable:
-        keys["params"] |= _params(outline_of(trainable), "params", definitions)
+        keys["params"] |= _params(spec_of(trainable), "params", definitions)
     else:
         schema["allOf"] = [
             {
                 "if": {"properties": {"trainable": {"const": name}}, "required": ["trainable"]},
-                "then": {"properties": {"params": _params(find_outline(name), name, definitions)}},
+                "then": {"properties": {"params": _params(find_spec(name), name, definitions)}},
             }
             for name in registered_names()
         ]
@@ -96,11 +96,11 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     return dialect | schema | {"title": "raysearch search space"}
 
 
-def _params(outline: type[Trainable], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:
+def _params(spec: type[Trainable], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:
     """Any value may be a distribution, and a branch may bring what a block lacks."""
-    if issubclass(outline, OwnLoop):
+    if issubclass(spec, OwnLoop):
         return {}
-    schema = outline.Params.model_json_schema(
+    schema = spec.Params.model_json_schema(
         ref_template=f"#/$defs/{prefix}.{{model}}", schema_generator=_Lenient
     )
     blocks = schema.pop("$defs", {})

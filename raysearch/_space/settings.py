@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from .._kit.params import FieldError, Params
+from .._trainable.params import FieldError, Params
 
 ENDLESS = 10**9
 """The `steps` of code that is given none, and runs until it ends by itself."""

@@ -10,22 +10,22 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from .._errors import InputError, suggest
-from .._files import user_path
-from .._kit.schedule import Schedule
-from .._kit.trainable import Trainable
-from .._kit.user_code import find_outline, find_trainable, in_file
-from .._nested import dotted, within
-from .._own.checks import check_code, complete_settings, never_passed, refuse_unreadable
-from .._own.objects import plain_space
-from .._own.outline import OwnLoop, outline_for
+from .._base.errors import InputError, suggest
+from .._base.files import user_path
+from .._base.nested import dotted, within
+from .._trainable.schedule import Schedule
+from .._trainable.spec import OwnLoop, spec_for
+from .._trainable.trainable import Trainable
+from .._trainable.user_code import find_spec, find_trainable, in_file
 from .checks import check_ranges, find_defaults, point_params
+from .code_checks import check_code, complete_settings, never_passed, refuse_unreadable
 from .conflicts import refuse_conflicts
 from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
 from .models import problems, types_at
 from .overrides import override
 from .points import read_points
+from .python_objects import plain_space
 from .settings import ENDLESS, Settings
 from .sweep import is_sweep, read_sweep
 from .tree import searched
@@ -43,7 +43,7 @@ class Space:
     folder: Path
     """Where trials run: by default, where the file lies."""
     settings: Settings
-    outline: type[Trainable]
+    spec: type[Trainable]
     metric: str
     mode: str
     steps: int
@@ -58,7 +58,7 @@ class Space:
     @property
     def own_loop(self) -> bool:
         """Whether a function or a program is tuned, not a Trainable class."""
-        return issubclass(self.outline, OwnLoop)
+        return issubclass(self.spec, OwnLoop)
 
     @property
     def endless(self) -> bool:
@@ -81,13 +81,13 @@ class Space:
             issubclass(kind, Schedule)
             for leaf, _ in searched(self.tree)
             for end in range(1, len(leaf.path) + 1)
-            for kind in types_at(self.outline.Params, leaf.path[:end])
+            for kind in types_at(self.spec.Params, leaf.path[:end])
         )
 
     @property
     def example(self) -> Any:
         """Validated parameters that stand for the space when the data is checked."""
-        return _example(self.outline, self.tree, self.defaults)
+        return _example(self.spec, self.tree, self.defaults)
 
     def to_yaml(self) -> str:
         """A file that means the same from any folder, with nothing left implicit."""
@@ -132,17 +132,17 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     for problem in problems(Settings, document.data):
         raise document.error(problem.path, problem.message)
 
-    outline = _outline(document)
-    own_loop = issubclass(outline, OwnLoop)
+    spec = _spec(document)
+    own_loop = issubclass(spec, OwnLoop)
     notices = tuple(complete_settings(document)) if own_loop else ()
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
-    respell_params(document, outline.Params, document.place(()).folder if own_loop else None)
+    respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
     settings = _settings(document)
-    metric, mode = _metric(document, settings, outline)
+    metric, mode = _metric(document, settings, spec)
 
     tree = read_tree(document)
     for leaf, _ in searched(tree):
-        if within(dotted(leaf.path), outline.scored_on):
+        if within(dotted(leaf.path), spec.scored_on):
             raise document.error(
                 leaf.written, "cannot be searched: scores would not be comparable. Give one value."
             )
@@ -152,15 +152,15 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         notices += tuple(never_passed(settings, tree))
         steps, updates = settings.steps or ENDLESS, None
     else:
-        steps = updates = _steps(document, settings, outline, tree)
-    check_ranges(document, tree, outline.Params, updates)
-    defaults = find_defaults(document, tree, outline.Params, updates)
-    points = read_points(document, tree, defaults, outline.Params, updates)
+        steps = updates = _steps(document, settings, spec, tree)
+    check_ranges(document, tree, spec.Params, updates)
+    defaults = find_defaults(document, tree, spec.Params, updates)
+    points = read_points(document, tree, defaults, spec.Params, updates)
     space = Space(
         name=name,
         folder=folder,
         settings=_settings(document),  # with the points as they were read
-        outline=outline,
+        spec=spec,
         metric=metric,
         mode=mode,
         steps=steps,
@@ -174,7 +174,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     return space
 
 
-def _outline(document: Document) -> type[Trainable]:
+def _spec(document: Document) -> type[Trainable]:
     """It also makes the trainable's path absolute."""
     reference, command = str(document.data.get("trainable") or ""), document.data.get("command")
     if bool(reference) == bool(command):
@@ -191,10 +191,10 @@ def _outline(document: Document) -> type[Trainable]:
         reference = f"{file}:{code[1]}"
     document.data["trainable"] = reference
     try:
-        outline = find_outline(reference)
+        spec = find_spec(reference)
     except (OSError, ValueError) as error:  # an InputError, or a name that no file can have
         raise document.error(("trainable",), str(error)) from error
-    return outline_for(document.data.get("params") or {}) if outline is OwnLoop else outline
+    return spec_for(document.data.get("params") or {}) if spec is OwnLoop else spec
 
 
 def _folder(document: Document, settings: Settings) -> Path:
@@ -228,10 +228,10 @@ def find_space(text: str) -> Path:
     raise InputError(f"There is no search space '{text}'. {suggest(text, names)}")
 
 
-def _metric(document: Document, settings: Settings, outline: type[Trainable]) -> tuple[str, str]:
-    metric = settings.metric or outline.metric
-    known = {**outline.metrics, outline.metric: outline.mode}
-    if metric not in known and outline.metrics:
+def _metric(document: Document, settings: Settings, spec: type[Trainable]) -> tuple[str, str]:
+    metric = settings.metric or spec.metric
+    known = {**spec.metrics, spec.metric: spec.mode}
+    if metric not in known and spec.metrics:
         raise document.error(
             ("metric",), f"there is no metric '{metric}'. {suggest(metric, known)}"
         )
@@ -239,16 +239,16 @@ def _metric(document: Document, settings: Settings, outline: type[Trainable]) ->
     if mode is None:
         raise document.error(
             ("metric",),
-            f"the trainable's own metric is '{outline.metric}'. For '{metric}', add `mode: min` "
+            f"the trainable's own metric is '{spec.metric}'. For '{metric}', add `mode: min` "
             "or `mode: max`.",
         )
     if mode not in ("min", "max"):
-        raise InputError(f"{outline.__name__}.mode must be 'min' or 'max', but is '{mode}'.")
+        raise InputError(f"{spec.__name__}.mode must be 'min' or 'max', but is '{mode}'.")
     return metric, mode
 
 
 def _steps(
-    document: Document, settings: Settings, outline: type[Trainable], tree: dict[str, Any]
+    document: Document, settings: Settings, spec: type[Trainable], tree: dict[str, Any]
 ) -> int:
     if settings.steps and settings.epochs:
         raise document.error(("epochs",), "give steps or epochs, not both.")
@@ -256,8 +256,8 @@ def _steps(
         return settings.steps
     if not settings.epochs:
         raise document.error((), "the length of a trial is missing. Add, say, `steps: 1000`.")
-    check_ranges(document, tree, outline.Params, None)
-    params = _example(outline, tree, find_defaults(document, tree, outline.Params, None))
+    check_ranges(document, tree, spec.Params, None)
+    params = _example(spec, tree, find_defaults(document, tree, spec.Params, None))
     if not (per_epoch := find_trainable(settings.trainable).steps_per_epoch(params)):
         raise document.error(
             ("epochs",), "this trainable does not know its data's size. Use steps."
@@ -265,5 +265,5 @@ def _steps(
     return math.ceil(settings.epochs * per_epoch)
 
 
-def _example(outline: type[Trainable], tree: dict[str, Any], defaults: Any) -> Any:
-    return outline.Params.model_validate(point_params(tree, {}) if defaults is None else defaults)
+def _example(spec: type[Trainable], tree: dict[str, Any], defaults: Any) -> Any:
+    return spec.Params.model_validate(point_params(tree, {}) if defaults is None else defaults)

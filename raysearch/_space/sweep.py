@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError, suggest
-from .._nested import Keys, dotted
+from .._base.errors import InputError, suggest
+from .._base.nested import Keys, dotted
 from .document import Document, decimal_comma_hint, scalar
 
 _KEYS = ("program", "command", "method", "metric", "parameters", "run_cap", "early_terminate")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._nested import MISSING, Keys, dig, merge
+from .._base.nested import MISSING, Keys, dig, merge
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

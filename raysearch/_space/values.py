@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .._files import user_path
-from .._kit.params import Params
-from .._kit.user_code import in_file
-from .._nested import Keys
+from .._base.files import user_path
+from .._base.nested import Keys
+from .._trainable.params import Params
+from .._trainable.user_code import in_file
 from .distributions import KINDS
 from .document import Document, Place
 from .models import types_at

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .._errors import StudyError
-from .._kit.user_code import find_trainable
+from .._base.errors import StudyError
 from .._search.halving import ETA
 from .._search.plan import plan_search
 from .._space.space import Space
+from .._trainable.user_code import find_trainable
 
 DISK_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
 _LITTLE_ROOM = 2**30

@@ -11,9 +11,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .._errors import InputError
-from .._files import user_path, write_whole
-from .._nested import with_any_keys, with_text_keys
+from .._base.errors import InputError
+from .._base.files import user_path, write_whole
+from .._base.nested import with_any_keys, with_text_keys
 from .._space.settings import ENDLESS
 from .trial import Objective, TrialRecord
 from .trial_files import TrialFiles

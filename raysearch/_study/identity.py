@@ -7,10 +7,10 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from .._files import data_files
-from .._kit.user_code import in_file
-from .._nested import dig, flatten, with_text_keys
+from .._base.files import data_files
+from .._base.nested import dig, flatten, with_text_keys
 from .._space.space import Space
+from .._trainable.user_code import in_file
 
 _SAMPLE_BYTES = 2**20
 
@@ -28,11 +28,11 @@ def identify(space: Space) -> dict[str, Any]:
     }
     if space.settings.pattern:
         identity["pattern"] = space.settings.pattern
-    for name in space.outline.scored_on:
+    for name in space.spec.scored_on:
         if (value := dig(params, name.split("."), None)) is not None:
             identity[f"params.{name}"] = _essence(space, value)
     with chdir(space.folder):
-        led_to = space.outline.data_paths(space.example)
+        led_to = space.spec.data_paths(space.example)
     if files := [file for path in led_to for file in _data_in(path)]:
         content = short_hash([[(f.name, f.stat().st_size) for f in files], _first(files)])
         identity["params.data"] = (

@@ -16,11 +16,11 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from .._nested import flatten
+from .._base.nested import flatten
 from .folder import Manifest, StudyFolder, without_password
 from .identity import short_hash
 from .mlflow_store import FOLDER_TAG, clear_if_unsound, make_current, point_artifacts_here
-from .record import sqlite_url
+from .storage import sqlite_url
 from .trial import Report, TrialRecord
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}

@@ -7,7 +7,7 @@ from contextlib import closing
 import sqlalchemy
 
 from .folder import StudyFolder
-from .record import sqlite_url
+from .storage import sqlite_url
 
 log = logging.getLogger("raysearch")
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._kit.user_code import in_file
-from .._nested import Keys, dotted, within
+from .._base.nested import Keys, dotted, within
 from .._space.space import Space
 from .._space.tree import Choice
+from .._trainable.user_code import in_file
 from .folder import Manifest
 
 
@@ -29,7 +29,7 @@ def as_in_space(params: Any, before: Manifest, space: Space, study: Path) -> Any
         now = [new for place, new in _paths_in(space.tree) if place == keys]
         if path in now:
             return path
-        if len(now) == 1 and within(dotted(keys), space.outline.scored_on):
+        if len(now) == 1 and within(dotted(keys), space.spec.scored_on):
             return now[0]  # the study's identity says that its content is the same
         moved = _shifted(path, before.folder, space.folder), _shifted(path, before.path, study)
         return next((new for new in now if new in moved), path)

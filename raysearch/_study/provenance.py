@@ -8,9 +8,9 @@ import sys
 from importlib.metadata import distributions
 from pathlib import Path
 
-from .._files import write_whole
-from .._kit.user_code import find_trainable, in_file
+from .._base.files import write_whole
 from .._space.space import Space
+from .._trainable.user_code import find_trainable, in_file
 from .folder import StudyFolder
 
 

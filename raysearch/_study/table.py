@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING, Any, TextIO
 
-from .._csv import csv_text
-from .._nested import flatten
+from .._base.csv import csv_text
+from .._base.nested import flatten
 
 if TYPE_CHECKING:
     from .view import Study

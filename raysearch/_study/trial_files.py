@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from .._files import write_whole
-from .._kit import checksum
+from .._base.files import write_whole
+from .._trainable import checksum
 
 
 @dataclass(frozen=True)

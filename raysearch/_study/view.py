@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._nested import MISSING, dig, dotted
+from .._base.nested import MISSING, dig, dotted
 from .._search.confirmation import Verdict, judge
 from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
-from .record import Record, copy_in_memory, sqlite_url
+from .storage import Record, copy_in_memory, sqlite_url
 from .table import trial_table
 from .trial import TrialRecord
 

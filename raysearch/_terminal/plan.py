@@ -4,12 +4,12 @@ import logging
 import math
 from collections.abc import Sequence
 
+from .._base.console import duration, number
 from .._search.confirmation import least_trainings
 from .._search.halving import ETA
 from .._search.plan import Plan
 from .._space.grid import count_points, count_trials
 from .._space.space import Space
-from .text import duration, number
 
 log = logging.getLogger("raysearch")
 

@@ -10,11 +10,11 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from .._engine.driver import Driver
+from .._base.console import console, duration, number, plain
+from .._driver.driver import Driver
 from .._space.settings import ENDLESS
 from .._study.trial import TrialRecord
 from .summary import leaderboard
-from .text import console, duration, number, plain
 
 log = logging.getLogger("raysearch")
 
@@ -23,8 +23,8 @@ _QUIET_S, _ROWS = 30, 8
 
 class Progress:
     def __init__(self, driver: Driver) -> None:
-        self._driver, self._ledger = driver, driver.ledger
-        self._states = {trial.name: trial.state for trial in driver.ledger.trials.values()}
+        self._driver, self._store = driver, driver.store
+        self._states = {trial.name: trial.state for trial in driver.store.trials.values()}
         self._running: dict[str, TrialRecord] = {}
         self._said = time.monotonic()
         self._reached: Mapping[str, int] = {}
@@ -40,7 +40,7 @@ class Progress:
         self._interactive = console().is_interactive
 
     def __enter__(self) -> Self:
-        self._ledger.watch(self._on_change)
+        self._store.watch(self._on_change)
         if self._interactive:
             self._live.start(refresh=True)
         return self
@@ -63,11 +63,11 @@ class Progress:
             return
         bars = Table.grid(padding=(0, 2))
         for name, (step, trial) in running.items():
-            length = self._ledger.manifest.steps
+            length = self._store.manifest.steps
             bar = ProgressBar(None if length == ENDLESS else length, step, width=30)
             goal = "" if trial.target == ENDLESS else f" of {trial.target}"
             bars.add_row(name, bar, f"step {step}{goal}" if step else "starting")
-        self._board = self._board or leaderboard(self._ledger.top(_ROWS), _ROWS)
+        self._board = self._board or leaderboard(self._store.top(_ROWS), _ROWS)
         self._live.update(
             Group("", self._board, "", bars, plain(self._clock(), "bold")), refresh=True
         )
@@ -82,7 +82,7 @@ class Progress:
         only_renamed = (before, trial.state) == ("paused", "pruned")
         if before in (None, trial.state) or trial.state == "running" or only_renamed:
             return
-        objective = self._ledger.manifest.objective
+        objective = self._store.manifest.objective
         detail = trial.error or f"{objective.metric} {number(objective.score(trial))}"
         line = f"{trial.name} {trial.state} at step {trial.step}: {detail.splitlines()[0][:300]}"
         if trial.saved and not trial.error:

@@ -4,9 +4,9 @@ from collections import Counter
 
 from rich.table import Table
 
-from .._own.macros import UNSEEDED
+from .._base.console import command, console, number, plain, say, shown
+from .._space.macros import UNSEEDED
 from .._study.view import Study, Trial
-from .text import command, console, number, plain, say, shown
 
 _STYLES = {"complete": "green", "running": "cyan", "failed": "red", "diverged": "red"}
 

@@ -9,8 +9,8 @@ from raysearch import InputError, read_weights
 from raysearch_trainables import photographs
 from raysearch_trainables.adagan import train_starter
 from raysearch_trainables.adagan.data import load_split
-from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.pretrained import STARTER
+from raysearch_trainables.adagan.spec import Params
 
 
 def photos(folder, count, first=0):

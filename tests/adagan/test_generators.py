@@ -7,8 +7,8 @@ import public_weights as public
 from raysearch import InputError
 from raysearch_trainables.adagan import pretrained
 from raysearch_trainables.adagan.architectures import published
-from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.pretrained import load_generator
+from raysearch_trainables.adagan.spec import Params
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ import torchvision
 from raysearch import InputError, read_weights
 from raysearch_trainables.adagan import losses
 from raysearch_trainables.adagan.discriminator import DepthwiseHalving, PatchDiscriminator
-from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.sampling import draw_latents, interpolate
+from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.features import Features
 
 

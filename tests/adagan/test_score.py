@@ -3,8 +3,8 @@ import torch
 from torchvision.transforms.functional import gaussian_blur
 
 from raysearch_trainables.adagan.data import load_split
-from raysearch_trainables.adagan.outline import Params
 from raysearch_trainables.adagan.score import Scorer
+from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.distances import kernel_distance
 from support import shared
 

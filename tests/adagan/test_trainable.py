@@ -8,11 +8,11 @@ from pydantic import ValidationError
 
 from public_weights import chainer_sngan
 from raysearch import InputError
-from raysearch._engine.messages import Job, Segment
-from raysearch._engine.runner import Runner
-from raysearch._kit.state_file import dump_state, parse_state
 from raysearch._space.space import load_space
-from raysearch_trainables.adagan.outline import Params
+from raysearch._trainable.state_file import dump_state, parse_state
+from raysearch._worker.class_runner import Runner
+from raysearch._worker.messages import Job, Segment
+from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.adagan.trainable import AdaGAN
 from support import runner_for
 

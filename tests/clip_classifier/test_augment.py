@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from raysearch_trainables.clip_classifier.augment import augment, crop, homography, jitter
 from raysearch_trainables.clip_classifier.frames import read_frames
-from raysearch_trainables.clip_classifier.outline import Params, Strengths
+from raysearch_trainables.clip_classifier.spec import Params, Strengths
 
 OFF = dict.fromkeys(Strengths.model_fields, 0)
 CHANNELS = {"rgb": 3, "flow": 2, "rgbd": 4}

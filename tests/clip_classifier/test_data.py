@@ -11,7 +11,7 @@ import raysearch
 from raysearch_trainables.clip_classifier import clips as clips_module
 from raysearch_trainables.clip_classifier.clips import read_clips
 from raysearch_trainables.clip_classifier.frames import read_frames
-from raysearch_trainables.clip_classifier.outline import Outline, Params
+from raysearch_trainables.clip_classifier.spec import Params, Spec
 from raysearch_trainables.clip_classifier.splits import split_clips
 from support import shared
 
@@ -84,9 +84,7 @@ def test_the_rise_layout(data, rows, tmp_path):
         ("light4", "1"),
     }
     assert contents(tmp_path / "rise") == contents(table)
-    assert set(Outline.data_paths(Params(data=str(table)))) == {*tmp_path.glob("rise/*/*")} - {
-        table
-    }
+    assert set(Spec.data_paths(Params(data=str(table)))) == {*tmp_path.glob("rise/*/*")} - {table}
     shutil.copy(table, table.with_stem("metadata_train_split_1"))
     with pytest.raises(raysearch.InputError, match="several lists"):
         split(tmp_path / "rise")

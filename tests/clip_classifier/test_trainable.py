@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 
 import raysearch
 from raysearch._cli import app
-from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
+from raysearch._worker.messages import Segment
 from raysearch_trainables.clip_classifier import networks
 from raysearch_trainables.clip_classifier.demo import demo_entries
 from raysearch_trainables.clip_classifier.networks import load_start, make_network
-from raysearch_trainables.clip_classifier.outline import Params
 from raysearch_trainables.clip_classifier.score import confusion_matrix, confusion_picture, scores
+from raysearch_trainables.clip_classifier.spec import Params
 from raysearch_trainables.clip_classifier.trainable import ClipClassifier
 from support import drive, runner_for
 

@@ -11,7 +11,7 @@ from PIL import Image
 from raysearch import InputError
 from raysearch_trainables.cyclegan import sources
 from raysearch_trainables.cyclegan.domain import Domain
-from raysearch_trainables.cyclegan.outline import Params
+from raysearch_trainables.cyclegan.spec import Params
 from raysearch_trainables.cyclegan.trainable import CycleGAN
 
 SHADES = {

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from raysearch_trainables.cyclegan.augment import crop_and_flip, warp
 from raysearch_trainables.cyclegan.inception import InceptionScorer
 from raysearch_trainables.cyclegan.networks import Discriminator, Generator, initialise
-from raysearch_trainables.cyclegan.outline import DiscriminatorShape, GeneratorShape
 from raysearch_trainables.cyclegan.pool import Pool
 from raysearch_trainables.cyclegan.score import Scorer
+from raysearch_trainables.cyclegan.spec import DiscriminatorShape, GeneratorShape
 from raysearch_trainables.photographs import demo_domains
 
 

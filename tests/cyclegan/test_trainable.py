@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 
 import raysearch
 from raysearch._cli import app
-from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
 from raysearch._study.disk import estimate_bytes
-from raysearch_trainables.cyclegan.outline import Params
+from raysearch._worker.messages import Segment
+from raysearch_trainables.cyclegan.spec import Params
 from raysearch_trainables.cyclegan.trainable import CycleGAN
 from support import drive, runner_for
 

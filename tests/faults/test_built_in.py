@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import small_trainables
-from raysearch._engine.messages import Job, Segment
-from raysearch._engine.runner import Runner
-from raysearch._kit.user_code import find_trainable
+from raysearch._trainable.user_code import find_trainable
+from raysearch._worker.class_runner import Runner
+from raysearch._worker.messages import Job, Segment
 
 
 @pytest.fixture(scope="module")

@@ -14,13 +14,13 @@ import pytest
 import torch
 
 import raysearch
-from raysearch._engine.driver import Driver
-from raysearch._engine.messages import Job, Segment
-from raysearch._engine.runner import Runner
-from raysearch._engine.session import open_study
+from raysearch._driver.driver import Driver
 from raysearch._launch import describe_study
+from raysearch._session import open_study
 from raysearch._space.space import load_space
 from raysearch._terminal import progress
+from raysearch._worker.class_runner import Runner
+from raysearch._worker.messages import Job, Segment
 from support import (
     ROOT,
     assert_unbroken,
@@ -64,11 +64,11 @@ def test_a_trial_that_saves_between_reports_goes_on_as_if_unbroken(stop_at):
 def test_a_resumed_trial_is_shown_at_the_step_that_it_saved(monkeypatch, caplog):
     drive(*STUDY, reports=1)
     space = load_space("line.yml", STUDY)
-    ledger = open_study(space, *describe_study(space, "tune", "out"))
+    store = open_study(space, *describe_study(space, "tune", "out"))
     monkeypatch.setattr(progress, "_QUIET_S", -1)
-    with closing(ledger.record), progress.Progress(Driver(space, ledger, 1, 0)) as shown:
-        (trial,) = ledger.trials.values()
-        ledger.save(replace(trial, state="running", saved=trial.step + 1))
+    with closing(store.record), progress.Progress(Driver(space, store, 1, 0)) as shown:
+        (trial,) = store.trials.values()
+        store.save(replace(trial, state="running", saved=trial.step + 1))
         with caplog.at_level("INFO", "raysearch"):
             shown.update({})
     assert caplog.messages[-1].startswith(f"trial-0000 at step {trial.step + 1} ")
@@ -152,12 +152,12 @@ def test_wherever_the_disk_fills_the_study_stops_and_goes_on(toy):
 
 SIGNALLED = """
 import os, pathlib, subprocess, sys, time
-from raysearch._sweeper import marks, swept
-from raysearch._signals import deferred, handle_for_a_command
+from raysearch._base.reaper import marks, reaped
+from raysearch._base.signals import deferred, handle_for_a_command
 
 handle_for_a_command()
 (scratch := pathlib.Path("scratch").resolve()).mkdir()
-with swept(scratch), deferred() as signalled:
+with reaped(scratch), deferred() as signalled:
     subprocess.run(["sh", "-c", "setsid sleep 600 >/dev/null & echo $!"], env=os.environ | marks(scratch))
     while not signalled():
         time.sleep(0.01)

@@ -10,13 +10,13 @@ import torch
 from optuna.trial import TrialState
 
 import raysearch
-from raysearch._engine.driver import Driver
-from raysearch._engine.messages import Job, Outcome, Pulse, Segment
-from raysearch._engine.runner import Runner
-from raysearch._engine.session import open_study
-from raysearch._engine.watchdog import Watchdog
+from raysearch._driver.driver import Driver
+from raysearch._driver.watchdog import Watchdog
 from raysearch._launch import describe_study
+from raysearch._session import open_study
 from raysearch._space.space import load_space
+from raysearch._worker.class_runner import Runner
+from raysearch._worker.messages import Beat, Job, Outcome, Segment
 from support import assert_unbroken, drive, runner_for
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -30,7 +30,7 @@ def driver_of(*overrides):
 
 
 def held_against_it(driver, number):
-    return driver.rules._proposer._storage.past[number].state == TrialState.FAIL
+    return driver.scheduler._searcher._storage.past[number].state == TrialState.FAIL
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_trial_outlives_a_bounded_number_of_workers_at_each_report(with_node, 
     for _ in range(most + 1):
         assert driver.next_segment().start == 4
         driver.lose("trial-0000", reason, with_node)
-    assert error in driver.ledger.trial(0).error
+    assert error in driver.store.trial(0).error
     assert held_against_it(driver, 0) != with_node
 
 
@@ -93,7 +93,7 @@ def test_missing_files_are_not_held_against_settings_and_do_not_burn_the_budget(
     with pytest.raises(raysearch.StudyError, match=r"(?s)5 trials in a row.*needed\.txt.*--retry"):
         drive(*study)
     driver = driver_of(*study)
-    failed = [trial.number for trial in driver.ledger.trials.values() if trial.broken]
+    failed = [trial.number for trial in driver.store.trials.values() if trial.broken]
     assert len(failed) == 5
     assert not any(held_against_it(driver, number) for number in failed)
     (toy / "needed.txt").touch()
@@ -132,7 +132,7 @@ def test_a_report_at_the_step_of_a_stop_does_not_spoil_the_stops_checkpoint(monk
     stopping = Runner(Job.of(driver.space, True), torch.device("cpu"), lambda step: step == 2)
     driver.accept(*stopping.run(driver.next_segment()))
     report = next(runner_for(driver.space).run(driver.next_segment()))
-    monkeypatch.setattr(driver.ledger.record, "save", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(driver.store.record, "save", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         driver.accept(report)
     assert_unbroken(drive("budget.trials=1"), driver.space)
@@ -181,7 +181,7 @@ def test_damaged_weights_are_never_handed_out():
 
 def seconds_until_hung(watchdog, busy, limit=100_000):
     for second in range(0, limit, 5):
-        if watchdog.look({"slot": Pulse("trial-0001", 7, work=second * busy)}, 1e6 + second):
+        if watchdog.look({"slot": Beat("trial-0001", 7, work=second * busy)}, 1e6 + second):
             return second
     return None
 
@@ -189,8 +189,8 @@ def seconds_until_hung(watchdog, busy, limit=100_000):
 def after_a_silence(seconds, max_silence=None):
     watchdog = Watchdog(max_silence, 18)
     for second in range(0, seconds + 1, 5):
-        watchdog.look({"slot": Pulse("trial-0000", 1, work=second)}, second)
-    watchdog.look({"slot": Pulse(None, 0)}, seconds + 1)
+        watchdog.look({"slot": Beat("trial-0000", 1, work=second)}, second)
+    watchdog.look({"slot": Beat(None, 0)}, seconds + 1)
     watchdog.note_report()
     return watchdog
 
@@ -223,7 +223,7 @@ def test_max_silence_alone_decides():
 
 def test_a_suspended_driver_and_a_free_slot_are_no_hang():
     watchdog = after_a_silence(0)
-    pulses = {"busy": Pulse("trial-0001", 7), "free": Pulse(None, 0)}
+    pulses = {"busy": Beat("trial-0001", 7), "free": Beat(None, 0)}
     assert [watchdog.look(pulses, now) for now in (10, 90_000)] == [{}, {}]
     for now in range(90_000, 90_200, 5):
         hung = watchdog.look(pulses, now)

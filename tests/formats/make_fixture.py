@@ -20,8 +20,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import small_trainables
-from raysearch._kit.state_file import dump_state, parse_state
 from raysearch._study.folder import FORMAT
+from raysearch._trainable.state_file import dump_state, parse_state
 from support import RAYSEARCH, ROOT, TOY, cli, drive, wait_for
 
 LINE = """trainable: line.py:Line

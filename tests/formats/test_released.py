@@ -10,11 +10,11 @@ from mlflow import MlflowClient
 
 import raysearch
 import small_trainables
-from raysearch._kit.user_code import find_trainable
-from raysearch._model.commands import run_export
+from raysearch._export.commands import run_export
 from raysearch._report.page import write_report
 from raysearch._study.folder import FORMAT, StudyFolder
 from raysearch._study.tracker import Tracker
+from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
 
 

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from raysearch._cli import main
-from raysearch._kit.user_code import find_trainable
-from raysearch._model.export import write_export
+from raysearch._export.export import write_export
 from raysearch._space.space import load_space
+from raysearch._trainable.user_code import find_trainable
 from small_trainables import params_of, write_data
 from support import drive
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import pytest
 
-from raysearch._model.export import write_export
+from raysearch._export.export import write_export
 from support import drive
 
 NAME = "clip_classifier"

@@ -13,8 +13,8 @@ from PIL import Image
 
 from detection_data import catalogue, write_yolo
 from raysearch import InputError, csv_text
-from raysearch_trainables.clip_classifier.outline import Outline as Clips
 from raysearch_trainables.clip_classifier.sources import find_entries
+from raysearch_trainables.clip_classifier.spec import Spec as Clips
 from raysearch_trainables.clip_classifier.tables import read_table
 
 WIDTH, HEIGHT, NAMES = 80, 50, ["a", "b", "c"]

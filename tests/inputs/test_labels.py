@@ -12,7 +12,7 @@ from PIL import Image
 
 from detection_data import scene, write_coco, write_yolo
 from raysearch_trainables.raw_detector import catalogue
-from raysearch_trainables.raw_detector.outline import Outline, Params
+from raysearch_trainables.raw_detector.spec import Params, Spec
 
 NAME = "raw_detector"
 
@@ -147,10 +147,10 @@ def test_coco_as_merging_tools_and_roboflow_write_it(user):
 
 def test_a_study_takes_along_the_lists_and_coco_images_that_its_data_yaml_leads_to(user):
     data = listed(Path("a").absolute())
-    assert data.with_name("train.txt") in Outline.data_paths(Params(data=str(data)))
+    assert data.with_name("train.txt") in Spec.data_paths(Params(data=str(data)))
     root = coco_annotations(Path("b").absolute())
     (data := root / "data.yaml").write_text("train: annotations/instances_train2017.json")
-    assert {*root.glob("train2017/*")} < {*Outline.data_paths(Params(data=str(data)))}
+    assert {*root.glob("train2017/*")} < {*Spec.data_paths(Params(data=str(data)))}
 
 
 def test_the_hooks_before_a_study_read_each_label_once(user, monkeypatch):

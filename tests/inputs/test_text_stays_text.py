@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from raysearch._base.console import command, say
 from raysearch._cli import app
-from raysearch._terminal.text import command, say
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")

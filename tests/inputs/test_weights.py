@@ -15,7 +15,7 @@ import torch
 import public_weights
 import raysearch
 from raysearch_trainables.cyclegan.networks import Generator
-from raysearch_trainables.cyclegan.outline import GeneratorShape
+from raysearch_trainables.cyclegan.spec import GeneratorShape
 
 PLACES = {
     "adagan": lambda file: {"weights": file, "size": None},

@@ -6,8 +6,8 @@ import torch
 
 from raysearch import FastStep
 from raysearch_trainables.raw_detector.agent import Agent
-from raysearch_trainables.raw_detector.outline import Params
 from raysearch_trainables.raw_detector.policy import Actor, Critic, Move, pick
+from raysearch_trainables.raw_detector.spec import Params
 
 FILTERS = ("exposure", "gamma")
 LABELS = torch.zeros(2, 1, 5)

@@ -7,7 +7,7 @@ from detection_data import catalogue, scene
 from raysearch import InputError
 from raysearch_trainables.files import Unreadable
 from raysearch_trainables.raw_detector.decoding import decode, is_raw
-from raysearch_trainables.raw_detector.outline import Sensor
+from raysearch_trainables.raw_detector.spec import Sensor
 from support import shared
 
 DEEP = np.random.default_rng(0).integers(0, 65536, (12, 16, 3), np.uint16)

@@ -9,9 +9,9 @@ from raysearch import InputError
 from raysearch_trainables.raw_detector.catalogue import Item
 from raysearch_trainables.raw_detector.detector import Design, Detector
 from raysearch_trainables.raw_detector.loss import detection_losses
-from raysearch_trainables.raw_detector.outline import Params
 from raysearch_trainables.raw_detector.pretrained import make_detector, read_start
 from raysearch_trainables.raw_detector.score import mean_average_precision, suppress, to_original
+from raysearch_trainables.raw_detector.spec import Params
 
 
 def tiny(classes=2, **design):

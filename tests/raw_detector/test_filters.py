@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from raysearch_trainables.raw_detector.filters import FILTERS, replay
-from raysearch_trainables.raw_detector.outline import Params, Policy
 from raysearch_trainables.raw_detector.pipeline import STANDARD, Pipeline
 from raysearch_trainables.raw_detector.policy import Actor
+from raysearch_trainables.raw_detector.spec import Params, Policy
 from raysearch_trainables.raw_detector.unprocess import Camera
 
 PIXEL = np.array([0.6, 0.3, 0.2])

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from detection_data import catalogue
 from raysearch_trainables.raw_detector.dataset import DetectionSet, fit
 from raysearch_trainables.raw_detector.loader import Loader
-from raysearch_trainables.raw_detector.outline import Params
+from raysearch_trainables.raw_detector.spec import Params
 
 
 def loader(data, kind="srgb", training=True, batch=4, shard=(), items=None, **options):

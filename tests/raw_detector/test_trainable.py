@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import raysearch
 from detection_data import scene, write_coco, write_yolo
 from raysearch._cli import app
-from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
-from raysearch_trainables.raw_detector.outline import Params
+from raysearch._worker.messages import Segment
+from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector
 from support import drive, runner_for
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from raysearch_trainables.raw_detector.outline import Params
+from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.unprocess import Camera, Shots, unprocess
 
 

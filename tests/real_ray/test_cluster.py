@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 import raysearch
-from raysearch._engine.messages import Segment
 from raysearch._space.space import load_space
+from raysearch._worker.messages import Segment
 from support import RAYSEARCH, TOY, cli, runner_for, wait_for
 
 pytestmark = pytest.mark.cluster

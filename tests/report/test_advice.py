@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from raysearch._report.advice import _between, advise
-from raysearch._report.facts import Entry
+from raysearch._report.data import Entry
 from raysearch._report.importance import measure_importance
 from raysearch._space.tree import Range
 

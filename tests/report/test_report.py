@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._report.accounts import count_savings
-from raysearch._report.facts import Facts
+from raysearch._report.data import Facts
 from raysearch._report.page import write_report
 from raysearch._report.rates import rate_curve
 from raysearch._report.spaces import Spaces
+from raysearch._report.summary import count_savings
 from raysearch._space.space import load_space
 from raysearch._study.table import write_csv
 from raysearch._study.trial import Report, TrialRecord

@@ -1,6 +1,13 @@
 import math
 
-from raysearch._search.halving import Advance, Ladder, Standing, outlook, report_steps, signed
+from raysearch._search.halving import (
+    Advance,
+    Rungs,
+    Standing,
+    report_steps,
+    signed,
+    with_trend_bonus,
+)
 
 RUNGS = (10, 30, 90)
 
@@ -10,7 +17,7 @@ def paused(*curves):
 
 
 def ladder(standings, entry=0):
-    made = Ladder(RUNGS, entry)
+    made = Rungs(RUNGS, entry)
     for standing in standings:
         made.update(standing)
     return made
@@ -78,9 +85,9 @@ def test_the_runner_up_goes_on_as_a_finalist_or_to_use_up_the_budget():
 
 
 def test_a_gain_earns_a_bounded_credit_before_the_last_two_rungs():
-    assert outlook((22, 20, 10, 5, 1), rungs=5) == (22, 19, 9, 5, 1)
-    assert outlook((-8, -9, -7), rungs=5) == (-8, -9.5, -7)
-    assert outlook((math.inf, 1, math.inf), rungs=5) == (math.inf, 1, math.inf)
+    assert with_trend_bonus((22, 20, 10, 5, 1), rungs=5) == (22, 19, 9, 5, 1)
+    assert with_trend_bonus((-8, -9, -7), rungs=5) == (-8, -9.5, -7)
+    assert with_trend_bonus((math.inf, 1, math.inf), rungs=5) == (math.inf, 1, math.inf)
 
 
 def test_no_score_is_worst_in_either_mode():

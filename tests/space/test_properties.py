@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from raysearch import InputError
-from raysearch._nested import dig
-from raysearch._search.proposer import Proposer
+from raysearch._base.nested import dig
+from raysearch._search.searcher import Searcher
 from raysearch._space.document import read_document, to_yaml
 from raysearch._space.space import load_space
 from raysearch._space.tree import Choice, fingerprint, values_in
@@ -158,11 +158,11 @@ def test_a_space_reads_the_same_however_it_is_spelt(load, data, random, encoding
 def test_every_proposal_lies_in_its_space_and_validates(load, params, sampler):
     data = {"trainable": "model.py:Model", "steps": 100, "params": params}
     space = load(json.dumps(data), f"search.sampler={sampler}")
-    proposer = Proposer(space, 6)
+    proposer = Searcher(space, 6)
     for number in range(6):  # the last two come from the model
         params = proposer.propose()
         proposer.tell(number, params, {1: number % 4}, broken=False)
-        assert space.outline.Params.model_validate(params).schedule.lr(0, space.steps) > 0
+        assert space.spec.Params.model_validate(params).schedule.lr(0, space.steps) > 0
         for leaf, value in values_in(space.tree, params).items():
             if isinstance(leaf, Choice):
                 assert value in leaf.values

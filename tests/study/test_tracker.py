@@ -16,7 +16,7 @@ import raysearch
 from raysearch._report.page import write_report
 from raysearch._study.folder import StudyFolder
 from raysearch._study.mlflow_runs import log_report
-from raysearch._study.record import Record
+from raysearch._study.storage import Record
 from raysearch._study.tracker import Tracker
 from raysearch._ui import _ONLY_THE_UI, _answers
 from support import TOY, drive, wait_for

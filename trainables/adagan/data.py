@@ -11,7 +11,7 @@ import raysearch
 from ..cache import once
 from ..data import MIN_HELD_OUT, arrays_of, fingerprints, held_out_mask, stacked
 from ..photographs import demo_images
-from .outline import Params
+from .spec import Params
 
 MIN_TRAIN, _MAX_TEST = 2, 1000
 

@@ -15,13 +15,13 @@ from ..data import MIN_HELD_OUT, fingerprints, to_bytes
 from ..pictures import grid
 from .data import load_split, load_unseen
 from .generator import Generator
-from .outline import Outline, Params
 from .pretrained import base_of, generator_from, load_generator
 from .sampling import draw_latents, interpolate
 from .score import Scorer
+from .spec import Params, Spec
 
 
-class Inference(Outline):
+class Inference(Spec):
     predicts_on = ""
 
     params: Params

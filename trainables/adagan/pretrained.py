@@ -12,7 +12,7 @@ from ..weights import Weights, read_tensors
 from .architectures import fitting, random_generator
 from .generator import Generator
 from .layouts import ACCEPTED, is_biggan_deep, to_ours
-from .outline import Params
+from .spec import Params
 
 STARTER = Path(__file__).with_name("starter.safetensors")
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .outline import Params
+from .spec import Params
 
 
 def draw_latents(learned: Tensor, params: Params, count: int, seed: int) -> Tensor:

@@ -18,9 +18,9 @@ from . import losses
 from .data import load_split, split_sizes
 from .discriminator import PatchDiscriminator
 from .inference import Inference
-from .outline import Params
 from .pretrained import base_of, load_generator
 from .score import Scorer
+from .spec import Params
 
 _FEATURE_CACHE_BYTES = 2**30
 _BUILT_IN = ("starter", "random")

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from .outline import Params, Strengths
+from .spec import Params, Strengths
 
 Box = tuple[int, int, int, int]  # top, left, height, width
 

@@ -15,8 +15,8 @@ from ..cache import cached_array, survey
 from ..files import Unreadable, is_file, some_of, warn_skipped
 from .demo import demo_entries
 from .frames import read_frames
-from .outline import Params
 from .sources import Entry, find_entries
+from .spec import Params
 
 _CACHE_FORMAT = 1  # raise it when `read_frames` changes its result
 

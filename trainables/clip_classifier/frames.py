@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..files import Unreadable, is_file
-from .outline import Params
+from .spec import Params
 
 _FLOW_BOUND = 20 / 180  # of the short side: RISE's 20 px, on its clips of 180 px
 _DARK_WINDOW = 15

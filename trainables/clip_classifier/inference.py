@@ -17,13 +17,13 @@ from ..predictions import read_inputs
 from .clips import Clip, read_clips
 from .frames import read_frames
 from .networks import Network, make_network
-from .outline import Outline, Params
 from .score import confusion_matrix, scores
 from .sources import CLIP_SUFFIXES
+from .spec import Params, Spec
 from .splits import require_classes, split_clips
 
 
-class Inference(Outline):
+class Inference(Spec):
     predicts_on = "CLIPS"
 
     params: Params

@@ -15,7 +15,7 @@ import raysearch
 
 from ..backbones import architecture, is_local, renamed_for, timm_backbone
 from ..weights import read_export, read_tensors
-from .outline import Params
+from .spec import Params
 
 VIDEO_NETWORKS = torchvision.models.list_models(torchvision.models.video)
 _CHANNELS = {"rgb": 3, "flow": 2, "rgbd": 4}

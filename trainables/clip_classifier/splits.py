@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import raysearch
 
 from .clips import Clip
-from .outline import Params
+from .spec import Params
 
 
 def split_clips(clips: Sequence[Clip], params: Params) -> tuple[list[str], dict[str, list[Clip]]]:

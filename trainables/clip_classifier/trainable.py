@@ -17,8 +17,8 @@ from .augment import augment
 from .clips import Clip, read_clips
 from .inference import Inference
 from .networks import load_start, make_network, network_name, own_weights, starting_weights
-from .outline import Params
 from .score import confusion_picture
+from .spec import Params
 from .splits import split_clips
 
 _SHOWN_CLIPS, _SHOWN_FRAMES = 4, 8

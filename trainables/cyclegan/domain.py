@@ -22,8 +22,8 @@ from ..data import (
     held_out_mask,
     stacked,
 )
-from .outline import Params
 from .sources import LAYOUT, Source
+from .spec import Params
 
 
 class Domain:

@@ -18,15 +18,15 @@ from ..predictions import check_apart, picture_path, read_inputs
 from ..weights import lacking
 from .domain import Domain, read_plain
 from .inception import InceptionScorer
-from .outline import Outline, Params
 from .pretrained import make_generators, read_networks
 from .score import WAYS, Scorer
 from .sources import find_domains
+from .spec import Params, Spec
 
 _SHOWN, _AT_ONCE, _MAX_TEST = 5, 4, 1000
 
 
-class Inference(Outline):
+class Inference(Spec):
     predicts_on = "IMAGES"
 
     params: Params

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 import raysearch
 
-from .outline import DiscriminatorShape, GeneratorShape
+from .spec import DiscriminatorShape, GeneratorShape
 
 
 def _normed(conv: nn.Conv2d | nn.ConvTranspose2d, norm: str) -> list[nn.Module]:

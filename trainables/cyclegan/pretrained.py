@@ -11,8 +11,8 @@ import raysearch
 
 from ..weights import Weights, inside, read_export, read_tensors
 from .networks import Discriminator, Generator, initialise
-from .outline import DiscriminatorShape, GeneratorShape, Params
 from .score import WAYS
+from .spec import DiscriminatorShape, GeneratorShape, Params
 
 # Their D_A judges what G_A makes, which is domain B.
 _OFFICIAL = {"G": "a_to_b", "G_A": "a_to_b", "G_B": "b_to_a", "D_A": "judge_b", "D_B": "judge_a"}

@@ -16,11 +16,11 @@ from .augment import crop_and_flip, warp
 from .domain import Domain, domain_size
 from .inception import load_inception
 from .inference import Inference
-from .outline import Params
 from .pool import Pool
 from .pretrained import make_discriminators, make_generators, read_networks
 from .score import WAYS
 from .sources import find_domains
+from .spec import Params
 
 
 class CycleGAN(Inference):

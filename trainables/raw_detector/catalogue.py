@@ -19,7 +19,7 @@ from .decoding import decode, from_array, is_display, is_raw
 from .demo import demo_data
 from .labels import CocoImage, Findings, read_yolo, tidy, yolo_row
 from .layout import SPLITS, Layout, find_layout
-from .outline import Params, Sensor
+from .spec import Params, Sensor
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from ..files import some_of, warn_skipped
 from ..rates import check_multipliers
 from .catalogue import Catalogue, read_catalogue
 from .detector import DARKNET
-from .outline import Outline, Params
 from .pretrained import Found, make_detector, make_isp, matches, read_start
+from .spec import Params, Spec
 
 
 def group_names(params: Params) -> list[str]:
@@ -26,7 +26,7 @@ def group_names(params: Params) -> list[str]:
 
 def checked_data(params: Params) -> Catalogue:
     """`training_data` for the hooks that run before a study, which so read the labels once."""
-    watched = [params.data and Path(params.data), *Outline.data_paths(params)]
+    watched = [params.data and Path(params.data), *Spec.data_paths(params)]
     return once(training_data, params, watching=watched)
 
 

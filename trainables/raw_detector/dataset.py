@@ -9,7 +9,7 @@ import numpy as np
 
 from ..cache import cached_array, stamp
 from .catalogue import Item
-from .outline import Params
+from .spec import Params
 
 _TRANSLATE, _SCALE, _HSV = 0.1, 0.5, np.array([0.015, 0.7, 0.4], np.float32)
 _MIN_SIDE, _MIN_VISIBLE = 2, 0.1

@@ -14,7 +14,7 @@ import raysearch
 from ..data import read_picture
 from ..files import PICTURES, Unreadable
 from .layout import CAMERA, HEADERLESS
-from .outline import Sensor
+from .spec import Sensor
 
 MIN_SIDE, _MAX_PIXELS = 10, 200_000_000
 

@@ -24,11 +24,11 @@ from .drawing import describe, draw_boxes, sheet, sheet_row, to_image
 from .filters import Recipe, replay
 from .layout import SUFFIXES
 from .loader import Loader
-from .outline import Outline, Params
 from .pipeline import Pipeline
 from .policy import Actor
 from .pretrained import Found, make_detector, make_isp, matches, read_start
 from .score import coco_box, mean_average_precision, suppress, to_original
+from .spec import Params, Spec
 from .unprocess import Camera
 
 log = logging.getLogger("raysearch")
@@ -46,7 +46,7 @@ class Result(NamedTuple):
     """n x 6 in the original's pixels: class, x0, y0, x1, y1, score."""
 
 
-class Inference(Outline):
+class Inference(Spec):
     predicts_on = "IMAGES"
 
     params: Params

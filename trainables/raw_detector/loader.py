@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from .dataset import DetectionSet, quad
-from .outline import Params
+from .spec import Params
 
 _FIRST_SEED = 6148914691236517205
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .filters import FILTERS, Recipe, luminance
-from .outline import Policy
+from .spec import Policy
 
 _SIDE, _WIDTHS, _HIDDEN = 64, (32, 64, 128, 256), 128
 _FEATURES = _WIDTHS[-1] * (_SIDE // 2 ** len(_WIDTHS)) ** 2

@@ -12,9 +12,9 @@ from ..backbones import architecture
 from ..weights import read_export, read_tensors
 from .darknet import is_darknet, read_darknet
 from .detector import DARKNET, Design, Detector
-from .outline import Params
 from .pipeline import STANDARD, Pipeline
 from .policy import Actor
+from .spec import Params
 
 Found = Mapping[str, Any]
 """A checkpoint's keys: detector, design, names, and perhaps isp."""

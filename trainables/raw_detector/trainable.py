@@ -15,9 +15,9 @@ from .dataset import DetectionSet
 from .inference import Inference
 from .loader import Loader, images_per_batch
 from .loss import detection_losses
-from .outline import LossWeights, Params
 from .policy import Actor
 from .pretrained import make_detector, make_isp, read_start
+from .spec import LossWeights, Params
 from .unprocess import Camera
 
 

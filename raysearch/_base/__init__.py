@@ -1,0 +1,1 @@
+"""Errors, files, signals and the console, which every other package uses."""

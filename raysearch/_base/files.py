@@ -1,0 +1,67 @@
+"""Reading, writing and listing files."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from .errors import InputError
+
+_STRAYS = (".", "__MACOSX", "__pycache__", "Thumbs.db")
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Unlike pathlib, it leaves `~draft.yml` as the name that it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A user's text file, in UTF-8 or Notepad's UTF-16, with every line ending as a newline."""
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return decode_text(content, path)
+
+
+def decode_text(content: bytes, path: object) -> str:
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A crash leaves either the old file or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def data_files(folder: Path) -> list[Path]:
+    """The files under a folder, in name order and through links, less strays and studies."""
+    return sorted(walk_files(folder))
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
+    seen = {folder.resolve()}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if "study.json" in names or "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        paths = [Path(parent, name) for name in sorted(folders) if not name.startswith(_STRAYS)]
+        folders[:] = [path.name for path in paths if path.resolve() not in seen]
+        seen.update(path.resolve() for path in paths)
+        yield from (Path(parent, name) for name in names if not name.startswith(_STRAYS))

@@ -1,1 +1,0 @@
-"""Runs trials: the driver, Ray Tune, Ray Train and the training loop."""

@@ -1,0 +1,1 @@
+"""Exports, and the commands that use a trained model."""

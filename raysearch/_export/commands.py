@@ -1,0 +1,156 @@
+"""`raysearch export`, `predict` and `evaluate`."""
+
+import json
+import logging
+import math
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+
+from .._base.console import command, number, say, shown
+from .._base.environment import quiet_libraries
+from .._base.errors import InputError, StudyError, suggest
+from .._base.files import user_path
+from .._base.logs import terminal_log
+from .._study.folder import StudyFolder
+from .._study.identity import identify
+from .._study.view import Study
+from .._trainable.trainable import Trainable
+from .._trainable.user_code import describe
+from .saved import pick_trial, read_saved
+
+log = logging.getLogger("raysearch")
+
+_SPLITS = ("test", "validation")
+
+
+def run_export(study: Study, trial_number: int | None, to: Path) -> None:
+    trial, folder = pick_trial(study, trial_number), user_path(to).resolve()
+    with _running("export"):
+        if study._notes.get("own_loop"):
+            from .own_loop import write_own_export
+
+            write_own_export(study, trial, folder)
+            names = ", ".join(sorted(path.name + "/" * path.is_dir() for path in folder.iterdir()))
+            say(f"Exported trial {trial.number} to {shown(folder)}: {names}")
+            return
+        from .._study.mlflow_runs import log_model
+        from .export import write_export
+
+        trainable = write_export(study, trial, folder)
+        score = f"{study.metric} {number(trial.score)}"
+        say(f"Exported trial {trial.number} ({score}) to {shown(folder)}")
+        for warning in trial.warnings:
+            log.warning("%s", warning)
+        try:
+            if trial.run_id is None:
+                raise LookupError("the trial has no run there yet")
+            uri = log_model(StudyFolder(study.path), trial.run_id, folder)
+            say(f"In MLflow: {uri} at {study.tracking_uri}")
+        except Exception as error:
+            log.warning("The export is whole, but was not logged to MLflow: %s", str(error)[:200])
+        say(f"Next: {_next_command(trainable, folder)}", "bold")
+
+
+def _next_command(trainable: type[Trainable], export: Path) -> str:
+    if trainable.predict is Trainable.predict:
+        return command("evaluate", export)
+    return command("predict", export, *trainable.predicts_on.split(), "--to", "predictions")
+
+
+def _absolute(path: Path) -> Path:
+    """A link to a file keeps its own name, which says what it holds and names the result."""
+    path = user_path(path)
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
+
+
+def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: Path) -> None:
+    inputs, folder = [_absolute(path) for path in inputs], user_path(to).resolve()
+    for path in inputs:
+        if not path.exists():
+            raise InputError(
+                f"There is no input {path}. Name a file, a folder or params.KEY=VALUE."
+            )
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give --to a folder.")
+    with _running("predict"):
+        saved = read_saved(source, overrides)
+        model, is_new = saved.load(), not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with chdir(saved.space.folder):
+                model.predict(inputs, folder)
+        finally:
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+        names = sorted(path.name + "/" * path.is_dir() for path in folder.glob("*"))
+        say(f"In {shown(folder)}: {', '.join(names[:12])}{', ...' * (len(names) > 12)}")
+
+
+def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_json: bool) -> None:
+    split = "validation" if split in ("val", "valid") else split
+    if split not in (None, *_SPLITS):
+        raise InputError(f"There is no split '{split}'. {suggest(split, _SPLITS)}")
+    with redirect_stdout(sys.stderr) if as_json else nullcontext(), _running("evaluate"):
+        saved = read_saved(source, overrides)
+        model, space = saved.load(), saved.space
+        # For a trainable with no splits of its own, other data as a whole serves as a test.
+        no_splits = type(model).evaluate_split is Trainable.evaluate_split
+        other_data = no_splits and identify(space).get("params.data") != saved.data
+        tried = [split] if split == "validation" or (split and not other_data) else _SPLITS
+        with chdir(space.folder):
+            found = ((name, model.evaluate_split(name)) for name in tried)
+            used, scores = next(((n, s) for n, s in found if s is not None), (None, None))
+        if scores is None:
+            raise InputError(
+                "There is no data that the search never saw. Name some with params.data=PATH, or "
+                "use --split validation."
+            )
+        metrics = {name: float(value) for name, value in scores.items()}
+        unseen = used == "test" or other_data
+        if not unseen:
+            log.warning(
+                "The search ranked trials on this very data, so the score is optimistic. For a "
+                "fair one, name other data with params.data=PATH."
+            )
+    if as_json:
+        finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        print(
+            json.dumps({"split": used, "unseen": unseen, "metric": space.metric, "metrics": finite})
+        )
+        return
+    say(f"Split: {used}")
+    for name in sorted(metrics, key=lambda name: name != space.metric):
+        say(f"{name}: {number(metrics[name])}")
+
+
+@contextmanager
+def _each_line_once() -> Iterator[None]:
+    """`evaluate` may read the data for a test split, and then again for validation."""
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@contextmanager
+def _running(name: str) -> Iterator[None]:
+    """A trainable's own error becomes a message, with the place where it arose."""
+    with quiet_libraries(), terminal_log(), _each_line_once():
+        try:
+            yield
+        except (InputError, OSError):
+            raise
+        except Exception as error:
+            place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+            raise StudyError(f"Could not {name}: {describe(error, place)}") from error

@@ -1,0 +1,145 @@
+"""A trained model as it is stored: a trial of a study, or an export."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._base.errors import InputError
+from .._base.files import user_path
+from .._space.document import Document, Place, read_document
+from .._space.space import Space, resolve_space
+from .._study.folder import StudyFolder, is_study
+from .._study.moves import beside_study
+from .._study.view import Study, Trial, read_study
+from .._trainable.trainable import Trainable
+from .._trainable.user_code import find_trainable, in_file, registered_trainables
+
+EXPORT_FORMAT = 1
+FACTS, SPACE, WEIGHTS = "export.json", "space.yml", "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Saved:
+    space: Space
+    """With every parameter fixed."""
+    state: Any
+    seed: int
+    data: Any
+    """The fingerprint of the data that the search used."""
+
+    def load(self, device: Any = None) -> Trainable:
+        import torch
+
+        from .._worker.snapshot import seed_everything
+
+        model = find_trainable(self.space.settings.trainable)()
+        model.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        model.steps = self.space.steps
+        with chdir(self.space.folder):
+            seed_everything(self.space.settings.search.seed)  # `setup` may draw its data
+            model.load_export(self.space.example, self.state, self.seed)
+        return model
+
+
+def load_model(
+    source: str | os.PathLike[str], *, overrides: Sequence[str] = (), device: Any = None
+) -> Any:
+    """The trainable of an export, or of a study's winner, with its weights loaded.
+
+    `overrides` are `params.KEY=VALUE`. The device is a GPU if there is one. As before a trial, the
+    global random generators are seeded. An export of a user's own trainable runs that code.
+
+    >>> images = load_model("model").infer(16)  # doctest: +SKIP
+    """
+    return read_saved(Path(source), overrides).load(device)
+
+
+def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
+    from .._trainable.state_file import load_checkpoint
+
+    source = user_path(source)
+    if is_study(source):
+        study = read_study(source)
+        return saved_trial(study, pick_trial(study, None), overrides)
+    if source.exists() and not (source / FACTS).exists():
+        for name, trainable in registered_trainables():
+            if (params := trainable.params_for(source.resolve())) is not None:
+                data = {"trainable": name, "steps": 1, "params": params}
+                document = Document(data, {(): Place(str(source), Path.cwd())})
+                return Saved(resolve_space(name, document, overrides), None, 0, None)
+        if source.is_file():
+            from .._trainable.weights import read_weights
+
+            read_weights(source)  # a damaged file is told its own fault
+    try:
+        facts = json.loads((source / FACTS).read_bytes())
+        version = int(facts["format"])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{source} is neither a study nor a whole export, nor weights that can predict as they "
+            "are. Name a folder that `raysearch tune` or `raysearch export` wrote."
+        ) from None
+    if version > EXPORT_FORMAT:
+        raise InputError(
+            f"{source} is an export of format {version}, and this raysearch reads up to "
+            f"{EXPORT_FORMAT}. Upgrade raysearch."
+        )
+    if not (source / SPACE).exists() and (source / "params.json").exists():
+        raise InputError(f"{source} was trained by your own loop, so only your code can load it.")
+    space = resolve_space(source.name, read_document(source / SPACE), overrides)
+    return Saved(space, load_checkpoint(source / WEIGHTS), facts.get("seed", 0), facts.get("data"))
+
+
+def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
+    """A trial's weights, with the copy of the user's code that it ran."""
+    from .._trainable.state_file import load_checkpoint
+
+    space = trial_space(study, trial, overrides, as_it_ran=True)
+    if space.own_loop:
+        raise InputError(
+            "This model was trained by your own loop, so only your code can load it. "
+            "`raysearch export` gives its parameters and what it saved."
+        )
+    if trial.checkpoint is None:
+        raise InputError(
+            f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped "
+            "it. `raysearch train STUDY` trains a study's winner again."
+        )
+    with chdir(space.folder):
+        trainable = find_trainable(space.settings.trainable)
+        state = trainable.export(space.example, load_checkpoint(trial.checkpoint))
+    return Saved(space, state, trial.seed, study._manifest.identity.get("params.data"))
+
+
+def pick_trial(study: Study, number: int | None) -> Trial:
+    if number is None:
+        if study.best is None:
+            raise InputError(f"{study.path} has no complete trial yet. Let `raysearch tune` go on.")
+        return study.best
+    if not 0 <= number < len(study.trials):
+        raise InputError(f"There is no trial {number}. The last is {len(study.trials) - 1}.")
+    return study.trials[number]
+
+
+def trial_space(
+    study: Study, trial: Trial, overrides: Sequence[str], as_it_ran: bool = False
+) -> Space:
+    """The study's space with every parameter fixed as in one trial."""
+    folder = StudyFolder(study.path)
+    document = read_document(folder.space)
+    document.data["params"] = beside_study(trial.params, study._manifest, study.path)
+    search = document.data["search"]  # the rest of it speaks of ranges that are now gone
+    document.data["search"] = {key: search[key] for key in ("seed", "score")}
+    if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
+        copy = folder.setup / "source" / study._records[trial.number].source / place[0].name
+        document.data["trainable"] = f"{copy}:{place[1]}"
+    home = Path(beside_study(study._manifest.folder, study._manifest, study.path))
+    document.data.pop("folder", None)
+    document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
+    if any(text.startswith(("steps=", "epochs=")) for text in overrides):
+        del document.data["report_every"]
+    return resolve_space(study._manifest.name, document, overrides)

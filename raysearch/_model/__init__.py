@@ -1,1 +1,0 @@
-"""A trained model, out of its study: exporting, loading, predicting and inspecting."""

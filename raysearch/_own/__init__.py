@@ -1,1 +1,0 @@
-"""Training code that runs its own loop: a function, or a program."""

@@ -1,0 +1,1 @@
+"""The Ray backend. No other package imports Ray."""

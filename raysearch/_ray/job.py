@@ -1,0 +1,20 @@
+"""What differs when a study is started by `ray job submit`."""
+
+import os
+from pathlib import Path
+
+from .._base.errors import InputError
+
+
+def job_address() -> str | None:
+    """That of the job's cluster, or None outside a job."""
+    inside = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return os.environ.get("RAY_ADDRESS", "auto") if inside else None
+
+
+def refuse_temporary(study: Path) -> None:
+    if "/runtime_resources/working_dir_files/" in f"{study.resolve()}/":
+        raise InputError(
+            f"{study} is inside the job's working folder, which Ray deletes. Give --out the "
+            "absolute path of a folder that lasts."
+        )

@@ -1,0 +1,97 @@
+"""The nodes that a study can use, as they come and go."""
+
+import logging
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import ray
+
+from .._base.errors import InputError
+from .._driver.resources import Machine, SlotPlan, plan_slots
+from .._space.space import Space
+from .cluster import on_node
+from .working_dir import pack
+
+log = logging.getLogger("raysearch")
+
+_ANSWER_S = 120
+
+
+class Nodes:
+    def __init__(self, space: Space, alone: bool) -> None:
+        self._space, self._own = space, ray.get_runtime_context().get_node_id()
+        self._fit = {self._own}
+        self._asked: dict[str, Any] = {}
+        self._left_behind: tuple[str, ...] = ()
+        self.unfit: dict[str, str] = {}
+        """Why each of these nodes cannot train, by its id."""
+        self.parcel: tuple[str, Any] | None = None
+        """The driver's node, which needs none, and the reference of the `WorkingDir`."""
+        if not alone:
+            parcel = pack(space)
+            self.parcel, self._left_behind = (self._own, ray.put(parcel)), parcel.left_behind
+
+    def plan(self, before: SlotPlan | None = None) -> SlotPlan:
+        """At first, a node that cannot train is an error. Later it is only left out."""
+        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        self._inspect(alive, first=before is None)
+        machines = [_machine(alive[key]["Resources"]) for key in self._fit & alive.keys()]
+        settings, promised = self._space.settings, _promised()
+        if before is None:
+            return plan_slots(settings, machines, promised)
+        # Each worker keeps its size. With no room at all, one slot stays open and waits for some.
+        return replace(before, count=max(1, before.room(machines + promised)))
+
+    def _inspect(self, alive: dict[str, Any], first: bool) -> None:
+        for key in alive.keys() - self._fit - self.unfit.keys() - self._asked.keys():
+            if alive[key]["Resources"].get("CPU"):
+                probe = ray.remote(_probe()).options(num_cpus=0, **on_node(key))
+                self._asked[key] = probe.remote(version("raysearch"), self._left_behind)
+        waiting = list(self._asked.values())
+        ready = (
+            waiting and ray.wait(waiting, num_returns=len(waiting), timeout=first * _ANSWER_S)[0]
+        )
+        faults = []
+        for key, answer in [item for item in self._asked.items() if item[1] in ready]:
+            del self._asked[key]
+            try:
+                lacks = ray.get(answer)
+            except ray.exceptions.RayError as error:
+                lacks = f"a worker that starts ({str(error)[-200:]})"
+            if not lacks:
+                self._fit.add(key)
+            elif key in alive:
+                self.unfit[key] = lacks
+                faults.append(f"Node {alive[key]['NodeManagerAddress']} lacks {lacks}.")
+        if faults and first:
+            raise InputError(
+                "\n".join(faults) + "\nEvery node needs this version of raysearch, and data of "
+                "over 256 MB at the same path. Copy or mount it there, or take the node out."
+            )
+        for fault in faults:
+            log.warning("%s It gets no trials.", fault)
+
+
+def _probe() -> Any:
+    def lacking(wanted: str, paths: tuple[str, ...]) -> str:
+        """Ray sends a local function by value, so it runs where raysearch is not installed."""
+        import importlib.metadata
+        import pathlib
+
+        found = [d.version for d in importlib.metadata.distributions(name="raysearch")]
+        missing = [path for path in paths if not pathlib.Path(path).exists()]
+        return ", ".join([f"raysearch {wanted}"] * (wanted not in found) + missing)
+
+    return lacking
+
+
+def _machine(resources: Any) -> Machine:
+    return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def _promised() -> list[Machine]:
+    """One of each kind of node that an autoscaler may add."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = config.node_group_configs if config else ()
+    return [_machine(group.resources) for group in groups if group.max_count]

@@ -1,0 +1,65 @@
+"""What a study spent and saved, and what went wrong in it."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from .._study.trial import TrialRecord
+from .data import BROKEN, Facts
+
+_LAST_LINES, _LAST_BYTES = 12, 4000
+
+
+@dataclass(frozen=True)
+class Savings:
+    stopped: int
+    spent_trainings: float
+    spent_s: float
+    saved_trainings: float
+    saved_s: float
+    """An estimate: each stopped trial's missing steps, at its own pace."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    trials: list[TrialRecord]
+    output: str
+    """The last lines of the first of them."""
+
+
+def count_savings(facts: Facts) -> Savings:
+    steps, records = facts.study.steps, facts.records
+    stopped = [r for r in records if r.state in ("pruned", "paused") and 0 < r.step == r.target]
+
+    def seconds(record: TrialRecord) -> float:
+        return sum(report.seconds for report in record.reports)
+
+    return Savings(
+        stopped=len(stopped),
+        spent_trainings=sum(record.step for record in records) / steps,
+        spent_s=sum(map(seconds, records)),
+        saved_trainings=sum(steps - record.step for record in stopped) / steps,
+        saved_s=sum(seconds(record) * (steps / record.step - 1) for record in stopped),
+    )
+
+
+def group_failures(facts: Facts) -> list[Failure]:
+    """Commonest first. Errors that differ only in their numbers have one cause."""
+    causes = defaultdict(list)
+    for record in facts.records:
+        if record.state in BROKEN:
+            line = (record.error or "").partition("\n")[0]
+            causes[re.sub(r"-?\b(0x\w+|\d[\d.]*(e[-+]?\d+)?|nan\b|inf\b)", "#", line)].append(
+                record
+            )
+    groups = sorted(causes.values(), key=len, reverse=True)
+    return [Failure(group[0].error or "", group, _last_lines(facts, group[0])) for group in groups]
+
+
+def _last_lines(facts: Facts, trial: TrialRecord) -> str:
+    if not (path := facts.folder.files(trial).output).exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LAST_BYTES))
+        return "\n".join(file.read().decode(errors="replace").splitlines()[-_LAST_LINES:])

@@ -1,0 +1,257 @@
+"""Decides what a free slot should run. The driver and the replay of recorded curves both ask it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from .._space.space import Space
+from .budget import Spending
+from .confirmation import count_runs
+from .evidence import Earlier
+from .halving import Advance, Rungs, Standing, signed, with_trend_bonus
+from .plan import plan_search
+from .searcher import Searcher
+
+_TRIALS_IN_TIME = 30
+"""What the sampler is told to expect of a time budget, which may end a study at any count."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A trial or a confirmation run, as the rules see it."""
+
+    number: int
+    params: dict[str, Any]
+    seed: int
+    target: int
+    """The step that it was last sent to."""
+    confirms: int | None = None
+    state: str = "running"
+    step: int = 0
+    losses: tuple[float, ...] = ()
+    """Its score at each rung that it has reached, signed so that lower is better."""
+    resumable: bool = True
+    blameless: bool = False
+    """It failed, but that says nothing of its parameters."""
+    score: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def key(self) -> tuple[bool, int]:
+        return self.confirms is not None, self.number
+
+    @property
+    def waiting(self) -> bool:
+        return self.state in ("paused", "pruned")
+
+    @property
+    def broken(self) -> bool:
+        return self.state in ("failed", "diverged")
+
+
+class Scheduler:
+    """Tell it every change of a run through `observe`, and ask `decide` for work."""
+
+    def __init__(self, space: Space, earlier: Sequence[Earlier] = (), slots: int = 1) -> None:
+        self.plan, self.slots = plan_search(space), slots
+        self.confirmation: dict[str, Any] | None = None
+        """The trials that are being confirmed, and on which seeds."""
+        self._space, self._search = space, space.settings.search
+        timed = min(self.plan.trials, _TRIALS_IN_TIME) if space.settings.budget.time else None
+        self._searcher = Searcher(space, timed or self.plan.trials, earlier)
+        self._rungs = Rungs(self.plan.rungs, self.plan.entry)
+        self._trials: dict[int, Run] = {}
+        self._repeats: dict[int, Run] = {}
+        self._interrupted: dict[tuple[bool, int], Run] = {}
+        self._running: set[int] = set()
+        self._on_target: set[int] = set()
+        self._baseline: int | None = None
+        self._costs = (0, 0, 0.0)
+
+    def observe(self, run: Run) -> None:
+        runs = self._trials if run.confirms is None else self._repeats
+        before, runs[run.number] = self._cost(runs.get(run.number)), run
+        committed, done, seconds = (
+            total - old + new
+            for total, old, new in zip(self._costs, before, self._cost(run), strict=True)
+        )
+        self._costs = (int(committed), int(done), seconds)
+        self._interrupted.pop(run.key, None)
+        if run.waiting and run.step < run.target:
+            self._interrupted[run.key] = run
+        if run.confirms is not None:
+            return
+        if self._baseline is None and run.params == self._space.defaults:
+            self._baseline = run.number
+        running = run.state == "running"
+        (self._running.add if running else self._running.discard)(run.number)
+        (self._on_target.add if self._meets_target(run) else self._on_target.discard)(run.number)
+        losses = with_trend_bonus(run.losses, len(self.plan.rungs))
+        self._rungs.update(
+            Standing(
+                number=run.number,
+                losses=losses,
+                running=running,
+                paused=run.waiting and run.resumable,
+                baseline=run.number == self._baseline,
+            )
+        )
+        by_rung = dict(zip(self.plan.rungs, losses, strict=False))
+        self._searcher.tell(run.number, run.params, by_rung, run.broken and not run.blameless)
+
+    def spending(self, seconds: float) -> Spending:
+        committed, done, training_s = self._costs
+        timed = done and training_s > 0 and not self._space.endless
+        return Spending(
+            budget=self._space.settings.budget,
+            steps=self._space.steps,
+            slots=self.slots,
+            proposals=len(self._trials),
+            committed=committed,
+            done=done,
+            seconds=seconds,
+            step_s=training_s / done if timed else None,
+        )
+
+    def out_of_time(self, seconds: float) -> bool:
+        """The time budget gives way to one thing: the first trial to reach full length."""
+        return self._rungs.complete > 0 and self.spending(seconds).overdue
+
+    def confirmation_runs(self, spending: Spending) -> int:
+        return count_runs(self._search.confirm, self._has_defaults, self._finalists(spending))
+
+    @property
+    def ending(self) -> str | None:
+        """Why nothing more is proposed, if that is not for want of trials, steps or time."""
+        patience = self._space.settings.budget.patience
+        if self._on_target:
+            return f"trial {min(self._on_target)} reached the target"
+        if patience:
+            leader = self._rungs.newest_leader
+            unscored = sum(n > leader and not self._trials[n].losses for n in self._running)
+            if len(self._trials) - 1 - leader - unscored >= patience:
+                return f"{patience} trials in a row brought no improvement"
+        return "the grid is covered" if self._searcher.exhausted else None
+
+    def decide(self, seconds: float = 0.0) -> Run | None:
+        """A run with its new `target`. None means wait or, if nothing runs, that the study is over.
+
+        `seconds` is the time that the study has taken so far.
+        """
+        if self.out_of_time(seconds):
+            return None
+        for run in self._interrupted.values():  # paid for already
+            return run
+        spending = self.spending(seconds)
+        return self._search_on(spending) or (None if self._running else self._confirm(spending))
+
+    def next_stop(self, number: int, seconds: float = 0.0) -> int:
+        """For a trial at a rung that cannot be paused: the next rung, or its step to stop it."""
+        run, steps, spending = self._trials[number], self._space.steps, self.spending(seconds)
+        if not self._rungs.complete:
+            spending = replace(spending, step_s=None)
+        if steps - run.step > spending.room(self._reserved(spending)):
+            return run.step
+        if number in self._on_target:
+            return steps
+        if not run.losses:  # an edit has moved the first rung past it
+            return self.plan.rungs[self.plan.entry]
+        return self.plan.rungs[len(run.losses)] if self._rungs.goes_on(number) else run.step
+
+    def _reserved(self, spending: Spending) -> int:
+        """The defaults' confirmation runs serve again when an extended study has new finalists."""
+        reusable = sum(run.confirms == self._baseline for run in self._repeats.values())
+        return max(0, self.confirmation_runs(spending) - reusable)
+
+    def _search_on(self, spending: Spending) -> Run | None:
+        steps, rungs = self._space.steps, self._rungs
+        finishers = max(1, self._finalists(spending))
+        reserved = self._reserved(spending)
+        may_propose = spending.may_propose and not (spending.overdue and self._trials)
+        if not rungs.complete and not self._running:
+            spending = replace(spending, step_s=None)
+        to_finish = spending.room(reserved)
+        unfinished = finishers - len(rungs.leaders(finishers)) if self.plan.pauses else 0
+        to_explore = spending.room(reserved + max(0, unfinished - 1), cautious=True)
+
+        if self._baseline is None and self._has_defaults and may_propose and steps <= to_finish:
+            return self._new(self._space.defaults or {}, self._search.seed, steps)
+        for run in self._owed_full_length():
+            if run.waiting and steps - run.step <= to_finish:
+                return replace(run, target=steps)
+        if any(not self._trials[number].waiting for number in self._on_target):
+            return None
+        may_propose = may_propose and not self.ending
+        if advance := rungs.promote(to_explore):
+            return self._advance(advance)
+        if may_propose and steps <= to_explore:
+            return self._propose() if rungs.blind < max(self.plan.blind, rungs.scored) else None
+        advance = rungs.finish(finishers, to_finish, spend_all=may_propose)
+        return self._advance(advance) if advance else None
+
+    def _owed_full_length(self) -> list[Run]:
+        """The defaults, which an edit may have made of a paused trial; the best on target."""
+        reached = [self._trials[number] for number in sorted(self._on_target)]
+        reached.sort(key=lambda run: (run.waiting, signed(run.score, self._space.mode)))
+        return ([] if self._baseline is None else [self._trials[self._baseline]]) + reached[:1]
+
+    def _propose(self) -> Run:
+        params = self._searcher.propose()
+        # Trials share a seed, so that they differ in their parameters alone. A repeat would teach
+        # nothing with it; and the even seeds that follow are kept for confirmation.
+        offset = 0 if self._searcher.is_new(params) else 2 * len(self._trials) + 1
+        return self._new(params, self._search.seed + offset, self.plan.rungs[self.plan.entry])
+
+    def _confirm(self, spending: Spending) -> Run | None:
+        baseline, steps = self._baseline, self._space.steps
+        if baseline is not None and self._trials[baseline].state != "complete":
+            baseline = None
+        seeds = [self._search.seed + 2 * (index + 1) for index in range(self._search.confirm)]
+        plan: dict[str, Any] = {
+            "seeds": seeds,
+            "among": self._rungs.complete,
+            "baseline": baseline,
+        }
+        # Their number follows the machine's speed, so once chosen, finalists stay.
+        if not (self.confirmation and plan.items() <= self.confirmation.items()):
+            if not (finalists := self._rungs.leaders(self._finalists(spending))):
+                return None
+            defaults = [] if baseline is None else [baseline]
+            self.confirmation = plan | {"trials": defaults + [each.number for each in finalists]}
+        if replace(spending, step_s=None).room() < steps:  # time was set aside, and ends it anyway
+            return None
+        done = {(run.confirms, run.seed) for run in self._repeats.values()}
+        for seed, number in product(seeds, self.confirmation["trials"]):
+            if (number, seed) not in done:
+                run = self._new(self._trials[number].params, seed, steps)
+                return replace(run, number=len(self._repeats), confirms=number)
+        return None
+
+    def _new(self, params: dict[str, Any], seed: int, target: int) -> Run:
+        return Run(number=len(self._trials), params=params, seed=seed, target=target)
+
+    def _advance(self, advance: Advance) -> Run:
+        return replace(self._trials[advance.number], target=advance.step)
+
+    @property
+    def _has_defaults(self) -> bool:
+        return self._space.defaults is not None
+
+    def _finalists(self, spending: Spending) -> int:
+        return spending.finalists(self._search.confirm, self._has_defaults)
+
+    def _meets_target(self, run: Run) -> bool:
+        target, mode = self._space.settings.budget.target, self._space.mode
+        final = self._search.score == "best" or run.state == "complete"
+        if target is None or run.broken or not final:
+            return False
+        return signed(run.score, mode) <= signed(target, mode)
+
+    def _cost(self, run: Run | None) -> tuple[int, int, float]:
+        """The steps that it is charged, the steps that it has made, and their seconds."""
+        if run is None:
+            return 0, 0, 0.0
+        # A broken trial pays for the stretch in which it broke, or failures would cost nothing.
+        charged = min(run.target, run.step + self._space.report_every) if run.broken else run.target
+        return charged, run.step, run.seconds

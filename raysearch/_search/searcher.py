@@ -1,0 +1,169 @@
+"""Finds the next parameters: the points to try first, then the grid's or an Optuna sampler's."""
+
+import copy
+import random
+import warnings
+from collections import deque
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from .._space.grid import grid_points
+from .._space.points import complete_point
+from .._space.space import Space
+from .._space.tree import fingerprint
+from .axes import all_axes, draw, locate
+from .evidence import EARLIER, Earlier, quantiles
+from .optuna_samplers import REMEMBERS, optuna_sampler
+from .sampler import RungSampler
+
+_REDRAWS = 30
+
+
+class _Evidence(optuna.storages.InMemoryStorage):
+    """A storage whose past we change at will. A real one cannot change a finished trial."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.past: list[FrozenTrial] = []
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        return [t for t in self.past if states is None or t.state in states]
+
+    def get_trial(self, trial_id: int) -> FrozenTrial:
+        """The trial that is being proposed comes next, however many were drawn and dropped."""
+        trial = copy.copy(super().get_trial(trial_id))
+        trial.number = len(self.past)
+        return trial
+
+
+class Searcher:
+    """`trials` is about how many there will be. `earlier` has its study's winner first."""
+
+    def __init__(self, space: Space, trials: float, earlier: Sequence[Earlier] = ()) -> None:
+        self._tree, self._search = space.tree, space.settings.search
+        self._storage = _Evidence()
+        self._study = optuna.create_study(storage=self._storage, sampler=RandomSampler())
+        self._tried: set[str] = set()
+        self._notes: dict[str, Any] | None = None
+        self._own: RungSampler | None = None
+        self._queue = deque(space.first[space.defaults is not None :])
+        self._queue += [complete_point(space.tree, space.defaults, t.params) for t in earlier[:1]]
+        if self._search.sampler_name == "grid":
+            grid = list(grid_points(space.tree))
+            random.Random(self._search.seed).shuffle(grid)  # a part of it should not be lopsided
+            self._queue += grid
+        elif self._search.sampler_name == "raysearch":
+            axes, conditions = all_axes(space.tree)
+            defaults = locate(space.tree, space.defaults or {}, nearest=True)
+            self._own = RungSampler(
+                seed=self._search.seed,
+                trials=trials,
+                axes=axes,
+                conditions=conditions,
+                defaults={name: value for name, (value, _) in defaults.items()},
+            )
+        self._earlier = len(earlier)
+        for trial in earlier:
+            self._add(trial.params).user_attrs[EARLIER] = True
+            self._show(-1, trial.losses, broken=not trial.losses)
+
+    def tell(
+        self, number: int, params: Mapping[str, Any], losses: Mapping[int, float], broken: bool
+    ) -> None:
+        """`losses` are by rung. Trials are first told in the order of their numbers."""
+        if self._earlier + number == len(self._storage.past):
+            self._tried.add(fingerprint(params))
+            self._add(params)
+        self._show(self._earlier + number, losses, broken)
+
+    def is_new(self, params: Mapping[str, Any]) -> bool:
+        return fingerprint(params) not in self._tried
+
+    @property
+    def exhausted(self) -> bool:
+        return self._search.sampler_name == "grid" and self._queued() is None
+
+    def propose(self) -> dict[str, Any]:
+        """Parameters that have not been tried, unless a small, discrete space has none left."""
+        if (params := self._queued()) is not None:
+            return params
+        params = self._ask_sampler()
+        for attempt in range(1, _REDRAWS):
+            if self.is_new(params):
+                break
+            params, _ = self._ask(RandomSampler(self._seed(attempt)))
+        return params
+
+    def _queued(self) -> dict[str, Any] | None:
+        while self._queue and not self.is_new(self._queue[0]):
+            self._queue.popleft()
+        return self._queue[0] if self._queue else None
+
+    def _add(self, params: Mapping[str, Any]) -> FrozenTrial:
+        # A sampler's notes are not stored, as CMA-ES's hold pickles. Asking again remakes them.
+        if self._notes is None and self._search.sampler_name in REMEMBERS:
+            self._ask_sampler()
+        point = locate(self._tree, params, nearest=True)
+        trial = optuna.trial.create_trial(
+            state=TrialState.RUNNING,
+            params={name: value for name, (value, _) in point.items()},
+            distributions={name: distribution for name, (_, distribution) in point.items()},
+            system_attrs=self._notes,
+        )
+        trial.number = trial._trial_id = len(self._storage.past)
+        self._storage.past.append(trial)
+        self._notes = None
+        return trial
+
+    def _show(self, index: int, losses: Mapping[int, float], broken: bool) -> None:
+        trial = self._storage.past[index]
+        trial.intermediate_values = {} if broken else dict(losses)
+        trial.state = TrialState.FAIL if broken else TrialState.RUNNING
+
+    def _ask_sampler(self) -> dict[str, Any]:
+        if self._own:
+            return self._ask(self._own)[0]
+        # Stock samplers ignore failed trials, and most ignore unfinished ones. So each trial with
+        # a result is shown as complete, with its place among the trials of its study as its value.
+        past = self._storage.past
+        for study in (past[: self._earlier], past[self._earlier :]):
+            known = [t for t in study if t.intermediate_values or t.state.is_finished()]
+            places = quantiles([trial.intermediate_values for trial in known])
+            for trial, place in zip(known, places.tolist(), strict=True):
+                trial.state, trial.value = TrialState.COMPLETE, place
+        with warnings.catch_warnings(action="ignore"):
+            params, self._notes = self._ask(optuna_sampler(self._search, self._seed(0)))
+        return params
+
+    def _seed(self, attempt: int) -> int:
+        """By the trial's number, so that a resumed study does not repeat its first draws."""
+        entropy = [self._search.seed, len(self._storage.past), attempt]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+
+    def _ask(self, sampler: BaseSampler) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters, and the notes that the sampler left on their trial."""
+        self._study.sampler = sampler
+        trial = self._study.ask()
+
+        def suggest(name: str, d: BaseDistribution) -> Any:
+            if isinstance(d, CategoricalDistribution):
+                return trial.suggest_categorical(name, d.choices)
+            if isinstance(d, IntDistribution):
+                return trial.suggest_int(name, d.low, d.high, step=d.step, log=d.log)
+            assert isinstance(d, FloatDistribution)
+            return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
+
+        return draw(self._tree, suggest), self._storage.get_trial_system_attrs(trial._trial_id)

@@ -1,0 +1,130 @@
+"""Turns what Python code passes to `tune` into what a search-space file would hold."""
+
+import atexit
+import base64
+import hashlib
+import inspect
+import math
+import re
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .._base.errors import InputError
+from .._base.nested import Keys, dotted
+
+_SCRATCH = "raysearch-code-"
+_MODULE = '''"""An object that was given to raysearch in Python, with all that it refers to."""
+
+{source}
+import base64
+import sys
+
+import cloudpickle
+
+sys.path += [folder for folder in {path!r} if folder not in sys.path]
+{name} = cloudpickle.loads(base64.b64decode({pickled!r}))
+'''
+
+
+def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
+    keys = dict(space)
+    if callable(keys.get("trainable")):
+        keys["trainable"] = _as_file(keys["trainable"])
+    grids: list[Keys] = []
+    drawn: list[Keys] = []
+
+    def plain(value: Any, at: Keys) -> Any:
+        if isinstance(value, Mapping):
+            if value.keys() == {"grid_search"}:
+                grids.append(at)
+                return {"choice": plain(list(value["grid_search"]), at)}
+            return {key: plain(item, (*at, key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item, at) for item in value]
+        if type(value).__module__ == "ray.tune.search.sample":
+            drawn.append(at)
+            return plain(_distribution(value, at), at)
+        if type(value).__module__ == "numpy":
+            return plain(value.tolist(), at)
+        if hasattr(value, "model_dump"):
+            return plain(value.model_dump(exclude_none=True), at)
+        if not isinstance(value, str | int | float | Path | Enum | None):
+            raise InputError(
+                f"{dotted(at)} holds a {type(value).__name__}, and a parameter must be a number, "
+                "text or a list. Pass a name for it, and look that up in your code."
+            )
+        return value
+
+    if "params" in keys:
+        keys["params"] = plain(keys["params"], ("params",))
+    if grids and not drawn:
+        keys["search"] = {"sampler": "grid", **(keys.get("search") or {})}
+    return keys
+
+
+def _distribution(domain: Any, at: Keys) -> dict[str, Any]:
+    """Ray leaves out the upper bound of whole numbers, and rounds to multiples of q from 0."""
+    from ray.tune.search import sample
+
+    if isinstance(domain, sample.Categorical):
+        return {"choice": domain.categories}
+    sampler, q = domain.get_sampler(), None
+    if isinstance(sampler, sample.Quantized):
+        sampler, q = sampler.sampler, sampler.q
+    if not isinstance(sampler, sample.Uniform | sample.LogUniform):
+        raise InputError(
+            f"{dotted(at)}: a search needs bounds, which randn and sample_from do not have. Use "
+            "uniform, loguniform or choice, and work out what depends on them in your code."
+        )
+    log, low, high = isinstance(sampler, sample.LogUniform), domain.lower, domain.upper
+    if isinstance(domain, sample.Integer) and q in (None, 1):
+        return {"lograndint" if log else "randint": [low, high - 1]}
+    if q is None:
+        return {"loguniform" if log else "uniform": [low, high]}
+    ends = math.ceil(low / q - 1e-9), math.floor(high / q + 1e-9)
+    return {"quniform": [*(round(end * q, 12) for end in ends), q]}
+
+
+def _as_file(code: Any) -> str:
+    """Workers and later commands find code by file, which a notebook's cell does not have."""
+    import cloudpickle
+
+    given = getattr(code, "__name__", None) or getattr(getattr(code, "func", None), "__name__", "")
+    name = re.sub(r"\W", "_", given) or "train"
+    try:
+        pickled = cloudpickle.dumps(code)
+    except Exception as error:
+        raise InputError(
+            f"{name} cannot be sent to a worker: {error}. Create that object inside it."
+        ) from error
+    source = ""
+    with suppress(OSError, TypeError):
+        source = "".join(f"# {line}\n" for line in inspect.getsource(code).splitlines())
+    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib"))
+    path = [str(Path(entry).resolve()) for entry in sys.path if not entry.startswith(installed)]
+    path = [entry for entry in path if not entry.startswith(str(_scratch()))]
+    text = _MODULE.format(source=source, path=path, name=name, pickled=base64.b64encode(pickled))
+    file = _scratch() / hashlib.sha256(text.encode()).hexdigest()[:8] / f"given_{name}.py"
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(text, "utf-8")
+    return f"{file}:{name}"
+
+
+def will_last(file: Path) -> bool:
+    """False for a file that is gone, or that holds an object and goes when its process ends."""
+    return file.exists() and not file.parent.parent.name.startswith(_SCRATCH)
+
+
+@cache
+def _scratch() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH)).resolve()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

@@ -1,0 +1,34 @@
+"""What stands for a function or a program wherever a trainable's class is asked for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ConfigDict
+
+from .params import Params as _Params
+from .schedule import Schedule
+from .trainable import Trainable
+
+
+class OwnLoop(Trainable):
+    """It takes any parameter, and has no defaults that we could know."""
+
+    class Params(_Params):
+        model_config = ConfigDict(extra="allow")
+
+
+class _Scheduled(OwnLoop.Params):
+    schedule: Schedule
+
+
+def has_schedule(params: Mapping[str, Any]) -> bool:
+    """A `schedule` with no `base_lr` is a parameter of the user's own."""
+    return isinstance(block := params.get("schedule"), dict) and "base_lr" in block
+
+
+def spec_for(params: Mapping[str, Any]) -> type[OwnLoop]:
+    class Spec(OwnLoop):
+        Params = _Scheduled if has_schedule(params) else OwnLoop.Params  # type: ignore[assignment]
+        scored_on = () if isinstance(params.get("data"), dict) else ("data",)
+
+    return Spec

@@ -1,0 +1,35 @@
+"""What a trial takes of its GPU, by which others are packed beside it."""
+
+import time
+from statistics import median
+
+import torch
+
+from .messages import Usage
+
+_CONTEXT = 2**30  # what CUDA and its libraries hold in each process, beside torch's own
+
+
+class GpuUsageMeter:
+    """For the steps up to one report."""
+
+    def __init__(self, device: torch.device, start: int) -> None:
+        self._device, self._start = device, start
+        self._last = (start, time.monotonic())
+        self._step_s: list[float] = []
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
+
+    def mark(self, step: int) -> None:
+        """Call it just after losses were read, when the GPU has caught up."""
+        (before, then), self._last = self._last, (step, time.monotonic())
+        self._step_s.append((self._last[1] - then) / (step - before))
+
+    def usage(self) -> Usage | None:
+        """The median leaves out compiling and capturing. The time since the last step counts."""
+        if self._device.type != "cuda" or not self._step_s:
+            return None
+        step, then = self._last
+        step_s = median(self._step_s) + (time.monotonic() - then) / (step - self._start)
+        total = torch.cuda.get_device_properties(self._device).total_memory
+        return Usage(step_s, (torch.cuda.max_memory_reserved(self._device) + _CONTEXT) / total)

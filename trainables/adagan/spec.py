@@ -1,0 +1,131 @@
+"""The few-shot GAN's parameters and metrics. It imports no torch, so a file is checked at once."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+import raysearch
+
+
+class Rates(raysearch.Params):
+    """Each group's first rate; all follow the schedule's shape, and 0 freezes a group."""
+
+    latents: float | None = Field(default=None, ge=0)
+    """By default the schedule's base_lr, which is the rate of scale and shift."""
+    kernels: float = Field(default=0, ge=0)
+    """Convolutions. The paper leaves them frozen."""
+    class_vector: float = Field(default=1e-3, ge=0)
+    """BigGAN's one new class."""
+    stem: float = Field(default=1e-7, ge=0)
+    """The first, linear layer."""
+    discriminator: float = Field(default=5e-4, ge=0)
+
+
+class LossWeights(raysearch.Params):
+    pixel: float = Field(default=1, ge=0)
+    perceptual: float = Field(default=1, ge=0)
+    """On the feature error as a share of the features' size, averaged over layers."""
+    latent: float = Field(default=0.1, ge=0)
+    """Keeps the learned latents near a unit normal."""
+    regulariser: float = Field(default=0.02, ge=0)
+    """Keeps what is adapted near where it started."""
+    patch: float = Field(default=0, ge=0)
+    """Adversarial, from the patch discriminator."""
+    smoothness: float = Field(default=0, ge=0)
+    """Penalises the image's slope in its latent."""
+
+
+class Prediction(raysearch.Params):
+    count: int = Field(default=25, ge=1)
+    """How many samples `raysearch predict` writes."""
+    seed: int = Field(default=0, ge=0)
+
+
+class Params(raysearch.Params):
+    data: Path | None = None
+    """A folder of images, or my_data.py:function. By default, views of a bundled photograph."""
+    max_images: int = Field(default=100, ge=2)
+    """How many images to read, in name order."""
+    holdout: float | Path = 0.2
+    """The share of images kept for scoring (at least 5 of them), or a folder of others."""
+    weights: str = "starter"
+    """starter, random, biggan-deep-256, a file, a folder, a URL or a Hugging Face name."""
+    architecture: Literal["sngan", "biggan", "biggan-deep"] | None = None
+    """The family of random weights, at its published size. By default, a small SNGAN."""
+    size: int | None = Field(default=None, ge=8)
+    """The side of the images, for random weights. Pretrained weights bring their own."""
+    width: int | None = Field(default=None, ge=1)
+    """The channels of the last block, for random weights."""
+    stored_truncation: float = Field(default=0.5, ge=0, le=1)
+    """Picks which of BigGAN-deep's stored statistics serve for training and sampling."""
+    start_class: int | None = Field(default=None, ge=0)
+    """A pretrained class to start from. The paper starts from none."""
+    batch: int = Field(default=25, ge=1)
+    micro_batch: int | None = Field(default=None, ge=1)
+    """The most images in one pass; a larger batch is accumulated."""
+    schedule: raysearch.Schedule = raysearch.Schedule(
+        policy="step", base_lr=0.03, gamma=0.2, step_size=0.3
+    )
+    lr: Rates = Rates()
+    loss: LossWeights = LossWeights()
+    adapt: Literal["both", "scale", "shift"] = "both"
+    """Which of scale and shift train."""
+    normalize_stat: bool = False
+    """Standardise scale and shift over channels, in place of the regulariser."""
+    latent_init: Literal["zero", "normal"] = "zero"
+    latent_noise: float = Field(default=0.01, ge=0)
+    """The deviation of the noise added to each latent in each step."""
+    adaptive_pixel: bool = False
+    """Divide the pixel loss by its own value."""
+    perceptual_network: str = "timm/resnet18.a1_in1k"
+    """A timm model, vgg16, or a local file."""
+    perceptual_error: Literal["absolute", "squared"] = "absolute"
+    adaptive_perceptual: bool = False
+    """Divide each layer's perceptual loss by its own value."""
+    adversarial: Literal["bce", "wasserstein"] = "bce"
+    discriminator_steps: int = Field(default=1, ge=1)
+    sampler: Literal["fitted", "truncated", "normal"] = "fitted"
+    """New latents come from a Gaussian fitted to the learned ones, or from the prior."""
+    spread: float = Field(default=1, gt=0)
+    """Scales the deviation of the fitted sampler."""
+    truncation: float = Field(default=0.5, gt=0)
+    """The bound of the truncated sampler; the deviation of the normal one."""
+    score_network: str = "timm/resnet50.a1_in1k"
+    """The network whose late layers kid is measured on."""
+    score_samples: int = Field(default=64, ge=25)
+    predict: Prediction = Prediction()
+
+    @field_validator("holdout", mode="before")
+    @classmethod
+    def _share_or_folder(cls, value: Any) -> Any:
+        if isinstance(value, int | float) and not 0 <= value < 1:
+            raise ValueError(f"must be a share from 0 to below 1, or a folder, but is {value}")
+        return value
+
+
+class Spec(raysearch.Trainable):
+    Params = Params
+    metric, mode = "kid", "min"
+    metrics: ClassVar[Mapping[str, str]] = {
+        "kid": "min",
+        "reconstruction": "min",
+        "diversity": "max",
+        "novelty": "max",
+        "copies": "min",
+    }
+    scored_on = (
+        "data",
+        "max_images",
+        "holdout",
+        "weights",
+        "size",
+        "score_network",
+        "score_samples",
+    )
+    resettable = tuple(
+        Params.model_fields.keys()
+        - {*scored_on, "architecture", "width", "stored_truncation", "perceptual_network"}
+    )
+    resume_only = ("training",)

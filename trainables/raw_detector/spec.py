@@ -1,0 +1,205 @@
+"""The RAW detector's parameters and metrics. It imports no torch, so a file is checked at once."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+import raysearch
+
+from ..files import exists
+from .layout import find_layout
+
+FilterName = Literal[
+    "exposure",
+    "gamma",
+    "colour_matrix",
+    "sharpen",
+    "denoise",
+    "tone",
+    "contrast",
+    "saturation",
+    "desaturate",
+    "white_balance",
+]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Sensor(raysearch.Params):
+    """What a RAW file does not say of itself. Camera files need none of it."""
+
+    order: Literal["rggb", "bggr", "grbg", "gbrg"] | None = None
+    """The Bayer order. By default rggb, except that a one-channel PNG or TIFF is taken as grey."""
+    black: float = Field(default=0, ge=0)
+    white: float | None = Field(default=None, gt=0)
+    """By default the largest value of 8 or 16 bits, and 1 for floats."""
+    width: int | None = Field(default=None, ge=2)
+    """Of headerless mosaics, as is `height`."""
+    height: int | None = Field(default=None, ge=2)
+
+    @model_validator(mode="after")
+    def _levels_rise(self) -> Self:
+        if self.white is not None and self.white <= self.black:
+            raise ValueError(f"white ({self.white:g}) must be above black ({self.black:g}).")
+        return self
+
+
+class Loading(raysearch.Params):
+    augment: bool = False
+    """Shift, scale, jitter the colours and flip."""
+    mosaic: bool | None = None
+    """Four images in one. By default with `augment`, for the srgb and real kinds."""
+    quad: bool = False
+    """Each four samples become one image of twice the side."""
+    rect: bool = False
+    """Batch images of like shape with little padding. They are then not shuffled."""
+    stride: int = Field(default=32, ge=32, multiple_of=32)
+    pad: float = Field(default=0, ge=0)
+    """Added to the sides of a `rect` batch, in strides."""
+    image_weights: bool = False
+    """Draw images with rare classes more often."""
+    cache: Literal["none", "ram", "disk"] = "none"
+    """Where to keep the resized images."""
+    limit: int = Field(default=0, ge=0)
+    """If above 0, only so many files of each split."""
+    single_class: bool = False
+    half_split: bool = False
+    """Train on the first half of the training files, and validate on the rest."""
+    workers: int = Field(default=8, ge=0)
+    """The most processes that prepare batches."""
+
+
+class Network(raysearch.Params):
+    backbone: str = "timm/resnet18.a1_in1k"
+    """A timm model or its weights file, or darknet53. `weights` brings its own."""
+    pretrained: bool = True
+    """Whether a timm backbone starts from its published weights."""
+    width: int | None = Field(default=None, ge=16, multiple_of=4)
+    """Of the head's deepest level. By default half the backbone's, and at most 512."""
+
+
+class Policy(raysearch.Params):
+    length: int = Field(default=5, ge=1, le=20)
+    """How many filters an image gets."""
+    discount: float = Field(default=1, ge=0, le=1)
+    """0 makes each choice greedy."""
+    critic: bool = True
+    exploration: float = Field(default=0.05, ge=0, le=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    pool: int = Field(default=128, ge=1)
+    max_gradient: float = Field(default=1e-5, gt=0)
+    """The norm at which the actor's and the critic's gradients are each clipped."""
+
+
+class Penalties(raysearch.Params):
+    reuse: float = Field(default=1, ge=0)
+    entropy: float = Field(default=0.05, ge=0)
+    cost: float = Field(default=0, ge=0)
+    """Times the running time of the filter chosen."""
+    overflow: float = Field(default=1, ge=0)
+
+
+class LossWeights(raysearch.Params):
+    box: float = Field(default=0.05, ge=0)
+    objectness: float = Field(default=1, ge=0)
+    classes: float = Field(default=0.5, ge=0)
+
+
+class Rates(raysearch.Params):
+    backbone: float | None = Field(default=None, ge=0)
+    """By default the schedule's base_lr, which is the head's rate."""
+    isp: float | None = Field(default=None, ge=0)
+    """By default base_lr."""
+    critic: float | None = Field(default=None, ge=0)
+    """By default the ISP's rate."""
+
+
+class Prediction(raysearch.Params):
+    confidence: float = Field(default=0.25, ge=0, le=1)
+    """The least score of a box that is drawn or written."""
+
+
+class Params(raysearch.Params):
+    data: str | None = None
+    """A data.yaml, a folder with YOLO or COCO labels, or my_data.py:function."""
+    kind: Literal["auto", "srgb", "synthetic", "synthetic_hr", "real", "real_hr", "rod"] = "auto"
+    """`auto` is real for RAW files, and synthetic for 8-bit images. srgb leaves those clean."""
+    raw: Sensor = Sensor()
+    brightness: Positive | tuple[Positive, Positive] | None = None
+    """A factor, or the range of one. By default 0.1 to 0.3 for synthetic RAW, else 1."""
+    noise: Literal["log", "linear", "off"] | Positive | None = None
+    """A level of shot noise, or how to draw one. By default log for synthetic RAW, else off."""
+    size: int = Field(default=512, ge=64, multiple_of=32)
+    batch: int = Field(default=8, ge=1)
+    loader: Loading = Loading()
+    weights: str | None = None
+    """To start from: an export, or Darknet's yolov3.weights."""
+    detector: Network = Network()
+    isp: Literal["none", "fixed", "learned", "policy"] = "learned"
+    filters: tuple[FilterName, ...] = Field(default=get_args(FilterName), min_length=1)
+    """Those that the ISP may use."""
+    train: Literal["detector", "isp", "both"] = "both"
+    policy: Policy = Policy()
+    penalty: Penalties = Penalties()
+    schedule: raysearch.Schedule = raysearch.Schedule(policy="cosine", base_lr=1e-3)
+    lr: Rates = Rates()
+    weight_decay: float = Field(default=0.01, ge=0)
+    """AdamW's, for the detector."""
+    loss: LossWeights = LossWeights()
+    predict: Prediction = Prediction()
+
+    @field_validator("noise", mode="before")
+    @classmethod
+    def _switch(cls, given: object) -> object:
+        return {True: "log", False: "off"}[given] if isinstance(given, bool) else given
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        loader = self.loader
+        if isinstance(self.brightness, tuple) and self.brightness[0] >= self.brightness[1]:
+            raise ValueError("brightness must run from low to high, as in [0.1, 0.3].")
+        if self.kind.endswith("_hr") and (loader.quad or loader.mosaic):
+            raise ValueError(
+                f"{self.kind} pairs each sample with one original, so loader.quad and "
+                "loader.mosaic must be off."
+            )
+        if loader.rect and loader.mosaic:
+            raise ValueError("A mosaic is square. Turn off loader.rect or loader.mosaic.")
+        if loader.quad and self.batch % 4:
+            raise ValueError(f"loader.quad needs a batch that 4 divides, not {self.batch}.")
+        if self.trains_policy and loader.rect:
+            raise ValueError("The policy's pool holds images of one shape. Turn off loader.rect.")
+        if self.trains_policy and self.policy.pool < self.batch:
+            raise ValueError(f"policy.pool must be at least the batch, {self.batch}.")
+        return self
+
+    @property
+    def trains_detector(self) -> bool:
+        return self.train != "isp"
+
+    @property
+    def trains_isp(self) -> bool:
+        return self.train != "detector" and self.isp in ("learned", "policy")
+
+    @property
+    def trains_policy(self) -> bool:
+        return self.trains_isp and self.isp == "policy"
+
+
+class Spec(raysearch.Trainable):
+    Params = Params
+    metric, mode = "map50", "max"
+    metrics: ClassVar[Mapping[str, str]] = {"map50": "max", "map": "max"}
+    scored_on = (
+        *("data", "kind", "raw", "brightness", "noise", "size", "weights", "train"),
+        *("loader.limit", "loader.single_class", "loader.half_split"),
+    )
+    resettable = tuple(Params.model_fields.keys() - {*scored_on, "batch", "loader"})
+    resume_only = ("training",)
+
+    @classmethod
+    def data_paths(cls, params: Any) -> list[Path]:
+        if params.data is None or not exists(params.data):
+            return []
+        return find_layout(Path(params.data)).paths()
