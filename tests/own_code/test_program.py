@@ -61,7 +61,7 @@ def test_a_weak_trial_is_stopped_with_all_its_processes_and_never_paused():
 
 def test_the_group_ends_when_its_owner_is_killed():
     owner = (
-        "import os, time; from raysearch._own.process import ProcessGroup\n"
+        "import os, time; from raysearch._worker.process import ProcessGroup\n"
         "group = ProcessGroup(['sh', '-c', 'sleep 100 & echo $!; wait'], '.', os.environ)\n"
         "print(next(group.lines())[1], flush=True); time.sleep(100)"
     )
