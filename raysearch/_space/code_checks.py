@@ -33,10 +33,6 @@ def complete_settings(document: Document) -> Iterator[str]:
     data["report_every"] = settings.report_every or 1
     if settings.epochs:
         raise document.error(("epochs",), "write steps, which counts the code's reports.")
-    if settings.resources.workers > 1:
-        raise document.error(
-            ("resources", "workers"), "a function or a program runs on one worker. Remove this key."
-        )
     if settings.search.average_weights:
         raise document.error(
             ("search", "average_weights"), "only a Trainable class can be scored so. Remove it."

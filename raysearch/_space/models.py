@@ -94,6 +94,8 @@ def _explain(model: type[BaseModel], data: Any, detail: ErrorDetails) -> Problem
     message = f"{detail['msg'].removeprefix('Input ').split(', unable')[0]}, but is {given!r}."
     if kind == "literal_error":
         message += f" {suggest(given, re.findall(r'''[']([^']*)[']''', detail['msg']))}"
+    elif kind == "less_than":
+        message = f"should be less than {detail['ctx']['lt']:,}, but is {given!r}."
     elif kind == "int_from_float":
         message = f"takes whole numbers, not {given:g}. To search it, use randint or lograndint."
     elif isinstance(given, dict) and given:

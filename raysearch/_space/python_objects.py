@@ -5,6 +5,7 @@ import base64
 import hashlib
 import inspect
 import math
+import pickletools
 import re
 import shutil
 import sys
@@ -18,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError
-from .._base.nested import Keys, dotted
+from .._base.nested import Keys, dotted, within
+from .imports import uses_ray_train
 
 _SCRATCH = "raysearch-code-"
 _MODULE = '''"""An object that was given to raysearch in Python, with all that it refers to."""
@@ -72,8 +74,7 @@ def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
 
 def _distribution(domain: Any, at: Keys) -> dict[str, Any]:
     """Ray leaves out the upper bound of whole numbers, and rounds to multiples of q from 0."""
-    from ray.tune.search import sample
-
+    sample = sys.modules[type(domain).__module__]
     if isinstance(domain, sample.Categorical):
         return {"choice": domain.categories}
     sampler, q = domain.get_sampler(), None
@@ -112,10 +113,27 @@ def _as_file(code: Any) -> str:
     path = [str(Path(entry).resolve()) for entry in sys.path if not entry.startswith(installed)]
     path = [entry for entry in path if not entry.startswith(str(_scratch()))]
     text = _MODULE.format(source=source, path=path, name=name, pickled=base64.b64encode(pickled))
+    if _uses_ray_train(pickled):
+        text += "import ray.train\n"
     file = _scratch() / hashlib.sha256(text.encode()).hexdigest()[:8] / f"given_{name}.py"
     file.parent.mkdir(exist_ok=True)
     file.write_text(text, "utf-8")
     return f"{file}:{name}"
+
+
+def _uses_ray_train(pickled: bytes) -> bool:
+    """Whether the object uses `ray.train`, which the file that holds its pickle then says too."""
+    words = {word for _, word, _ in pickletools.genops(pickled) if isinstance(word, str)}
+    if any(within(word, ["ray.train"]) for word in words):
+        return True
+    # A module of the user's is pickled by its name, and a function that is defined in it too.
+    names = {word for word in words if not within(word, ["__main__", "raysearch"])}
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in names]
+    return any(uses_ray_train(Path(file)) for file in files if file and not _is_installed(file))
+
+
+def _is_installed(path: str) -> bool:
+    return path.startswith(sysconfig.get_path("stdlib")) or "-packages" in path
 
 
 def will_last(file: Path) -> bool:

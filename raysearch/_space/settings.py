@@ -2,15 +2,19 @@
 
 import re
 import shlex
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from .._base.errors import suggest
 from .._trainable.params import FieldError, Params
 
 ENDLESS = 10**9
 """The `steps` of code that is given none, and runs until it ends by itself."""
+
+METRIC_SOURCES = ("auto", "stdout", "tensorboard", "mlflow", "wandb")
+"""The names that `metric_from` takes. Any other value is a glob of files."""
 
 SAMPLERS = {
     "tpe": "TPESampler",
@@ -65,7 +69,8 @@ class Resources(_Block):
     workers: int = Field(default=1, ge=1)
     """How many train one trial together."""
     gpus: float | Literal["auto"] = "auto"
-    """For each worker. auto packs trials by measurement, a fraction shares, and 0 is the CPU."""
+    """For each worker. auto packs trials by measurement, a fraction shares, and 0 is the CPU.
+    A program may take several."""
     cpus: float | None = Field(default=None, gt=0)
     """For each worker. By default an equal share."""
     max_concurrent: int | None = Field(default=None, ge=1)
@@ -82,13 +87,15 @@ class Resources(_Block):
     @field_validator("gpus")
     @classmethod
     def _share(cls, value: Any) -> Any:
-        if value != "auto" and not (value == 0 or 0.01 <= value <= 1):
-            raise ValueError(f"must be auto, 0, or a share of one GPU up to 1, but is {value:g}")
+        if value != "auto" and not (0.01 <= value <= 1 or (value >= 0 and value % 1 == 0)):
+            raise ValueError(
+                f"must be auto, a whole number, or a share of one GPU up to 1, but is {value:g}"
+            )
         return value
 
     @model_validator(mode="after")
     def _own_gpus(self) -> Self:
-        if self.workers > 1 and self.gpus not in ("auto", 0, 1):
+        if self.workers > 1 and self.gpus != "auto" and 0 < self.gpus < 1:
             raise FieldError(
                 "gpus",
                 "two workers of a trial cannot share a GPU. Give auto, 1 or 0, or one worker",
@@ -104,7 +111,8 @@ class Search(_Block):
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Seeds the proposals and the trials."""
     score: Literal["best", "last"] = "best"
-    """Which of a trial's reports is its score."""
+    """Which of a trial's reports is its score. `best`, written out, also declares that a script
+    which saves only at its end restores its best weights first."""
     sampler: Any = "raysearch"
     """A name, or a block of `name` and the sampler's options."""
     try_first: list[dict[str, Any]] | None = None
@@ -113,6 +121,11 @@ class Search(_Block):
     """An earlier study to start from."""
     average_weights: bool | None = None
     """Whether rungs score the averaged weights too. By default, if a schedule is searched."""
+
+    @property
+    def restores_best(self) -> bool:
+        """Whether the user wrote `score: best`, as opposed to getting it by default."""
+        return self.score == "best" and "score" in self.model_fields_set
 
     @property
     def sampler_name(self) -> str:
@@ -156,6 +169,11 @@ class Checkpoints(_Block):
     """Keep checkpoints for so many of the best trials only."""
 
 
+class ImposeSchedule(_Block):
+    updates: int | None = Field(default=None, ge=1, lt=ENDLESS)
+    """The optimiser updates in a full trial. By default, a first run counts them."""
+
+
 class Settings(_Block):
     trainable: str = ""
     """A registered name, my_model.py:ClassName or train.py:function."""
@@ -165,13 +183,26 @@ class Settings(_Block):
     """A regular expression with a group around the metric in the program's output."""
     wandb: bool | None = None
     """Whether the program is run as a W&B agent would run it, and its wandb.log calls read."""
+    metric_from: str = "auto"
+    """Where a program's metric is read: auto, stdout, tensorboard, mlflow, wandb, or a glob of CSV
+    or JSON-lines files."""
+    config: str | None = None
+    """A program's YAML, JSON or TOML file. Each trial gets a copy, ${config}, with params set."""
+    resume: list[str] | None = Field(default=None, min_length=1)
+    """Words that are added to the command when a program resumes, as [--resume, ${checkpoint}]."""
+    checkpoint: str | None = None
+    """A glob for ${checkpoint}. By default, it is the program's newest model file."""
+    impose_schedule: ImposeSchedule | None = None
+    """Whether params.schedule sets the rate of the program's torch optimisers."""
+    shares: list[str] | None = None
+    """Folders of the project that all trials write to in common."""
     folder: str | None = None
     """Where trials run. By default, where this file lies."""
     metric: str | None = None
     """What ranks trials. By default, the trainable's own."""
     mode: Literal["min", "max"] | None = None
     """Whether lower or higher is better."""
-    steps: int | None = Field(default=None, ge=1)
+    steps: int | None = Field(default=None, ge=1, lt=ENDLESS)
     """The length of a full trial: updates or, for a function or a program, reports."""
     epochs: float | None = Field(default=None, gt=0)
     """In place of steps, for a trainable that knows its data's size."""
@@ -185,7 +216,7 @@ class Settings(_Block):
     params: dict[str, Any] = Field(default_factory=dict)
     """A plain value is fixed, and a distribution is searched."""
 
-    @field_validator("command", mode="before")
+    @field_validator("command", "resume", mode="before")
     @classmethod
     def _words(cls, value: Any) -> Any:
         """No shell reads them, so `~/` is expanded here."""
@@ -194,6 +225,41 @@ class Settings(_Block):
             return words
         words = [str(word).lower() if isinstance(word, bool) else word for word in words]
         return [f"{Path.home()}{w[1:]}" if str(w).startswith("~/") else w for w in words]
+
+    @field_validator("impose_schedule", mode="before")
+    @classmethod
+    def _switched(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return {} if value else None
+        if not isinstance(value, dict | ImposeSchedule | None):
+            raise ValueError(f"should be true, or a block as {{updates: 5000}}, but is {value!r}")
+        return value
+
+    @field_validator("metric_from")
+    @classmethod
+    def _source(cls, value: str) -> str:
+        if value.lower() in METRIC_SOURCES:
+            return value.lower()
+        if not any(mark in value for mark in "./*?"):
+            raise ValueError(
+                f"there is no source '{value}'. {suggest(value, METRIC_SOURCES)} For files, write "
+                "a glob such as logs/*.csv"
+            )
+        return value
+
+    @field_validator("shares", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("shares")
+    @classmethod
+    def _subfolders(cls, folders: list[str] | None) -> list[str] | None:
+        paths = [PurePosixPath(folder) for folder in folders or ()]
+        for path in paths:
+            if path.is_absolute() or path.name in ("", ".."):
+                raise ValueError(f"'{path}' must name a folder by its path from the project")
+        return [str(path) for path in paths] or None
 
     @field_validator("mode", mode="before")
     @classmethod

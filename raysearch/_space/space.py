@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from .._base.errors import InputError, suggest
 from .._base.files import user_path
-from .._base.nested import dotted, within
+from .._base.nested import MISSING, dig, dotted, within
 from .._trainable.schedule import Schedule
 from .._trainable.spec import OwnLoop, spec_for
 from .._trainable.trainable import Trainable
@@ -22,6 +23,7 @@ from .code_checks import check_code, complete_settings, never_passed, refuse_unr
 from .conflicts import refuse_conflicts
 from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
+from .imports import uses_ray_train
 from .models import problems, types_at
 from .overrides import override
 from .points import read_points
@@ -33,6 +35,8 @@ from .values import absolute, respell_params, respell_settings
 
 _DEFAULT_TRAININGS = 10
 _DEFAULT_REPORTS = 10
+_OF_PROGRAMS = ("pattern", "wandb", "config", "resume", "checkpoint", "impose_schedule")
+_OF_CLASSES = (("resources", "fast"), ("resources", "compile"), ("search", "average_weights"))
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -59,6 +63,12 @@ class Space:
     def own_loop(self) -> bool:
         """Whether a function or a program is tuned, not a Trainable class."""
         return issubclass(self.spec, OwnLoop)
+
+    @cached_property
+    def uses_ray_train(self) -> bool:
+        """Whether this is a function whose code, or a module of the user's, uses `ray.train`."""
+        code = in_file(self.settings.trainable)
+        return self.own_loop and code is not None and uses_ray_train(code[0])
 
     @property
     def endless(self) -> bool:
@@ -95,6 +105,13 @@ class Space:
         known = {key: getattr(self, key) for key in ("metric", "mode", "steps", "report_every")}
         if self.endless:
             del known["steps"]
+        if not self.settings.search.restores_best and data["search"]["score"] == "best":
+            del data["search"]["score"]
+        if not self.settings.command:
+            del data["metric_from"]
+        if self.own_loop:
+            for block, key in _OF_CLASSES:
+                del data[block][key]
         if self.own_loop or self.settings.folder:
             data["folder"] = str(self.folder)
         code = {key: value for key in ("trainable", "command") if (value := data.pop(key, None))}
@@ -134,6 +151,8 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
 
     spec = _spec(document)
     own_loop = issubclass(spec, OwnLoop)
+    if own_loop:
+        _forget_default_score(document)
     notices = tuple(complete_settings(document)) if own_loop else ()
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
     respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
@@ -171,7 +190,38 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         notices=notices,
     )
     refuse_conflicts(document, settings, tree, len(space.first))
+    _check_resources(document, space)
     return space
+
+
+def _forget_default_score(document: Document) -> None:
+    """Removes `score: best` from a space that release 0.1 stored, since it wrote every default.
+
+    Only that release wrote the keys of a class into the space of a function or a program.
+    """
+    score = ("search", "score")
+    stored = all(dig(document.data, keys) is not MISSING for keys in _OF_CLASSES)
+    typed = document.place(score).label.startswith("argument")
+    if stored and not typed and dig(document.data, score) == "best":
+        del document.data["search"]["score"]
+
+
+def _check_resources(document: Document, space: Space) -> None:
+    resources, is_program = space.settings.resources, bool(space.settings.command)
+    if resources.workers > 1 and space.own_loop and not space.uses_ray_train:
+        advice = (
+            "To give it several GPUs, set resources.gpus and start it with torchrun"
+            if is_program
+            else "Only a loop that uses ray.train can have several. Remove this key"
+        )
+        kind = "program" if is_program else "function"
+        raise document.error(("resources", "workers"), f"a {kind} runs on one worker. {advice}.")
+    if resources.gpus != "auto" and resources.gpus > 1 and not is_program:
+        raise document.error(
+            ("resources", "gpus"),
+            "only a `command` can take several GPUs in one process. For a class or a Ray Train "
+            f"loop, write resources.workers: {resources.gpus:g}.",
+        )
 
 
 def _spec(document: Document) -> type[Trainable]:
@@ -182,8 +232,8 @@ def _spec(document: Document) -> type[Trainable]:
             ("command",) if command else (),
             "give either `trainable` (a name, or train.py:name) or `command` (a program to run).",
         )
-    for key in ("pattern", "wandb"):
-        if document.data.get(key) and not command:
+    for key in (*_OF_PROGRAMS, "metric_from"):
+        if document.data.get(key) not in (None, False, "auto") and not command:
             raise document.error((key,), "only a `command` takes this. Remove it.")
     if code := in_file(reference):
         file = absolute(str(code[0]), document.place(("trainable",)).folder)
