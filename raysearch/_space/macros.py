@@ -15,11 +15,19 @@ from .settings import Settings
 MACRO = re.compile(r"\$\{([^{}]+)\}")
 OF_TRIAL = ("seed", "steps", "trial_dir")
 WORD_LISTS = (
-    *("args", "args_no_hyphens", "args_no_equals", "args_no_boolean_flags", "args_hydra"),
-    "env",
+    *("args", "args_no_hyphens", "args_no_equals", "args_no_boolean_flags", "args_nargs"),
+    *("args_key_value", "args_hydra", "args_append_hydra", "args_override_hydra", "no_args", "env"),
 )
 """Each stands alone, for any number of words."""
-NAMES = (*OF_TRIAL, *WORD_LISTS, "args_json", "args_json_file", "interpreter")
+NAMES = (
+    *OF_TRIAL,
+    *WORD_LISTS,
+    "args_json",
+    "args_json_file",
+    "interpreter",
+    "config",
+    "checkpoint",
+)
 UNSEEDED = (
     "the code is not given the seed, so a repeat would show nothing new. To give it, add a "
     "parameter such as seed: ${seed}"

@@ -1,4 +1,10 @@
-"""Learning-rate policies: each gives the share of the base rate at step `t`, counted from 0."""
+"""Learning-rate policies: each gives the share of the base rate at step `t`, counted from 0.
+
+A program with an imposed schedule loads this file by its path, in whichever Python it uses. So it
+imports nothing but the standard library, and runs on Python 3.8.
+"""
+
+from __future__ import annotations
 
 import math
 from bisect import bisect_right
@@ -6,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Shape:
     """A policy's parameters, with every length in steps. Each policy reads only its own."""
 
@@ -17,6 +23,7 @@ class Shape:
     milestones: tuple[int, ...]
     hold: int
     final: float
+    warmup: int
 
 
 @dataclass(frozen=True)
@@ -67,3 +74,9 @@ POLICIES = {
     "cosine": Policy(_cosine, optional=("final",), ends=True),
     "linear": Policy(lambda t, s: _left(t, s.hold, s.end), optional=("hold",), ends=True),
 }
+
+
+def factor(policy: str, t: int, shape: Shape) -> float:
+    """The share of the base rate at step `t`, with the warm-up."""
+    ramp = min(1.0, (t + 1) / shape.warmup) if shape.warmup else 1.0
+    return POLICIES[policy].factor(t, shape) * ramp

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, model_validator
 
 from .._base.errors import suggest
 from .params import FieldError, Params
-from .policies import POLICIES, Shape
+from .policies import POLICIES, Shape, factor
 
 if TYPE_CHECKING:
     from torch.optim import Optimizer
@@ -55,9 +55,7 @@ class Schedule(Params):
 
     def lr(self, step: int, steps: int | None = None) -> float:
         """The rate at `step`, counted from 0, in a trial of `steps`, before any multiplier."""
-        warmup = self._length(self.warmup, steps)
-        ramp = min(1.0, (step + 1) / warmup) if warmup else 1.0
-        return self.base_lr * POLICIES[self.policy].factor(step, self._shape(steps)) * ramp
+        return self.base_lr * factor(self.policy, step, self._shape(steps))
 
     def scheduler(
         self,
@@ -119,6 +117,7 @@ class Schedule(Params):
             milestones=tuple(sorted(before_end("milestones", m) for m in self.milestones or ())),
             hold=before_end("hold", self.hold),
             final=self.final or 0.0,
+            warmup=self._length(self.warmup, steps),
         )
 
     @classmethod

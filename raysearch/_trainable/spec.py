@@ -29,6 +29,6 @@ def has_schedule(params: Mapping[str, Any]) -> bool:
 def spec_for(params: Mapping[str, Any]) -> type[OwnLoop]:
     class Spec(OwnLoop):
         Params = _Scheduled if has_schedule(params) else OwnLoop.Params  # type: ignore[assignment]
-        scored_on = () if isinstance(params.get("data"), dict) else ("data",)
+        scored_on = () if isinstance(params.get("data", {}), dict) else ("data",)
 
     return Spec

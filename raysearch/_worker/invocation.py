@@ -1,0 +1,103 @@
+"""How one run of a program gets its parameters: its words, its files and its environment."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._base.errors import InputError
+from .._base.files import write_whole
+from .._space.command import PARAMS_FILE, command_line, config_values, passed_params
+from .._space.config_file import ConfigFile
+from .._space.flags import Unpassable, to_json
+from .._space.macros import macros_in
+from .._space.parsers import read_parser
+from .._space.settings import Settings
+from .._trainable.schedule import Schedule
+from .imposed import ImposedSchedule
+from .reading import Failure
+
+UPDATES = "updates"
+"""The key under which a study stores the count of updates that its first run made."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    words: list[str]
+    counts_updates: bool = False
+    """Whether this run only counts updates. It must run to its end, and its reports are void."""
+    _schedule: ImposedSchedule | None = None
+
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        return self._schedule.environment(base) if self._schedule else dict(base)
+
+    def rates(self, at: float = math.inf) -> dict[str, float]:
+        """Gives the imposed rate that was last applied at the wall-clock time `at`."""
+        rate = self._schedule.rate_at(at) if self._schedule else None
+        return {} if rate is None else {"lr": rate}
+
+    def counted(self) -> int:
+        """Gives the updates that the program made. Raises `Unreadable` if it made none."""
+        assert self._schedule
+        return self._schedule.updates_made()
+
+    def finish(self, ran_all_steps: bool) -> list[str]:
+        """Gives warnings for a program that has ended well, or raises `Unreadable`."""
+        return self._schedule.check(ran_all_steps) if self._schedule else []
+
+
+def invocation(
+    settings: Settings,
+    params: Mapping[str, Any],
+    trial: Mapping[str, Any],
+    *,
+    home: Path,
+    cwd: Path,
+    checkpoint: Path | None = None,
+    step: int = 0,
+    decided: Mapping[str, Any] | None = None,
+) -> Invocation:
+    """Writes the files that the command names, and gives the command. Raises `Failure`.
+
+    `trial` holds the values of `${seed}`, `${steps}` and `${trial_dir}`. The project is read in
+    `home`, and the program runs in `cwd`. With a `checkpoint`, it resumes from report `step`.
+    """
+    known = dict(trial)
+    if checkpoint is not None:
+        known["checkpoint"] = str(checkpoint)
+    try:
+        if settings.config:
+            known["config"] = _write_config(settings, params, home, cwd, Path(trial["trial_dir"]))
+        words = command_line(settings, params, known, read_parser(settings.command or (), home))
+    except (InputError, Unpassable) as error:
+        raise Failure(str(error)) from error
+    if "args_json_file" in macros_in(settings.command):
+        text = to_json(passed_params(settings, params), indent=2)
+        write_whole(Path(trial["trial_dir"], PARAMS_FILE), text.encode())
+    if settings.impose_schedule is None:
+        return Invocation(words)
+    given = settings.impose_schedule.updates
+    updates = given or (decided or {}).get(UPDATES)
+    done = None if checkpoint is None else step / trial["steps"]
+    schedule = Schedule.model_validate(params["schedule"])
+    return Invocation(words, not updates, ImposedSchedule(schedule, updates, not given, done))
+
+
+def _write_config(
+    settings: Settings, params: Mapping[str, Any], home: Path, cwd: Path, trial_dir: Path
+) -> str:
+    """Writes the trial's copy of the config, and gives its path.
+
+    In a working folder of the trial's own, the copy takes the place of the base. So it is found by
+    a program that knows where its config lies, and the relative paths in it still hold.
+    """
+    assert settings.config
+    text = ConfigFile(home / settings.config).with_values(config_values(settings, params))
+    place = cwd / settings.config
+    in_place = cwd.resolve() != home.resolve() and place.parent.resolve().is_relative_to(
+        cwd.resolve()
+    )
+    target = place if in_place else trial_dir / place.name
+    write_whole(target, text.encode())
+    return settings.config if in_place else str(target)

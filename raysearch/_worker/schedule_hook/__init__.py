@@ -1,0 +1,1 @@
+"""A folder for a program's PYTHONPATH. See `imposed.py`."""
