@@ -42,31 +42,30 @@ class MetricReader:
         run = {"config": self._params, "dir": str(self._files), "mark": MARK}
         return {**base, "PYTHONPATH": path, "RAYSEARCH_RUN": json.dumps(run)}
 
-    def feed(self, text: str, at: float) -> tuple[str, list[Reading]]:
-        """Reads a piece of output. Returns the text to keep, and the new reports."""
+    def feed(self, text: str, at: float) -> list[Reading]:
+        """Reads a piece of output. Returns the new reports."""
         *lines, self._partial = (self._partial + text).split("\n")
-        kept, readings = [], []
+        readings = []
         for line in lines:
-            shown, reading = self._lines.read(line)
-            kept.append(shown)
+            _, reading = self._lines.read(line)
             self._aside |= reading.metrics if reading else {}
             if self._metric in self._aside:
                 readings.append(Reading(self._aside, at=at))
                 self._aside, self._reported = {}, True
-        return "".join(kept), readings
+        return readings
 
     def poll(self) -> list[Reading]:
         """Returns the reports that have reached files since the last call."""
         return []
 
-    def finish(self) -> tuple[str, list[Reading]]:
+    def finish(self) -> list[Reading]:
         """Reads all that is left, once the program has ended."""
         import time
 
-        kept, readings = self.feed("\n" if self._partial else "", time.time())
+        readings = self.feed("\n" if self._partial else "", time.time())
         if not self._reported:
             readings += [replace(r, at=time.time()) for r in self._lines.fallback]
-        return kept, readings
+        return readings
 
     def advice(self) -> str:
         """Says what to do about a program that never gave the metric."""
