@@ -1,0 +1,140 @@
+"""Gives each trial of a function the user's modules as new, while libraries stay loaded."""
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import logging
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .working_folder import WorkingFolder
+
+_STANDARD = sysconfig.get_path("stdlib")
+_OURS = ("raysearch", "raysearch_trainables", "__main__", "__mp_main__")
+_COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+
+
+@contextmanager
+def fresh_modules(folder: WorkingFolder, script: Path) -> Iterator[None]:
+    """Within the block, the user's modules are imported anew, from the trial's working folder.
+
+    Afterwards they are forgotten, with what they did to the environment and to logging.
+    """
+    hidden = _take_out(lambda name, file: folder.covers(Path(file)))
+    loaded, path, variables = set(sys.modules), list(sys.path), dict(os.environ)
+    handlers = {handler for logger in _loggers() for handler in logger.handlers}
+    level = logging.root.level
+    sys.path[:] = [str(script.parent), *folder.relocate(path)]
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        users = _take_out(lambda name, file: name not in loaded)
+        sys.modules.update(hidden)
+        for added in [entry for entry in sys.path_importer_cache if folder.holds(entry)]:
+            del sys.path_importer_cache[added]
+        sys.path[:] = path + [e for e in sys.path if e not in path and _is_library(e)]
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables)
+        logging.root.setLevel(level)
+        for logger in _loggers():
+            _drop_handlers(logger, handlers, is_users=logger.name in users)
+
+
+def load_function(script: Path, name: str) -> Callable[..., Any]:
+    """Runs the file under its own name, so that its classes can be pickled, unless that is taken."""
+    is_free = script.stem.isidentifier() and script.stem not in sys.modules
+    is_library = script.stem in sys.stdlib_module_names
+    module_name = script.stem if is_free and not is_library else "_raysearch_user"
+    spec = importlib.util.spec_from_file_location(module_name, script)
+    assert spec and spec.loader
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return getattr(module, name)
+
+
+@contextmanager
+def when_imported(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
+    """Calls `action` with the module now if it is loaded, or else when the block's code loads it."""
+    if name in sys.modules:
+        action(sys.modules[name])
+        yield
+        return
+    finder = _Notifier(name, action)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _Notifier(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self._name, self._action = name, action
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != self._name:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_notify(module: ModuleType) -> None:
+                execute(module)
+                self._action(module)
+
+            spec.loader.exec_module = execute_and_notify  # type: ignore[method-assign]
+        return spec
+
+
+def _take_out(chosen: Callable[[str, str], bool]) -> dict[str, ModuleType]:
+    """Removes the chosen ones of the user's modules. Compiled code cannot be loaded twice."""
+    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    kept = {_top(name) for name, file in files.items() if file.endswith(_COMPILED)}.union(_OURS)
+    return {
+        name: sys.modules.pop(name)
+        for name, file in files.items()
+        if file and _top(name) not in kept and not _is_library(file) and chosen(name, file)
+    }
+
+
+def _file_of(module: ModuleType) -> str:
+    """Reads no attribute, since a lazy module would load itself for it."""
+    names = getattr(module, "__dict__", {}) if isinstance(module, ModuleType) else {}
+    file = names.get("__file__")
+    if file is None and getattr(names.get("__spec__"), "submodule_search_locations", None):
+        with suppress(KeyError):  # a namespace package whose parent is gone
+            file = next(iter(names["__path__"]), None)
+    return file if isinstance(file, str) and file.startswith("/") else ""
+
+
+def _is_library(file: str) -> bool:
+    return file.startswith(_STANDARD) or "site-packages" in file or "dist-packages" in file
+
+
+def _top(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _loggers() -> list[logging.Logger]:
+    named = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(logger for logger in named if isinstance(logger, logging.Logger))]
+
+
+def _drop_handlers(logger: logging.Logger, older: set[logging.Handler], is_users: bool) -> None:
+    """A library sets up its own logger only once, so of that only the log files are dropped."""
+    is_library = not is_users and _top(logger.name) in sys.modules and logger.name != "__main__"
+    for handler in set(logger.handlers) - older:
+        if isinstance(handler, logging.FileHandler) or not is_library:
+            logger.removeHandler(handler)
+            handler.close()

@@ -1,0 +1,161 @@
+"""Copies each model file that training code saves, before the code can overwrite it."""
+
+import fcntl
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from .model_names import is_companion, is_model
+from .project import Stamp, copy_file, stamp_of
+from .working_folder import WorkingFolder, files_under, final_name
+
+_LOOK_S = 0.03
+_IDLE_SHARE = 10
+"""In a large folder, the watcher rests this many times as long as a look takes."""
+_SETTLED_S = 0.2
+_VERSIONS = 6
+
+
+@dataclass(eq=False)
+class Save:
+    """One version of one file."""
+
+    name: PurePath
+    """Its path under the trial's `files/`."""
+    copy: Path
+    began: float
+    ended: float
+    is_model: bool = True
+    """False for a file that only goes with a model."""
+
+    def discard(self) -> None:
+        self.copy.unlink(missing_ok=True)
+
+
+class SaveWatcher:
+    """Follows a working folder from a thread, since the code runs on while the driver decides.
+
+    `is_checkpoint` names further files that count as models. `is_sound` says whether the code
+    is alive or has ended well: a writer that dies closes its file too.
+    """
+
+    def __init__(
+        self,
+        folder: WorkingFolder,
+        store: Path,
+        is_checkpoint: Callable[[PurePath], bool],
+        is_sound: Callable[[], bool],
+    ) -> None:
+        self._folder, self._store = folder, store
+        self._is_checkpoint, self._is_sound = is_checkpoint, is_sound
+        self._seen: dict[PurePath, Stamp] = dict(files_under(folder.files))
+        self._began: dict[PurePath, float] = {}
+        self._saves: list[Save] = []
+        self._started, self._next_look = time.time(), 0.0
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._error: OSError | None = None
+        self._thread = threading.Thread(target=self._watch, name="saves", daemon=True)
+        self._thread.start()
+
+    @property
+    def writing(self) -> bool:
+        """Whether a save has begun that is not whole yet."""
+        return bool(self._began)
+
+    def take(self) -> list[Save]:
+        """Returns the saves since the last call, oldest first."""
+        if self._error:
+            raise self._error
+        with self._lock:
+            saves, self._saves = self._saves, []
+        return sorted(saves, key=lambda save: save.ended)
+
+    def look(self, ended: bool = False) -> None:
+        """Copies what has been saved. `ended` says that nothing is being written any more."""
+        with self._lock:
+            began = time.thread_time()
+            self._folder.sync()
+            stamps = dict(files_under(self._folder.files))
+            self._next_look = time.monotonic() + _IDLE_SHARE * (time.thread_time() - began)
+            self._began = {name: at for name, at in self._began.items() if name in stamps}
+            for name, stamp in stamps.items():
+                if self._seen.get(name) != stamp:
+                    with suppress(FileNotFoundError):
+                        self._consider(name, stamp, ended)
+
+    def look_if_due(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self.look()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_LOOK_S):
+            try:
+                self.look_if_due()
+            except OSError as error:
+                self._error = error
+                return
+
+    def _consider(self, name: PurePath, stamp: Stamp, ended: bool) -> None:
+        model, changed = is_model(name) or self._is_checkpoint(final_name(name)), stamp[1] / 1e9
+        older_than_the_trial = changed < self._started - 5  # a file server's clock may be off
+        if not (model or is_companion(name)) or older_than_the_trial or not stamp[0]:
+            self._seen[name] = stamp
+            return
+        began = self._began.setdefault(name, changed)
+        file, copy = self._folder.files / name, self._store / uuid.uuid4().hex
+        with _writers_kept_out(file) as closed:
+            if closed is None:
+                closed = time.time() - changed > _SETTLED_S
+            if not (closed or ended):
+                return
+            copy_file(file, copy)
+            save = Save(final_name(name), copy, began, changed, model)
+            if stamp_of(file.stat()) != stamp or not self._is_sound():
+                save.discard()
+                return
+        self._seen[name] = stamp
+        del self._began[name]
+        self._saves = thinned([*self._saves, save])
+
+
+def thinned(saves: list[Save]) -> list[Save]:
+    """Of a file that is saved again and again, keeps the first versions and the last."""
+    versions: dict[PurePath, list[Save]] = {}
+    for save in saves:
+        versions.setdefault(save.name, []).append(save)
+    surplus = {save for same in versions.values() for save in same[_VERSIONS:-_VERSIONS]}
+    for save in surplus:
+        save.discard()
+    return [save for save in saves if save not in surplus]
+
+
+@contextmanager
+def _writers_kept_out(file: Path) -> Iterator[bool | None]:
+    """Yields whether no process has the file open for writing, or None if that cannot be told.
+
+    It takes a lease, under which a writer waits in `open` until the block ends.
+    """
+    with file.open("rb") as opened:
+        closed: bool | None = True
+        try:
+            fcntl.fcntl(opened, fcntl.F_SETSIG, signal.SIGURG)  # the default would end this process
+            fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except BlockingIOError:
+            closed = False
+        except OSError:
+            closed = None
+        try:
+            yield closed
+        finally:
+            if closed:
+                with suppress(OSError):
+                    fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_UNLCK)
