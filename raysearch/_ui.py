@@ -35,11 +35,11 @@ def serve_ui(path: Path, port: int | None) -> None:
         environment(NO_CALLS_HOME | _ONLY_THE_UI | marks(scratch)),
         (scratch / "server.log").open("w+") as output,
     ):
-        from ._study.mlflow_store import make_current
-        from ._study.storage import sqlite_url
+        from ._study.mlflow_store import prepare
+        from ._study.sqlite import sqlite_url
 
         try:
-            make_current(folder)
+            prepare(folder)
         except Exception as error:  # SQLite, SQLAlchemy and Alembic each raise their own
             raise InputError(
                 f"MLflow cannot use {folder.mlflow}: {getattr(error, 'orig', error)}. Copy a "

@@ -1,86 +1,152 @@
-"""Feeds MLflow from a thread, so that a slow or absent server never holds up or ends a trial."""
+"""Syncs a study's views, MLflow and `optuna.db`, from threads of their own.
+
+So a view that is slow, absent or broken never holds up or ends a trial. The libraries behind the
+views take seconds to import, and only those threads import them.
+"""
 
 import logging
 import threading
-from collections.abc import Iterable
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol
 
+from .._base.passwords import hide_password
 from .folder import Manifest, StudyFolder
-from .mlflow_runs import MlflowRuns
+from .sqlite import file_state
 from .trial import TrialRecord
 
 log = logging.getLogger("raysearch")
 
 _PERIOD_S, _RETRY_S, _HURRY_S = 1.0, 10.0, 3.0
+# Two threads that import the same packages in another order can deadlock.
+_importing = threading.Lock()
+
+
+class View(Protocol):
+    def sync(self, trials: Iterable[TrialRecord]) -> None:
+        """Write the trials that have changed. The first call is given all that are known."""
+
+    def end(self, best: TrialRecord | None, status: str) -> None:
+        """Write how this run of the study ended."""
+
+    def close(self) -> None: ...
 
 
 class Tracker:
-    """Only a trial's newest state waits to be logged, so quick reports share one write."""
+    """Call `update` whenever a trial changes, and `close` when the run ends.
 
-    def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
+    `run_ids` receives each trial's MLflow run id, by the trial's name, for the caller to store.
+    """
+
+    def __init__(
+        self, folder: StudyFolder, manifest: Manifest, trials: Iterable[TrialRecord] = ()
+    ) -> None:
         self.run_ids: dict[str, str] = {}
-        self._folder, self._manifest = folder, manifest
-        self._runs: MlflowRuns | None = None
-        self._waiting: dict[str, TrialRecord] = {}
+        trials = list(trials)
+
+        def open_optuna() -> View:
+            with _importing:
+                from .optuna_view import OptunaView
+            return OptunaView(folder, manifest)
+
+        def open_mlflow() -> View:
+            with _importing:
+                from .mlflow_view import MlflowView
+            return MlflowView(folder, manifest, self.run_ids)
+
+        local = None if manifest.tracking_server else folder.mlflow
+        self._followers = [_Follower("MLflow", open_mlflow, local, trials)]
+        if folder.manifest().format > 1:  # in format 1, optuna.db is the record itself
+            self._followers += [_Follower("Optuna", open_optuna, folder.path / "optuna.db", trials)]
+
+    def update(self, trial: TrialRecord) -> None:
+        for follower in self._followers:
+            follower.update(trial)
+
+    def close(self, trials: Iterable[TrialRecord], best: TrialRecord | None, status: str) -> None:
+        """Sync all that is left. After Ctrl-C (status KILLED), a slow view is not waited for."""
+        trials, deadline = list(trials), time.monotonic() + _HURRY_S
+        for follower in self._followers:
+            follower.finish(trials, best, status)
+        for follower in self._followers:
+            follower.join(max(0, deadline - time.monotonic()) if status == "KILLED" else None)
+            if not follower.in_sync:
+                log.warning(
+                    "%s is behind the study. Run the same command again to sync it.", follower.name
+                )
+
+
+class _Follower(threading.Thread):
+    """Feeds one view. Only a trial's newest state waits, so quick reports share one write."""
+
+    def __init__(
+        self, name: str, open_view: Callable[[], View], file: Path | None, trials: list[TrialRecord]
+    ) -> None:
+        super().__init__(name=name, daemon=True)
+        self.in_sync = False
+        self._open_view, self._file = open_view, file
+        self._view: View | None = None
+        self._file_state: object = None
+        self._trials = {trial.name: trial for trial in trials}
+        self._changed: set[str] = set()
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._warned = self._level = False
-        self._ending: tuple[list[TrialRecord], TrialRecord | None, str]
-        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
-        self._thread.start()
+        self._ending: tuple[TrialRecord | None, str]
+        self.start()
 
     def update(self, trial: TrialRecord) -> None:
         with self._lock:
-            self._waiting[trial.name] = trial
+            if self._trials.get(trial.name) is not trial:
+                self._trials[trial.name] = trial
+                self._changed.add(trial.name)
 
-    def close(self, trials: Iterable[TrialRecord], best: TrialRecord | None, status: str) -> None:
-        """Bring MLflow level. After Ctrl-C, a slow server is not waited for."""
-        self._ending = list(trials), best, status
-        self._closing.set()
-        self._thread.join(_HURRY_S if status == "KILLED" else None)
-        if not self._level:
-            log.warning("MLflow is behind the study. The same command again brings it level.")
-
-    def _work(self) -> None:
-        self._follow()
-        trials, best, status = self._ending
-        self._waiting = {trial.name: trial for trial in trials}
-        try:
-            self._flush(live=False).end(best, status)
-            self._level = True
-        except Exception:
-            log.debug("MLflow failed", exc_info=True)
-
-    def _follow(self) -> None:
-        pause = 0.0
-        while not self._closing.wait(pause):
-            try:
-                self._flush(live=True)
-                pause = _PERIOD_S
-            except FileNotFoundError:  # a checkpoint was replaced as it was being sent
-                pause = _PERIOD_S
-            except Exception as error:
-                log.debug("MLflow failed", exc_info=True)
-                if not self._warned:
-                    log.warning("Training goes on, but MLflow failed: %s", str(error)[:200])
-                self._warned, pause = True, _RETRY_S
-
-    def _flush(self, live: bool) -> MlflowRuns:
-        runs = self._runs = self._runs or MlflowRuns(self._folder, self._manifest)
-        with self._lock:
-            trials = list(self._waiting.values())
-        failure = None
+    def finish(self, trials: list[TrialRecord], best: TrialRecord | None, status: str) -> None:
         for trial in trials:
-            self.run_ids[trial.name] = runs.run_id(trial)
+            self.update(trial)
+        self._ending = best, status
+        self._closing.set()
+
+    def run(self) -> None:
+        pause, warned = 0.0, False
+        while not self._closing.wait(pause):
+            began = time.thread_time()
             try:
-                runs.log_trial(trial, live)
+                self._sync()
+                # A view that is costly to write, as in a rebuild, gets at most half of the time.
+                pause = max(_PERIOD_S, time.thread_time() - began)
             except Exception as error:
-                # One refused trial must not hold back the others; a second failure is an outage.
-                if failure:
-                    raise
-                failure = error
-                continue
-            with self._lock:
-                if self._waiting.get(trial.name) is trial:
-                    del self._waiting[trial.name]
-        if failure:
-            raise failure
-        return runs
+                self._failed(error, warn=not warned)
+                pause, warned = _RETRY_S, True
+        try:
+            self._sync().end(*self._ending)
+            self.in_sync = True
+        except Exception as error:
+            self._failed(error, warn=not warned)
+        self._drop_view()
+
+    def _sync(self) -> View:
+        if self._file and file_state(self._file) != self._file_state:
+            self._drop_view()  # somebody else has changed the file, so all of it is checked again
+        names: Iterable[str] = self._changed
+        if self._view is None:
+            self._view, names = self._open_view(), self._trials
+        with self._lock:
+            trials = [self._trials[name] for name in sorted(names)]
+            self._changed.clear()
+        self._view.sync(trials)
+        self._file_state = self._file and file_state(self._file)
+        return self._view
+
+    def _failed(self, error: Exception, warn: bool) -> None:
+        details = "".join(traceback.format_exception(error))
+        log.debug("%s failed\n%s", self.name, hide_password(details))
+        if warn:
+            reason = hide_password(str(error))[:200]
+            log.warning("The study is safe, but %s could not be written: %s", self.name, reason)
+        self._drop_view()
+
+    def _drop_view(self) -> None:
+        if self._view:
+            self._view.close()
+            self._view = None

@@ -1,158 +1,203 @@
-"""Logging to MLflow when its server is down or slow, and when its database is not as we left it."""
+"""Logging to the study's own MLflow database, also when that is not as we left it."""
 
+import math
 import shutil
-import socket
 import sqlite3
+import struct
 import subprocess
 import sys
-from contextlib import chdir, closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing
+from dataclasses import replace
 
-import psutil
 import pytest
-from mlflow import MlflowClient
+from mlflow import MlflowClient, set_tracking_uri
+from study.records import record, zero_places
 
-import raysearch
-from raysearch._report.page import write_report
-from raysearch._study.folder import StudyFolder
-from raysearch._study.mlflow_runs import log_report
-from raysearch._study.storage import Record
+from raysearch._study.mlflow_runs import release
+from raysearch._study.mlflow_view import MlflowView
+from raysearch._study.sqlite import sqlite_url
 from raysearch._study.tracker import Tracker
-from raysearch._ui import _ONLY_THE_UI, _answers
-from support import TOY, drive, wait_for
+from support import wait_for
+
+TRIALS = [
+    record(0, [4, 3, math.inf, 1.2345], "complete", run_id="a" * 32),
+    record(1, [5, math.nan], "diverged", error="the loss is NaN", run_id="b" * 32),
+]
 
 
-@contextmanager
-def server(port):
-    Path("server").mkdir()
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--workers=1",
-        "--host=127.0.0.1",
-        f"--port={port}",
-    ]
-    process = psutil.Popen(
-        command, cwd="server", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+def sync(folder, manifest, *batches):
+    run_ids = {}
+    with closing(MlflowView(folder, manifest, run_ids)) as view:
+        for trials in batches:
+            view.sync(trials)
+        view.end(None, "FINISHED")
+    return run_ids
+
+
+def client_of(folder):
+    release(client := MlflowClient(sqlite_url(folder.mlflow)))
+    return client
+
+
+def curve(client, run_id, name="loss"):
+    return sorted((m.step, str(m.value)) for m in client.get_metric_history(run_id, name))
+
+
+def shown(folder):
+    client = client_of(folder)
+    return {
+        run.info.run_id: (
+            run.info.run_name,
+            run.info.status,
+            run.info.artifact_uri.removeprefix(folder.path.as_uri()),
+            run.data.params,
+            str(run.data.metrics["loss"]),
+            [run.data.tags.get(tag) for tag in ("state", "error", "seed")],
+            curve(client, run.info.run_id),
+        )
+        for run in client.search_runs(["1"])
+        if "mlflow.parentRunId" in run.data.tags
+    }
+
+
+def execute(folder, statement):
+    with closing(sqlite3.connect(folder.mlflow)) as database, database:
+        database.execute(statement)
+
+
+def test_importing_the_tracker_imports_no_view():
+    code = "import sys, raysearch._study.tracker; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"mlflow", "sqlalchemy", "optuna.storages._rdb.models"} & set(modules)
+
+
+def test_losses_edits_and_damage_are_undone_and_runs_keep_their_ids(empty_study):
+    folder, manifest = empty_study("é 50% [x]?#'")
+    sync(folder, manifest, TRIALS)
+    right, sound = shown(folder), folder.mlflow.read_bytes()
+    assert right["a" * 32][:5] == (
+        *("trial-0000", "FINISHED", "/trials/trial-0000"),
+        *({"lr": "0.01", "optimizer": "sgd"}, "1.2345"),
     )
+    marks = [struct.pack(">d", 1.2345), b"the loss is NaN", b"sgd", b"trials/trial-0001"]
+    harms = [
+        folder.mlflow.unlink,
+        lambda: folder.mlflow.write_bytes(b""),
+        lambda: client_of(folder).delete_run("a" * 32),
+        lambda: client_of(folder).delete_experiment("1"),
+        lambda: client_of(folder).rename_experiment("1", "mine"),
+        lambda: client_of(folder).delete_tag("b" * 32, "error"),
+        lambda: client_of(folder).log_metric("a" * 32, "loss", 0.0, step=9),
+        lambda: execute(folder, "DELETE FROM metrics WHERE step = 2"),
+        lambda: execute(folder, "UPDATE latest_metrics SET value = 0"),
+        lambda: execute(folder, "DELETE FROM runs"),
+        lambda: execute(folder, "DELETE FROM alembic_version"),
+        *(lambda seed=seed: zero_places(folder.mlflow, seed, marks) for seed in range(6)),
+    ]
+    for number, harm in enumerate(harms):
+        folder.mlflow.write_bytes(sound)
+        harm()
+        sync(folder, manifest, TRIALS)
+        assert shown(folder) == right, number
+
+
+def test_a_damaged_database_is_kept_and_a_sound_one_keeps_its_notes(empty_study, caplog):
+    folder, manifest = empty_study()
+    sync(folder, manifest, TRIALS)
+    client_of(folder).set_tag("a" * 32, "mlflow.note.content", "my note")
+    sync(folder, manifest, TRIALS)
+    assert client_of(folder).get_run("a" * 32).data.tags["mlflow.note.content"] == "my note"
+    folder.mlflow.write_bytes(damaged := folder.mlflow.read_bytes()[:9000])
+    sync(folder, manifest, TRIALS)
+    assert (folder.path / "mlflow.damaged.db").read_bytes() == damaged
+    assert "is rebuilt" in caplog.text
+
+
+def test_a_database_that_is_deleted_during_a_study_comes_back(empty_study):
+    folder, manifest = empty_study()
+    tracker = Tracker(folder, manifest, TRIALS)
+    wait_for(lambda: len(tracker.run_ids) == 2 and len(shown(folder)) == 2)
+    folder.mlflow.unlink()
+    tracker.close(TRIALS, TRIALS[0], "FINISHED")
+    assert len(shown(folder)) == 2
+
+
+def test_collecting_a_deleted_run_leaves_the_trial_alone(empty_study):
+    from mlflow.cli import gc
+
+    folder, manifest = empty_study()
+    (output := folder.files(TRIALS[0]).path / "output.txt").parent.mkdir(parents=True)
+    output.write_text("kept")
+    sync(folder, manifest, TRIALS)
+    right, uri = shown(folder), sqlite_url(folder.mlflow)
+    client_of(folder).delete_run("a" * 32)
     try:
-        wait_for(lambda: _answers(port))
-        yield
+        gc.main(["--backend-store-uri", uri, "--tracking-uri", uri], standalone_mode=False)
     finally:
-        for each in [*process.children(recursive=True), process]:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
+        set_tracking_uri(None)
+    assert len(client_of(folder).search_runs(["1"], run_view_type=3)) == 2
+    assert output.read_text() == "kept"
+    sync(folder, manifest, TRIALS)
+    assert shown(folder) == right
 
 
-def bring_level(status="FINISHED"):
-    folder = StudyFolder(Path("out"))
-    manifest = folder.manifest()
-    record = Record(folder.record, manifest.objective, manifest.steps)
-    record.close()
-    tracker = Tracker(folder, manifest)
-    tracker.close(record.trials.values(), None, status)
-    return tracker.run_ids
+@pytest.mark.parametrize("in_one_run", [True, False])
+def test_a_trial_that_was_set_back_is_logged_once(empty_study, in_one_run):
+    folder, manifest = empty_study()
+    first, again = record(0, [4, 3, 2]), record(0, [4, 2.5, 1.5])
+    again = replace(
+        again, reports=(again.reports[0], *(replace(r, time=2e9) for r in again.reports[1:]))
+    )
+    if not in_one_run:
+        sync(folder, manifest, [first])
+    run_id = sync(folder, manifest, *([[first]] if in_one_run else []), [again])["trial-0000"]
+    assert curve(client_of(folder), run_id) == [(1, "4.0"), (2, "2.5"), (3, "1.5")]
+    assert len(shown(folder)) == 1
 
 
-def test_a_server_is_brought_level_and_kept_so(toy, monkeypatch, caplog):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    uri = f"http://127.0.0.1:{port}"
-    settings = {"MLFLOW_TRACKING_URI": uri, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
-    for name, value in (settings | _ONLY_THE_UI).items():
-        monkeypatch.setenv(name, value)
-    long_label = f"params.label={'x' * 7000}"
-    drive("budget.trials=4", long_label)
-    assert bring_level() == {}
-    assert "MLflow is behind" in caplog.text
-
-    with server(port):
-        bring_level()
-        study = drive("budget.trials=12", long_label)
-        run_ids, client = bring_level(), MlflowClient(uri)
-        assert study.tracking_uri == uri
-        assert len(client.search_runs(["1"])) == 13
-        for trial in study.trials:
-            run_id = run_ids[f"trial-{trial.number:04d}"]
-            assert len(client.get_metric_history(run_id, "loss")) == trial.steps // 2
-            there = [artifact.path for artifact in client.list_artifacts(run_id, "checkpoints")]
-            assert there == sorted(
-                f"checkpoints/{p.name}" for p in trial.checkpoint.parent.iterdir()
-            )
-            copy = client.download_artifacts(run_id, f"checkpoints/{trial.checkpoint.name}")
-            assert (raysearch.load_checkpoint(copy)["w"] - 1).square().item() == trial.score
-        log_report(StudyFolder(study.path), write_report(study.path))
-        parent = client.get_run(run_id).data.tags["mlflow.parentRunId"]
-        assert "report.html" in [artifact.path for artifact in client.list_artifacts(parent)]
-    assert not Path("out/mlflow.db").exists()
+def test_names_that_mlflow_would_merge_stay_apart(empty_study):
+    folder, manifest = empty_study()
+    metrics = {"loss": 1.0, "acc@1": 2.0, "acc#1": 3.0, "acc_1": 4.0, "score": 5.0}
+    run_id = sync(folder, manifest, [record(0, [metrics])])["trial-0000"]
+    sync(folder, manifest, [record(0, [metrics, metrics])])
+    logged = client_of(folder).get_run(run_id).data.metrics
+    assert logged == {"loss": 1, "acc_1": 4, "acc_1_2": 3, "acc_1_3": 2, "score": 5, "score_2": 1}
+    assert curve(client_of(folder), run_id, "acc_1_3") == [(1, "2.0"), (2, "2.0")]
 
 
-def test_a_server_that_never_answers_holds_up_neither_training_nor_ctrl_c(toy, monkeypatch, caplog):
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{mute.getsockname()[1]}")
-        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
-        drive("steps=4", reports=1)
-        folder = StudyFolder(Path("out"))
-        tracker = Tracker(folder, folder.manifest())
-        with mute.accept()[0]:
-            study = drive("steps=4", "budget.trials=2", watcher=tracker.update)
-            tracker.close(study._records, None, "KILLED")
-            assert study.best and tracker._thread.is_alive()
-    tracker._thread.join()
-    assert "MLflow is behind" in caplog.text
+def test_the_warnings_of_every_report_are_a_tag(empty_study):
+    folder, manifest = empty_study()
+    trial = record(0, [3, 2, 1])
+    reports = (replace(trial.reports[0], warnings=["mode collapse"]), *trial.reports[1:])
+    sync(folder, manifest, [replace(trial, reports=reports[:2])])
+    run_id = sync(folder, manifest, [replace(trial, reports=reports)])["trial-0000"]
+    assert client_of(folder).get_run(run_id).data.tags["warnings"] == "mode collapse"
 
 
-@pytest.fixture(scope="module")
-def logged(tmp_path_factory):
-    """A trial that is under way, with three reports in the study's own MLflow database."""
-    folder = Path(shutil.copytree(TOY, tmp_path_factory.mktemp("logged") / "project"))
-    with chdir(folder):
-        drive("budget.trials=1", reports=3)
-        bring_level("FAILED")
-    return folder / "out"
+def test_one_more_report_does_not_walk_the_earlier_ones(empty_study):
+    class Unwalkable(tuple):
+        def __iter__(self):
+            raise AssertionError("all reports were read")
+
+        __reversed__ = __iter__
+
+    folder, manifest = empty_study()
+    longer = record(0, [3, 1, 2])
+    later = replace(longer, reports=Unwalkable(longer.reports))
+    run_id = sync(folder, manifest, [record(0, [3, 1])], [later])["trial-0000"]
+    assert curve(client_of(folder), run_id, "score") == [(2, "1.0"), (3, "1.0")]
 
 
-def losses_in_mlflow():
-    run_id = bring_level()["trial-0000"]
-    client = MlflowClient(raysearch.load("out").tracking_uri)
-    assert len(client.search_runs(["1"])) == 2
-    return sorted(metric.step for metric in client.get_metric_history(run_id, "loss"))
-
-
-def test_a_trial_that_was_set_back_is_logged_once(toy, logged):
-    shutil.copytree(logged, "out")
-    Path("out/trials/trial-0000/resume/step_000006.safetensors").unlink()
-    drive("budget.trials=1")
-    assert losses_in_mlflow() == list(range(2, 19, 2))
-
-
-def test_a_damaged_database_is_built_anew_and_kept(toy, logged, caplog):
-    shutil.copytree(logged, "out")
-    Path("out/mlflow.db").write_bytes(damaged := Path("out/mlflow.db").read_bytes()[:9000])
-    assert losses_in_mlflow() == [2, 4, 6]
-    assert Path("out/mlflow.damaged.db").read_bytes() == damaged
-    assert "built anew" in caplog.text
-
-
-def test_a_database_that_a_kill_left_half_made_is_begun_again(toy, logged):
-    shutil.copytree(logged, "out")
-    with closing(sqlite3.connect("out/mlflow.db")) as database:
-        database.executescript("DELETE FROM runs; DELETE FROM alembic_version;")
-    assert losses_in_mlflow() == [2, 4, 6]
-
-
-def test_a_database_of_an_older_mlflow_is_upgraded(toy, logged):
+def test_a_moved_database_of_an_older_mlflow_is_upgraded(empty_study):
     from alembic import command
     from mlflow.store.db.utils import _get_alembic_config
 
-    shutil.copytree(logged, "out")
-    before = bring_level("FAILED")
-    shutil.move("out", "older")
-    command.downgrade(_get_alembic_config(f"sqlite:///{toy}/older/mlflow.db"), "-1")
-    (toy / "new").mkdir()
-    shutil.move("older", "new/out")
-    with chdir("new"):
-        assert bring_level() == before != {}
+    folder, manifest = empty_study()
+    sync(folder, manifest, TRIALS)
+    right = shown(folder)
+    command.downgrade(_get_alembic_config(sqlite_url(folder.mlflow)), "-1")
+    shutil.move("out", "moved")
+    folder, manifest = empty_study("moved")
+    sync(folder, manifest, TRIALS)
+    assert shown(folder) == right
+    assert not (folder.path / "mlflow.damaged.db").exists()

@@ -1,0 +1,265 @@
+"""Shows a study's records as Optuna studies, in `optuna.db` or in memory.
+
+Nothing is ever read back into the record. Optuna cannot reopen a finished trial or drop a report,
+so a study that needs either, or that a user has edited, is deleted and written again.
+"""
+
+import json
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import optuna
+from optuna.distributions import FloatDistribution, IntDistribution
+from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from .._base.nested import with_text_keys
+from .._search.axes import Point, locate
+from .._space.distributions import read_tree
+from .._space.document import read_document
+from .._space.tree import Range, values_in
+from .folder import Manifest, StudyFolder
+from .sqlite import check_integrity, is_damage, remove_database, sqlite_url
+from .trial import Report, TrialRecord
+
+log = logging.getLogger("raysearch")
+
+SEARCH, CONFIRMATION = "raysearch", "raysearch-confirmation"
+
+_STATES = {
+    "running": TrialState.RUNNING,
+    "paused": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "diverged": TrialState.FAIL,
+    "failed": TrialState.FAIL,
+}
+
+
+def in_memory(
+    folder: StudyFolder, manifest: Manifest, trials: Iterable[TrialRecord]
+) -> optuna.Study:
+    """Return the search's trials as an Optuna study that is tied to no file."""
+    storage = InMemoryStorage()
+    study = _Study(storage, SEARCH, manifest, _search_tree(folder))
+    study.sync([trial for trial in trials if trial.confirms is None])
+    return optuna.load_study(study_name=SEARCH, storage=storage)
+
+
+class OptunaView:
+    """Keeps `optuna.db` in sync with the record."""
+
+    def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
+        self._path, self._manifest = folder.path / "optuna.db", manifest
+        self._tree = _search_tree(folder)
+        self._storage: RDBStorage | None = None
+        self._studies: dict[str, _Study] = {}
+
+    def sync(self, trials: Iterable[TrialRecord]) -> None:
+        """Write the trials that have changed. The first call must be given all of them."""
+        trials = list(trials)
+        if self._storage:
+            self._write(trials)
+            return
+        try:
+            self._open()
+            self._write(trials)
+        except Exception as error:
+            if not is_damage(error):
+                raise
+            log.debug("%s is damaged, and is rebuilt", self._path.name, exc_info=True)
+            self.close()
+            remove_database(self._path)
+            self._open()
+            self._write(trials)
+
+    def end(self, best: TrialRecord | None, status: str) -> None:
+        """Optuna finds its own best trial, and a study has no status there."""
+
+    def close(self) -> None:
+        if self._storage:
+            self._storage.remove_session()
+            self._storage.engine.dispose()
+            self._storage = None
+
+    def _open(self) -> None:
+        check_integrity(self._path)
+        options = {"connect_args": {"timeout": 60}}
+        self._storage = RDBStorage(sqlite_url(self._path), engine_kwargs=options)
+        self._studies = {
+            name: _Study(self._storage, name, self._manifest, self._tree)
+            for name in (SEARCH, CONFIRMATION)
+        }
+
+    def _write(self, trials: list[TrialRecord]) -> None:
+        self._studies[SEARCH].sync([trial for trial in trials if trial.confirms is None])
+        self._studies[CONFIRMATION].sync([trial for trial in trials if trial.confirms is not None])
+
+
+class _Study:
+    """One Optuna study, whose trials have the same numbers as ours."""
+
+    def __init__(
+        self, storage: BaseStorage, name: str, manifest: Manifest, tree: dict[str, Any]
+    ) -> None:
+        self._storage, self._name, self._tree = storage, name, tree
+        self._objective = manifest.objective
+        minimize = self._objective.mode == "min"
+        self._direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
+        self._id: int | None = None
+        self._written: dict[int, TrialRecord] = {}
+        self._trial_ids: list[int] = []
+
+    def sync(self, trials: list[TrialRecord]) -> None:
+        changed = {trial.number: trial for trial in sorted(trials, key=lambda t: t.number)}
+        if self._id is None:
+            in_sync = self._adopt(changed)
+        else:
+            in_sync = all(map(self._update, changed.values()))
+        if not in_sync:
+            self._rewrite(self._written | changed)
+
+    def _adopt(self, trials: dict[int, TrialRecord]) -> bool:
+        """Take over the stored study, if it holds just what would be written now."""
+        try:
+            self._id = self._storage.get_study_id_from_name(self._name)
+        except KeyError:
+            return False
+        stored = self._storage.get_all_trials(self._id, deepcopy=False)
+        wanted = self._numbered(trials)
+        if (
+            self._storage.get_study_directions(self._id) != [self._direction]
+            or [*map(_content, stored[: len(wanted)])] != [*map(_content, wanted)]
+            or any(trial.state != TrialState.WAITING for trial in stored[len(wanted) :])
+        ):
+            return False
+        find_id = self._storage.get_trial_id_from_study_id_trial_number
+        self._trial_ids = [find_id(self._id, number) for number in range(len(wanted))]
+        self._written = trials
+        return True
+
+    def _update(self, trial: TrialRecord) -> bool:
+        """Add what is new in the trial. Return False if that cannot make it right."""
+        assert self._id is not None
+        old, storage = self._written.get(trial.number), self._storage
+        if old is None:
+            if trial.number != len(self._trial_ids):
+                return False
+            self._trial_ids.append(storage.create_new_trial(self._id, self._frozen(trial)))
+            self._written[trial.number] = trial
+            return storage.get_trial_number_from_id(self._trial_ids[-1]) == trial.number
+        if _STATES[old.state].is_finished():
+            return _content(self._frozen(old)) == _content(self._frozen(trial))
+        known = len(old.reports)
+        if old.params != trial.params or old.reports[-1:] != trial.reports[known - 1 : known]:
+            return False
+        trial_id = self._trial_ids[trial.number]
+        for step, value in self._curve(trial.reports[known:]).items():
+            storage.set_trial_intermediate_value(trial_id, step, value)
+        if _attributes(trial) != _attributes(old):
+            storage.set_trial_user_attr(trial_id, "raysearch", _attributes(trial))
+        if _STATES[trial.state].is_finished():
+            frozen = self._frozen(trial)
+            storage.set_trial_state_values(trial_id, frozen.state, frozen.values)
+        self._written[trial.number] = trial
+        return True
+
+    def _rewrite(self, trials: dict[int, TrialRecord]) -> None:
+        """Write the study again. Trials that a user has enqueued stay, after ours."""
+        storage, waiting = self._storage, []
+        if self._id is not None:
+            waiting = storage.get_all_trials(self._id, states=[TrialState.WAITING])
+            storage.delete_study(self._id)
+        with _quiet():
+            self._id = storage.create_new_study([self._direction], self._name)
+        self._trial_ids = [storage.create_new_trial(self._id, t) for t in self._numbered(trials)]
+        self._written = trials
+        for trial in waiting:
+            storage.create_new_trial(self._id, trial)
+
+    def _numbered(self, trials: Mapping[int, TrialRecord]) -> list[FrozenTrial]:
+        """Optuna's numbers have no gaps, so a trial whose folder is gone shows as a failed one."""
+        gap = optuna.trial.create_trial(state=TrialState.FAIL)
+        numbers = range(max(trials, default=-1) + 1)
+        return [self._frozen(trials[number]) if number in trials else gap for number in numbers]
+
+    def _frozen(self, trial: TrialRecord) -> FrozenTrial:
+        state, score = _STATES[trial.state], self._objective.score(trial)
+        if state == TrialState.COMPLETE and (score is None or math.isnan(score)):
+            score = math.inf if self._objective.mode == "min" else -math.inf
+        scored = state in (TrialState.COMPLETE, TrialState.PRUNED) and score is not None
+        point = _point(self._tree, trial.params)
+        frozen = optuna.trial.create_trial(
+            state=state,
+            value=score if scored and not math.isnan(score or 0) else None,
+            params={name: value for name, (value, _) in point.items()},
+            distributions={name: distribution for name, (_, distribution) in point.items()},
+            intermediate_values=self._curve(trial.reports),
+            user_attrs={"raysearch": _attributes(trial)},
+        )
+        if trial.started:
+            frozen.datetime_start = datetime.fromtimestamp(trial.started)
+        if state.is_finished() and trial.reports and trial.reports[-1].time:
+            frozen.datetime_complete = datetime.fromtimestamp(trial.reports[-1].time)
+        return frozen
+
+    def _curve(self, reports: Iterable[Report]) -> dict[int, float]:
+        metric = self._objective.metric
+        return {r.step: r.metrics[metric] for r in reports if metric in r.metrics}
+
+
+def _search_tree(folder: StudyFolder) -> dict[str, Any]:
+    """Read the distributions that the study last ran with. No code of the user's is imported."""
+    return read_tree(read_document(folder.space)) if folder.space.exists() else {}
+
+
+def _point(tree: dict[str, Any], params: Mapping[str, Any]) -> Point:
+    """Place parameters on the axes. A number outside its range gets a range that holds it."""
+    point = locate(tree, params)
+    for leaf, value in values_in(tree, params).items():
+        if leaf.name in point or not isinstance(leaf, Range) or value == leaf.otherwise:
+            continue
+        if type(value) not in (int, float) or not math.isfinite(value) or (leaf.log and value <= 0):
+            continue
+        low, high = min(leaf.low, value), max(leaf.high, value)
+        if not leaf.integer:
+            point[leaf.name] = value, FloatDistribution(low, high, leaf.log)
+        elif value == int(value):
+            point[leaf.name] = int(value), IntDistribution(int(low), int(high), leaf.log)
+    return point
+
+
+def _attributes(trial: TrialRecord) -> dict[str, Any]:
+    return {
+        "params": with_text_keys(trial.params),
+        "seed": trial.seed,
+        "error": trial.error,
+        "confirms": trial.confirms,
+    }
+
+
+def _content(trial: FrozenTrial) -> str:
+    """Return all that we write of a trial but its times, in a form in which NaN equals NaN."""
+    axes = {
+        name: [distribution.to_internal_repr(trial.params[name]), repr(distribution)]
+        for name, distribution in trial.distributions.items()
+    }
+    values = [float(value) for value in trial.values or ()]
+    curve = {step: float(value) for step, value in trial.intermediate_values.items()}
+    content = [trial.state.name, values, axes, curve, trial.user_attrs.get("raysearch")]
+    return json.dumps(content, sort_keys=True)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(before, optuna.logging.WARNING))
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
