@@ -107,11 +107,11 @@ def _single_run(source: Source, overrides: Sequence[str]) -> Space:
             "Some searched parameters have no default, so there is nothing to train. Give each a "
             "`default:`, or a value such as params.lr=0.01."
         )
-    search = space.settings.search
+    kept = space.settings.search.model_dump(include={"seed", "score"}, exclude_unset=True)
     changes = {
         "budget": Budget(trials=1),
         "params": space.defaults,
-        "search": Search(seed=search.seed, score=search.score, early_stopping=False),
+        "search": Search(**kept, early_stopping=False),
     }
     settings = space.settings.model_copy(update=changes)
     return replace(space, tree=space.defaults, points=(), settings=settings)

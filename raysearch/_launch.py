@@ -17,7 +17,7 @@ from ._base.environment import quiet_libraries
 from ._base.errors import InputError, StudyError
 from ._base.logs import study_log, terminal_log
 from ._driver.resources import Machine, plan_slots, this_machine
-from ._ray.job import job_address, refuse_temporary
+from ._ray.job import job_address, refuse_client, refuse_temporary
 from ._search.plan import plan_search
 from ._space.document import to_yaml
 from ._space.space import Space
@@ -132,12 +132,13 @@ def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
 
 def _prepare(space: Space, command: str, folder: StudyFolder, address: str | None) -> Machine:
     refuse_temporary(folder.path)
+    refuse_client(address)
     log.info("Study: %s", shown(folder.path))
     for notice in space.notices:
         log.warning("%s", notice)
     for line in _check_data(space, space.metric if command == "tune" else None):
         log.info("%s", line)
-    machine = this_machine()
+    machine = this_machine(space.settings, on_a_cluster=address is not None)
     slots = None if address else plan_slots(space.settings, [machine])
     if command == "tune":
         plan = plan_search(space)

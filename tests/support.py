@@ -4,8 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,10 +15,13 @@ from unittest import mock
 
 import psutil
 import pytest
-import torch
 
 from raysearch import Trainable
+from raysearch._driver.backend import Delivered
 from raysearch._driver.driver import Driver
+from raysearch._driver.local import LocalBackend
+from raysearch._driver.loop import MainLoop
+from raysearch._jobs import job_for
 from raysearch._launch import describe_study
 from raysearch._search.halving import signed
 from raysearch._search.scheduler import Scheduler
@@ -26,9 +30,11 @@ from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
 from raysearch._space.settings import Settings
 from raysearch._space.space import Space, load_space
-from raysearch._worker.loop_runner import make_runner
-from raysearch._worker.messages import Job, Segment
+from raysearch._trainable.state_file import read_state, save_state
+from raysearch._worker.messages import Device, Failed, Job, Reported, Segment
+from raysearch._worker.runners import make_runner
 
+_SCRATCH = tempfile.TemporaryDirectory(prefix="raysearch-tests-")
 ROOT = Path(__file__).parents[1]
 TOY = ROOT / "tests" / "toy"
 RAYSEARCH = [sys.executable, "-m", "raysearch"]
@@ -59,8 +65,32 @@ def wait_for(condition, seconds=240):
     return result
 
 
-def runner_for(space):
-    return make_runner(Job.of(space, needs_metric=True), torch.device("cpu"))
+def runner_for(space, *arguments, **options):
+    return make_runner(Job.of(space, needs_metric=True), Device(), *arguments, **options)
+
+
+def segment_of(params, stop, seed=0, **keys):
+    """A segment with a new folder."""
+    folder = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
+    return Segment(**{"trial": "t", "folder": folder} | keys, params=params, seed=seed, stop=stop)
+
+
+def reports_of(runner, params, stop, seed=0, **keys):
+    """Run a segment that must not fail, and return its `Reported` results."""
+    results = list(runner.run(segment := segment_of(params, stop, seed, **keys)))
+    assert not isinstance(results[-1], Failed), (results[-1], segment.files.last_lines(40))
+    return [result for result in results if isinstance(result, Reported)]
+
+
+def contents(checkpoint):
+    return [part.read_bytes() for part in checkpoint.parts]
+
+
+def through_a_file(state):
+    """A state as it comes back from a checkpoint."""
+    with tempfile.NamedTemporaryFile() as file:
+        save_state(state, Path(file.name))
+        return read_state(Path(file.name))
 
 
 def living(processes):
@@ -94,8 +124,8 @@ def curves(reports):
 def assert_unbroken(study, space, mlflow=None):
     """Each trial's curves are those of one run of its settings in a fresh worker."""
     for trial in study._records:
-        segment = Segment(trial="t", params=trial.params, seed=trial.seed, stop=trial.step)
-        alone = curves(outcome.report for outcome in runner_for(space).run(segment))
+        results = reports_of(runner_for(space), trial.params, trial.step, trial.seed)
+        alone = curves(result.report for result in results)
         assert curves(trial.reports) == alone
         if mlflow:
             logged = mlflow.get_metric_history(trial.run_id, "loss")
@@ -112,51 +142,57 @@ def on_small_disk(folder, size, command):
     return [*own, *command]
 
 
-def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, watcher=None):
-    """Run a study in `out` with the real driver, record and training loop, but without Ray.
+class Killed(BaseException):
+    pass
 
-    Slots take turns, a report at a time. With `reports`, it stops dead after so many.
-    """
+
+class MortalBackend(LocalBackend):
+    """It stops the study dead after so many reports and failures, if `left` is set."""
+
+    left = None
+
+    def receive(self, timeout_s):
+        if self.left == 0:
+            raise Killed
+        events = super().receive(timeout_s)
+        results = [event.result for event in events if isinstance(event, Delivered)]
+        if self.left:
+            self.left -= sum(isinstance(result, Reported | Failed) for result in results)
+        return events
+
+
+def driver_of(*overrides, source="line.yml", slots=1):
     space = source if isinstance(source, Space) else load_space(source, overrides)
-    folder, manifest = describe_study(space, "tune", "out")
-    store = open_study(space, folder, manifest)
-    driver = Driver(space, store, slots, time.monotonic())
+    store = open_study(space, *describe_study(space, "tune", "out"))
+    return Driver(space, store, slots, time.monotonic())
+
+
+def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, watcher=None):
+    """Run a study in `out` through the real main loop, in this process and without MLflow.
+
+    With `reports`, it stops dead after so many.
+    """
+    driver = driver_of(*overrides, source=source, slots=slots)
     if watcher:
-        store.watch(watcher)
+        driver.store.watch(watcher)
     if retry:
         driver.retry_failed()
-    free, busy = [runner_for(space) for _ in range(slots)], []
-    try:
-        while reports != 0:
-            while free and (segment := driver.next_segment()):
-                runner = free.pop()
-                driver.note_source(segment.trial, str(id(runner)))
-                # Slots are processes in a real study, each with random generators of its own.
-                busy.append((runner, segment, list(runner.run(segment))))
-            if not busy:
-                driver.settle(finished=True)
-                break
-            runner, segment, outcomes = busy.pop(0)
-            driver.accept(outcome := outcomes.pop(0))
-            if outcome.held:
-                segment = driver.judge(outcome.trial)
-                busy.append((runner, segment, list(runner.run(segment))))
-            elif outcome.closes(segment):
-                free.append(runner)
-            else:
-                busy.append((runner, segment, outcomes))
-            reports = reports and reports - 1
-        return store.view()
-    finally:
-        store.record.close()
-        for runner, _, _ in busy:
-            if held := getattr(runner, "_trial", None):
-                held.close()
+    with suppress(Killed):
+        if first := driver.next_segment():
+            with (
+                job_for(driver.space, True, driver.store.folder.path) as job,
+                closing(MortalBackend(job, slots)) as backend,
+            ):
+                backend.left = reports
+                MainLoop(driver, backend).run(first)
+        driver.settle(finished=True)
+    return driver.store.view()
 
 
 @contextmanager
 def train_worker(checkpoint=None):
     """Stands for a Ray Train worker, which takes a minute to start. Yields what is reported to it."""
+    import torch
     from ray.train.v2._internal.execution import context, train_fn_utils
 
     reported = []

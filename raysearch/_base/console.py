@@ -60,6 +60,10 @@ def number(value: Any) -> str:
     return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:g} {noun}" if 0 < count <= 1 else f"{count:g} {noun}s"
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     if minutes >= 60:

@@ -47,3 +47,9 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
 def search_path() -> str:
     """As if raysearch's own environment were activated, so `python` is the one that runs it."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+
+
+def cache_folder() -> Path:
+    """Return our cache under torch's hub folder, without importing torch."""
+    caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    return Path(os.environ.get("TORCH_HOME", f"{caches}/torch"), "hub", "raysearch").expanduser()

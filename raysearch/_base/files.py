@@ -2,7 +2,10 @@
 
 import codecs
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import InputError
@@ -36,18 +39,46 @@ def decode_text(content: bytes, path: object) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A crash leaves either the old file or the new."""
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to fill with a file or a folder, which then takes the place of `path`.
+
+    A crash leaves either the old file or the new one.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
+    staged = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.part")
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        yield staged
+        move_durably(staged, path)
     finally:
-        draft.unlink(missing_ok=True)
+        remove(staged)
+
+
+def write_whole(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Write a file atomically. The umask applies to `mode`."""
+    with written_whole(path) as staged:
+        staged.touch(mode)
+        staged.write_bytes(content)
+
+
+def move_durably(source: Path, target: Path) -> None:
+    """Rename a file or a folder once its content is on the disk."""
+    for file in source.rglob("*") if source.is_dir() else [source]:
+        if file.is_file() and not file.is_symlink():
+            with file.open("rb") as opened:
+                os.fsync(opened.fileno())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        remove(target)
+    source.replace(target)
+
+
+def remove(path: Path) -> None:
+    """Delete a file, a link or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def data_files(folder: Path) -> list[Path]:

@@ -1,46 +1,70 @@
-"""Runs a study's rules against its record: what to run next, and when to stop. It needs no Ray."""
+"""Connects the scheduler to the record: it turns decisions into segments, and stores results."""
 
 import logging
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
-from .._base.errors import InputError
-from .._search.axes import locate
+from .._base.files import remove
 from .._search.budget import Spending
 from .._search.scheduler import Run, Scheduler
+from .._search.state import TrialState
 from .._space.macros import is_seeded
 from .._space.space import Space
 from .._study.provenance import keep_source
 from .._study.trial import TrialRecord
 from .._study.trial_files import Checkpoint
 from .._study.warm_start import read_earlier
-from .._worker.messages import UNLOADABLE, Outcome, Segment
+from .._worker.messages import (
+    UNLOADABLE,
+    Cause,
+    Completed,
+    Decided,
+    End,
+    Failed,
+    Interrupted,
+    ModelSaved,
+    Notice,
+    Paused,
+    Progress,
+    Reported,
+    Segment,
+    StartOver,
+    Stopped,
+    Waiting,
+)
 from .failures import Failures
+from .same_curves import SameCurves
 from .trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
 
-_SOURCE_CHANGED = "The trainable's source has changed; each trial records what it ran."
-
 
 class Driver:
-    def __init__(self, space: Space, store: TrialStore, slots: int, began: float) -> None:
-        self.space, self.store = space, store
+    """`problem` is the fingerprint that new trials are recorded with."""
+
+    def __init__(
+        self, space: Space, store: TrialStore, slots: int, began: float, problem: str = ""
+    ) -> None:
+        self.space, self.store, self._notes = space, store, store.storage.notes
         self.scheduler = Scheduler(space, read_earlier(space, store.folder), slots)
-        self.scheduler.confirmation = store.record.notes.get("confirmation")
+        self.scheduler.confirmation = self._notes.get("confirmation")
         self.failures = Failures(space, store.folder, store.trials.values())
-        self._source = keep_source(store.folder, space)
-        self._slot_sources: dict[str, str] = {}
-        self._mentioned: set[str] = set()
-        self._clock_zero = began - store.record.notes.get("seconds", 0.0)
+        self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
+        self._source, self._problem = keep_source(store.folder, space), problem
+        self._said: set[str] = set()
+        self._rung_losses: dict[str, list[float]] = {}
+        self._seconds_of: dict[str, tuple[int, float]] = {}
+        self._clock_zero = began - self._notes.get("seconds", 0.0)
         store.watch(self._observe)
         if space.own_loop:
-            store.record.note("own_loop", {"seeded": is_seeded(space.settings)})
-        if store.trials:
-            self._take_over()
+            store.storage.note("own_loop", {"seeded": is_seeded(space.settings)})
+        if self.spending.proposals:
+            log.info("Resuming from the %d trials recorded.", self.spending.proposals)
+        for trial in list(store.trials.values()):
+            if trial.state == TrialState.RUNNING:  # an earlier run was killed
+                self.requeue(trial.name)
 
     @property
     def spending(self) -> Spending:
@@ -51,7 +75,7 @@ class Driver:
         return self.scheduler.out_of_time(self._seconds)
 
     def seconds_left(self, reached: Mapping[str, int]) -> float | None:
-        """`reached` is how far running trials have got since their last reports."""
+        """Estimate the time left. `reached` holds the steps that running trials are at."""
         spending, plan, trials = self.spending, self.scheduler.plan, self.store.trials
         unreported = sum(max(0, step - trials[name].step) for name, step in reached.items())
         confirming = self.scheduler.confirmation_runs(spending) * spending.steps
@@ -60,12 +84,13 @@ class Driver:
         )
 
     def next_segment(self) -> Segment | None:
-        """Work for a free slot. None means wait or, if nothing runs, that the study is over."""
+        """Return work for a free slot. None means wait or, if nothing runs, that all is done."""
         run = self.scheduler.decide(self._seconds)
         if self.scheduler.confirmation:
-            self.store.record.note("confirmation", self.scheduler.confirmation)
+            self.store.storage.note("confirmation", self.scheduler.confirmation)
         if run is None:
             return None
+        self.store.storage.note("finished", False)
         trial = TrialRecord(
             number=run.number,
             params=run.params,
@@ -73,80 +98,168 @@ class Driver:
             target=run.target,
             confirms=run.confirms,
             source=self._source,
+            problem=self._problem,
             started=time.time(),
         )
         if trial.name in self.store.trials:
-            return self._send(self.store.trials[trial.name], run.target)
-        self.store.add(trial, locate(self.space.tree, run.params))
+            return self._resume(self.store.trials[trial.name], run.target)
+        self.store.save(trial, tidy=False)
         return self._segment(trial)
 
-    def accept(self, outcome: Outcome) -> TrialRecord:
-        trial = self.store.accept(self.failures.judged(self.store.trials[outcome.trial], outcome))
-        if self.space.own_loop:
-            self._mention_odd_end(trial, outcome)
-        self.failures.note(trial, outcome.fatal)
-        return trial
-
-    def note_source(self, name: str, slot: str) -> None:
-        """A worker keeps the code that it loaded for its first trial. A program is read anew."""
-        if slot not in self._slot_sources or self.space.settings.command:
-            before = self._source
-            with suppress(FileNotFoundError, InputError):  # the trial will say so
-                self._source = keep_source(self.store.folder, self.space)
-            if self._source != before:
-                log.warning(_SOURCE_CHANGED)
-            self._slot_sources[slot] = self._source
-        if (trial := self.store.trials[name]).source != self._slot_sources[slot]:
-            self.store.save(replace(trial, source=self._slot_sources[slot]))
-
-    def judge(self, name: str) -> Segment:
-        """For a trial that is held at a rung: on to the next, or to where it is, which stops it."""
+    def record(self, name: str, result: Progress) -> bool:
+        """Store what a running trial has sent. Return False if the trial must start over."""
         trial = self.store.trials[name]
-        trial = replace(trial, target=self.scheduler.next_stop(trial.number, self._seconds))
-        self.store.save(trial)
-        return self._segment(trial)
+        match result:
+            case Reported():
+                self.store.add_report(trial, result)
+                self.failures.note_report(self.store.trials[name])
+            case ModelSaved():
+                self.store.add_model(trial, result)
+            case Notice(text):
+                self._warn_once(text, text)
+            case Decided(key, value):
+                self.store.storage.note("decided", {key: value} | self._notes.get("decided", {}))
+                return self._notes["decided"][key] == value
+        return True
+
+    def end(self, name: str, result: End) -> Segment | None:
+        """Store how a segment ended. For a trial that waits, return the segment that answers it."""
+        trial = self.store.trials[name]
+        match result:
+            case Waiting():
+                self._same_curves.note(trial)
+                return self._segment(self._judge(trial))
+            case Paused():
+                self._same_curves.note(trial)
+                self.store.save(replace(trial, state=TrialState.PAUSED))
+            case Stopped():
+                self.store.save(replace(trial, state=TrialState.PRUNED))
+            case Completed():
+                self._complete(trial, result)
+            case Interrupted(step, checkpoint) if checkpoint:
+                self.store.add_stop(trial, step, checkpoint)
+            case Interrupted():
+                self.requeue(name)
+            case StartOver():
+                self.store.save(replace(trial, state=TrialState.PAUSED, reports=(), saved=None))
+            case Failed():
+                self._fail(trial, result)
+        return None
 
     def lose(self, name: str, reason: str, with_node: bool) -> None:
-        """A worker died under the trial. It goes on from its checkpoint, but not for ever."""
-        if error := self.failures.lose(self.store.trials[name], with_node):
-            self.accept(Outcome(trial=name, error=error, output=reason, blameless=with_node))
+        """Requeue a trial whose worker died, or fail it if that has happened too often."""
+        trial = self.store.trials[name]
+        if error := self.failures.lose(trial, with_node):
+            self.store.folder.files(trial).append_output(reason)
+            self._fail(trial, Failed(error, Cause.INFRASTRUCTURE if with_node else Cause.CODE))
             return
         what = "node" if with_node else "worker"
-        log.warning("The %s of %s died. The trial goes on from its last report.", what, name)
+        log.warning("The %s of %s died. The trial resumes from its last report.", what, name)
         log.debug(reason)
-        self.put_back(name)
+        self.requeue(name)
 
-    def put_back(self, name: str) -> None:
-        """Through no fault of its settings, the trial is to go on from its last report."""
-        self.store.save(replace(self.store.trials[name], state="paused"))
+    def requeue(self, name: str, tidy: bool = True) -> None:
+        """Take a trial off its worker, through no fault of its settings, to resume it later."""
+        trial = self.store.trials[name]
+        if trial.step >= self.space.steps and not self.space.own_loop:
+            self._complete(trial, Completed())
+            return
+        if trial.step < self.space.steps and trial.step >= trial.target and not trial.resumable:
+            trial = self._judge(trial)  # it was waiting at a rung
+        self.store.save(replace(self._short_of_the_end(trial), state=TrialState.PAUSED), tidy=tidy)
 
     def retry_failed(self) -> None:
-        """One whose checkpoint the code, as it still is, could not load starts over."""
-        for trial in [t for t in self.store.trials.values() if t.state == "failed"]:
+        """Requeue failed trials.
+
+        One whose checkpoint failed to load restarts from step 0, unless the source has changed.
+        """
+        for trial in list(self.store.trials.values()):
+            if trial.state != TrialState.FAILED or not trial.competes:
+                continue
             if UNLOADABLE in (trial.error or "") and trial.source == self._source:
                 trial = replace(trial, reports=(), saved=None)
-            self.store.save(replace(trial, state="paused", error=None, blameless=False))
+            trial = replace(self._short_of_the_end(trial), state=TrialState.PAUSED)
+            self.store.save(replace(trial, error=None, infrastructure_failure=False))
 
     def save_clock(self, every_s: float = 0) -> None:
         seconds = self._seconds
-        if seconds - self.store.record.notes.get("seconds", 0) >= every_s:
-            self.store.record.note("seconds", seconds)
+        if seconds - self._notes.get("seconds", 0) >= every_s:
+            self.store.storage.note("seconds", seconds)
 
     def settle(self, finished: bool) -> None:
-        """Nothing runs any more. Paused trials of a finished study count as pruned."""
-        for trial in [t for t in self.store.trials.values() if t.state in ("running", "paused")]:
-            # After an error or a second Ctrl-C, the record may be a report ahead of `trial`.
-            self.store.save(replace(trial, state="pruned" if finished else "paused"), finished)
+        """Record that nothing runs any more. Paused trials of a finished study count as pruned."""
+        for trial in list(self.store.trials.values()):
+            if trial.state == TrialState.RUNNING:
+                # After an error or a second Ctrl-C, the disk may be a report ahead of `trial`.
+                self.requeue(trial.name, tidy=finished)
+        for trial in [t for t in self.store.trials.values() if not t.ended]:
+            remove(self.store.folder.files(trial).staging)
+            if finished:
+                self.store.save(replace(trial, state=TrialState.PRUNED))
         self.store.drop_surplus(final=finished)
         self.save_clock()
-        confirm = self.space.settings.search.confirm
-        if finished and (count := sum(t.blameless for t in self.store.trials.values())):
+        if finished:
+            self.store.storage.note("finished", True)
+            self._mention_what_is_left()
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._clock_zero
+
+    def _judge(self, trial: TrialRecord) -> TrialRecord:
+        """Send a trial that cannot pause on to the next rung, or to where it is, which stops it."""
+        trial = replace(trial, target=self.scheduler.next_stop(trial.number, self._seconds))
+        self.store.save(trial)
+        return trial
+
+    def _short_of_the_end(self, trial: TrialRecord) -> TrialRecord:
+        """Drop the last report of code that did not end well after it, so that it runs again."""
+        if trial.step < self.space.steps:
+            return trial
+        return replace(trial, reports=tuple(r for r in trial.reports if r.step < self.space.steps))
+
+    def _complete(self, trial: TrialRecord, result: Completed) -> None:
+        warnings, cut_short = list(result.warnings), result.cut_short
+        trial = replace(trial, state=TrialState.COMPLETE, warnings=warnings, cut_short=cut_short)
+        self._close(trial)
+        if trial.step < self.space.steps and not self.space.endless:
+            count = f"{trial.step} of its {self.space.steps}"
+            ended = f"It ended after {count} steps, and counts as complete. A step is one report."
+            warnings = [*warnings, ended]
+        for line in warnings:  # every trial of that code is likely to end in the same way
+            self._warn_once(re.sub(r"\d+", "", line), f"{trial.name}: {line}")
+        self._same_curves.note(trial)
+
+    def _fail(self, trial: TrialRecord, failure: Failed) -> None:
+        failure = self.failures.diagnose(trial, failure)
+        trial = replace(
+            trial,
+            state=TrialState.DIVERGED if failure.cause == Cause.DIVERGED else TrialState.FAILED,
+            error=failure.error,
+            infrastructure_failure=failure.cause in (Cause.INFRASTRUCTURE, Cause.SETUP),
+        )
+        self._close(trial)
+        self.failures.note_failure(trial, failure.cause)
+
+    def _close(self, trial: TrialRecord) -> None:
+        self.store.save(trial)
+        remove(self.store.folder.files(trial).staging)
+        self.store.drop_surplus()
+
+    def _warn_once(self, kind: str, line: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            log.warning("%s", line)
+
+    def _mention_what_is_left(self) -> None:
+        trials = self.store.trials.values()
+        if count := sum(trial.infrastructure_failure and trial.competes for trial in trials):
             log.warning(
                 "Trials that failed through a node, a file or a checkpoint, and not their "
                 "settings: %d. Add --retry-failed to run them again.",
                 count,
             )
-        elif finished and confirm and self.store.view()._verdict is None:
+        elif self.space.settings.search.confirm and self.store.view()._verdict is None:
             if self.scheduler.ending and not self.scheduler.confirmation:
                 log.warning("Nothing was confirmed: %s.", self.scheduler.ending)
             else:
@@ -154,38 +267,7 @@ class Driver:
                     "Confirmation did not fit the budget. Raise it, and run the same command."
                 )
 
-    @property
-    def _seconds(self) -> float:
-        return time.monotonic() - self._clock_zero
-
-    def _take_over(self) -> None:
-        """No worker has any trial, whatever an earlier run left in the record."""
-        trials = list(self.store.trials.values())
-        log.info("Going on from the %d trials recorded.", self.spending.proposals)
-        latest = max(trials, key=lambda t: t.reports[-1].time if t.reports else t.started)
-        if latest.source != self._source:
-            log.warning(_SOURCE_CHANGED)
-        for trial in trials:
-            if trial.state == "running" and trial.step >= trial.target:  # it was held at a rung
-                self.judge(trial.name)
-            if trial.state == "running":
-                self.put_back(trial.name)
-
-    def _mention_odd_end(self, trial: TrialRecord, outcome: Outcome) -> None:
-        """Once for each kind, since every trial of that code is likely to end so."""
-        lines = outcome.report.warnings if outcome.report else []
-        if outcome.ended and not self.space.endless:
-            count = f"{trial.step} of its {self.space.steps}"
-            lines = [f"It ended after {count} steps, and counts as complete. A step is one report."]
-        for line in lines:
-            if (kind := re.sub(r"\d+", "", line)) not in self._mentioned:
-                self._mentioned.add(kind)
-                log.warning("%s: %s", trial.name, line)
-
     def _observe(self, trial: TrialRecord) -> None:
-        objective, steps = self.store.manifest.objective, self.space.steps
-        step = steps if trial.state == "complete" else trial.step  # code may end by itself
-        reached = [rung for rung in self.scheduler.plan.rungs if rung <= step]
         self.scheduler.observe(
             Run(
                 number=trial.number,
@@ -195,29 +277,51 @@ class Driver:
                 confirms=trial.confirms,
                 state=trial.state,
                 step=trial.step,
-                losses=tuple(objective.at_rung(trial, rung, steps) for rung in reached),
+                losses=self._losses(trial),
                 resumable=trial.resumable,
-                blameless=trial.blameless,
-                score=objective.score(trial),
-                seconds=sum(report.seconds for report in trial.reports),
+                infrastructure_failure=trial.infrastructure_failure,
+                competes=trial.competes,
+                must_finish=self._same_curves.must_finish(trial),
+                score=self.store.manifest.objective.score(trial),
+                seconds=self._training_seconds(trial),
             )
         )
 
-    def _send(self, trial: TrialRecord, stop: int) -> Segment:
+    def _losses(self, trial: TrialRecord) -> tuple[float, ...]:
+        """Return the loss at each rung reached. That of a rung passed is worked out only once."""
+        objective, (*rungs, steps) = self.store.manifest.objective, self.scheduler.plan.rungs
+        passed = [rung for rung in rungs if rung <= trial.step]
+        known = self._rung_losses.get(trial.name, [])[: len(passed)]
+        known += [objective.at_rung(trial, rung, steps) for rung in passed[len(known) :]]
+        self._rung_losses[trial.name] = known
+        if trial.state != TrialState.COMPLETE:
+            return tuple(known)
+        # Code may end by itself. Its final score then stands at all later rungs.
+        return (*known, *[objective.loss(trial)] * (len(rungs) + 1 - len(known)))
+
+    def _training_seconds(self, trial: TrialRecord) -> float:
+        count, seconds = self._seconds_of.get(trial.name, (0, 0.0))
+        if count > len(trial.reports):
+            count, seconds = 0, 0.0
+        seconds += sum(report.seconds for report in trial.reports[count:])
+        self._seconds_of[trial.name] = len(trial.reports), seconds
+        return seconds
+
+    def _resume(self, trial: TrialRecord, stop: int) -> Segment:
         rewound, checkpoint = self.store.rewind(trial)
         if trial.reports and not any(report.resumable for report in trial.reports):
             log.info("%s cannot resume, so it starts over.", trial.name)
-        elif (rewound.step, rewound.saved) != (trial.step, trial.saved):
+        elif rewound.reached != trial.reached:
             log.warning(
-                "%s has no whole checkpoint of step %d, so it goes on from step %d.",
-                *(trial.name, trial.saved or trial.step, rewound.step),
+                "%s has no whole checkpoint of step %d, so it resumes from step %d.",
+                *(trial.name, trial.reached, rewound.step),
             )
-        trial = replace(rewound, state="running", target=stop, source=self._source)
+        trial = replace(rewound, state=TrialState.RUNNING, target=stop, source=self._source)
         self.store.save(trial)
+        remove(self.store.folder.files(trial).staging)
         return self._segment(trial, checkpoint)
 
     def _segment(self, trial: TrialRecord, checkpoint: Checkpoint | None = None) -> Segment:
-        (folder := self.store.folder.files(trial).path).mkdir(parents=True, exist_ok=True)
         return Segment(
             trial=trial.name,
             params=trial.params,
@@ -225,5 +329,7 @@ class Driver:
             start=trial.step,
             stop=trial.target,
             checkpoint=checkpoint,
-            folder=str(folder),
+            folder=self.store.folder.files(trial).path,
+            best_loss=self.store.manifest.objective.loss(trial),
+            decided=dict(self._notes.get("decided", {})),
         )

@@ -1,18 +1,19 @@
-"""What broken trials and lost workers mean for the study: try again, go on, or give up."""
+"""Decides what broken trials and lost workers mean for the study: retry, continue or stop."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
 from .._base.errors import StudyError
+from .._search.state import TrialState
 from .._space.space import Space
 from .._study.disk import DISK_FULL, has_little_room
 from .._study.folder import StudyFolder
 from .._study.moves import missing_paths
 from .._study.trial import TrialRecord
-from .._worker.messages import UNLOADABLE, Outcome
+from .._worker.messages import UNLOADABLE, Cause, Failed
 
 _MOST_LOSSES = {"worker": 2, "node": 4}
 _TO_GIVE_UP = 5
@@ -29,43 +30,51 @@ class Failures:
         self._folder, self._trials = folder, trials
         self._never_there = missing_paths(space.tree)
         self._broken: list[TrialRecord] = []
-        self._blameless_in_a_row: list[TrialRecord] = []
+        self._in_a_row: list[TrialRecord] = []
+        """The infrastructure failures since the last report."""
         self._furthest: Counter[str] = Counter()
         self._losses: Counter[tuple[str, int, str]] = Counter()
 
-    def judged(self, trial: TrialRecord, outcome: Outcome) -> Outcome:
-        """With the blame for its error settled. It raises if the study's own disk is full."""
-        if not (error := outcome.error) or outcome.diverged:
-            return outcome
+    def diagnose(self, trial: TrialRecord, failure: Failed) -> Failed:
+        """Find out whether the trial's surroundings failed. Raise if the study's disk is full."""
+        if failure.cause == Cause.DIVERGED:
+            return failure
+        error = failure.error
         if DISK_FULL.search(error) and has_little_room(self._folder.path):
             raise OSError(error)
         for path in missing_paths(trial.params) - self._never_there:  # its words may not say so
             error += f" (No such file or directory: {path})"
-        blameless = outcome.blameless or bool(_SURROUNDINGS.search(error))
-        return replace(outcome, error=error, blameless=blameless)
+        if failure.cause == Cause.CODE and _SURROUNDINGS.search(error):
+            return replace(failure, error=error, cause=Cause.INFRASTRUCTURE)
+        return replace(failure, error=error)
 
-    def note(self, trial: TrialRecord, fatal: bool) -> None:
-        """Call it after each outcome. It raises if more trials would only waste the budget."""
+    def note_report(self, trial: TrialRecord) -> None:
         self._furthest[trial.name] = max(self._furthest[trial.name], trial.step)
-        if not trial.broken:
-            self._blameless_in_a_row.clear()
-            return
+        self._in_a_row.clear()
+
+    def note_failure(self, trial: TrialRecord, cause: Cause) -> None:
+        """Count a broken trial. Raise if more trials would only waste the budget."""
         self._broken.append(trial)
-        self._blameless_in_a_row += [trial] * trial.blameless
-        if len(self._blameless_in_a_row) >= _TO_GIVE_UP:
-            count = len(self._blameless_in_a_row)
+        if cause == Cause.FATAL:
+            raise StudyError(self._describe(trial))
+        if trial.infrastructure_failure:
+            self._in_a_row.append(trial)
+        if len(self._in_a_row) >= _TO_GIVE_UP:
+            count = len(self._in_a_row)
             raise StudyError(f"{count} trials in a row failed. {self._describe(trial)}")
-        if any(other.reports and not other.broken for other in self._trials):
+        if any(other.reports and not other.broken for other in self._competing()):
             return
-        if fatal:
+        if cause == Cause.SETUP:
             raise StudyError(self._describe(trial))
         # Failures come quickly, while sound trials may be far from their first reports.
-        hope = any(other.state == "running" for other in islice(self._trials, _TO_GIVE_UP))
-        if len(self._broken) >= _TO_GIVE_UP and not hope:
+        first = islice(self._competing(), _TO_GIVE_UP)
+        if len(self._broken) >= _TO_GIVE_UP and not any(
+            t.state == TrialState.RUNNING for t in first
+        ):
             raise StudyError(f"The first {len(self._broken)} trials all failed. {self.first()}")
 
     def lose(self, trial: TrialRecord, with_node: bool) -> str | None:
-        """The trial's error, if it has lost too many workers without getting any further."""
+        """Return the trial's error, if it has lost too many workers without getting any further."""
         what = "node" if with_node else "worker"
         self._losses[key := (trial.name, max(self._furthest[trial.name], trial.step), what)] += 1
         if (count := self._losses[key]) <= _MOST_LOSSES[what]:
@@ -75,14 +84,16 @@ class Failures:
         return f"its worker died {count} times, by a crash, an exit or a lack of memory"
 
     def first(self) -> str:
-        broken = self._broken or [trial for trial in self._trials if trial.error]
+        """Describe the first failure."""
+        broken = self._broken or [trial for trial in self._competing() if trial.error]
         return self._describe(broken[0]) if broken else "Raise the budget."
 
+    def _competing(self) -> Iterator[TrialRecord]:
+        return (trial for trial in self._trials if trial.competes)
+
     def _describe(self, trial: TrialRecord) -> str:
-        output = self._folder.files(trial).output
-        lines = output.read_text("utf-8", "replace").splitlines()[-12:] if output.exists() else []
-        return "\n".join(
-            [f"{trial.name} {trial.state}: {trial.error}", *(f"  {line}" for line in lines)]
-            + ["After a fix, add --retry-failed to run failed trials again."]
-            * (trial.state == "failed")
-        )
+        lines = [f"{trial.name} {trial.state}: {trial.error}"]
+        lines += [f"  {line}" for line in self._folder.files(trial).last_lines()]
+        if trial.state == TrialState.FAILED:
+            lines.append("After a fix, add --retry-failed to run failed trials again.")
+        return "\n".join(lines)

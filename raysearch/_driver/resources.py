@@ -5,10 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from .._base.console import counted
 from .._base.errors import InputError
 from .._space.settings import Settings
+from .._trainable import gpus as gpu_facts
 
-# Beyond this, more slots on one machine's CPUs, or on one GPU, would only start more trials blind.
+# Beyond this, more slots on a machine's CPUs or on a GPU would start trials with nothing learnt.
 _CPU_SLOTS, _GPU_SLOTS = 4, 6
 _GRANTED_CPUS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS")
 _GRANTED_GPUS = ("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
@@ -30,6 +32,8 @@ class SlotPlan:
     most_per_gpu: int = 1
     """Above `per_gpu` if trials are to be packed by what they are measured to need."""
     most_slots: int = 2**31
+    demand: int = 1
+    """The slots to keep open though no node has room, so that an autoscaler adds nodes."""
 
     @property
     def threads(self) -> int:
@@ -37,17 +41,23 @@ class SlotPlan:
 
     @property
     def per_gpu(self) -> int:
-        return _times(1, self.gpus) if self.gpus else 1
+        return _times(1, self.gpus) if 0 < self.gpus < 1 else 1
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """What Ray reserves for each worker."""
+        return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
 
     @property
     def each(self) -> str:
-        gpus = f"{self.gpus:g} GPU" if self.gpus else "no GPU"
-        return f"{self.cpus:g} CPU{'s' * (self.cpus > 1)} and {gpus}"
+        gpus = counted(self.gpus, "GPU") if self.gpus else "no GPU"
+        return f"{counted(self.cpus, 'CPU')} and {gpus}"
 
     def fits(self, machine: Machine) -> int:
-        """How many workers."""
+        """Count the workers that a machine has room for."""
         by_cpus = _times(machine.cpus, self.cpus)
-        return min(by_cpus, machine.gpus * self.per_gpu) if self.gpus else by_cpus
+        by_gpus = machine.gpus * self.per_gpu // max(1, int(self.gpus))
+        return min(by_cpus, by_gpus) if self.gpus else by_cpus
 
     def room(self, machines: Sequence[Machine]) -> int:
         return min(self.most_slots, sum(map(self.fits, machines)) // self.workers)
@@ -58,46 +68,42 @@ class SlotPlan:
         return f"{self.count}, each with {workers}{self.each}{more}"
 
 
-def this_machine() -> Machine:
-    """What we may use: within the affinity, a container's quota and a batch scheduler's grant."""
+def this_machine(settings: Settings, on_a_cluster: bool = False) -> Machine:
+    """Return what we may use: within the affinity, a container's quota and a batch job's grant.
+
+    It raises `InputError` if trials would train on the CPU because torch cannot use the GPU.
+    """
     import joblib
-    import torch
 
     granted = [int(os.environ[n]) for n in _GRANTED_CPUS if os.environ.get(n, "").isdecimal()]
     # Where SLURM does not hide other jobs' GPUs, a job that was given none still sees them.
     denied = "SLURM_JOB_ID" in os.environ and not any(map(os.environ.get, _GRANTED_GPUS))
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() and not denied else 0
+    if denied or on_a_cluster or settings.resources.gpus == 0:
+        gpus = 0
+    else:  # a program may have a torch of its own, or none
+        gpus = gpu_facts.visible_count() if settings.command else gpu_facts.usable_count()
     return Machine(max(1, min([joblib.cpu_count(), *granted[:1]])), gpus)
 
 
-def plan_slots(
-    settings: Settings, machines: Sequence[Machine], promised: Sequence[Machine] = ()
-) -> SlotPlan:
-    """`promised` has one of each kind of machine that can be added, in any number."""
-    asked, budget, every = settings.resources, settings.budget, [*machines, *promised]
-    gpus = float(any(m.gpus for m in every)) if asked.gpus == "auto" else asked.gpus
-    usable = [m for m in every if m.cpus and (m.gpus or not gpus)]
-    if not usable:
-        raise InputError(
-            f"resources.gpus is {gpus:g}, but no GPU is visible. Check CUDA_VISIBLE_DEVICES, or "
-            "set resources.gpus to auto."
-            if gpus
-            else "No node of the cluster has a CPU for trials. Add one."
-        )
+def plan_slots(settings: Settings, machines: Sequence[Machine], may_grow: bool = False) -> SlotPlan:
+    """Plan slots for these machines.
+
+    On a cluster that `may_grow`, `resources.gpus` and `max_concurrent` are a demand: slots with
+    no room are opened all the same, and wait for an autoscaler's nodes.
+    """
+    asked, budget = settings.resources, settings.budget
+    gpus = float(any(m.gpus and m.cpus for m in machines)) if asked.gpus == "auto" else asked.gpus
     limits = (asked.max_concurrent, budget.trials, budget.trainings)
     most = int(min([2**31, *filter(None, limits)]))
-    plan = SlotPlan(0, asked.cpus or (0.01 if gpus else 1), gpus, asked.workers, most_slots=most)
+    demand = most if may_grow and asked.max_concurrent else 1
+    least_cpus = asked.cpus or (0.01 if gpus else 1)
+    plan = SlotPlan(0, least_cpus, gpus, asked.workers, most_slots=most, demand=demand)
+    usable = [machine for machine in machines if plan.fits(machine)]
     places = sum(map(plan.fits, usable))
-    if not places:
-        raise InputError(
-            f"resources.cpus is {asked.cpus:g}, but there are only "
-            f"{max(m.cpus for m in usable)} CPUs. Lower it, or leave it out."
-        )
-    if places < asked.workers and not any(map(plan.fits, promised)):
-        raise InputError(
-            f"resources.workers is {asked.workers}, but there is room for only {places}: each "
-            f"needs {'a GPU' if gpus else 'its CPUs'} to itself. Lower it."
-        )
+    if places < asked.workers:
+        if not may_grow or (asked.gpus == "auto" and not asked.max_concurrent and not usable):
+            raise InputError(_why_no_room(plan, machines, places))
+        return replace(plan, count=demand, cpus=asked.cpus or 1)
     usual = most if gpus or asked.cpus or asked.max_concurrent else _CPU_SLOTS * len(usable)
     count = max(1, min(plan.room(usable), usual))
     # An equal share of the cores of the tightest machine, were the workers spread in proportion.
@@ -107,7 +113,31 @@ def plan_slots(
     packs = asked.gpus == "auto" and gpus and asked.workers == 1 and count < most
     # Each trial on a GPU needs a core to feed it.
     most_per_gpu = max(1, min(_GPU_SLOTS, math.floor(share))) if packs else 1
-    return replace(plan, count=count, cpus=cpus, most_per_gpu=most_per_gpu)
+    return replace(plan, count=max(count, demand), cpus=cpus, most_per_gpu=most_per_gpu)
+
+
+def _why_no_room(plan: SlotPlan, machines: Sequence[Machine], places: int) -> str:
+    cpus, gpus = max(m.cpus for m in machines), max(m.gpus for m in machines)
+    if not cpus:
+        return (
+            "No node of the cluster has a CPU for trials. Add one or, to have an autoscaler add "
+            "it, set resources.gpus to 1 or 0."
+        )
+    if plan.gpus > gpus:
+        visible = f"only {gpus} can be used" if gpus else "no GPU is visible"
+        return (
+            f"resources.gpus is {plan.gpus:g}, but {visible}. Check CUDA_VISIBLE_DEVICES, or set "
+            "resources.gpus to auto."
+        )
+    if not places:
+        return (
+            f"resources.cpus is {plan.cpus:g}, but there are only {cpus} CPUs. Lower it, or leave "
+            "it out."
+        )
+    return (
+        f"resources.workers is {plan.workers}, but there is room for only {places}: each needs "
+        f"{'a GPU' if plan.gpus else 'its CPUs'} to itself. Lower it."
+    )
 
 
 def _times(whole: float, part: float) -> int:

@@ -1,29 +1,36 @@
-"""Applies each change of a trial to all that must know: the record, its files and the watchers."""
+"""Applies each change of a trial to its record and its files, and tells those who watch."""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
-from .._base.folders import unpack_folder
-from .._search.axes import Point
+from .._base.files import remove
 from .._search.confirmation import MAX_FINALISTS
-from .._space.settings import Settings
+from .._search.state import TrialState
+from .._space.settings import Checkpoints
 from .._study.folder import Manifest, StudyFolder
-from .._study.storage import Record
-from .._study.trial import TrialRecord, trial_name
+from .._study.storage import Storage
+from .._study.trial import Model, Report, TrialRecord, trial_name
 from .._study.trial_files import Checkpoint
 from .._study.view import Study, verdict_of
-from .._worker.messages import Outcome
+from .._worker.messages import ModelSaved, Reported
 
 
 class TrialStore:
-    def __init__(self, folder: StudyFolder, manifest: Manifest, settings: Settings) -> None:
-        self.folder, self.manifest, self._kept = folder, manifest, settings.checkpoints
-        self._finalists = MAX_FINALISTS + 1 if settings.search.confirm else 0
-        self.record = Record(folder.record, manifest.objective, manifest.steps)
-        self.trials = self.record.trials
+    """Files are stored first and recorded second, so the record never names a missing file."""
+
+    def __init__(
+        self,
+        folder: StudyFolder,
+        manifest: Manifest,
+        storage: Storage,
+        kept: Checkpoints,
+        confirms: bool,
+    ) -> None:
+        self.folder, self.manifest, self.storage, self._kept = folder, manifest, storage, kept
+        self.trials, self._objective = storage.trials, manifest.objective
+        self._finalists = MAX_FINALISTS + 1 if confirms else 0
         self._watchers: list[Callable[[TrialRecord], None]] = []
         self._ranking: list[tuple[Any, ...]] = []
         self._ranks: dict[int, tuple[Any, ...]] = {}
@@ -41,120 +48,119 @@ class TrialStore:
         return self.trials[trial_name(number)]
 
     def view(self) -> Study:
-        return Study(self.folder, self.manifest, self.trials.values(), self.record.notes)
+        return Study(self.folder, self.manifest, self.trials.values(), self.storage.notes)
 
     def top(self, count: int) -> Study:
-        """A view of the best trials alone, whose cost does not grow with the study."""
+        """Return a view of the best trials alone, whose cost does not grow with the study."""
         return Study(self.folder, self.manifest, map(self.trial, self._best(count)), {})
 
-    def change_params(self, change: Callable[[Any], Any]) -> None:
-        """For all trials or none."""
-        with self.record.transaction():
-            for trial in list(self.trials.values()):
-                if (params := change(trial.params)) != trial.params:
-                    self.save(replace(trial, params=params), tidy=False)
-
-    def add(self, trial: TrialRecord, point: Point) -> None:
-        self.record.add(trial, point)
-        self._announce(trial)
-
-    def save(self, trial: TrialRecord, tidy: bool = True) -> None:
-        self.record.save(trial)
+    def save(self, trial: TrialRecord, changed: Report | None = None, tidy: bool = True) -> None:
+        """Record a trial and, with `tidy`, delete the checkpoints that it no longer needs."""
+        self.storage.save(trial, changed)
         if tidy:
             self._tidy(trial)
-        self._announce(trial)
+        for watcher in self._watchers:
+            watcher(trial)
 
-    def accept(self, outcome: Outcome) -> TrialRecord:
-        """Files first and the record second, so the record never names a file that is not there."""
-        trial = self.trials[outcome.trial]
+    def add_report(self, trial: TrialRecord, result: Reported) -> None:
+        files, report = self.folder.files(trial), result.report
+        if result.checkpoint:
+            weights = files.store(result.checkpoint, files.report(report.step))
+            report = replace(report, model=Model(weights.relative_to(files.path).as_posix()))
+        files.write_pictures(report.step, result.pictures)
+        self.save(self._objective.with_report(trial, report))
+
+    def add_model(self, trial: TrialRecord, result: ModelSaved) -> None:
         files = self.folder.files(trial)
-        files.append_output(outcome.output)
-        unpack_folder(outcome.files, files.saved)
-        if outcome.saved and outcome.checkpoint:
-            outcome.checkpoint.write(files.stop(outcome.saved))
-            trial = replace(trial, state="paused", saved=outcome.saved)
-        elif outcome.report:
-            step = outcome.report.step
-            if outcome.checkpoint:
-                outcome.checkpoint.write(files.report(step))
-            files.write_pictures(step, outcome.pictures)
-            state = "running" if step < trial.target or outcome.held else "paused"
-            state = "complete" if step == self.manifest.steps else state
-            trial = replace(
-                trial, state=state, saved=None, reports=(*trial.reports, outcome.report)
-            )
-        elif outcome.error is None:
-            trial = replace(trial, state="complete" if outcome.ended else "pruned")
-        else:
-            state = "diverged" if outcome.diverged else "failed"
-            trial = replace(trial, state=state, error=outcome.error, blameless=outcome.blameless)
-        self.save(trial)
-        if trial.state == "complete" or trial.broken:
-            self.drop_surplus()
-        return trial
+        report = next(report for report in reversed(trial.reports) if report.step == result.step)
+        file = files.store(result.checkpoint, files.report(report.step)) / result.file
+        model = Model(file.relative_to(files.path).as_posix(), result.certain)
+        report = replace(report, model=model, resumable=result.checkpoint.resume is not None)
+        self.save(self._objective.with_report(trial, report), report)
+
+    def add_stop(self, trial: TrialRecord, step: int, checkpoint: Checkpoint) -> None:
+        """Store the checkpoint that a trial made at Ctrl-C."""
+        files = self.folder.files(trial)
+        files.store(checkpoint, files.stop(step))
+        self.save(replace(trial, state=TrialState.PAUSED, saved=step))
 
     def rewind(self, trial: TrialRecord) -> tuple[TrialRecord, Checkpoint | None]:
-        """The trial as of its latest checkpoint that is whole, or as new if there is none."""
+        """Return the trial as of its latest whole checkpoint, or as new if there is none."""
         files = self.folder.files(trial)
-        if trial.saved and (checkpoint := Checkpoint.read(files.stop(trial.saved))):
+        if trial.saved and (checkpoint := files.stop(trial.saved)).is_whole():
             return trial, checkpoint
-        trial = replace(trial, saved=None)
+        stored = set(files.resume_steps())
         for count in range(len(trial.reports), 0, -1):
             report = trial.reports[count - 1]
-            if report.resumable and (checkpoint := Checkpoint.read(files.report(report.step))):
-                return replace(trial, reports=trial.reports[:count]), checkpoint
-        return replace(trial, reports=()), None
+            usable = report.resumable and report.step in stored
+            if usable and (checkpoint := files.report(report.step)).is_whole():
+                return replace(trial, reports=trial.reports[:count], saved=None), checkpoint
+        return replace(trial, reports=(), saved=None), None
 
     def drop_surplus(self, final: bool = False) -> None:
-        """With `keep_trials`, delete the checkpoints of ended trials outside the best."""
-        if self._kept.keep_trials is None:
+        """With `keep_trials`, delete the checkpoints of ended trials outside the best.
+
+        Those of another problem stay: they may compete again, or be its winner.
+        """
+        if (count := self._kept.keep_trials) is None:
             return
-        count = self._kept.keep_trials
         if final:
-            verdict = verdict_of(self.manifest, self.trials.values(), self.record.notes)
+            verdict = verdict_of(self.manifest, self.trials.values(), self.storage.notes)
             winner = [verdict.winner] if verdict else []
             kept = set([*dict.fromkeys(winner + self._best(count))][:count])
         else:  # until confirmation is over, any finalist may win
             kept = set(self._best(max(count, self._finalists)))
             kept |= self._baselines if self._finalists else set()
-            kept |= set(self.record.notes.get("confirmation", {}).get("trials", ()))
+            kept |= set(self.storage.notes.get("confirmation", {}).get("trials", ()))
         for trial in [self.trials[name] for name in self._droppable]:
             if trial.confirms is not None or trial.number not in kept:
-                self.folder.files(trial).keep(())
+                self.folder.files(trial).delete_checkpoints()
                 self._droppable.remove(trial.name)
 
     def _best(self, count: int) -> list[int]:
         return [rank[-1] for rank in self._ranking[:count]]
 
     def _index(self, trial: TrialRecord) -> None:
-        ended = trial.state not in ("running", "paused")
-        (self._droppable.add if ended else self._droppable.discard)(trial.name)
+        self._droppable.discard(trial.name)
+        if trial.ended and trial.competes:
+            self._droppable.add(trial.name)
         if trial.confirms is not None:
             return
         if trial.params == self.manifest.defaults:
             self._baselines.add(trial.number)
         if old := self._ranks.get(trial.number):
             del self._ranking[bisect_left(self._ranking, old)]
-        self._ranks[trial.number] = self.manifest.objective.rank(trial)
+        self._ranks[trial.number] = self._objective.rank(trial)
         insort(self._ranking, self._ranks[trial.number])
 
     def _tidy(self, trial: TrialRecord) -> None:
-        files, best = self.folder.files(trial), self.manifest.objective.report(trial)
-        weights = [report.step for report in trial.reports]
-        if self._kept.keep == "best" and best:  # a function may not have saved at its best report
-            saved = (step for step in (best.step, *weights[::-1]) if files.weights(step).exists())
-            weights = [next(saved, best.step)]
-        steps = [report.step for report in trial.reports if report.resumable]
-        resume = [files.report(step) for step in steps[-2:]]
-        resume += [files.stop(trial.saved)] if trial.saved else []
-        if trial.state in ("complete", "diverged"):
-            resume = []
-        elif trial.state == "running" or (trial.step < trial.target and not trial.broken):
-            resume = resume[-2:]
-        else:
-            resume = resume[-1:]
-        files.keep({*map(files.weights, weights), *chain(*resume)})
+        files, kept = self.folder.files(trial), set()
+        for checkpoint in self._resumable_from(trial):
+            kept.update(checkpoint.parts)
+        surplus = files.resume_files()
+        if self._kept.keep == "best":
+            surplus += files.models()
+            best = self._objective.report(trial)
+            # With `search.score: last`, the scored report may have no model, unlike one before.
+            saved = [path for path in files.models() if path <= files.weights(trial.step)]
+            if best and best.model:
+                kept.add(files.weights(best.step))
+            elif best and saved:
+                kept.add(max(saved))
+        elif not trial.reports:
+            surplus += files.models()
+        for path in surplus:
+            if path not in kept:
+                remove(path)
 
-    def _announce(self, trial: TrialRecord) -> None:
-        for watcher in self._watchers:
-            watcher(trial)
+    def _resumable_from(self, trial: TrialRecord) -> list[Checkpoint]:
+        """List the checkpoints to keep for resuming. A trial under way keeps one in reserve."""
+        if trial.state in (TrialState.COMPLETE, TrialState.DIVERGED):
+            return []
+        files = self.folder.files(trial)
+        found = [files.report(step) for step in files.resume_steps() if step <= trial.step]
+        if trial.saved:
+            found.append(files.stop(trial.saved))
+        is_running = trial.state == TrialState.RUNNING
+        under_way = is_running or (trial.step < trial.target and not trial.broken)
+        return found[-2:] if under_way else found[-1:]

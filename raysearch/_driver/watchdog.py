@@ -1,4 +1,4 @@
-"""Tells a trial that hangs from one that is slow. It needs no Ray."""
+"""Tells a trial that hangs from one that is slow."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _LONGEST_GAP_S = 5
 
 @dataclass
 class _Silence:
-    pulse: Beat
+    beat: Beat
     seconds: float = 0.0
     idle_seconds: float = 0.0
 
@@ -38,24 +38,24 @@ class Watchdog:
     def note_report(self) -> None:
         self._reported = True
 
-    def look(self, pulses: Mapping[str, Beat], now: float) -> dict[str, str]:
-        """Takes each live slot's latest pulse. Returns the reason for each slot that hangs."""
+    def look(self, beats: Mapping[str, Beat], now: float) -> dict[str, str]:
+        """Takes each live slot's latest beat. Returns the reason for each slot that hangs."""
         passed = 0.0 if self._looked is None else min(now - self._looked, _LONGEST_GAP_S)
         before, self._silences, self._looked = self._silences, {}, now
-        for slot, pulse in pulses.items():
+        for slot, beat in beats.items():
             silence = before.get(slot)
-            if silence and (silence.pulse.trial, silence.pulse.step) == (pulse.trial, pulse.step):
-                computes = pulse.work != silence.pulse.work or pulse.step == self._steps
+            if silence and (silence.beat.trial, silence.beat.step) == (beat.trial, beat.step):
+                computes = beat.work != silence.beat.work or beat.step >= self._steps
                 idle = 0.0 if computes else silence.idle_seconds + passed
-                self._silences[slot] = _Silence(pulse, silence.seconds + passed, idle)
+                self._silences[slot] = _Silence(beat, silence.seconds + passed, idle)
                 continue
             if silence:
                 self._longest = max(self._longest, silence.seconds)
-            if pulse.trial:
-                self._silences[slot] = _Silence(pulse)
+            if beat.trial:
+                self._silences[slot] = _Silence(beat)
         return {
             slot: f"it hung: no progress in {duration(silence.seconds)} after step "
-            f"{silence.pulse.step}. If it is only slow, set resources.max_silence above that."
+            f"{silence.beat.step}. If it is only slow, set resources.max_silence above that."
             for slot, silence in self._silences.items()
             if self._is_too_long(silence)
         }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._space.document import to_yaml
 from .._study.view import Study, Trial
-from .._trainable.state_file import dump_state
+from .._trainable.state_file import save_state
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file
 from .saved import SPACE, WEIGHTS, saved_trial
@@ -37,7 +37,7 @@ def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
             ),
         }
         pyfunc = {"loader_module": "raysearch", "python_version": platform.python_version()}
-        (draft / WEIGHTS).write_bytes(dump_state(saved.state))
+        save_state(saved.state, draft / WEIGHTS)
         (draft / SPACE).write_text(to_yaml(resolved), "utf-8")
         (draft / "MLmodel").write_text(to_yaml({"flavors": {"python_function": pyfunc}}))
     return find_trainable(space.settings.trainable)

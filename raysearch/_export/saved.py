@@ -133,7 +133,7 @@ def trial_space(
     document = read_document(folder.space)
     document.data["params"] = beside_study(trial.params, study._manifest, study.path)
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
-    document.data["search"] = {key: search[key] for key in ("seed", "score")}
+    document.data["search"] = {key: search[key] for key in ("seed", "score") if key in search}
     if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
         copy = folder.setup / "source" / study._records[trial.number].source / place[0].name
         document.data["trainable"] = f"{copy}:{place[1]}"

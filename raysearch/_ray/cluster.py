@@ -3,21 +3,21 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import ray
 
 from .._base.environment import environment
 from .._base.errors import InputError
+from .._base.files import write_whole
 from .._base.reaper import marks, reaped
 from .._driver.resources import Machine
+from . import compat
 
-NODE_LABEL = "ray.io/node-id"
+_NODE_LABEL = "ray.io/node-id"
 _QUIET = {"log_to_driver": False, "configure_logging": False}
 
 
@@ -34,10 +34,9 @@ class Cluster:
 @contextmanager
 def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
     # Ray's socket paths must fit in 107 bytes.
-    roomy = len(tempfile.gettempdir()) < 20
+    roomy = len(tempfile.gettempdir()) < 12
     scratch = Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
-    # Ray would take SIGTERM for itself, and end the process before the trials have saved.
-    with reaped(scratch), mock.patch.object(ray._private.utils, "set_sigterm_handler"):
+    with reaped(scratch), compat.without_sigterm_handler():
         if ray.is_initialized():
             yield Cluster(scratch, None)
         else:
@@ -45,13 +44,11 @@ def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
                 yield cluster
 
 
-def on_node(node: str) -> dict[str, Any]:
-    return {"label_selector": {NODE_LABEL: node}}
-
-
-def here() -> dict[str, Any]:
-    """Options that keep an actor on the driver's node, where no other node's loss can end it."""
-    return on_node(ray.get_runtime_context().get_node_id())
+def node_selector(node: str | None = None, excluded: Sequence[str] = ()) -> dict[str, str]:
+    """Return Ray's label selector for one node, or for any node but those excluded."""
+    if node:
+        return {_NODE_LABEL: node}
+    return {_NODE_LABEL: f"!in({','.join(excluded)})"} if excluded else {}
 
 
 @contextmanager
@@ -70,8 +67,9 @@ def _joined(address: str, scratch: Path) -> Iterator[Cluster]:
 
 @contextmanager
 def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
-    token = scratch / "token"  # only this user can enter the scratch folder
-    token.write_text(secrets.token_hex(32))
+    # Only this user can enter the scratch folder. Ray opens its own to all, so that lies inside.
+    token = scratch / "token"
+    write_whole(token, secrets.token_hex(32).encode(), mode=0o600)
     # Ray's dashboard asks three cloud metadata addresses where it runs, with no switch to stop it,
     # unless its home folder holds this file.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
@@ -82,15 +80,13 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
         "RAY_AUTH_TOKEN_PATH": str(token),
         # Near the memory's end, Ray would kill its newest processes. Linux kills the largest.
         "RAY_memory_monitor_refresh_ms": os.environ.get("RAY_memory_monitor_refresh_ms", "0"),  # noqa: SIM112
+        # Workers started in advance would lack our runtime environment, and never be used.
+        "RAY_enable_worker_prestart": "0",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
     workers = {"env_vars": {"HOME": str(Path.home())}}
-    # Ray read the first variable, and perhaps a token, when it was imported or last started.
-    loopback = mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
-    with environment(settings), loopback:
-        ray._raylet.Config.initialize("")
-        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    with environment(settings), compat.on_loopback_with_new_token():
         try:
             with environment({"HOME": str(scratch), **marks(scratch)}):
                 context = ray.init(
@@ -100,18 +96,17 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
                     dashboard_host="127.0.0.1",
                     runtime_env=workers,
                     object_store_memory=_granted_store(),
-                    _temp_dir=str(scratch),
+                    **compat.temp_dir_option(str(scratch / "r")),
                     **_QUIET,
                 )
             locked = settings["RAY_AUTH_MODE"] == "token"
             yield Cluster(scratch, context.dashboard_url, token if locked else None, True)
         finally:
             ray.shutdown()
-            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _granted_store() -> int | None:
-    """Ray would size its object store by the whole node's memory, and a batch job has less."""
+    """Return the object store's size in a batch job. Ray would go by the whole node's memory."""
     megabytes = os.environ.get("SLURM_MEM_PER_NODE", "")
     return (
         max(int(megabytes) // 4, 100) * 2**20 if megabytes.isdecimal() and int(megabytes) else None

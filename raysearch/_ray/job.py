@@ -7,7 +7,7 @@ from .._base.errors import InputError
 
 
 def job_address() -> str | None:
-    """That of the job's cluster, or None outside a job."""
+    """Return the address of the job's cluster, or None outside a job."""
     inside = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     return os.environ.get("RAY_ADDRESS", "auto") if inside else None
 
@@ -17,4 +17,13 @@ def refuse_temporary(study: Path) -> None:
         raise InputError(
             f"{study} is inside the job's working folder, which Ray deletes. Give --out the "
             "absolute path of a folder that lasts."
+        )
+
+
+def refuse_client(address: str | None) -> None:
+    if address and address.startswith("ray://"):
+        raise InputError(
+            f"{address} is a Ray Client address, and a study must run on a node of its cluster. "
+            "Use `ray job submit -- raysearch tune ...`, or run it on the head node with "
+            "--address auto."
         )

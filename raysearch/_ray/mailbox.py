@@ -1,14 +1,11 @@
-"""The actor through which Tune's short-lived actors reach Train's long-lived workers."""
+"""The actor through which the driver and the slots' workers talk. It imports nothing but Ray."""
 
 import asyncio
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-
-from .._worker.messages import Beat, SlotOrder, SlotStatus
 
 # Keeps housekeeping out of the dashboard's task table, which then lists trials and slots.
 _unlisted = ray.method(enable_task_events=False)
@@ -20,88 +17,86 @@ class _Box:
         default_factory=lambda: defaultdict(asyncio.Queue)
     )
     """By rank."""
-    replies: asyncio.Queue[Any] = field(default_factory=asyncio.Queue)
-    recorded: asyncio.Event = field(default_factory=asyncio.Event)
-    """Of the reply that was passed on last."""
-    status: SlotStatus = field(default_factory=SlotStatus)
-    workers: list[Any] = field(default_factory=list)
+    actors: list[Any] = field(default_factory=list)
+    handed_in: asyncio.Event = field(default_factory=asyncio.Event)
+    closed: bool = False
 
 
 class Mailbox:
-    """Each slot has one segment under way at a time. Segments and outcomes pass as object
-    references inside a list, which Ray leaves unopened, so no checkpoint is copied through here."""
+    """Messages pass through as pickled bytes or object references, which it never opens."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    def __init__(self) -> None:
         self._boxes: dict[str, _Box] = defaultdict(_Box)
-        self._stopping = False
-
-    async def open(self, order: SlotOrder) -> None:
-        """Run a slot's trainer: here, since the driver could not stop a blocked `fit`."""
-        from .worker import fit_slot
-
-        myself = ray.get_runtime_context().current_actor
-        reason = "the trainer ended"
-        try:
-            with ThreadPoolExecutor(1) as thread:
-                await asyncio.wrap_future(thread.submit(fit_slot, order, myself))
-        except Exception as error:
-            reason = str(error)
-        await self.close(order.slot, reason)
+        self._messages: list[Any] = []
+        self._has_messages, self._stored = asyncio.Event(), asyncio.Event()
+        self._being_stored = asyncio.Event()
+        self._stopping = self._closed = False
 
     @_unlisted
-    async def stage(self, slot: str, segment: list[Any] | None) -> None:
-        for rank in range(self._workers):
-            self._boxes[slot].orders[rank].put_nowait(segment)
-
-    async def advance(self, slot: str) -> dict[str, Any]:
-        """The slot's next report. Asking for it shows that the driver has the one before."""
-        box = self._boxes[slot]
-        box.recorded.set()
-        reply, box.recorded = await box.replies.get()
-        return reply
+    async def enrol(self, slot: str, actor: Any) -> None:
+        """Register an actor that is to be killed when its slot closes."""
+        self._boxes[slot].actors.append(actor)
+        if self._closed or self._boxes[slot].closed:
+            await self.close(slot)
 
     @_unlisted
-    async def enrol(self, slot: str, rank: int, place: tuple[str, str], worker: Any) -> None:
-        box = self._boxes[slot]
-        box.workers.append(worker)
-        box.status.nodes.add(place[0])
-        if rank == 0:
-            box.status.place = place
+    async def send(self, slot: str, workers: int, order: Any) -> None:
+        for rank in range(workers):
+            self._boxes[slot].orders[rank].put_nowait(order)
 
     @_unlisted
-    async def take(self, slot: str, rank: int) -> list[Any] | None:
-        """A worker waits for a segment. None: it is to end."""
+    async def take(self, slot: str, rank: int) -> Any:
+        """Wait for a worker's next order."""
         return await self._boxes[slot].orders[rank].get()
 
     @_unlisted
-    async def hand_in(self, slot: str, reply: dict[str, Any]) -> None:
-        """Within a segment, it returns once the report is on the driver's disk."""
-        self._boxes[slot].replies.put_nowait((reply, recorded := asyncio.Event()))
-        if not reply["done"]:
-            await recorded.wait()
-
-    @_unlisted
-    async def close(self, slot: str, reason: str) -> None:
-        """Its workers are killed, since one that hangs would never ask for its next order."""
-        box = self._boxes[slot]
-        box.status.ended, box.status.pulse = box.status.ended or reason, None
-        while box.workers:
-            ray.kill(box.workers.pop())
-        await self.stage(slot, None)
-        await self.hand_in(slot, {"done": True, "lost": reason})
-
-    @_unlisted
-    async def beat(self, slot: str, pulse: Beat) -> bool:
-        """Returns whether the worker is to save and stop."""
-        if not (status := self._boxes[slot].status).ended:
-            status.pulse = pulse
+    async def post(self, message: Any) -> bool:
+        """Pass a message to the driver. Return whether the worker is to save and stop."""
+        self._messages.append(message)
+        self._has_messages.set()
         return self._stopping
 
     @_unlisted
-    async def stop(self) -> None:
+    async def hand_in(self, slot: str, message: Any) -> None:
+        """Pass a result to the driver, and wait until it is on the driver's disk."""
+        box, stored = self._boxes[slot], self._stored
+        box.handed_in.set()
+        box.handed_in = asyncio.Event()
+        await self.post(message)
+        await stored.wait()
+
+    async def training(self, slot: str) -> None:
+        """Last until the slot's next result, so that the dashboard lists the time up to it."""
+        await self._boxes[slot].handed_in.wait()
+
+    @_unlisted
+    async def collect(self, timeout_s: float) -> list[Any]:
+        """Return the new messages. The call also says that those of the last one are stored."""
+        self._being_stored.set()
+        try:
+            await asyncio.wait_for(self._has_messages.wait(), timeout_s)
+        except TimeoutError:
+            return []
+        messages, self._messages = self._messages, []
+        self._has_messages.clear()
+        self._being_stored, self._stored = self._stored, asyncio.Event()
+        return messages
+
+    @_unlisted
+    async def interrupt(self) -> None:
         self._stopping = True
 
     @_unlisted
-    async def statuses(self) -> dict[str, SlotStatus]:
-        return {slot: box.status for slot, box in self._boxes.items()}
+    async def close(self, slot: str) -> None:
+        """Kill a slot's actors, since a worker that hangs would never ask for another order."""
+        box = self._boxes[slot]
+        box.closed = True
+        box.handed_in.set()
+        while box.actors:
+            ray.kill(box.actors.pop())
+
+    @_unlisted
+    async def close_all(self) -> None:
+        self._closed = True
+        for slot in list(self._boxes):
+            await self.close(slot)

@@ -10,7 +10,7 @@ import ray
 from .._base.errors import InputError
 from .._driver.resources import Machine, SlotPlan, plan_slots
 from .._space.space import Space
-from .cluster import on_node
+from .cluster import Cluster, node_selector
 from .working_dir import pack
 
 log = logging.getLogger("raysearch")
@@ -19,39 +19,40 @@ _ANSWER_S = 120
 
 
 class Nodes:
-    def __init__(self, space: Space, alone: bool) -> None:
+    def __init__(self, space: Space, cluster: Cluster) -> None:
         self._space, self._own = space, ray.get_runtime_context().get_node_id()
+        self._may_grow = not cluster.is_own
         self._fit = {self._own}
         self._asked: dict[str, Any] = {}
         self._left_behind: tuple[str, ...] = ()
         self.unfit: dict[str, str] = {}
         """Why each of these nodes cannot train, by its id."""
-        self.parcel: tuple[str, Any] | None = None
-        """The driver's node, which needs none, and the reference of the `WorkingDir`."""
-        if not alone:
-            parcel = pack(space)
-            self.parcel, self._left_behind = (self._own, ray.put(parcel)), parcel.left_behind
+        self.working_dir: list[Any] = []
+        """The reference of the `WorkingDir`, if there may be other nodes."""
+        if not cluster.is_own:
+            packed = pack(space)
+            self.working_dir, self._left_behind = [ray.put(packed)], packed.left_behind
 
     def plan(self, before: SlotPlan | None = None) -> SlotPlan:
-        """At first, a node that cannot train is an error. Later it is only left out."""
+        """Plan the slots. At first a node that cannot train is an error; later it is left out."""
         alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
         self._inspect(alive, first=before is None)
         machines = [_machine(alive[key]["Resources"]) for key in self._fit & alive.keys()]
-        settings, promised = self._space.settings, _promised()
-        if before is None:
-            return plan_slots(settings, machines, promised)
-        # Each worker keeps its size. With no room at all, one slot stays open and waits for some.
-        return replace(before, count=max(1, before.room(machines + promised)))
+        settings = self._space.settings
+        has_gpus = any(machine.gpus and machine.cpus for machine in machines)
+        if before is None or (settings.resources.gpus == "auto" and has_gpus and not before.gpus):
+            return plan_slots(settings, machines, self._may_grow)
+        # Each worker keeps its size. Slots that have no room stay open, as the autoscaler's demand.
+        return replace(before, count=max(before.demand, before.room(machines)))
 
     def _inspect(self, alive: dict[str, Any], first: bool) -> None:
         for key in alive.keys() - self._fit - self.unfit.keys() - self._asked.keys():
             if alive[key]["Resources"].get("CPU"):
-                probe = ray.remote(_probe()).options(num_cpus=0, **on_node(key))
+                probe = ray.remote(_probe()).options(num_cpus=0, label_selector=node_selector(key))
                 self._asked[key] = probe.remote(version("raysearch"), self._left_behind)
         waiting = list(self._asked.values())
-        ready = (
-            waiting and ray.wait(waiting, num_returns=len(waiting), timeout=first * _ANSWER_S)[0]
-        )
+        timeout = _ANSWER_S if first else 0
+        ready = ray.wait(waiting, num_returns=len(waiting), timeout=timeout)[0] if waiting else []
         faults = []
         for key, answer in [item for item in self._asked.items() if item[1] in ready]:
             del self._asked[key]
@@ -81,17 +82,10 @@ def _probe() -> Any:
 
         found = [d.version for d in importlib.metadata.distributions(name="raysearch")]
         missing = [path for path in paths if not pathlib.Path(path).exists()]
-        return ", ".join([f"raysearch {wanted}"] * (wanted not in found) + missing)
+        return ", ".join(missing if wanted in found else [f"raysearch {wanted}", *missing])
 
     return lacking
 
 
 def _machine(resources: Any) -> Machine:
     return Machine(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-
-
-def _promised() -> list[Machine]:
-    """One of each kind of node that an autoscaler may add."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    return [_machine(group.resources) for group in groups if group.max_count]

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ import ray.train
 import ray.train.torch
 
 from .._base.errors import InputError
-from .._base.folders import unpack_folder
+from .._base.files import remove
 from .._space.space import Space
 from .._study.trial_files import Checkpoint
-from .._worker.loop_runner import make_runner
-from .._worker.messages import Job, Segment
-from .worker import NoRendezvous
+from .._worker.messages import Completed, Device, Failed, Job, Reported, Segment
+from .._worker.runners import make_runner
+from .train_slot import NoRendezvous
 
 _WEIGHTS, _RESUME, _STEP = "weights.safetensors", "resume.safetensors", "step.txt"
 
@@ -33,35 +34,41 @@ def train_once(config: dict[str, Any]) -> None:
     job: Job = config["job"]
     with suppress(OSError):  # another node may not have the folder
         os.chdir(job.folder)
-    start, checkpoint = 0, None
-    if latest := ray.train.get_checkpoint():
-        with latest.as_directory() as folder:
-            if Path(folder, _STEP).exists():
-                start = int(Path(folder, _STEP).read_text())
-                checkpoint = Checkpoint(
-                    *(Path(folder, n).read_bytes() for n in (_WEIGHTS, _RESUME))
-                )
-    segment = Segment(
-        trial="trial",
-        params=config["params"],
-        seed=job.seed,
-        start=start,
-        stop=job.steps,
-        checkpoint=checkpoint,
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        segment = Segment(
+            trial="trial",
+            params=config["params"],
+            seed=job.seed,
+            stop=job.steps,
+            folder=Path(scratch),
+        )
+        if latest := ray.train.get_checkpoint():
+            folder = Path(latest.to_directory(segment.files.stage("")))
+            if (folder / _STEP).exists():
+                start = int((folder / _STEP).read_text())
+                checkpoint = Checkpoint(folder / _WEIGHTS, folder / _RESUME)
+                segment = replace(segment, start=start, checkpoint=checkpoint)
+        _report_all(job, segment)
+
+
+def _report_all(job: Job, segment: Segment) -> None:
+    """Ray keeps only the metrics that come with a checkpoint, so there always is one."""
     metrics: dict[str, float] = {}
-    files: dict[str, bytes] = {}
-    for outcome in make_runner(job, ray.train.torch.get_device()).run(segment):
-        if outcome.error:
-            raise RuntimeError(f"{outcome.error}\n{outcome.output[-4000:]}")
-        if report := outcome.report:
-            metrics, files = report.metrics | {"step": report.step}, {}
-            if saved := outcome.checkpoint:
-                files = {_WEIGHTS: saved.weights, _RESUME: saved.resume}
-                files |= {_STEP: str(report.step).encode()} if report.resumable else {}
-        elif not outcome.files:
+    folder = segment.folder / "reported"
+    for result in make_runner(job, Device(str(ray.train.torch.get_device()))).run(segment):
+        if isinstance(result, Failed):
+            raise RuntimeError("\n".join([result.error, *segment.files.last_lines(40)]))
+        if isinstance(result, Reported):
+            metrics = result.report.metrics | {"step": result.report.step}
+            remove(folder)
+            folder.mkdir()
+            parts = result.checkpoint.parts if result.checkpoint else []
+            for part, name in zip(parts, (_WEIGHTS, _RESUME), strict=False):
+                part.rename(folder / name)
+            if (folder / _RESUME).exists():
+                (folder / _STEP).write_text(str(result.report.step))
+        elif isinstance(result, Completed) and segment.files.saved.exists():
+            segment.files.saved.rename(folder / "files")
+        else:
             continue
-        # Ray keeps only the metrics that come with a checkpoint, so there always is one.
-        with tempfile.TemporaryDirectory() as folder:
-            unpack_folder(files | {f"files/{n}": c for n, c in outcome.files.items()}, Path(folder))
-            ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
+        ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))

@@ -48,7 +48,8 @@ class Facts:
     @cached_property
     def entries(self) -> list[Entry]:
         """Best first. Trials are compared at the steps where some of them stopped."""
-        trials = [r for r in self.records if r.confirms is None and not r.blameless]
+        trials = [r for r in self.records if r.confirms is None and r.competes]
+        trials = [trial for trial in trials if not trial.infrastructure_failure]
         stopped = {t.step for t in trials if t.state in ("paused", "pruned") and t.step == t.target}
         rungs = sorted(stopped | {self.study.steps})
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from .._study.trial import TrialRecord
 from .data import BROKEN, Facts
 
-_LAST_LINES, _LAST_BYTES = 12, 4000
-
 
 @dataclass(frozen=True)
 class Savings:
@@ -54,12 +52,7 @@ def group_failures(facts: Facts) -> list[Failure]:
                 record
             )
     groups = sorted(causes.values(), key=len, reverse=True)
-    return [Failure(group[0].error or "", group, _last_lines(facts, group[0])) for group in groups]
-
-
-def _last_lines(facts: Facts, trial: TrialRecord) -> str:
-    if not (path := facts.folder.files(trial).output).exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _LAST_BYTES))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-_LAST_LINES:])
+    return [
+        Failure(group[0].error or "", group, "\n".join(facts.folder.files(group[0]).last_lines()))
+        for group in groups
+    ]

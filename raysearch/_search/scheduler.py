@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, takewhile
 from typing import Any
 
 from .._space.space import Space
@@ -12,6 +12,7 @@ from .evidence import Earlier
 from .halving import Advance, Rungs, Standing, signed, with_trend_bonus
 from .plan import plan_search
 from .searcher import Searcher
+from .state import TrialState
 
 _TRIALS_IN_TIME = 30
 """What the sampler is told to expect of a time budget, which may end a study at any count."""
@@ -27,13 +28,17 @@ class Run:
     target: int
     """The step that it was last sent to."""
     confirms: int | None = None
-    state: str = "running"
+    state: TrialState = TrialState.RUNNING
     step: int = 0
     losses: tuple[float, ...] = ()
     """Its score at each rung that it has reached, signed so that lower is better."""
     resumable: bool = True
-    blameless: bool = False
+    infrastructure_failure: bool = False
     """It failed, but that says nothing of its parameters."""
+    competes: bool = True
+    """False if it was scored on another problem. It then only teaches the sampler."""
+    must_finish: bool = False
+    """It is to reach full length wherever it ranks, if the budget allows."""
     score: float | None = None
     seconds: float = 0.0
 
@@ -43,11 +48,11 @@ class Run:
 
     @property
     def waiting(self) -> bool:
-        return self.state in ("paused", "pruned")
+        return self.state in (TrialState.PAUSED, TrialState.PRUNED)
 
     @property
     def broken(self) -> bool:
-        return self.state in ("failed", "diverged")
+        return self.state in (TrialState.FAILED, TrialState.DIVERGED)
 
 
 class Scheduler:
@@ -66,11 +71,23 @@ class Scheduler:
         self._interrupted: dict[tuple[bool, int], Run] = {}
         self._running: set[int] = set()
         self._on_target: set[int] = set()
+        self._must_finish: set[int] = set()
+        self._next_number = {False: 0, True: 0}
+        """For trials, and for confirmation runs."""
         self._baseline: int | None = None
         self._costs = (0, 0, 0.0)
 
     def observe(self, run: Run) -> None:
-        runs = self._trials if run.confirms is None else self._repeats
+        is_repeat, number = run.key
+        self._next_number[is_repeat] = max(self._next_number[is_repeat], number + 1)
+        losses = with_trend_bonus(run.losses, len(self.plan.rungs))
+        if not is_repeat:
+            by_rung = dict(zip(self.plan.rungs, losses, strict=False))
+            broken = run.broken and not run.infrastructure_failure
+            self._searcher.tell(number, run.params, by_rung, broken, earlier=not run.competes)
+        if not run.competes:
+            return
+        runs = self._repeats if is_repeat else self._trials
         before, runs[run.number] = self._cost(runs.get(run.number)), run
         committed, done, seconds = (
             total - old + new
@@ -84,10 +101,10 @@ class Scheduler:
             return
         if self._baseline is None and run.params == self._space.defaults:
             self._baseline = run.number
-        running = run.state == "running"
-        (self._running.add if running else self._running.discard)(run.number)
-        (self._on_target.add if self._meets_target(run) else self._on_target.discard)(run.number)
-        losses = with_trend_bonus(run.losses, len(self.plan.rungs))
+        running = run.state == TrialState.RUNNING
+        _include(self._running, number, running)
+        _include(self._on_target, number, self._meets_target(run))
+        _include(self._must_finish, number, run.must_finish)
         self._rungs.update(
             Standing(
                 number=run.number,
@@ -97,8 +114,6 @@ class Scheduler:
                 baseline=run.number == self._baseline,
             )
         )
-        by_rung = dict(zip(self.plan.rungs, losses, strict=False))
-        self._searcher.tell(run.number, run.params, by_rung, run.broken and not run.blameless)
 
     def spending(self, seconds: float) -> Spending:
         committed, done, training_s = self._costs
@@ -130,7 +145,8 @@ class Scheduler:
         if patience:
             leader = self._rungs.newest_leader
             unscored = sum(n > leader and not self._trials[n].losses for n in self._running)
-            if len(self._trials) - 1 - leader - unscored >= patience:
+            later = sum(1 for _ in takewhile(lambda n: n > leader, reversed(self._trials)))
+            if later - unscored >= patience:
                 return f"{patience} trials in a row brought no improvement"
         return "the grid is covered" if self._searcher.exhausted else None
 
@@ -153,7 +169,7 @@ class Scheduler:
             spending = replace(spending, step_s=None)
         if steps - run.step > spending.room(self._reserved(spending)):
             return run.step
-        if number in self._on_target:
+        if number in self._on_target or run.must_finish:
             return steps
         if not run.losses:  # an edit has moved the first rung past it
             return self.plan.rungs[self.plan.entry]
@@ -191,10 +207,15 @@ class Scheduler:
         return self._advance(advance) if advance else None
 
     def _owed_full_length(self) -> list[Run]:
-        """The defaults, which an edit may have made of a paused trial; the best on target."""
+        """List the defaults, the best trial on target, and those that must finish.
+
+        An edit may have made a paused trial the defaults.
+        """
         reached = [self._trials[number] for number in sorted(self._on_target)]
         reached.sort(key=lambda run: (run.waiting, signed(run.score, self._space.mode)))
-        return ([] if self._baseline is None else [self._trials[self._baseline]]) + reached[:1]
+        defaults = [] if self._baseline is None else [self._trials[self._baseline]]
+        others = [self._trials[number] for number in sorted(self._must_finish)]
+        return defaults + reached[:1] + [run for run in others if run.resumable]
 
     def _propose(self) -> Run:
         params = self._searcher.propose()
@@ -205,7 +226,7 @@ class Scheduler:
 
     def _confirm(self, spending: Spending) -> Run | None:
         baseline, steps = self._baseline, self._space.steps
-        if baseline is not None and self._trials[baseline].state != "complete":
+        if baseline is not None and self._trials[baseline].state != TrialState.COMPLETE:
             baseline = None
         seeds = [self._search.seed + 2 * (index + 1) for index in range(self._search.confirm)]
         plan: dict[str, Any] = {
@@ -214,7 +235,8 @@ class Scheduler:
             "baseline": baseline,
         }
         # Their number follows the machine's speed, so once chosen, finalists stay.
-        if not (self.confirmation and plan.items() <= self.confirmation.items()):
+        stands = self.confirmation and plan.items() <= self.confirmation.items()
+        if not (self.confirmation and stands and {*self.confirmation["trials"]} <= {*self._trials}):
             if not (finalists := self._rungs.leaders(self._finalists(spending))):
                 return None
             defaults = [] if baseline is None else [baseline]
@@ -225,11 +247,11 @@ class Scheduler:
         for seed, number in product(seeds, self.confirmation["trials"]):
             if (number, seed) not in done:
                 run = self._new(self._trials[number].params, seed, steps)
-                return replace(run, number=len(self._repeats), confirms=number)
+                return replace(run, number=self._next_number[True], confirms=number)
         return None
 
     def _new(self, params: dict[str, Any], seed: int, target: int) -> Run:
-        return Run(number=len(self._trials), params=params, seed=seed, target=target)
+        return Run(number=self._next_number[False], params=params, seed=seed, target=target)
 
     def _advance(self, advance: Advance) -> Run:
         return replace(self._trials[advance.number], target=advance.step)
@@ -243,7 +265,7 @@ class Scheduler:
 
     def _meets_target(self, run: Run) -> bool:
         target, mode = self._space.settings.budget.target, self._space.mode
-        final = self._search.score == "best" or run.state == "complete"
+        final = self._search.score == "best" or run.state == TrialState.COMPLETE
         if target is None or run.broken or not final:
             return False
         return signed(run.score, mode) <= signed(target, mode)
@@ -255,3 +277,10 @@ class Scheduler:
         # A broken trial pays for the stretch in which it broke, or failures would cost nothing.
         charged = min(run.target, run.step + self._space.report_every) if run.broken else run.target
         return charged, run.step, run.seconds
+
+
+def _include(members: set[int], number: int, belongs: bool) -> None:
+    if belongs:
+        members.add(number)
+    else:
+        members.discard(number)

@@ -81,13 +81,22 @@ class Searcher:
             self._show(-1, trial.losses, broken=not trial.losses)
 
     def tell(
-        self, number: int, params: Mapping[str, Any], losses: Mapping[int, float], broken: bool
+        self,
+        number: int,
+        params: Mapping[str, Any],
+        losses: Mapping[int, float],
+        broken: bool,
+        earlier: bool = False,
     ) -> None:
-        """`losses` are by rung. Trials are first told in the order of their numbers."""
+        """Take a trial's losses by rung. Trials are first told in the order of their numbers.
+
+        An `earlier` one was scored on another problem: it is evidence, and may be tried again.
+        """
         if self._earlier + number == len(self._storage.past):
-            self._tried.add(fingerprint(params))
-            self._add(params)
-        self._show(self._earlier + number, losses, broken)
+            self._add(params).user_attrs[EARLIER] = earlier
+            if not earlier:
+                self._tried.add(fingerprint(params))
+        self._show(self._earlier + number, losses, broken or (earlier and not losses))
 
     def is_new(self, params: Mapping[str, Any]) -> bool:
         return fingerprint(params) not in self._tried
@@ -138,8 +147,8 @@ class Searcher:
             return self._ask(self._own)[0]
         # Stock samplers ignore failed trials, and most ignore unfinished ones. So each trial with
         # a result is shown as complete, with its place among the trials of its study as its value.
-        past = self._storage.past
-        for study in (past[: self._earlier], past[self._earlier :]):
+        for earlier in (True, False):
+            study = [t for t in self._storage.past if t.user_attrs.get(EARLIER, False) == earlier]
             known = [t for t in study if t.intermediate_values or t.state.is_finished()]
             places = quantiles([trial.intermediate_values for trial in known])
             for trial, place in zip(known, places.tolist(), strict=True):

@@ -15,10 +15,11 @@ from .._base.errors import InputError
 from .._base.files import user_path, write_whole
 from .._base.nested import with_any_keys, with_text_keys
 from .._space.settings import ENDLESS
-from .trial import Objective, TrialRecord
+from .objective import Objective
+from .trial import TrialRecord
 from .trial_files import TrialFiles
 
-FORMAT = 1
+FORMAT = 2
 
 _MANIFEST, _LOCK = "study.json", ".lock"
 
@@ -52,7 +53,8 @@ class Manifest:
 class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = user_path(path).resolve()
-        self.record = path / "optuna.db"
+        self.notes = path / "notes.json"
+        self.optuna = path / "optuna.db"
         self.mlflow = path / "mlflow.db"
         self.log = path / "raysearch.log"
         self.setup = path / "setup"
@@ -87,8 +89,8 @@ class StudyFolder:
     def existing(self, wanted: Manifest) -> Manifest | None:
         """The study that is here, if any. Refuses another study, or a folder of other things."""
         if not (self.path / _MANIFEST).exists():
-            ours = (_LOCK, f".{_MANIFEST}.part", ".DS_Store", "lost+found")
-            if self.path.is_file() or any(p.name not in ours for p in self.path.glob("*")):
+            ours = (_LOCK, f".{_MANIFEST}.", ".DS_Store", "lost+found")
+            if self.path.is_file() or any(not p.name.startswith(ours) for p in self.path.glob("*")):
                 raise InputError(
                     f"{self.path} holds other things. Give --out a new or empty folder."
                 )

@@ -1,223 +1,153 @@
-"""The study's one durable record: Optuna's SQLite storage, which only the driver writes.
+"""The study's record, of which the driver is the one writer.
 
-An Optuna trial holds our fields in the user attribute `raysearch`, and each report in one called
-`report <step>`. Its parameters, state and values are kept up for Optuna's own tools.
+Each trial's folder holds its own `record.jsonl`, which gets a line for each change. A line has all
+of the trial's fields, the step of its last report, and the reports that are new or changed. So a
+change costs the same however long the trial is, and a damaged line loses only its own reports.
 """
 
-import math
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+import json
+import os
+import re
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import optuna
-import sqlalchemy
-from optuna.distributions import BaseDistribution, check_distribution_compatibility
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy.orm import Session
-
 from .._base.errors import InputError
+from .._base.files import write_whole
 from .._base.nested import with_any_keys, with_text_keys
-from .._search.axes import Point
-from .trial import Objective, Report, TrialRecord
+from .._search.state import TrialState
+from . import format1
+from .folder import Manifest, StudyFolder
+from .trial import Model, Report, TrialRecord
 
-_SEARCH, _CONFIRMATION = "raysearch", "raysearch-confirmation"
-_FIELDS = (
-    "seed",
-    "target",
-    "saved",
-    "error",
-    "blameless",
-    "confirms",
-    "source",
-    "run_id",
-    "started",
-)
-_OPTUNA_STATES = {
-    "running": TrialState.RUNNING,
-    "paused": TrialState.RUNNING,
-    "complete": TrialState.COMPLETE,
-    "pruned": TrialState.PRUNED,
-    "diverged": TrialState.FAIL,
-    "failed": TrialState.FAIL,
-}
-# Optuna has no calls for these. A pruned trial may be promoted, and any trial set back.
-_REOPEN = (
-    "UPDATE trials SET state='RUNNING', datetime_complete=NULL WHERE trial_id=:id",
-    "DELETE FROM trial_values WHERE trial_id=:id",
-)
-_DROP_REPORT = (
-    "DELETE FROM trial_user_attributes WHERE trial_id=:id AND key='report ' || :step",
-    "DELETE FROM trial_intermediate_values WHERE trial_id=:id AND step=:step",
-)
+_FIELDS = [each.name for each in fields(TrialRecord) if each.init and each.name != "reports"]
 
 
-def sqlite_url(path: Path) -> str:
-    return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()
+def read_record(
+    folder: StudyFolder, manifest: Manifest
+) -> tuple[list[TrialRecord], dict[str, Any]]:
+    """Return the trials, then the confirmation runs, in order; and the notes about the study."""
+    if manifest.format == 1:
+        return format1.read_record(folder, manifest)
+    return [*_read_trials(folder, "trial"), *_read_trials(folder, "confirm")], _read_notes(folder)
 
 
-def copy_in_memory(path: Path) -> optuna.Study:
-    if not path.exists():
-        raise InputError(f"{path.parent} has no trials yet. Let `raysearch tune` go on.")
-    stored, memory = _open(path), optuna.storages.InMemoryStorage()
-    try:
-        optuna.copy_study(from_study_name=_SEARCH, from_storage=stored, to_storage=memory)
-    finally:
-        _close(stored)
-    return optuna.load_study(study_name=_SEARCH, storage=memory)
+class Storage:
+    """The record, open for writing. `trials` holds trials and confirmation runs by name.
 
+    A study of format 1 is copied into trial folders here. It counts as migrated only when the
+    caller has written the new manifest, so a kill in between loses nothing.
+    """
 
-class Record:
-    """`trials` holds the search's trials and the confirmation runs, by name."""
-
-    def __init__(self, path: Path, objective: Objective, steps: int) -> None:
-        self._objective, self._steps = objective, steps
-        if not path.exists():
-            self._create(path)
-        try:
-            self._storage = storage = _open(path)
-            self._studies = {n: storage.get_study_id_from_name(n) for n in (_SEARCH, _CONFIRMATION)}
-            self.notes: dict[str, Any] = storage.get_study_user_attrs(self._studies[_SEARCH])
-            found = [t for s in self._studies.values() for t in storage.get_all_trials(s, False)]
-        except (optuna.exceptions.OptunaError, sqlalchemy.exc.DatabaseError) as error:
-            cause = getattr(error.__cause__, "orig", None) or getattr(error, "orig", None)
-            if isinstance(cause, sqlite3.OperationalError) and "no such" not in str(cause):
-                raise InputError(
-                    f"Cannot read the record {path}: {cause}. Check its disk and its permissions."
-                ) from error
-            raise InputError(f"The record {path} is damaged. Restore it from a copy.") from error
-        self.trials: dict[str, TrialRecord] = {}
-        self._ids: dict[str, int] = {}
-        self._stored: dict[str, TrialState] = {}
-        self._axes: dict[str, BaseDistribution] = {}
-        for frozen in found:
-            trial = self._parse(frozen)
-            self.trials[trial.name] = trial
-            self._ids[trial.name], self._stored[trial.name] = frozen._trial_id, frozen.state
-            self._axes |= frozen.distributions
-
-    def close(self) -> None:
-        _close(self._storage)
-
-    @contextmanager
-    def transaction(self) -> Iterator[Session]:
-        """All of the block is stored or none of it. By itself, Optuna commits at every call."""
-        sessions = self._storage.scoped_session
-        if isinstance(sessions().bind, sqlalchemy.Connection):
-            yield sessions()
-            return
-        sessions.remove()
-        with self._storage.engine.begin() as connection:
-            try:
-                yield sessions(bind=connection, join_transaction_mode="rollback_only")
-            finally:
-                sessions.remove()
+    def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
+        self._folder = folder
+        trials, self.notes = read_record(folder, manifest)
+        self.trials = {trial.name: trial for trial in trials}
+        if manifest.format == 1:
+            for trial in trials:
+                write_whole(folder.files(trial).record, _line(trial, trial.reports))
+            self._write_notes(self.notes)
 
     def note(self, key: str, value: Any) -> None:
         """Record a fact about the whole study."""
         if self.notes.get(key) != value:
-            self._storage.set_study_user_attr(self._studies[_SEARCH], key, value)
+            self._write_notes(self.notes | {key: value})
             self.notes[key] = value
 
-    def add(self, trial: TrialRecord, point: Point) -> None:
-        named = {self._axis(name, pair[1]): pair for name, pair in point.items()}
-        template = optuna.trial.create_trial(
-            state=TrialState.RUNNING,
-            params={name: value for name, (value, _) in named.items()},
-            distributions={name: distribution for name, (_, distribution) in named.items()},
-            user_attrs={"raysearch": _fields(trial)},
-        )
-        study = self._studies[_SEARCH if trial.confirms is None else _CONFIRMATION]
-        self._ids[trial.name] = self._storage.create_new_trial(study, template)
-        self.trials[trial.name], self._stored[trial.name] = trial, TrialState.RUNNING
+    def save(self, trial: TrialRecord, changed: Report | None = None) -> None:
+        """Record a trial. `changed` is a report that was replaced; new ones are found here."""
+        old, path = self.trials.get(trial.name), self._folder.files(trial).record
+        if old is None or not path.exists():
+            write_whole(path, _line(trial, trial.reports))
+        else:
+            reports = (changed,) if changed else trial.reports[len(old.reports) :]
+            if reports or _fields(trial) != _fields(old):
+                _append(path, _line(trial, reports))
+        self.trials[trial.name] = trial
 
-    def save(self, trial: TrialRecord) -> None:
-        old, state = self.trials[trial.name], _OPTUNA_STATES[trial.state]
-        before = (self._stored[trial.name], _fields(old), len(old.reports))
-        if before != (state, _fields(trial), len(trial.reports)):
-            with self.transaction() as session:
-                self._write(session, old, trial)
-        self.trials[trial.name], self._stored[trial.name] = trial, state
-
-    def _write(self, session: Session, old: TrialRecord, trial: TrialRecord) -> None:
-        key, state = self._ids[trial.name], _OPTUNA_STATES[trial.state]
-        if self._stored[trial.name].is_finished():
-            for statement in _REOPEN:
-                session.execute(sqlalchemy.text(statement), {"id": key})
-        for report in old.reports[len(trial.reports) :]:
-            place = {"id": key, "step": report.step}
-            for statement in _DROP_REPORT:
-                session.execute(sqlalchemy.text(statement), place)
-        if _fields(trial) != _fields(old):
-            self._storage.set_trial_user_attr(key, "raysearch", _fields(trial))
-        for report in trial.reports[len(old.reports) :]:
-            self._storage.set_trial_user_attr(key, f"report {report.step}", asdict(report))
-            if (value := report.metrics.get(self._objective.metric)) is not None:
-                self._storage.set_trial_intermediate_value(key, report.step, value)
-        if state.is_finished():
-            score = self._objective.score(trial)
-            if score is None and state == TrialState.COMPLETE:  # a training run with no metric
-                score = math.inf if self._objective.mode == "min" else -math.inf
-            values = None if score is None or state == TrialState.FAIL else [score]
-            self._storage.set_trial_state_values(key, state, values)
-
-    def _create(self, path: Path) -> None:
-        draft = path.with_suffix(".new")
-        for leftover in (draft, draft.with_suffix(".new-journal")):
-            leftover.unlink(missing_ok=True)
-        storage = optuna.storages.RDBStorage(sqlite_url(draft))
-        minimise = self._objective.mode == "min"
-        for name in (_SEARCH, _CONFIRMATION):
-            storage.create_new_study(
-                [StudyDirection.MINIMIZE if minimise else StudyDirection.MAXIMIZE], name
-            )
-        _close(storage)
-        draft.replace(path)
-
-    def _parse(self, frozen: FrozenTrial) -> TrialRecord:
-        stored = dict(frozen.user_attrs["raysearch"])
-        reports = [Report(**v) for k, v in frozen.user_attrs.items() if k.startswith("report ")]
-        trial = TrialRecord(
-            number=frozen.number,
-            params=with_any_keys(stored["params"]),
-            reports=tuple(sorted(reports, key=lambda report: report.step)),
-            **{name: stored[name] for name in _FIELDS},
-        )
-        if stored["failure"]:
-            return replace(trial, state=stored["failure"])
-        if trial.step >= self._steps or frozen.state == TrialState.COMPLETE:
-            return replace(trial, state="complete")
-        if frozen.state == TrialState.PRUNED:
-            return replace(trial, state="pruned")
-        resting = trial.step >= trial.target and trial.resumable
-        return replace(trial, state="paused" if resting else "running")
-
-    def _axis(self, name: str, distribution: BaseDistribution) -> str:
-        """Optuna refuses changed choices under one name, so an edited axis gets a prime."""
-        try:
-            check_distribution_compatibility(
-                self._axes.setdefault(name, distribution), distribution
-            )
-        except ValueError:
-            return self._axis(f"{name}'", distribution)
-        return name
-
-
-def _open(path: Path) -> optuna.storages.RDBStorage:
-    return optuna.storages.RDBStorage(
-        sqlite_url(path), engine_kwargs={"connect_args": {"timeout": 60}}, skip_table_creation=True
-    )
-
-
-def _close(storage: optuna.storages.RDBStorage) -> None:
-    storage.remove_session()
-    storage.engine.dispose()
+    def _write_notes(self, notes: dict[str, Any]) -> None:
+        write_whole(self._folder.notes, json.dumps(notes, indent=2).encode())
 
 
 def _fields(trial: TrialRecord) -> dict[str, Any]:
-    failure = trial.state if trial.broken else None
-    fields = {name: getattr(trial, name) for name in _FIELDS}
-    return fields | {"params": with_text_keys(trial.params), "failure": failure}
+    stored = {name: getattr(trial, name) for name in _FIELDS}
+    return stored | {"params": with_text_keys(trial.params), "step": trial.step}
+
+
+def _line(trial: TrialRecord, reports: tuple[Report, ...]) -> bytes:
+    """Return a change as JSON. The newline comes first, to end a line that a kill cut off."""
+    change = _fields(trial) | {"reports": [asdict(report) for report in reports]}
+    return f"\n{json.dumps(change)}".encode()
+
+
+def _append(path: Path, line: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(line)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _read_trials(folder: StudyFolder, prefix: str) -> list[TrialRecord]:
+    """Read the trials of one kind. One whose record is gone keeps its number, as a failure."""
+    found = {
+        int(match[1]): path
+        for path in folder.path.glob(f"trials/{prefix}-*/record.jsonl")
+        if (match := re.fullmatch(rf"{prefix}-(\d+)", path.parent.name))
+    }
+    return [
+        (_read_trial(found[number]) if number in found else None) or _lost(number, prefix)
+        for number in range(max(found, default=-1) + 1)
+    ]
+
+
+def _read_trial(path: Path) -> TrialRecord | None:
+    latest: dict[str, Any] = {}
+    reports: dict[int, Report] = {}
+    try:
+        lines = path.read_bytes().split(b"\n")
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the record {path}: {error.strerror}. Check its disk and its permissions."
+        ) from error
+    for line in lines:
+        try:
+            change = json.loads(line)
+        except ValueError:  # it is empty, damaged, or was cut off by a kill
+            continue
+        if change["step"] < latest.get("step", 0):
+            reports = {step: report for step, report in reports.items() if step <= change["step"]}
+        for stored in change["reports"]:
+            model = Model(**stored["model"]) if stored["model"] else None
+            reports[stored["step"]] = Report(**stored | {"model": model})
+        latest = change
+    if not latest:
+        return None
+    values = {name: latest[name] for name in _FIELDS if name in latest}
+    values |= {"params": with_any_keys(latest["params"]), "state": TrialState(latest["state"])}
+    return TrialRecord(**values, reports=tuple(reports[step] for step in sorted(reports)))
+
+
+def _lost(number: int, prefix: str) -> TrialRecord:
+    return TrialRecord(
+        number=number,
+        params={},
+        seed=0,
+        target=0,
+        state=TrialState.FAILED,
+        error="its record.jsonl is missing or damaged",
+        infrastructure_failure=True,
+        competes=False,
+        confirms=None if prefix == "trial" else -1,
+    )
+
+
+def _read_notes(folder: StudyFolder) -> dict[str, Any]:
+    try:
+        return json.loads(folder.notes.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InputError(
+            f"{folder.notes} is damaged. Restore it from a copy. If you delete it, the trials are "
+            "kept, but the study forgets the time that it has spent and its confirmation."
+        ) from error

@@ -1,50 +1,55 @@
-"""A trial's folder: its checkpoints, pictures and output. It is also its MLflow artifact folder."""
+"""A trial's folder, which holds its record, checkpoints, pictures and output.
+
+It is also the trial's artifact folder in MLflow.
+"""
 
 import re
-from collections.abc import Collection, Mapping
+import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
-from .._base.files import write_whole
+from .._base.files import move_durably, remove, write_whole
 from .._trainable import checksum
+
+_TENSORS = ".safetensors"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Two safetensors files: the model, and the rest of what it takes to go on training."""
+    """The files of a checkpoint. Each part is one safetensors file, or a folder of any files."""
 
-    weights: bytes
-    resume: bytes
+    weights: Path
+    """The model."""
+    resume: Path | None = None
+    """The rest of what it takes to resume training. None if the trial cannot resume from here."""
 
-    def write(self, paths: tuple[Path, Path]) -> None:
-        write_whole(paths[0], self.weights)
-        write_whole(paths[1], self.resume)
+    @property
+    def parts(self) -> list[Path]:
+        return [self.weights, self.resume] if self.resume else [self.weights]
 
-    @classmethod
-    def read(cls, paths: tuple[Path, Path]) -> Self | None:
-        """None if a file is gone or damaged. An error that may pass must not cost the trial."""
+    def is_whole(self) -> bool:
+        """Check that no file is gone or damaged. Other read errors may pass, so they are raised."""
         try:
-            contents = [path.read_bytes() for path in paths]
+            return all(part.is_dir() or checksum.holds(part) for part in self.parts)
         except FileNotFoundError:
-            return None
+            return False
         except OSError as error:
-            raise OSError(error.errno, error.strerror, str(paths[0].parents[1])) from error
-        return cls(*contents) if all(map(checksum.holds, contents)) else None
+            raise OSError(error.errno, error.strerror, str(self.weights.parents[1])) from error
+
+    def relocated(self, old: Path, new: Path) -> Self:
+        """Return the same files in another copy of the trial's folder."""
+        return type(self)(*(new / part.relative_to(old) for part in self.parts))
 
 
 @dataclass(frozen=True)
 class TrialFiles:
     path: Path
 
-    def weights(self, step: int) -> Path:
-        return self.path / "checkpoints" / f"step_{step:06d}.safetensors"
-
-    def resume(self, step: int) -> Path:
-        return self.path / "resume" / f"step_{step:06d}.safetensors"
-
-    def pictures(self, step: int) -> list[Path]:
-        return sorted(self.path.glob(f"pictures/*_{step:06d}.png"))
+    @property
+    def record(self) -> Path:
+        return self.path / "record.jsonl"
 
     @property
     def output(self) -> Path:
@@ -52,30 +57,83 @@ class TrialFiles:
 
     @property
     def saved(self) -> Path:
-        """What `${trial_dir}` names: where a function or a program saves files of its own."""
+        """The folder that `${trial_dir}` names, where a function or a program saves its files."""
         return self.path / "files"
 
-    def stop(self, step: int) -> tuple[Path, Path]:
-        """The checkpoint of a stop has names of its own, since a report may come at that step."""
-        stem = self.path / "resume" / f"stop_{step:06d}"
-        return stem.with_suffix(".weights.safetensors"), stem.with_suffix(".safetensors")
+    @property
+    def staging(self) -> Path:
+        """The folder where a worker leaves checkpoints until the driver gives them their names."""
+        return self.path / ".staging"
 
-    def report(self, step: int) -> tuple[Path, Path]:
-        return self.weights(step), self.resume(step)
+    def stage(self, suffix: str = _TENSORS) -> Path:
+        """Return a new path for a worker to write. With an empty suffix, it is for a folder."""
+        self.staging.mkdir(parents=True, exist_ok=True)
+        return self.staging / f"{uuid.uuid4().hex}{suffix}"
+
+    def weights(self, step: int) -> Path:
+        return self._stored("checkpoints", f"step_{step:06d}")
+
+    def resume(self, step: int) -> Path:
+        return self._stored("resume", f"step_{step:06d}")
+
+    def report(self, step: int) -> Checkpoint:
+        return Checkpoint(self.weights(step), self.resume(step))
+
+    def stop(self, step: int) -> Checkpoint:
+        """Return the checkpoint made at Ctrl-C. It lies apart from a report's at that step."""
+        stem = self.path / "resume" / f"stop_{step:06d}"
+        return Checkpoint(stem.with_suffix(f".weights{_TENSORS}"), stem.with_suffix(_TENSORS))
+
+    def store(self, staged: Checkpoint, target: Checkpoint) -> Path:
+        """Move a staged checkpoint to its place, and return where its model now lies."""
+        places = [
+            place.with_suffix(part.suffix)
+            for part, place in zip(staged.parts, target.parts, strict=False)
+        ]
+        for part, place in zip(staged.parts, places, strict=True):
+            move_durably(part, place)
+        return places[0]
+
+    def models(self) -> list[Path]:
+        return list(self.path.glob("checkpoints/step_*"))
+
+    def resume_files(self) -> list[Path]:
+        return list(self.path.glob("resume/st[eo]p_*"))
+
+    def resume_steps(self) -> list[int]:
+        """Return the steps of the reports that still have their resume file, in order."""
+        found = (re.match(r"step_(\d+)", path.name) for path in self.resume_files())
+        return sorted({int(match[1]) for match in found if match})
+
+    def delete_checkpoints(self) -> None:
+        for path in [*self.models(), *self.resume_files()]:
+            remove(path)
+
+    def pictures(self, step: int) -> list[Path]:
+        return sorted(self.path.glob(f"pictures/*_{step:06d}.png"))
 
     def write_pictures(self, step: int, pictures: Mapping[str, bytes]) -> None:
         for name, png in pictures.items():
             stem = re.sub(r"[^\w-]", "_", name)[:100]
             write_whole(self.path / "pictures" / f"{stem}_{step:06d}.png", png)
 
+    def open_output(self) -> TextIO:
+        """Open output.txt for appending. Each line reaches the file as it is written."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return self.output.open("a", buffering=1, encoding="utf-8", errors="replace")
+
     def append_output(self, text: str) -> None:
         if text:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with self.output.open("a", encoding="utf-8", errors="replace") as file:
+            with self.open_output() as file:
                 file.write(text)
 
-    def keep(self, kept: Collection[Path]) -> None:
-        """Delete all other checkpoints."""
-        for path in [*self.path.glob("checkpoints/*step_*"), *self.path.glob("resume/*st[eo]p_*")]:
-            if path not in kept:
-                path.unlink()
+    def last_lines(self, count: int = 12, most_bytes: int = 4000) -> list[str]:
+        if not self.output.exists():
+            return []
+        with self.output.open("rb") as file:
+            file.seek(max(0, self.output.stat().st_size - most_bytes))
+            return file.read().decode(errors="replace").splitlines()[-count:]
+
+    def _stored(self, folder: str, stem: str) -> Path:
+        path = self.path / folder / stem
+        return path if path.is_dir() else path.with_suffix(_TENSORS)

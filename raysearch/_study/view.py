@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.nested import MISSING, dig, dotted
 from .._search.confirmation import Verdict, judge
+from .._search.state import TrialState
 from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
-from .storage import Record, copy_in_memory, sqlite_url
+from .sqlite import sqlite_url
+from .storage import read_record
 from .table import trial_table
 from .trial import TrialRecord
 
@@ -44,6 +46,12 @@ class Trial:
     error: str | None
     confirms: int | None
     """For a confirmation run, the number of the trial that it repeats."""
+    competes: bool
+    """False if it was scored before a change of code, data or fixed values. It then cannot win."""
+    cut_short: bool
+    """Its code outran `steps`, and was stopped."""
+    parent: int | None
+    forked_at: int | None
 
 
 class Study:
@@ -79,15 +87,16 @@ class Study:
 
         def view(record: TrialRecord) -> Trial:
             report, files = objective.report(record), folder.files(record)
-            weights = files.weights(report.step) if report else None
+            weights = files.path / report.model.file if report and report.model else None
+            warnings = [*record.warnings, *(report.warnings if report else ())]
             return Trial(
                 number=record.number,
-                state=record.state,
+                state=record.state.value,
                 params=record.params,
                 score=objective.score(record),
                 steps=record.step,
                 metrics=report.metrics if report else {},
-                warnings=report.warnings if report else [],
+                warnings=list(dict.fromkeys(warnings)),
                 seed=record.seed,
                 source=record.source,
                 run_id=record.run_id,
@@ -95,12 +104,17 @@ class Study:
                 pictures=files.pictures(report.step) if report else [],
                 error=record.error,
                 confirms=record.confirms,
+                competes=record.competes,
+                cut_short=record.cut_short,
+                parent=record.parent,
+                forked_at=record.forked_at,
             )
 
         searched = [record for record in records if record.confirms is None]
         self.trials = [view(record) for record in searched]
         self.confirmations = [view(record) for record in records if record.confirms is not None]
-        self.baseline = next((t for t in self.trials if t.params == manifest.defaults), None)
+        competing = [trial for trial in self.trials if trial.competes]
+        self.baseline = next((t for t in competing if t.params == manifest.defaults), None)
         self._records = searched + [record for record in records if record.confirms is not None]
         numbered = {trial.number: trial for trial in self.trials}
         self._ranking = [numbered[r.number] for r in sorted(searched, key=objective.rank)]
@@ -108,7 +122,8 @@ class Study:
         if self._verdict:
             self.best = numbered[self._verdict.winner]
         else:
-            self.best = next((t for t in self._ranking[:1] if t.state == "complete"), None)
+            leader = [t for t in self._ranking[:1] if t.competes]
+            self.best = next((t for t in leader if t.state == TrialState.COMPLETE), None)
 
     def to_dict(self) -> dict[str, Any]:
         """What `raysearch show --json` prints."""
@@ -137,11 +152,15 @@ class Study:
 
     def to_optuna(self) -> "optuna.Study":
         """A copy of the Optuna study, for Optuna's own plots. Changing it changes nothing here."""
-        return copy_in_memory(StudyFolder(self.path).record)
+        from .optuna_view import in_memory
+
+        return in_memory(StudyFolder(self.path), self._manifest, self._records)
 
     @property
     def _complete_baseline(self) -> Trial | None:
-        return self.baseline if self.baseline and self.baseline.state == "complete" else None
+        return (
+            self.baseline if self.baseline and self.baseline.state == TrialState.COMPLETE else None
+        )
 
     def _searched(self, trial: Trial) -> dict[str, Any]:
         values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
@@ -155,17 +174,17 @@ def verdict_of(
     manifest: Manifest, records: Iterable[TrialRecord], notes: Mapping[str, Any]
 ) -> Verdict | None:
     """None until every planned run has ended, and again once other trials are complete."""
-    plan, records = notes.get("confirmation"), list(records)
+    plan, records = notes.get("confirmation"), [record for record in records if record.competes]
     if not plan or plan["among"] != sum(
-        r.state == "complete" and r.confirms is None for r in records
+        r.state == TrialState.COMPLETE and r.confirms is None for r in records
     ):
         return None
     ended = {
         (run.confirms, run.seed): manifest.objective.loss(run)
-        if run.state == "complete"
+        if run.state == TrialState.COMPLETE
         else math.inf
         for run in records
-        if run.state == "complete" or (run.broken and not run.blameless)
+        if run.state == TrialState.COMPLETE or (run.broken and not run.infrastructure_failure)
     }
     if any((number, seed) not in ended for number in plan["trials"] for seed in plan["seeds"]):
         return None
@@ -176,14 +195,10 @@ def verdict_of(
 def read_study(path: Path) -> Study:
     folder = StudyFolder(path)
     manifest = folder.manifest()
-    if not folder.record.exists():
-        return Study(folder, manifest, [], {})
-    record = Record(folder.record, manifest.objective, manifest.steps)
-    record.close()
-    trials = list(record.trials.values())
+    trials, notes = read_record(folder, manifest)
     if not folder.is_running():
-        trials = [replace(t, state="paused") if t.state == "running" else t for t in trials]
-    return Study(folder, manifest, trials, record.notes)
+        trials = [t if t.ended else replace(t, state=TrialState.PAUSED) for t in trials]
+    return Study(folder, manifest, trials, notes)
 
 
 def _plain(value: Any) -> Any:

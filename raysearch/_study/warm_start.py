@@ -38,7 +38,7 @@ def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
     study = read_study(folder.path)
     best = study.best
     trials = [t for t in study._records if t.confirms is None and (t.reports or t.error)]
-    trials = [t for t in trials if not t.blameless]
+    trials = [t for t in trials if t.competes and not t.infrastructure_failure]
     trials.sort(key=lambda t: (best is None or t.number != best.number, objective.rank(t)))
     if not trials or trials[0].error:
         raise refusal("has no results yet. Let it run, or remove the key.")

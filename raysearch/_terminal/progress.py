@@ -10,8 +10,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from .._base.console import console, duration, number, plain
+from .._base.console import console, counted, duration, number, plain
 from .._driver.driver import Driver
+from .._search.state import TrialState
 from .._space.settings import ENDLESS
 from .._study.trial import TrialRecord
 from .summary import leaderboard
@@ -29,8 +30,8 @@ class Progress:
         self._said = time.monotonic()
         self._reached: Mapping[str, int] = {}
         self._board: Table | None = None
+        self._awaited = ""
         self._live = Live(
-            plain("Starting Ray...", "dim"),
             console=console(),
             auto_refresh=False,
             transient=True,
@@ -42,45 +43,58 @@ class Progress:
     def __enter__(self) -> Self:
         self._store.watch(self._on_change)
         if self._interactive:
-            self._live.start(refresh=True)
+            self._live.start()
+        self._wait_for("Starting Ray...")
         return self
 
     def __exit__(self, *_: object) -> None:
         self._states.clear()
         self._live.stop()
 
-    def update(self, steps: Mapping[str, int]) -> None:
+    def update(self, steps: Mapping[str, int], has_workers: bool = True) -> None:
         self._reached = steps
+        if not has_workers:
+            self._wait_for("Waiting for the first worker to start and import its libraries...")
+            return
         running = {
-            name: (max(trial.saved or trial.step, steps.get(name, 0)), trial)
+            name: (max(trial.reached, steps.get(name, 0)), trial)
             for name, trial in self._running.items()
         }
         if not self._interactive:
             if time.monotonic() - self._said > _QUIET_S:
-                self._say(
-                    ", ".join(f"{name} at step {step}" for name, (step, _) in running.items())
-                )
+                lines = [
+                    f"{name} at step {step}" if step else f"{name} is setting up"
+                    for name, (step, _) in running.items()
+                ]
+                self._say(", ".join(lines))
             return
         bars = Table.grid(padding=(0, 2))
         for name, (step, trial) in running.items():
             length = self._store.manifest.steps
             bar = ProgressBar(None if length == ENDLESS else length, step, width=30)
             goal = "" if trial.target == ENDLESS else f" of {trial.target}"
-            bars.add_row(name, bar, f"step {step}{goal}" if step else "starting")
+            bars.add_row(name, bar, f"step {step}{goal}" if step else "setting up")
         self._board = self._board or leaderboard(self._store.top(_ROWS), _ROWS)
         self._live.update(
             Group("", self._board, "", bars, plain(self._clock(), "bold")), refresh=True
         )
 
+    def _wait_for(self, what: str) -> None:
+        if self._interactive:
+            self._live.update(plain(what, "dim"), refresh=True)
+        elif what != self._awaited or time.monotonic() - self._said > _QUIET_S:
+            self._awaited, self._said = what, time.monotonic()
+            log.info("%s", what)
+
     def _on_change(self, trial: TrialRecord) -> None:
         self._board = None
-        if trial.state == "running":
+        if trial.state == TrialState.RUNNING:
             self._running[trial.name] = trial
         else:
             self._running.pop(trial.name, None)
         before, self._states[trial.name] = self._states.get(trial.name), trial.state
-        only_renamed = (before, trial.state) == ("paused", "pruned")
-        if before in (None, trial.state) or trial.state == "running" or only_renamed:
+        only_renamed = (before, trial.state) == (TrialState.PAUSED, TrialState.PRUNED)
+        if before in (None, trial.state) or trial.state == TrialState.RUNNING or only_renamed:
             return
         objective = self._store.manifest.objective
         detail = trial.error or f"{objective.metric} {number(objective.score(trial))}"
@@ -95,6 +109,5 @@ class Progress:
 
     def _clock(self) -> str:
         spending, left = self._driver.spending, self._driver.seconds_left(self._reached)
-        count = spending.proposals
-        parts = [f"{count} trial{'s' * (count != 1)}", f"{duration(spending.seconds)} spent"]
+        parts = [counted(spending.proposals, "trial"), f"{duration(spending.seconds)} spent"]
         return ", ".join(parts + ([] if left is None else [f"about {duration(left)} left"]))

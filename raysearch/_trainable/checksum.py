@@ -2,37 +2,44 @@
 
 import re
 import zlib
+from pathlib import Path
 
 _ZEROS = b"00000000"
 BLANK = f"crc32 {_ZEROS.decode()}"
 _DIGITS = re.compile(rb'"raysearch\.state":"\[\\"crc32 (.{8})', re.DOTALL)
+_CHUNK, _LARGEST_HEADER = 2**20, 100_000_000  # safetensors refuses a larger header
 
 
-def filled_in(content: bytes) -> bytes:
-    found, view = _find(content), memoryview(content)
+def fill_in(path: Path) -> None:
+    """Write the checksum into a file that has `BLANK` in its place."""
+    found = _DIGITS.search(_header(path))
     assert found
-    return b"".join([view[: found.start(1)], _digits(content, found), view[found.end(1) :]])
+    digits = _digits(path, found)
+    with path.open("r+b") as file:
+        file.seek(found.start(1))
+        file.write(digits)
 
 
-def is_present(content: bytes) -> bool:
-    """Any other safetensors file has none."""
-    return content.find(b'"raysearch.state"', 8, _header_end(content)) >= 0
+def is_present(path: Path) -> bool:
+    """Tell our checkpoints from other safetensors files, which have no checksum."""
+    return b'"raysearch.state"' in _header(path)
 
 
-def holds(content: bytes) -> bool:
-    return (found := _find(content)) is not None and found[1] == _digits(content, found)
+def holds(path: Path) -> bool:
+    found = _DIGITS.search(_header(path))
+    return found is not None and found[1] == _digits(path, found)
 
 
-def _find(content: bytes) -> re.Match[bytes] | None:
-    return _DIGITS.search(content, 8, _header_end(content))
+def _header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        length = file.read(8)
+        return length + file.read(min(int.from_bytes(length, "little"), _LARGEST_HEADER))
 
 
-def _header_end(content: bytes) -> int:
-    return 8 + min(len(content), int.from_bytes(content[:8], "little"))
-
-
-def _digits(content: bytes, found: re.Match[bytes]) -> bytes:
-    crc, view = 0, memoryview(content)
-    for part in (view[: found.start(1)], _ZEROS, view[found.end(1) :]):
-        crc = zlib.crc32(part, crc)
+def _digits(path: Path, found: re.Match[bytes]) -> bytes:
+    crc = zlib.crc32(found.string[: found.start(1)] + _ZEROS)
+    with path.open("rb") as file:
+        file.seek(found.end(1))
+        while chunk := file.read(_CHUNK):
+            crc = zlib.crc32(chunk, crc)
     return b"%08x" % crc

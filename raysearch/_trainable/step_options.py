@@ -15,6 +15,7 @@ class StepOptions:
     """Lines for the user. The engine prints each once in a study."""
     on_replay: Callable[[Any], None] = lambda optimizer: None
     """A replayed graph runs no Python, so no optimiser's hooks either."""
+    decided: dict[str, Any] = field(default_factory=dict)
 
 
 _current: ContextVar[StepOptions | None] = ContextVar("tuning", default=None)

@@ -33,6 +33,8 @@ class Trainable:
     once the trial is complete."""
     scored_on: ClassVar[tuple[str, ...]] = ("data",)
     """Parameters that decide what a score means. They cannot be searched or changed in a study."""
+    score_version: ClassVar[int] = 1
+    """For a registered trainable: raise it when a change makes scores differ from earlier ones."""
     predicts_on: ClassVar[str] = "INPUT"
     """The word for `predict`'s inputs in the command that `export` suggests. Empty for none."""
 
@@ -139,6 +141,14 @@ class Trainable:
         """Optional: the parameters with which to use bare weights, if they are of its kind.
 
         `load_export` is then called with no state.
+        """
+        return None
+
+    @classmethod
+    def sample_params(cls, folder: Path, small: bool) -> dict[str, Any] | None:
+        """Optional, for `raysearch doctor`: return parameters that need no download.
+
+        Files that they name are written into `folder`. `small` asks for a size that suits a CPU.
         """
         return None
 

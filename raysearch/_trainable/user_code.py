@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError, suggest
+from .pickles import reading_stored_pickle
 from .spec import OwnLoop
 from .trainable import Trainable
 
@@ -125,7 +126,8 @@ def _load(file: Path, name: str) -> Any:
         assert spec and spec.loader
         sys.modules[module_name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[module_name])
+            with reading_stored_pickle(file):
+                spec.loader.exec_module(sys.modules[module_name])
         except (Exception, SystemExit) as error:
             del sys.modules[module_name]
             raise InputError(f"Importing {file} raised {describe(error, file)}") from error

@@ -1,11 +1,10 @@
-"""The training loop of a warm worker. It knows nothing of Ray."""
+"""The training loop of a `Trainable` class in a warm worker."""
 
 import gc
-import io
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,92 +14,116 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from .._base.errors import suggest
 from .._base.nested import flatten, within
-from .._search.halving import report_steps
+from .._search.halving import signed
 from .._study.trial import AVERAGED, Report
-from .._study.trial_files import Checkpoint
 from .._trainable import parallel, step_options
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable
 from . import snapshot
 from .averaging import WeightAverage
 from .curves import Curves, Diverged
+from .errors import failure_of
 from .gpu_usage import GpuUsageMeter
-from .messages import UNLOADABLE, Job, Outcome, Segment
+from .messages import (
+    UNLOADABLE,
+    Cause,
+    Completed,
+    Decided,
+    Device,
+    Failed,
+    Interrupted,
+    Job,
+    Notice,
+    OnStep,
+    Paused,
+    Reported,
+    Result,
+    Segment,
+)
+from .snapshot import Snapshot
 from .tee import copied_to
 
 _LOGS_PER_REPORT = 10
-# Torch, CUDA itself, and cuBLAS and cuDNN each have their own words for it.
-_OUT_OF_MEMORY = ("OutOfMemoryError", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
 
-class Runner:
-    """`on_step` hears of each step made, and returns whether to save and stop there.
-
-    With `defer`, an outcome's files are left to its `finished`, for another thread to make.
-    """
+class ClassRunner:
+    """With `defer`, a report's files are left to its `written`, for another thread to make."""
 
     def __init__(
-        self,
-        job: Job,
-        device: torch.device,
-        on_step: Callable[[int], bool] = lambda step: False,
-        defer: bool = False,
+        self, job: Job, device: Device, on_step: OnStep = lambda step: False, defer: bool = False
     ) -> None:
-        self._job, self._device, self._on_step, self._defer = job, device, on_step, defer
-        compiles = device.type == "cuda" if job.compile is None else job.compile
+        self._job, self._on_step, self._defer = job, on_step, defer
+        self._device = torch.device(device.name)
+        if device.threads:
+            torch.set_num_threads(device.threads)
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        compiles = self._device.type == "cuda" if job.compile is None else job.compile
         self._options = step_options.StepOptions(job.fast, compiles)
-        self._code: Any = None
-        """The class or function as it was first loaded, whatever is edited later."""
+        self._class: type[Trainable] | None = None
+        """The class as it was first loaded, whatever is edited later."""
         self._trainable: Trainable | None = None
         self._set_up_for: dict[str, Any] | None = None
+        self._best_loss = math.inf
 
-    def run(self, segment: Segment) -> Iterator[Outcome]:
-        """One outcome for each report, up to the segment's end, a failure or a stop."""
-        start = segment.start
+    def run(self, segment: Segment) -> Iterator[Result]:
+        start, self._best_loss = segment.start, segment.best_loss
+        self._options.decided.update(segment.decided)
+        told = set(segment.decided)
         while start < segment.stop:
-            output = io.StringIO()
+            start, result = self._run_to_report(segment, start)
+            for key in sorted(self._options.decided.keys() - told):
+                told.add(key)
+                yield Decided(key, self._options.decided[key])
+            while self._options.notices:
+                yield Notice(self._options.notices.pop(0))
+            if result:
+                yield result
+            if isinstance(result, Failed | Interrupted):
+                return
+        yield Completed() if segment.stop == self._job.steps else Paused()
+
+    def close(self) -> None:
+        self._release_memory()
+
+    def _run_to_report(self, segment: Segment, start: int) -> tuple[int, Result | None]:
+        """Return the step of the next report, and what came of the steps up to it."""
+        every = self._job.report_every
+        with segment.files.open_output() as output:
             try:
                 with copied_to(output), step_options.applied(self._options):
                     saved = self._begin(segment) if start == segment.start else None
                     after = saved["step"] - 1 if saved else start
-                    stop = report_steps(segment.stop, self._job.report_every, after)[0]
-                    outcome = self._train(segment.trial, start, stop, saved)
+                    stop = min(segment.stop, (after // every + 1) * every)
+                    result = self._train(segment, start, stop, saved)
+                if isinstance(result, Reported) and not self._defer:
+                    result = result.written()
+                return stop, result
             except Diverged as error:
-                outcome = Outcome(trial=segment.trial, error=str(error), diverged=True)
+                return start, Failed(str(error), Cause.DIVERGED)
             except (Exception, SystemExit) as error:
                 traceback.print_exc(file=output)
-                outcome = self._failure(segment.trial, f"{type(error).__name__}: {error}")
-                self._set_up_for = None  # whatever it broke must not reach the next trial
-            if outcome.out_of_memory:
-                self._release_memory()
-            outcome = replace(outcome, output=output.getvalue(), notices=(*self._options.notices,))
-            self._options.notices.clear()
-            yield outcome if self._defer else outcome.finished()
-            if outcome.error or outcome.saved:
-                return
-            start = stop
-
-    def _failure(self, trial: str, error: str) -> Outcome:
-        """A CUDA error may stick to the context, and need not show in this one's words."""
-        out_of_memory = any(words in error for words in _OUT_OF_MEMORY)
-        spoils = "CUDA error" in error and not out_of_memory
-        try:
-            if self._device.type == "cuda" and torch.cuda.is_initialized():
-                torch.cuda.synchronize(self._device)
-        except RuntimeError:
-            spoils = True
-        return Outcome(trial=trial, error=error, out_of_memory=out_of_memory, spoils=spoils)
+                failure = failure_of(f"{type(error).__name__}: {error}")
+        self._set_up_for = None  # whatever it broke must not reach the next trial
+        if failure.cause == Cause.OUT_OF_MEMORY:
+            self._release_memory()
+        return start, failure
 
     def _release_memory(self) -> None:
-        had_one, self._trainable = self._trainable is not None, None
-        if had_one and self._device.type == "cuda":
+        if self._trainable is not None:
+            self._trainable = None
+            self._empty_cache()
+
+    def _empty_cache(self) -> None:
+        """Return unused GPU memory, which includes the private pool of a dropped CUDA graph."""
+        if self._device.type == "cuda":
             gc.collect()
-            with suppress(RuntimeError):  # a spoilt context
+            with suppress(RuntimeError):  # the context may be broken
                 torch.cuda.empty_cache()
 
     def _begin(self, segment: Segment) -> dict[str, Any] | None:
-        """Returns what its checkpoint holds of an interval that was cut short."""
-        kind = self._code = self._code or find_trainable(self._job.trainable)
+        """Start or resume a trial. Return what its checkpoint holds of an interval cut short."""
+        kind = self._class = self._class or find_trainable(self._job.trainable)
         params = kind.Params.model_validate(segment.params)
         values = flatten(params.model_dump(mode="json", fallback=repr))
         heavy = {name: value for name, value in values.items() if not within(name, kind.resettable)}
@@ -113,16 +136,18 @@ class Runner:
             self._set_up_for = heavy
         snapshot.seed_everything(segment.seed)
         self._trainable.reset(params, segment.seed)
-        try:
-            return (
-                snapshot.restore(self._trainable, segment.checkpoint)
-                if segment.checkpoint
-                else None
-            )
-        except Exception as error:
-            raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
+        saved = None
+        if segment.checkpoint:
+            try:
+                saved = snapshot.restore(self._trainable, segment.checkpoint)
+            except Exception as error:
+                raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
+        self._empty_cache()
+        return saved
 
-    def _train(self, trial: str, start: int, stop: int, saved: dict[str, Any] | None) -> Outcome:
+    def _train(
+        self, segment: Segment, start: int, stop: int, saved: dict[str, Any] | None
+    ) -> Reported | Interrupted | None:
         trainable, began, curves = self._trainable, time.monotonic(), Curves()
         assert trainable is not None
         every = max(1, self._job.report_every // _LOGS_PER_REPORT)
@@ -152,26 +177,27 @@ class Runner:
                     saved = {"step": step + 1, "seconds": time.monotonic() - began}
                     saved["curves"] = curves.state()
                     saved["average"] = average.state(trainable.state_dict())
-                    checkpoint = snapshot.freeze(trainable, saved)()
-                    return Outcome(trial=trial, checkpoint=checkpoint, saved=step + 1)
+                    checkpoint = snapshot.stage(segment.files)
+                    Snapshot(trainable, saved).save(checkpoint)
+                    return Interrupted(step + 1, checkpoint)
 
         # The first worker alone reports. The others then take over whatever it drew meanwhile.
         if parallel.rank():
             if (generators := parallel.from_first(None)) is None:
                 raise Diverged("the first worker's report failed")
             snapshot.set_generators(generators, self._device)
-            return Outcome(trial=trial)
+            return None
         generators = None
         try:
-            outcome = self._report(trial, stop, curves, average, began)
+            reported = self._report(segment, stop, curves, average, began)
             generators = snapshot.get_generators(self._device) if parallel.count() > 1 else None
         finally:
             parallel.from_first(generators)
-        return replace(outcome, usage=meter.usage())
+        return replace(reported, usage=meter.usage())
 
     def _report(
-        self, trial: str, stop: int, curves: Curves, average: WeightAverage, began: float
-    ) -> Outcome:
+        self, segment: Segment, stop: int, curves: Curves, average: WeightAverage, began: float
+    ) -> Reported:
         trainable = self._trainable
         assert trainable is not None
         metrics = {str(name): float(value) for name, value in trainable.evaluate().items()}
@@ -180,11 +206,12 @@ class Runner:
             raise LookupError(f"evaluate() gave no '{metric}'. {suggest(metric, metrics)}")
         if not math.isfinite(metrics.get(metric, 0)):
             raise Diverged(f"{metric} was {metrics[metric]} at step {stop}")
-        # Through the class, since a user's instance may well have data under these names.
-        pictures = {k: snapshot.to_image(v) for k, v in type(trainable).pictures(trainable).items()}
+        is_kept = self._is_kept(metrics.get(metric), stop == segment.stop)
+        pictures = snapshot.draw_pictures(trainable) if is_kept else {}
+        # Through the class, since a user's instance may well have data under this name.
         warnings = list(map(str, type(trainable).warnings(trainable, metrics)))
-        checkpoint = snapshot.freeze(trainable)
-        if average and math.isfinite(score := self._score_averaged(average, checkpoint())):
+        state = Snapshot(trainable)
+        if average and math.isfinite(score := self._score_averaged(average, state)):
             curves.points[AVERAGED + metric].append((stop, score))
         report = Report(
             step=stop,
@@ -194,16 +221,24 @@ class Runner:
             seconds=time.monotonic() - began,
             time=time.time(),
         )
+        checkpoint = snapshot.stage(segment.files)
 
-        def encode() -> tuple[Checkpoint, dict[str, bytes]]:
-            return checkpoint(), {name: snapshot.to_png(image) for name, image in pictures.items()}
+        def write() -> dict[str, bytes]:
+            state.save(checkpoint)
+            return {name: snapshot.to_png(image) for name, image in pictures.items()}
 
-        return Outcome(trial=trial, report=report, encode=encode)
+        return Reported(report, checkpoint, write=write)
 
-    def _score_averaged(self, average: WeightAverage, checkpoint: Checkpoint) -> float:
-        """It leaves no trace: whatever `evaluate` changes or draws, the checkpoint undoes."""
+    def _is_kept(self, score: float | None, ends_segment: bool) -> bool:
+        """Say whether a report may give the trial its score, or keeps its weights anyway."""
+        loss = signed(score, self._job.mode)
+        is_best, self._best_loss = loss <= self._best_loss, min(loss, self._best_loss)
+        return self._job.keeps_all or (is_best if self._job.score == "best" else ends_segment)
+
+    def _score_averaged(self, average: WeightAverage, state: Snapshot) -> float:
+        """Score the averaged weights, and then undo whatever `evaluate` has changed or drawn."""
         assert self._trainable is not None
         with average.applied():
             score = float(self._trainable.evaluate().get(self._job.metric, math.nan))
-        snapshot.restore(self._trainable, checkpoint)
+        state.restore(self._trainable)
         return score

@@ -16,7 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._study.trial_files import Checkpoint
 from .._trainable import calls
-from .._trainable.state_file import dump_state, parse_state
+from .._trainable.state_file import FrozenState, read_state
 from . import snapshot
 from .curves import Curves
 from .reading import Failure, Reading, numbers_in
@@ -60,10 +60,12 @@ class Function:
             raise _Stopped
 
     def get_checkpoint(self) -> Any:
-        if self._checkpoint and not self._resumes:  # or each stretch would draw the same numbers
-            snapshot.set_generators(parse_state(self._checkpoint.resume)["random"], self._device)
+        if (
+            self._checkpoint and self._checkpoint.resume and not self._resumes
+        ):  # or each stretch would draw the same numbers
+            snapshot.set_generators(read_state(self._checkpoint.resume)["random"], self._device)
         self._resumes = True
-        return parse_state(self._checkpoint.weights) if self._checkpoint else None
+        return read_state(self._checkpoint.weights) if self._checkpoint else None
 
     def readings(self) -> Iterator[Reading]:
         go_on = self._thread.start
@@ -108,7 +110,7 @@ class Function:
         self._reported = self._reported or self._metric in numbers
         self._curves.log_rates(0)
         rates = {name: points.pop()[1] for name, points in self._curves.points.items() if points}
-        state = None if checkpoint is None else dump_state(checkpoint)
+        state = None if checkpoint is None else FrozenState(checkpoint)
         resumable = self._resumes and state is not None
         generators = snapshot.get_generators(self._device) if resumable else None
         return Reading(numbers, state, resumable, rates, generators)

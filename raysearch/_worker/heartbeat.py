@@ -25,7 +25,7 @@ class Heartbeat:
         self._stopping = False
 
     def start(self) -> None:
-        threading.Thread(target=self._beat, name="heart", daemon=True).start()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def begin(self, trial: str | None, step: int = 0) -> None:
         self._at = trial, step
@@ -39,20 +39,21 @@ class Heartbeat:
         while True:
             if (passed := time.monotonic() - looked) > _LOOK_S:
                 before, used, looked = used, _cpu_seconds(), time.monotonic()
-                work += abs(used - before) > _BUSY_SHARE * passed
+                if abs(used - before) > _BUSY_SHARE * passed:
+                    work += 1
                 stack = self._stack()
             self._stopping = self._send(Beat(*self._at, work, stack))
             time.sleep(_BEAT_S)
 
     def _stack(self) -> str:
-        """A user's function runs in a thread of its own."""
+        """Return the stack of the thread that trains. A user's function has a thread of its own."""
         thread = next((t for t in threading.enumerate() if t.name == "trial"), self._trainer)
         frame = sys._current_frames().get(thread.ident or 0)
         return "".join(traceback.format_stack(frame, _FRAMES)) if frame else ""
 
 
 def _cpu_seconds() -> float:
-    """With those of loaders, compilers and programs."""
+    """Return the CPU seconds of this worker and its child processes."""
     total, worker = 0.0, psutil.Process()
     for process in [worker, *worker.children(recursive=True)]:
         with suppress(psutil.Error):

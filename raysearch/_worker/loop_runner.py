@@ -6,10 +6,9 @@ to a later step, or to the same, which stops it.
 
 import math
 import shutil
-import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,20 +16,33 @@ from typing import Any
 import torch
 
 from .._base.errors import suggest
-from .._base.folders import pack_folder
 from .._search.halving import signed
 from .._space.macros import expand
 from .._study.trial import Report
-from .._study.trial_files import Checkpoint, TrialFiles
+from .._study.trial_files import Checkpoint
 from .._trainable.schedule import Schedule
 from .._trainable.spec import has_schedule
-from .._trainable.state_file import dump_state
+from .._trainable.state_file import save_state
 from .._trainable.user_code import find_function
 from . import snapshot
-from .class_runner import Runner
 from .curves import Diverged
+from .errors import failure_of
 from .function import Function
-from .messages import Job, Outcome, Segment
+from .messages import (
+    Cause,
+    Completed,
+    Device,
+    End,
+    Failed,
+    Job,
+    OnStep,
+    Paused,
+    Reported,
+    Result,
+    Segment,
+    Stopped,
+    Waiting,
+)
 from .program import Program
 from .reading import Failure, Loop, Reading, Unreadable
 
@@ -39,36 +51,33 @@ from .reading import Failure, Loop, Reading, Unreadable
 _THINNING = 20
 
 
-def make_runner(job: Job, *args: Any, **options: Any) -> Runner:
-    return (OwnRunner if job.own else Runner)(job, *args, **options)
+class LoopRunner:
+    def __init__(self, job: Job, device: Device, on_step: OnStep) -> None:
+        self._job, self._device, self._on_step = job, torch.device(device.name), on_step
+        self._code: Any = None
+        self._trial: _Trial | None = None
 
-
-class OwnRunner(Runner):
-    _trial: "_Trial | None" = None
-
-    def run(self, segment: Segment) -> Iterator[Outcome]:
-        held, self._trial = self._trial, None
-        if held and (held.name, held.step) != (segment.trial, segment.start):
-            held.close()
-            held = None
+    def run(self, segment: Segment) -> Iterator[Result]:
+        if self._trial and (self._trial.name, self._trial.step) != (segment.trial, segment.start):
+            self.close()
         try:
             if self._job.trainable:
                 self._code = self._code or find_function(self._job.trainable)
-            trial = held or _Trial(self._job, self._device, segment, self._code)
+            self._trial = self._trial or _Trial(self._job, self._device, segment, self._code)
         except Exception as error:
-            yield Outcome(trial=segment.trial, error=f"{type(error).__name__}: {error}")
+            yield Failed(f"{type(error).__name__}: {error}")
             return
-        held = None
-        try:
-            for outcome in trial.run(segment.stop, self._on_step):
-                held = self._trial = trial if outcome.held else None
-                if outcome.error and self._code:  # a program's CUDA context ended with it
-                    spoils = self._failure(outcome.trial, outcome.error).spoils
-                    outcome = replace(outcome, spoils=spoils)
-                yield outcome
-        finally:
-            if not held:
-                trial.close()
+        for result in self._trial.run(segment.stop, self._on_step):
+            if isinstance(result, End) and not isinstance(result, Waiting):
+                self.close()
+            if isinstance(result, Failed) and self._code:
+                result = replace(result, needs_restart=failure_of(result.error).needs_restart)
+            yield result
+
+    def close(self) -> None:
+        if self._trial:
+            self._trial.close()
+        self._trial = None
 
 
 class _Trial:
@@ -80,34 +89,24 @@ class _Trial:
         self._unsent: list[tuple[int, Reading]] = []
         self._aside: dict[str, float] = {}
 
-        # On the driver's machine the code saves straight into the study. Elsewhere it saves into
-        # scratch, and the files travel with the last outcome.
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
-        if segment.folder and Path(segment.folder).is_dir():
-            self._folder = TrialFiles(Path(segment.folder)).saved
-        else:
-            self._scratch = tempfile.TemporaryDirectory(prefix="raysearch-")
-            self._folder = TrialFiles(Path(self._scratch.name, segment.trial)).saved
+        self._files, self._folder = segment.files, segment.files.saved
         if segment.start == 0:  # a program would resume from what an interrupted run left
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._loop = _start(job, device, segment, self._folder, function)
         self._reports = self._only_reports()
 
-    def run(self, stop: int, on_step: Callable[[int], bool]) -> Iterator[Outcome]:
-        end = Outcome(trial=self.name)
+    def run(self, stop: int, on_step: OnStep) -> Iterator[Result]:
+        end: End = Stopped()
         try:
             while self.step < stop:
                 if (reading := next(self._reports, None)) is None:
                     if not self.step:
                         raise Unreadable(self._never_reported())
-                    end = replace(end, ended=True)
+                    end = Completed()
                     break
                 self._add(reading)
                 on_step(self.step)
-                if self.step == stop:
-                    yield from self._arrive(reading)
-                    return
                 gap = max(self._job.report_every, self.step // _THINNING)
                 if (
                     reading.resumable
@@ -115,17 +114,22 @@ class _Trial:
                     or self.step in self._own.rungs
                 ):
                     yield from self._flush()
+                if self.step == self._job.steps:
+                    end = Completed(tuple(self._run_out()))
+                elif self.step == stop:
+                    end = Paused() if reading.resumable else Waiting()
         except Diverged as error:
-            end = replace(end, error=str(error), diverged=True)
+            end = Failed(str(error), Cause.DIVERGED)
         except Failure as error:
-            end = replace(end, error=str(error), fatal=isinstance(error, Unreadable))
+            end = Failed(str(error), Cause.SETUP if isinstance(error, Unreadable) else Cause.CODE)
         yield from self._flush()
-        yield self._closed(end)
+        yield end
 
     def close(self) -> None:
         self._loop.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._files.append_output(self._loop.take_output())
+        if not any(self._folder.glob("*")):
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _only_reports(self) -> Iterator[Reading]:
         """Numbers that come without the metric join the next report."""
@@ -146,13 +150,6 @@ class _Trial:
             if index != best:
                 earlier.checkpoint = None
 
-    def _arrive(self, reading: Reading) -> Iterator[Outcome]:
-        warnings = self._run_out() if self.step == self._job.steps else []
-        *earlier, last = self._flush(warnings)
-        yield from earlier
-        over = self.step == self._job.steps or reading.resumable
-        yield self._closed(last) if over else replace(last, held=True)
-
     def _run_out(self) -> list[str]:
         """After its last report the code may still save its model, so it gets to end."""
         try:
@@ -162,7 +159,7 @@ class _Trial:
             return [f"After its last report, {error}"]
         return []
 
-    def _flush(self, warnings: list[str] | None = None) -> list[Outcome]:
+    def _flush(self) -> list[Reported]:
         """The newest report, and before it the best, so that thinning never changes a score."""
         if not self._unsent:
             return []
@@ -171,9 +168,9 @@ class _Trial:
         matters = loss < self._best and self._own.settings.search.score == "best"
         self._best = min(self._best, loss)
         parts = [unsent[:cut], unsent[cut:]] if matters else [unsent]
-        return [self._outcome(part, warnings or []) for part in parts if part]
+        return [self._reported(part) for part in parts if part]
 
-    def _outcome(self, readings: list[tuple[int, Reading]], warnings: list[str]) -> Outcome:
+    def _reported(self, readings: list[tuple[int, Reading]]) -> Reported:
         curves = defaultdict(list)
         for step, reading in readings:
             for name, rate in reading.rates.items():
@@ -184,7 +181,6 @@ class _Trial:
             step=step,
             metrics=reading.metrics,
             curves=dict(curves),
-            warnings=warnings,
             seconds=max(0.0, reading.at - self._sent_at),
             time=time.time(),
             resumable=reading.resumable,
@@ -192,24 +188,21 @@ class _Trial:
         self._sent, self._sent_at = step, reading.at
         checkpoint = None
         if reading.checkpoint:
-            checkpoint = Checkpoint(reading.checkpoint, dump_state({"random": reading.generators}))
-        output = self._loop.take_output()
-        return Outcome(trial=self.name, report=report, checkpoint=checkpoint, output=output)
-
-    def _closed(self, outcome: Outcome) -> Outcome:
-        self._loop.close()
-        files = pack_folder(self._folder) if self._scratch else {}
-        if not any(self._folder.glob("*")):
-            shutil.rmtree(self._folder, ignore_errors=True)
-        self.close()
-        return replace(outcome, output=outcome.output + self._loop.take_output(), files=files)
+            checkpoint = Checkpoint(
+                self._files.stage(), self._files.stage() if reading.resumable else None
+            )
+            reading.checkpoint.save(checkpoint.weights)
+            if checkpoint.resume:
+                save_state({"random": reading.generators}, checkpoint.resume)
+        self._files.append_output(self._loop.take_output())
+        return Reported(report, checkpoint)
 
     def _best_unsent(self) -> int:
         losses = [self._loss(reading) for _, reading in self._unsent]
         return losses.index(min(losses))
 
     def _loss(self, reading: Reading) -> float:
-        return signed(reading.metrics[self._job.metric], self._own.mode)
+        return signed(reading.metrics[self._job.metric], self._job.mode)
 
     def _never_reported(self) -> str:
         metric, others = self._job.metric, [*self._aside][:12]

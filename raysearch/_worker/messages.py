@@ -1,20 +1,21 @@
-"""What the driver and a worker say to each other."""
+"""What the driver and a worker say to each other.
+
+The driver sends a `Segment`. The worker answers with any number of `Progress` results, and then
+exactly one `End`.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from .._driver.resources import SlotPlan
 from .._search.plan import Plan, plan_search
 from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
-from .._study.trial_files import Checkpoint
-
-Place = tuple[str, str]
-"""A worker's node, and the GPUs that it sees."""
+from .._study.trial_files import Checkpoint, TrialFiles
 
 UNLOADABLE = "its checkpoint does not fit the code"
 
@@ -24,46 +25,53 @@ _COMPILE_STEPS, _COMPILE_S = 20_000, 1800
 
 @dataclass(frozen=True)
 class OwnJob:
-    """What else it takes to run a function or a program."""
+    """The further settings of a function or a program."""
 
     settings: Settings
-    mode: str
     rungs: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """What is the same for every trial of a study."""
+    """The settings that are the same for every trial of a study."""
 
     trainable: str
     folder: str
     steps: int
     report_every: int
     metric: str
+    mode: str = "min"
+    score: str = "best"
+    """Which report is a trial's score: its best or its last."""
+    keeps_all: bool = False
+    """Whether every report's weights are kept."""
     needs_metric: bool
     seed: int
     averaged_at: tuple[int, ...]
     """The steps at which the mean of the recent weights is scored too."""
     fast: bool
     compile: bool | None
-    """None: on a GPU only."""
+    """None means on a GPU only."""
     own: OwnJob | None = None
 
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
-        plan = plan_search(space)
+        plan, settings = plan_search(space), space.settings
         return cls(
-            trainable=space.settings.trainable,
+            trainable=settings.trainable,
             folder=str(space.folder),
             steps=space.steps,
             report_every=space.report_every,
             metric=space.metric,
+            mode=space.mode,
+            score=settings.search.score,
+            keeps_all=settings.checkpoints.keep == "all",
             needs_metric=needs_metric,
-            seed=space.settings.search.seed,
+            seed=settings.search.seed,
             averaged_at=plan.pauses if space.averages_weights else (),
-            fast=space.settings.resources.fast,
+            fast=settings.resources.fast,
             compile=_compiles(space, plan),
-            own=OwnJob(space.settings, space.mode, plan.rungs) if space.own_loop else None,
+            own=OwnJob(settings, plan.rungs) if space.own_loop else None,
         )
 
 
@@ -77,23 +85,42 @@ def _compiles(space: Space, plan: Plan) -> bool | None:
     return None if steps >= _COMPILE_STEPS and (budget.time or math.inf) >= _COMPILE_S else False
 
 
-@dataclass(frozen=True, kw_only=True)
-class SlotOrder:
-    """All that it takes to start a slot."""
+class Device(NamedTuple):
+    """What a worker may compute on. CUDA_VISIBLE_DEVICES already holds its GPUs and no others."""
 
-    slot: str
-    plan: SlotPlan
-    job: Job
-    scratch: Path
-    on_loopback: bool
-    guest_at: Place | None
-    excluded: tuple[str, ...]
-    """Nodes that cannot train."""
-    parcel: tuple[str, Any] | None
+    name: str = "cpu"
+    """The name that torch has for it, such as `cuda:0`."""
+    threads: int | None = None
+    rank: int = 0
+    workers: int = 1
+    """How many train the trial together."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment:
+    """The one unit of work: run these parameters from this checkpoint to that step."""
+
+    trial: str
+    params: dict[str, Any]
+    seed: int
+    start: int = 0
+    stop: int
+    checkpoint: Checkpoint | None = None
+    """That of the report at `start`, or one that the trial has made since, at Ctrl-C."""
+    folder: Path
+    """The trial's folder. On another node it is a copy, whose changes the backend sends back."""
+    best_loss: float = math.inf
+    """The trial's score so far, signed so that lower is better."""
+    decided: dict[str, Any] = field(default_factory=dict)
+    """What `Decided` results have fixed for the whole study."""
+
+    @property
+    def files(self) -> TrialFiles:
+        return TrialFiles(self.folder)
 
 
 class Beat(NamedTuple):
-    """What a slot's first worker is at."""
+    """A heartbeat, which says where a slot's first worker is."""
 
     trial: str | None
     step: int
@@ -102,76 +129,133 @@ class Beat(NamedTuple):
     stack: str = ""
 
 
-@dataclass
-class SlotStatus:
-    place: Place | None = None
-    """Known once it is ready for work."""
-    nodes: set[str] = field(default_factory=set)
-    """Of all its workers."""
-    pulse: Beat | None = None
-    ended: str | None = None
-
-
 class Usage(NamedTuple):
-    """Of a GPU, over one report's steps."""
+    """What a trial took of its GPU, over one report's steps."""
 
     step_s: float
     memory: float
-    """The peak, as a share of all."""
+    """The peak, as a share of the GPU's memory."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Segment:
-    """The one operation: run these parameters from this checkpoint to that step."""
+@dataclass(frozen=True)
+class Reported:
+    """A report. Its checkpoint lies at paths from `TrialFiles.stage`."""
 
-    trial: str
-    params: dict[str, Any]
-    seed: int
-    start: int = 0
-    stop: int
+    report: Report
     checkpoint: Checkpoint | None = None
-    """That of the report at `start`, or one that Ctrl-C had the trial make since."""
-    folder: str | None = None
-    """The trial's folder on the driver's machine."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """What came of the steps up to a report: the report, or the reason that the trial ends."""
-
-    trial: str
-    report: Report | None = None
-    checkpoint: Checkpoint | None = None
-    saved: int | None = None
-    """In place of a report: the study is stopping, and the checkpoint is of this step."""
     pictures: dict[str, bytes] = field(default_factory=dict)
-    output: str = ""
-    error: str | None = None
-    diverged: bool = False
-    blameless: bool = False
-    """The error says nothing of the trial's settings."""
-    fatal: bool = False
-    """The error would end every trial."""
-    held: bool = False
-    """The code cannot resume, so it waits alive for the segment that `Driver.judge` gives."""
-    ended: bool = False
-    """The code came to its own end. With neither this nor a report or an error, it was stopped."""
-    spoils: bool = False
-    """After this error, only a new process can train."""
-    files: dict[str, bytes] = field(default_factory=dict)
-    """What it saved in its trial folder, if that is on another node."""
-    out_of_memory: bool = False
     usage: Usage | None = None
-    notices: tuple[str, ...] = ()
-    encode: Callable[[], tuple[Checkpoint, dict[str, bytes]]] | None = None
-    """Makes the checkpoint and the pictures, if that was left for another thread."""
+    write: Callable[[], dict[str, bytes]] | None = None
+    """Writes the checkpoint and returns the pictures, if that was left for another thread."""
 
-    def finished(self) -> Self:
-        if self.encode is None:
-            return self
-        checkpoint, pictures = self.encode()
-        return replace(self, checkpoint=checkpoint, pictures=pictures, encode=None)
+    def written(self) -> Self:
+        return replace(self, pictures=self.write(), write=None) if self.write else self
 
-    def closes(self, segment: Segment) -> bool:
-        """Whether the slot is free after it."""
-        return not self.held and (self.report is None or self.report.step == segment.stop)
+
+@dataclass(frozen=True)
+class ModelSaved:
+    """The model of an earlier report, staged as a folder.
+
+    The report becomes resumable if the checkpoint has a `resume` part.
+    """
+
+    step: int
+    checkpoint: Checkpoint
+    file: str
+    """The model's main file, relative to `checkpoint.weights`."""
+    certain: bool = True
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A line for the user, which is printed once in a run."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A choice that must be the same for all trials. Its value is plain JSON.
+
+    The first one is stored with the study. A trial that has decided otherwise starts over.
+    """
+
+    key: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The trial has made all of its steps, or its code has come to its own end."""
+
+    warnings: tuple[str, ...] = ()
+    cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class Paused:
+    """The trial is at the segment's stop, and any slot can resume it from its checkpoint."""
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The trial is at the segment's stop and cannot resume, so its code is kept alive.
+
+    The driver answers at once, on the same slot: with a segment to a later step, or with an empty
+    one, to which the worker replies `Stopped`.
+    """
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The code was stopped for good, as the driver asked."""
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """The study is stopping. The checkpoint, if any, is of a step since the last report."""
+
+    step: int = 0
+    checkpoint: Checkpoint | None = None
+
+
+@dataclass(frozen=True)
+class StartOver:
+    """This run of the trial does not count. Its reports are dropped, and it runs again."""
+
+
+class Cause(Enum):
+    CODE = auto()
+    DIVERGED = auto()
+    OUT_OF_MEMORY = auto()
+    INFRASTRUCTURE = auto()
+    """The error says nothing of the trial's settings."""
+    SETUP = auto()
+    """The code and the space do not fit together. The study stops, unless a trial has reported."""
+    FATAL = auto()
+    """No other trial may run. The study stops at once."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: str
+    cause: Cause = Cause.CODE
+    needs_restart: bool = False
+    """After this error, only a new process can train."""
+
+
+Progress = Reported | ModelSaved | Notice | Decided
+End = Completed | Paused | Waiting | Stopped | Interrupted | StartOver | Failed
+Result = Progress | End
+
+OnStep = Callable[[int], bool]
+"""Hears of each step made, and returns whether the study is stopping."""
+
+
+class Runner(Protocol):
+    """Runs one segment after another in a worker."""
+
+    def run(self, segment: Segment) -> Iterator[Result]: ...
+
+    def close(self) -> None:
+        """Stop any code that is still alive."""

@@ -14,7 +14,7 @@ class Reading:
     """The numbers of one call or line. It is a report if the metric is among them."""
 
     metrics: dict[str, float]
-    checkpoint: bytes | None = None
+    checkpoint: Any = None
     resumable: bool = False
     rates: dict[str, float] = field(default_factory=dict)
     """The learning rates that optimisers last applied."""

@@ -1,17 +1,15 @@
-"""Turns a trainable's state and pictures into bytes, and back."""
+"""Copies a trainable's state and pictures, and restores its state."""
 
 import io
 import random
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from .._study.trial_files import Checkpoint
-from .._trainable.state_file import freeze_state, parse_state
+from .._study.trial_files import Checkpoint, TrialFiles
+from .._trainable.state_file import FrozenState, read_state
 from .._trainable.trainable import Trainable
 
 _PNG_MODES = ("1", "L", "LA", "P", "I;16", "RGB", "RGBA")
@@ -23,25 +21,50 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def freeze(trainable: Trainable, interval: Any = None) -> Callable[[], Checkpoint]:
-    """Copies the state now, so that training can go on while the function encodes it.
+class Snapshot:
+    """A copy of a trainable's state, so that training can continue while it is saved.
 
-    `interval` is what has been gathered for the next report, if this is between two.
+    `interval` is what has been gathered for the next report, if the copy is made between two.
     """
-    state = trainable.state_dict()
-    apart = {key: state[key] for key in type(trainable).resume_only if key in state}
-    weights = {key: value for key, value in state.items() if key not in apart} if apart else state
-    resume = {"state": apart, "random": get_generators(trainable.device), "interval": interval}
-    files = freeze_state(weights), freeze_state(resume)
-    return cache(lambda: Checkpoint(*(encode() for encode in files)))
+
+    def __init__(self, trainable: Trainable, interval: Any = None) -> None:
+        state = trainable.state_dict()
+        apart = {key: state[key] for key in type(trainable).resume_only if key in state}
+        weights = {key: part for key, part in state.items() if key not in apart} if apart else state
+        resume = {"state": apart, "random": get_generators(trainable.device), "interval": interval}
+        self._parts = FrozenState(weights), FrozenState(resume)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        for part, path in zip(self._parts, checkpoint.parts, strict=True):
+            part.save(path)
+
+    def restore(self, trainable: Trainable) -> None:
+        _load(trainable, *(part.thaw() for part in self._parts))
+
+
+def stage(files: TrialFiles) -> Checkpoint:
+    return Checkpoint(files.stage(), files.stage())
 
 
 def restore(trainable: Trainable, checkpoint: Checkpoint) -> Any:
-    """Returns the `interval` that `freeze` was given."""
-    weights, resume = parse_state(checkpoint.weights), parse_state(checkpoint.resume)
+    """Load a checkpoint, and return the `interval` that its snapshot was given."""
+    weights, resume = map(read_state, checkpoint.parts)
+    _load(trainable, weights, resume)
+    return resume["interval"]
+
+
+def _load(trainable: Trainable, weights: Any, resume: dict[str, Any]) -> None:
     trainable.load_state_dict(weights | resume["state"] if resume["state"] else weights)
     set_generators(resume["random"], trainable.device)
-    return resume["interval"]
+
+
+def draw_pictures(trainable: Trainable) -> dict[str, Image.Image]:
+    """Ask for the pictures. Only some reports have any, so they must leave no trace in training."""
+    generators = get_generators(trainable.device)
+    # Through the class, since a user's instance may well have data under this name.
+    pictures = type(trainable).pictures(trainable)
+    set_generators(generators, trainable.device)
+    return {name: to_image(picture) for name, picture in pictures.items()}
 
 
 def get_generators(device: torch.device) -> dict[str, Any]:
@@ -66,7 +89,7 @@ def set_generators(generators: dict[str, Any], device: torch.device) -> None:
 
 
 def to_image(picture: Any) -> Image.Image:
-    """A copy, which later steps cannot change, in a mode that a PNG can hold."""
+    """Copy a picture, so that later steps cannot change it, in a mode that a PNG can hold."""
     if isinstance(picture, torch.Tensor):
         picture = picture.detach().cpu()
         if picture.is_floating_point():

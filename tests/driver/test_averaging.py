@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from raysearch._space.space import load_space
-from raysearch._study.trial import Objective, Report, TrialRecord
+from raysearch._study.objective import Objective
+from raysearch._study.trial import Report, TrialRecord
 from raysearch._worker.averaging import WeightAverage
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Job, Segment
+from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.messages import Device, Job
+from support import contents, reports_of
 
 
 def test_the_mean_covers_the_later_half_and_the_weights_come_back():
@@ -27,12 +29,11 @@ def test_it_sees_through_the_noise_of_a_high_rate_and_leaves_no_trace(toy):
     (toy / "line.py").write_text(source.replace('print("evaluating")', "noise.draw()"))
     job = Job.of(load_space("line.yml", ["steps=400", "report_every=100"]), needs_metric=True)
     params = {"noise": 1, "schedule": {"policy": "fixed", "base_lr": 0.4}}
-    segment = Segment(trial="t", params=params, seed=0, stop=400)
     averaged, plain = (
-        list(Runner(each, torch.device("cpu")).run(segment))
+        reports_of(ClassRunner(each, Device()), params, 400)
         for each in (job, replace(job, averaged_at=()))
     )
-    assert [o.checkpoint for o in averaged] == [o.checkpoint for o in plain]
+    assert [contents(o.checkpoint) for o in averaged] == [contents(o.checkpoint) for o in plain]
     scores = dict(point for o in averaged for point in o.report.curves.get("averaged/loss", ()))
     assert list(scores) == [100, 200]
     assert 3 * sum(scores.values()) < sum(o.report.metrics["loss"] for o in plain[:2])

@@ -4,13 +4,11 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-import optuna
 import pytest
 
 import raysearch
 from raysearch._space.space import load_space
 from raysearch._study.folder import StudyFolder
-from raysearch._study.storage import sqlite_url
 from raysearch._study.warm_start import read_earlier
 from support import drive
 
@@ -37,7 +35,7 @@ def test_a_study_runs_the_defaults_first_and_beats_them():
     assert {t.state for t in study.trials} == {"complete", "pruned"}
     assert raysearch.load("out").to_dict() == study.to_dict()
 
-    record = optuna.load_study(study_name="raysearch", storage=sqlite_url(Path("out/optuna.db")))
+    record = study.to_optuna()
     assert [t.state.name.lower() for t in record.trials] == [t.state for t in study.trials]
     assert record.best_value == study.best.score
 

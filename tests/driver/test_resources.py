@@ -10,9 +10,9 @@ from raysearch._space.space import load_space
 from raysearch._worker.messages import Job
 
 
-def plan(machines, budget=None, promised=(), **resources):
-    settings = Settings(trainable="x", resources=resources, budget=budget or {})
-    return plan_slots(settings, [Machine(*machine) for machine in machines], promised)
+def plan(machines, budget=None, may_grow=False, **resources):
+    settings = Settings(command=["x"], resources=resources, budget=budget or {})
+    return plan_slots(settings, [Machine(*machine) for machine in machines], may_grow)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,7 @@ def plan(machines, budget=None, promised=(), **resources):
         ([(16, 0)], {"workers": 2}, (4, 2, 0)),
         ([(16, 4)], {"workers": 2}, (2, 4, 1)),
         ([(4, 1), (4, 1), (4, 1)], {"workers": 2}, (1, 4, 1)),
+        ([(16, 5)], {"gpus": 2}, (2, 8, 2)),
         ([(2, 0)], {"budget": {"trials": 1}}, (1, 2, 0)),
     ],
 )
@@ -51,9 +52,24 @@ def test_what_can_never_fit(resources, message):
         plan([(2, 0)], **resources)
 
 
-def test_what_an_autoscaler_can_add_is_planned_for():
-    found = plan([(2, 0)], promised=[Machine(8, 1)], gpus=1, workers=4)
-    assert (found.count, found.cpus, found.gpus) == (1, 8, 1)
+@pytest.mark.parametrize(
+    ("machines", "resources", "expected"),
+    [
+        ([(4, 0)], {"gpus": 1}, (1, 1, 1)),
+        ([(0, 0)], {"gpus": 1, "max_concurrent": 3, "cpus": 4}, (3, 4, 1)),
+        ([(0, 0), (8, 1)], {"max_concurrent": 3}, (3, 8, 1)),
+        ([(0, 0), (8, 1)], {"gpus": 1, "workers": 4}, (1, 1, 1)),
+        ([(0, 0)], {"gpus": 0}, (1, 1, 0)),
+    ],
+)
+def test_on_a_cluster_what_is_asked_for_is_a_demand(machines, resources, expected):
+    found = plan(machines, may_grow=True, **resources)
+    assert (found.count, found.cpus, found.gpus) == expected
+
+
+def test_an_empty_cluster_must_be_told_what_to_add():
+    with pytest.raises(InputError, match=r"autoscaler add it, set resources\.gpus"):
+        plan([(0, 0)], may_grow=True)
 
 
 def test_only_auto_packs_and_within_the_cores_and_the_budget():
@@ -63,13 +79,12 @@ def test_only_auto_packs_and_within_the_cores_and_the_budget():
 
 def test_a_batch_job_uses_only_what_it_was_granted(monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("raysearch._trainable.gpus.usable_count", lambda: 2)
     job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "12", "SLURM_CPUS_PER_TASK": "6"}
     monkeypatch.setattr("os.environ", job)
-    assert this_machine() == Machine(6, 0)
+    assert this_machine(Settings()) == Machine(6, 0)
     job["CUDA_VISIBLE_DEVICES"] = "0,3"
-    assert this_machine() == Machine(6, 2)
+    assert this_machine(Settings()) == Machine(6, 2)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +108,7 @@ def test_only_a_long_study_compiles(toy, overrides, compiles):
         (["line.yml", "resources={workers: 2, gpus: 0.5}"], "cannot share a GPU"),
         (["cyclegan", "resources.workers=2", "params.batch=1"], "cannot share a batch of 1"),
         (["line.yml", "--out", "runtime_resources/working_dir_files/x/s"], "which Ray deletes"),
+        (["line.yml", "--address", "ray://127.0.0.1:10001"], "ray job submit"),
     ],
 )
 def test_what_cannot_work_is_refused_before_ray_starts(toy, arguments, message):

@@ -7,14 +7,14 @@ import pytest
 from raysearch import StudyError
 from raysearch._driver.resources import SlotPlan
 from raysearch._driver.slot_pool import SlotPool
-from raysearch._worker.messages import SlotStatus, Usage
+from raysearch._worker.messages import Usage
 
 AUTO = SlotPlan(1, 8, 1, most_per_gpu=6)
 
 
 class Machine:
     def __init__(self, plan):
-        self.plan, self.open, self.busy = plan, {}, []
+        self.plan, self.open, self.busy, self.started = plan, {}, [], set()
         self.pool = SlotPool(plan, self.start, self.open.pop)
         self.pool.fill()
 
@@ -23,7 +23,9 @@ class Machine:
         self.open[name] = place or ("node", str(hosts))
 
     def wake(self):
-        self.pool.hear({name: SlotStatus(place=place) for name, place in self.open.items()})
+        for name in self.open.keys() - self.started:
+            self.started.add(name)
+            self.pool.started(name, self.open[name])
         self.pool.fill()
         while self.pool.free:
             self.busy.append(self.pool.take())
@@ -71,13 +73,13 @@ def test_out_of_memory_gets_more_room_until_it_is_alone(plan):
     assert not pool.make_room(pool.take())
 
 
-def test_a_guest_leaves_with_its_host_and_one_that_cannot_start_ends_the_packing():
+def test_a_colocated_slot_leaves_with_its_host_and_one_that_cannot_start_ends_the_packing():
     machine = Machine(replace(AUTO, most_per_gpu=2))
     machine.run(lambda n: 1, 0.05)
     machine.pool.replace("slot-0", "died")
     assert list(machine.open) == ["slot-2"]
     machine.wake()
-    machine.pool.hear({"slot-3": SlotStatus(ended="no device")})
+    machine.pool.replace("slot-3", "no device")
     assert machine.run(lambda n: 1, 0.05) == 1
 
 
@@ -85,13 +87,13 @@ def test_only_a_slot_that_has_started_gets_work_and_slots_follow_the_plan():
     machine = Machine(plan := SlotPlan(1, 1, 0))
     pool = machine.pool
     assert pool.free is None
-    pool.hear({"slot-0": SlotStatus(place=("a", ""))})
+    pool.started("slot-0", ("a", ""))
     assert pool.free == "slot-0"
     pool.fill(replace(plan, count=2))  # a node joins
-    pool.hear({"slot-1": SlotStatus(place=("b", ""))})
+    pool.started("slot-1", ("b", ""))
     assert pool.usable == 2
     pool.fill(plan)  # and leaves, with an idle slot on it
-    pool.hear({"slot-1": SlotStatus(place=("b", ""), ended="node died")})
+    pool.replace("slot-1", "node died")
     assert list(machine.open) == ["slot-0"]
 
 
@@ -99,6 +101,24 @@ def test_workers_that_never_start_end_the_study_with_their_reason():
     machine = Machine(SlotPlan(1, 1, 0))
     with pytest.raises(StudyError, match="No module named torch"):
         for _ in range(3):
-            machine.pool.hear(
-                {name: SlotStatus(ended="No module named torch") for name in machine.open}
-            )
+            machine.pool.replace(*machine.open, "No module named torch")
+
+
+def test_of_two_that_run_out_of_memory_together_neither_was_alone():
+    machine = Machine(replace(AUTO, most_per_gpu=2))
+    machine.run(lambda n: 1, 0.05)
+    machine.wake()
+    for name in reversed(machine.busy):
+        assert machine.pool.make_room(name)
+        machine.pool.release(name)
+    assert not machine.pool.make_room(machine.pool.take())
+
+
+def test_cpu_slots_give_way_when_the_first_gpu_node_joins():
+    machine = Machine(SlotPlan(2, 1, 0))
+    machine.wake()
+    machine.pool.release("slot-1")
+    machine.pool.fill(SlotPlan(1, 8, 1))
+    assert list(machine.open) == ["slot-0"]  # it finishes its segment
+    machine.pool.release("slot-0")
+    assert list(machine.open) == ["slot-2"]

@@ -1,12 +1,12 @@
 """Ctrl-C between two reports, for each built-in trainable."""
 
 import pytest
-import torch
 
 import small_trainables
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Job, Segment
+from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.messages import Device, Job
+from support import contents, segment_of
 
 
 @pytest.fixture(scope="module")
@@ -30,18 +30,16 @@ def test_it_goes_on_as_if_unbroken(name, data):
         compile=False,
     )
     stops = []
-    runner = Runner(job, torch.device("cpu"), lambda step: step in stops)
+    runner = ClassRunner(job, Device(), lambda step: step in stops)
 
     def run(checkpoint=None):
         params = small_trainables.params_of(name, data)
-        segment = Segment(trial="t", params=params, seed=0, stop=4, checkpoint=checkpoint)
-        (outcome,) = runner.run(segment)
-        assert not outcome.error, outcome.output
-        return outcome
+        results = runner.run(segment_of(params, 4, checkpoint=checkpoint))
+        return next(result for result in results if hasattr(result, "checkpoint"))
 
     whole = run()
     stops.append(3)
     resumed = run(run().checkpoint)
     assert resumed.report.metrics == whole.report.metrics
     assert resumed.report.curves == whole.report.curves
-    assert resumed.checkpoint.weights == whole.checkpoint.weights
+    assert contents(resumed.checkpoint)[0] == contents(whole.checkpoint)[0]

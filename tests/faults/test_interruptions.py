@@ -5,31 +5,28 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
-import torch
 
 import raysearch
-from raysearch._driver.driver import Driver
-from raysearch._launch import describe_study
-from raysearch._session import open_study
 from raysearch._space.space import load_space
 from raysearch._terminal import progress
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Job, Segment
 from support import (
     ROOT,
     assert_unbroken,
     cli,
+    contents,
     curves,
     drive,
+    driver_of,
     living,
     on_small_disk,
+    reports_of,
     runner_for,
+    segment_of,
     wait_for,
 )
 
@@ -45,37 +42,38 @@ def results(study):
 @pytest.mark.parametrize("stop_at", [1, 23, 37, 40])
 def test_a_trial_that_saves_between_reports_goes_on_as_if_unbroken(stop_at):
     space = load_space("line.yml", ["steps=180", "report_every=20"])
-    job, params = Job.of(space, True), {"noise": 0.5}
-    whole = list(runner_for(space).run(Segment(trial="t", params=params, seed=1, stop=40)))
+    params = {"noise": 0.5}
+    whole = reports_of(runner_for(space), params, 40)
     assert "averaged/loss" in whole[-1].report.curves
 
-    stopping = Runner(job, torch.device("cpu"), lambda step: step == stop_at)
-    *reported, saved = stopping.run(Segment(trial="t", params=params, seed=1, stop=40))
-    assert (saved.saved, saved.report) == (stop_at, None)
+    *reported, saved = runner_for(space, lambda step: step == stop_at).run(segment_of(params, 40))
+    assert saved.step == stop_at
     made = []
-    resumed = Runner(job, torch.device("cpu"), made.append)
-    rest = {"start": 20 * len(reported), "stop": 40, "checkpoint": saved.checkpoint}
-    rest = reported + list(resumed.run(Segment(trial="t", params=params, seed=1, **rest)))
+    resume = {"start": 20 * len(reported), "checkpoint": saved.checkpoint}
+    rest = reported + reports_of(runner_for(space, made.append), params, 40, **resume)
     assert made == list(range(stop_at + 1, 41))
-    assert curves(o.report for o in rest) == curves(o.report for o in whole)
-    assert rest[-1].checkpoint == whole[-1].checkpoint
+    assert curves(r.report for r in rest) == curves(r.report for r in whole)
+    assert contents(rest[-1].checkpoint) == contents(whole[-1].checkpoint)
 
 
-def test_a_resumed_trial_is_shown_at_the_step_that_it_saved(monkeypatch, caplog):
+def test_progress_says_what_is_awaited_and_shows_a_resumed_trial_where_it_saved(
+    monkeypatch, caplog
+):
     drive(*STUDY, reports=1)
-    space = load_space("line.yml", STUDY)
-    store = open_study(space, *describe_study(space, "tune", "out"))
+    driver = driver_of(*STUDY)
     monkeypatch.setattr(progress, "_QUIET_S", -1)
-    with closing(store.record), progress.Progress(Driver(space, store, 1, 0)) as shown:
-        (trial,) = store.trials.values()
-        store.save(replace(trial, state="running", saved=trial.step + 1))
-        with caplog.at_level("INFO", "raysearch"):
-            shown.update({})
-    assert caplog.messages[-1].startswith(f"trial-0000 at step {trial.step + 1} ")
+    with caplog.at_level("INFO", "raysearch"), progress.Progress(driver) as shown:
+        (trial,) = driver.store.trials.values()
+        driver.store.save(replace(trial, state="running", saved=trial.step + 1))
+        shown.update({}, has_workers=False)
+        shown.update({}, has_workers=True)
+    starting, waiting, training = caplog.messages[-3:]
+    assert "Starting Ray" in starting and "first worker" in waiting
+    assert training.startswith(f"trial-0000 at step {trial.step + 1} ")
 
 
 KILLED_AT_WRITES = f"""
-import os, pathlib, random, signal, sqlalchemy, support, torch._dynamo
+import os, pathlib, random, signal, support, torch._dynamo
 
 def count(*_):
     global left
@@ -85,18 +83,13 @@ def count(*_):
 def counted(call):
     return lambda *args, **options: (count(), call(*args, **options), count())[1]
 
-@sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
-def after_statement(connection, cursor, statement, *_):
-    if statement.startswith(("INSERT", "UPDATE", "DELETE")):
-        count()
-
 os.fsync, pathlib.Path.replace = counted(os.fsync), counted(pathlib.Path.replace)
 left = 0
 support.drive(*{STUDY}, reports=1)  # for the imports
 os.rename("out", "warm")
 rng, kills = random.Random(0), 0
 while True:
-    left = rng.randint(1, 40)
+    left = rng.randint(1, 24)
     if not os.fork():
         support.drive(*{STUDY})
         os._exit(0)
@@ -124,7 +117,7 @@ import os, pathlib, shutil, subprocess, raysearch, support
 from raysearch._study.disk import stopping_if_full
 
 os.chdir("disk")
-for kilobytes in range(8, 2000, 12):
+for kilobytes in range(8, 2000, 8):
     subprocess.run(["mount", "-o", f"remount,size={{kilobytes}}k", "."], check=True)
     try:
         with stopping_if_full(pathlib.Path()):
@@ -145,7 +138,7 @@ def test_wherever_the_disk_fills_the_study_stops_and_goes_on(toy):
     assert result.returncode == 0, result.stderr
     stops = [line for line in result.stdout.splitlines() if line != "evaluating"]
     assert all("is full. All that was recorded is safe" in line for line in stops)
-    assert len({line.split()[0] for line in stops}) > 1  # those of files, and of the database
+    assert len(stops) > 10
     assert results(raysearch.load("out")) == whole
     assert_unbroken(raysearch.load("out"), load_space("line.yml", STUDY))
 

@@ -1,32 +1,19 @@
 """Trials that break, hang or lose their workers, files or checkpoints."""
 
-import time
 from collections import Counter
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-import torch
 from optuna.trial import TrialState
 
 import raysearch
-from raysearch._driver.driver import Driver
 from raysearch._driver.watchdog import Watchdog
-from raysearch._launch import describe_study
-from raysearch._session import open_study
 from raysearch._space.space import load_space
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Beat, Job, Outcome, Segment
-from support import assert_unbroken, drive, runner_for
+from raysearch._worker.messages import Beat, Failed
+from support import assert_unbroken, drive, driver_of, runner_for, segment_of
 
 pytestmark = pytest.mark.usefixtures("toy")
-
-
-def driver_of(*overrides):
-    space = load_space("line.yml", overrides)
-    return Driver(
-        space, open_study(space, *describe_study(space, "tune", "out")), 1, time.monotonic()
-    )
 
 
 def held_against_it(driver, number):
@@ -55,8 +42,8 @@ def test_a_broken_trial_ends_alone_with_its_reason(fault, state, reason):
 def test_only_a_cuda_error_costs_the_worker():
     runner = runner_for(load_space("line.yml"))
     for fault in ("raise", "memory", "cuda"):
-        (outcome,) = runner.run(Segment(trial="t", params={"fault": fault}, seed=0, stop=2))
-        assert outcome.spoils == (fault == "cuda")
+        (end,) = runner.run(segment_of({"fault": fault}, 2))
+        assert end.needs_restart == (fault == "cuda")
 
 
 def test_the_search_moves_away_from_settings_that_break():
@@ -76,8 +63,8 @@ def test_a_trial_outlives_a_bounded_number_of_workers_at_each_report(with_node, 
         for _ in range(most):
             assert driver.next_segment().trial == "trial-0000"
             driver.lose("trial-0000", reason, with_node)
-        driver.accept(next(runner.run(driver.next_segment())))
-        driver.put_back("trial-0000")
+        driver.record("trial-0000", next(runner.run(driver.next_segment())))
+        driver.requeue("trial-0000")
     for _ in range(most + 1):
         assert driver.next_segment().start == 4
         driver.lose("trial-0000", reason, with_node)
@@ -104,8 +91,8 @@ def test_data_that_is_gone_is_named_whatever_the_error_says(toy):
     (toy / "cats").mkdir()
     driver = driver_of("params.data=cats")
     (toy / "cats").rmdir()
-    trial = driver.accept(Outcome(trial=driver.next_segment().trial, error="ValueError: no images"))
-    assert str(toy / "cats") in trial.error
+    driver.end(driver.next_segment().trial, Failed("ValueError: no images"))
+    assert str(toy / "cats") in driver.store.trial(0).error
     assert not held_against_it(driver, 0)
 
 
@@ -113,28 +100,31 @@ def test_quick_failures_do_not_end_a_study_whose_first_trial_is_still_at_work():
     driver = driver_of("budget.trials=20")
     driver.next_segment()
     for _ in range(7):
-        driver.accept(Outcome(trial=driver.next_segment().trial, error="ValueError: bad setting"))
+        driver.end(driver.next_segment().trial, Failed("ValueError: bad setting"))
     with pytest.raises(raysearch.StudyError, match="first 8 trials all failed"):
-        driver.accept(Outcome(trial="trial-0000", error="ValueError: this one too"))
+        driver.end("trial-0000", Failed("ValueError: this one too"))
 
 
 def test_a_passing_read_error_costs_no_checkpoint(monkeypatch):
     drive("budget.trials=1", reports=3)
     driver = driver_of()
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"Stale.*trial-0000"):
-        patch.setattr(Path, "read_bytes", Mock(side_effect=OSError(116, "Stale file handle")))
+        patch.setattr(
+            "raysearch._trainable.checksum.holds",
+            Mock(side_effect=OSError(116, "Stale file handle")),
+        )
         driver.next_segment()
     assert driver.next_segment().start == 6
 
 
 def test_a_report_at_the_step_of_a_stop_does_not_spoil_the_stops_checkpoint(monkeypatch):
     driver = driver_of("budget.trials=1")
-    stopping = Runner(Job.of(driver.space, True), torch.device("cpu"), lambda step: step == 2)
-    driver.accept(*stopping.run(driver.next_segment()))
+    stopping = runner_for(driver.space, lambda step: step == 2)
+    driver.end("trial-0000", *stopping.run(driver.next_segment()))
     report = next(runner_for(driver.space).run(driver.next_segment()))
-    monkeypatch.setattr(driver.store.record, "save", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(driver.store.storage, "save", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
-        driver.accept(report)
+        driver.record("trial-0000", report)
     assert_unbroken(drive("budget.trials=1"), driver.space)
 
 
@@ -165,7 +155,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog, folder, damage
     newest = Path(f"out/trials/trial-0000/{folder}/step_000006.safetensors")
     newest.write_bytes(DAMAGE[damage](newest.read_bytes()))
     study = drive("budget.trials=1", "steps=8")
-    assert "goes on from step 4" in caplog.text
+    assert "resumes from step 4" in caplog.text
     assert study.best.steps == 8
     assert_unbroken(study, load_space("line.yml", ["steps=8"]))
 

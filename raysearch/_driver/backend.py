@@ -1,0 +1,69 @@
+"""What the main loop needs from whatever runs its workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from .._worker.messages import Beat, Result, Segment
+from .resources import SlotPlan
+
+
+class Place(NamedTuple):
+    """Where a worker runs."""
+
+    node: str
+    gpus: str
+    """Its CUDA_VISIBLE_DEVICES."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """A slot is ready for work."""
+
+    slot: str
+    place: Place
+
+
+@dataclass(frozen=True)
+class Alive:
+    slot: str
+    beat: Beat
+
+
+@dataclass(frozen=True)
+class Delivered:
+    slot: str
+    result: Result
+
+
+@dataclass(frozen=True)
+class Lost:
+    """A slot's worker has died, or could not start."""
+
+    slot: str
+    reason: str
+    with_node: bool = False
+
+
+Event = Started | Alive | Delivered | Lost
+
+
+class Backend(Protocol):
+    """Runs slots. A slot is one warm worker, or several, and runs one segment at a time."""
+
+    def plan(self) -> SlotPlan:
+        """Return the slots that there is room for now."""
+
+    def start(self, slot: str, beside: Place | None) -> None:
+        """Open a slot. With `beside`, it reserves nothing and shares the GPU at that place."""
+
+    def stop(self, slot: str) -> None:
+        """End a slot's workers, whatever they are doing."""
+
+    def send(self, slot: str, segment: Segment) -> None: ...
+
+    def receive(self, timeout_s: float) -> Sequence[Event]:
+        """Wait for events. Calling it again tells the workers that their results are stored."""
+
+    def interrupt(self) -> None:
+        """Ask the running trials to save and stop."""

@@ -1,0 +1,174 @@
+"""The default backend: Ray Tune places the slots, and Ray Train runs a class's workers."""
+
+import logging
+import pickle
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from .._base.environment import environment
+from .._base.errors import StudyError
+from .._base.files import remove
+from .._base.tunnel import tunnel_command
+from .._driver.backend import Delivered, Event, Lost, Place, Started
+from .._driver.resources import Machine, SlotPlan
+from .._space.space import Space
+from .._worker.messages import Job, Segment
+from .cluster import Cluster, node_selector, ray_cluster
+from .mailbox import Mailbox
+from .nodes import Nodes
+from .transfer import pack_segment
+from .worker import SlotOrder
+
+log = logging.getLogger("raysearch")
+
+_LOOK_S, _PATIENCE_S = 5, 60
+
+
+@contextmanager
+def ray_backend(
+    space: Space, job: Job, machine: Machine, address: str | None
+) -> Iterator["RayBackend"]:
+    """Start or join Ray, and yield a backend on it."""
+    with ray_cluster(address, machine) as cluster:
+        from .tune_slots import TUNE_SETTINGS
+
+        if cluster.dashboard:
+            token = f" (for its token: cat {cluster.token_file})" if cluster.token_file else ""
+            log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
+            if tunnel := tunnel_command(int(cluster.dashboard.rpartition(":")[2])):
+                log.info("To open it, run on your own machine: %s", tunnel)
+        with environment(TUNE_SETTINGS), closing(RayBackend(space, job, cluster)) as backend:
+            yield backend
+
+
+class RayBackend:
+    def __init__(self, space: Space, job: Job, cluster: Cluster) -> None:
+        from .tune_slots import TuneSlots
+
+        self._job, self._cluster = job, cluster
+        self._in_trainer = not space.own_loop or space.uses_ray_train
+        self._node = ray.get_runtime_context().get_node_id()
+        self._mailbox = self._new_mailbox()
+        self._nodes = Nodes(space, cluster)
+        self._plan, self._looked, self._starved = self._nodes.plan(), *[time.monotonic()] * 2
+        if not cluster.is_own:
+            log.info("Slots: %s", self._plan)
+        self._ends: deque[tuple[str, str]] = deque()
+        self._tune = TuneSlots(cluster.scratch, lambda *end: self._ends.append(end))
+        self._places: dict[str, list[Place]] = {}
+        """For each open slot, where those of its workers are that have started."""
+        self._folders: dict[str, Path] = defaultdict(Path)
+        self._collecting: Any = None
+
+    def plan(self) -> SlotPlan:
+        now = time.monotonic()
+        if self._cluster.is_own or now - self._looked < _LOOK_S:
+            return self._plan
+        before, self._plan, self._looked = self._plan, self._nodes.plan(self._plan), now
+        if self._plan != before:
+            log.info("The cluster has changed. Slots: %s", self._plan)
+        if any(self._places.values()):
+            self._starved = now
+        elif now - self._starved > _PATIENCE_S:
+            self._starved = now + 9 * _PATIENCE_S
+            log.info("No worker has started yet: waiting for a node with %s free.", self._plan.each)
+        return self._plan
+
+    def start(self, slot: str, beside: Place | None) -> None:
+        self._places[slot] = []
+        self._tune.add(
+            SlotOrder(
+                slot=slot,
+                plan=self._plan,
+                job=self._job,
+                in_trainer=self._in_trainer,
+                mailbox=self._mailbox,
+                driver_node=self._node,
+                scratch=self._cluster.scratch,
+                on_loopback=self._cluster.is_own,
+                beside=beside,
+                excluded=tuple(self._nodes.unfit),
+                working_dir=self._nodes.working_dir,
+            )
+        )
+
+    def stop(self, slot: str) -> None:
+        del self._places[slot]
+        self._mailbox.close.remote(slot)
+
+    def send(self, slot: str, segment: Segment) -> None:
+        self._folders[slot], shipment = segment.folder, None
+        if any(place.node != self._node for place in self._places[slot]):
+            shipment = pack_segment(segment)
+            if segment.start == 0:
+                remove(segment.files.saved)
+        self._mailbox.send.remote(slot, self._plan.workers, [ray.put((segment, shipment))])
+
+    def receive(self, timeout_s: float) -> Sequence[Event]:
+        if self._tune.error:
+            raise _ray_failed(self._tune.error) from self._tune.error
+        self._collecting = self._collecting or self._mailbox.collect.remote(timeout_s / 2)
+        events: list[Event] = []
+        if ray.wait([self._collecting], timeout=timeout_s)[0]:
+            collecting, self._collecting = self._collecting, None
+            try:
+                messages = ray.get(collecting)
+            except ray.exceptions.RayActorError:  # every worker loses its mailbox too, and ends
+                self._mailbox = self._new_mailbox()
+                return [Lost(slot, "the mailbox actor died") for slot in self._places]
+            except ray.exceptions.RayError as error:
+                raise _ray_failed(error) from error
+            events += filter(None, (self._open(*message) for message in messages))
+        while self._ends:
+            slot, reason = self._ends.popleft()
+            events.append(Lost(slot, reason, self._lost_its_node(slot)))
+        return events
+
+    def interrupt(self) -> None:
+        self._mailbox.interrupt.remote()
+
+    def close(self) -> None:
+        """End the trainers and the workers, whatever they are doing."""
+        with suppress(ray.exceptions.RayError):
+            ray.get(self._mailbox.close_all.remote(), timeout=2)
+        self._tune.close()
+        with suppress(ray.exceptions.RayError):
+            ray.kill(self._mailbox)
+
+    def _new_mailbox(self) -> Any:
+        """Start the mailbox on the driver's node, where no other node's loss can end it."""
+        options = {"num_cpus": 0, "label_selector": node_selector(self._node)}
+        return ray.remote(Mailbox).options(**options).remote()
+
+    def _open(self, pickled: bytes, shipped: list[Any] | None) -> Event | None:
+        event: Event = pickle.loads(pickled)
+        if (places := self._places.get(event.slot)) is None:
+            return None
+        if isinstance(event, Started):
+            places.append(event.place)
+            return event if len(places) == self._plan.workers else None
+        if shipped:
+            try:
+                (shipment := ray.get(shipped[0])).unpack(self._folders[event.slot])
+            except ray.exceptions.RayError as error:
+                return Lost(event.slot, str(error), self._lost_its_node(event.slot))
+            if isinstance(event, Delivered):
+                result = shipment.relocate(event.result, self._folders[event.slot])
+                return replace(event, result=result)
+        return event
+
+    def _lost_its_node(self, slot: str) -> bool:
+        nodes = {place.node for place in self._places.get(slot, ())}
+        return any(node["NodeID"] in nodes and not node["Alive"] for node in ray.nodes())
+
+
+def _ray_failed(error: BaseException) -> StudyError:
+    cause = str(error).strip().partition("\n")[0]
+    return StudyError(f"Ray failed: {cause}\nThe same command again resumes the study.")

@@ -1,0 +1,46 @@
+"""Every private name of Ray that raysearch uses. A new Ray version can break only these."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest import mock
+
+import ray
+
+log = logging.getLogger("raysearch")
+
+
+def without_sigterm_handler() -> AbstractContextManager[Any]:
+    """Keep Ray from taking SIGTERM, which would end the process before the trials have saved."""
+    return mock.patch.object(ray._private.utils, "set_sigterm_handler")
+
+
+@contextmanager
+def on_loopback_with_new_token() -> Iterator[None]:
+    """Make Ray read its settings again. It read them when it was imported, or last started."""
+    tokens = ray._raylet.AuthenticationTokenLoader.instance()
+    with mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False):
+        ray._raylet.Config.initialize("")
+        tokens.reset_cache()
+        try:
+            yield
+        finally:
+            tokens.reset_cache()
+
+
+def temp_dir_option(folder: str) -> dict[str, str]:
+    """Return the argument of `ray.init` that says where Ray keeps its sockets and logs."""
+    return {"_temp_dir": folder}
+
+
+def show_worker_as(name: str) -> None:
+    """Name this worker in the dashboard and `ps`, where Ray titles it by its actor's class.
+
+    The name is cosmetic, so a failure is only logged.
+    """
+    try:
+        for actor in ray._private.worker.global_worker.actors.values():
+            type(actor).__name__ = name
+    except Exception:
+        log.debug("The worker could not be renamed", exc_info=True)

@@ -1,0 +1,16 @@
+"""Picks the runner for a job, and imports only that one: a program's runner needs no torch."""
+
+from .messages import Device, Job, OnStep, Runner
+
+
+def make_runner(
+    job: Job, device: Device, on_step: OnStep = lambda step: False, defer: bool = False
+) -> Runner:
+    """With `defer`, a class's reports leave their files to `Reported.written`."""
+    if job.own:
+        from .loop_runner import LoopRunner
+
+        return LoopRunner(job, device, on_step)
+    from .class_runner import ClassRunner
+
+    return ClassRunner(job, device, on_step, defer)
