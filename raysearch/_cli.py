@@ -9,6 +9,7 @@ import typer
 
 from ._base.errors import InputError, StudyError
 from ._base.files import user_path
+from ._base.passwords import hide_password
 from ._base.signals import STOPPED, handle_for_a_command
 
 app = typer.Typer(
@@ -258,11 +259,11 @@ def main() -> None:
     except StudyError as error:
         _fail(f"Error: {error}", 1)
     except OSError as error:
-        _fail(f"Error: {error}. Mend that, then run the same command again.", 1)
+        _fail(f"Error: {error}. Fix that, then run the same command again.", 1)
 
 
 def _fail(message: str, status: int) -> None:
     from ._base.console import new_console, plain
 
-    new_console(stderr=True).print(plain(message, "red"), soft_wrap=True)
+    new_console(stderr=True).print(plain(hide_password(message), "red"), soft_wrap=True)
     sys.exit(status)

@@ -16,6 +16,7 @@ from ._base.console import say, shown
 from ._base.environment import quiet_libraries
 from ._base.errors import InputError, StudyError
 from ._base.logs import study_log, terminal_log
+from ._base.passwords import hide_password
 from ._driver.resources import Machine, plan_slots, this_machine
 from ._ray.job import job_address, refuse_client, refuse_temporary
 from ._search.plan import plan_search
@@ -23,7 +24,7 @@ from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
 from ._study.disk import estimate_bytes
-from ._study.folder import Manifest, StudyFolder, is_study, without_password
+from ._study.folder import Manifest, StudyFolder, is_study
 from ._study.identity import identify, identify_run, short_hash
 from ._terminal.plan import print_plan
 from ._trainable.user_code import describe, find_trainable, in_file
@@ -118,7 +119,7 @@ def describe_study(
         ],
         folder=str(space.folder),
         path="",
-        tracking_server=server and without_password(server),
+        tracking_server=server and hide_password(server),
     )
     name = f"{space.name}{'-train' * (command == 'train')}-{short_hash(manifest.identity)}"
     folder = StudyFolder(Path(out) if out else Path("studies", name))

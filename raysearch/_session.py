@@ -61,7 +61,7 @@ class Session:
             self._store = store = open_study(space, folder, self._manifest)
             slots = 1 if address else plan_slots(space.settings, [machine]).count
             self._driver = driver = Driver(space, store, slots, self._began)
-            self._tracker = Tracker(folder, self._manifest)
+            self._tracker = Tracker(folder, self._manifest, store.trials.values())
             store.watch(self._tracker.update)
             status = "FAILED"
             try:

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from . import console
+from .passwords import hide_password
 
 log = logging.getLogger("raysearch")
 
@@ -19,13 +20,16 @@ _LIBRARIES = ("ray", "mlflow", "optuna", "alembic", "py.warnings")
 class _ToTerminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            console.say(f"Warning: {record.getMessage()}", "yellow")
+            console.say(f"Warning: {hide_password(record.getMessage())}", "yellow")
         else:
-            console.say(record.getMessage())
+            console.say(hide_password(record.getMessage()))
 
 
 class _LogFile(RotatingFileHandler):
     """On a full disk it loses lines, and leaves it to the study to say why it stops."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return hide_password(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
         pass

@@ -219,6 +219,10 @@ class Driver:
         return replace(trial, reports=tuple(r for r in trial.reports if r.step < self.space.steps))
 
     def _complete(self, trial: TrialRecord, result: Completed) -> None:
+        objective = self.store.manifest.objective
+        if result.metrics and (scored := objective.report(trial)):
+            scored = replace(scored, metrics=result.metrics | scored.metrics)
+            self.store.save(trial := objective.with_report(trial, scored), scored)
         warnings, cut_short = list(result.warnings), result.cut_short
         trial = replace(trial, state=TrialState.COMPLETE, warnings=warnings, cut_short=cut_short)
         self._close(trial)

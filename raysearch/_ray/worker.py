@@ -75,7 +75,7 @@ class Worker:
             self._working_dir = ray.get(order.working_dir[0])
             self._root = self._working_dir.unpack(cache_folder() / "working_dirs")
             self._mirror = Mirror(Path(tempfile.mkdtemp(prefix="raysearch-")) / "trials")
-        job = Job(**self._local(vars(order.job)))
+        job = replace(Job(**self._local(vars(order.job))), work=order.job.work)
         with suppress(OSError):  # another node need not have a built-in trainable's folder
             os.chdir(job.folder)
         self._heartbeat = Heartbeat(self._beat)

@@ -1,7 +1,6 @@
 """The study folder: where things lie, what study it is, and who may write to it."""
 
 import json
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -136,10 +135,6 @@ class StudyFolder:
                 return False
         except OSError as error:  # a folder that we may only read counts as at rest
             return isinstance(error, Timeout)
-
-
-def without_password(uri: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", uri)
 
 
 def is_study(path: Path) -> bool:

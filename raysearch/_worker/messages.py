@@ -53,6 +53,8 @@ class Job:
     compile: bool | None
     """None means on a GPU only."""
     own: OwnJob | None = None
+    work: str = ""
+    """For a function or a program, the copy of its project that this run uses."""
 
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
@@ -190,6 +192,8 @@ class Completed:
 
     warnings: tuple[str, ...] = ()
     cut_short: bool = False
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Numbers given after the last report, such as a test score. They join the scored report."""
 
 
 @dataclass(frozen=True)
