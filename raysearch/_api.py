@@ -25,6 +25,7 @@ def tune(
     overrides: Sequence[str] = (),
     address: str | None = None,
     retry_failed: bool = False,
+    keep_scores: bool = False,
     **keys: Any,
 ) -> "Study":
     """Run, resume or extend a study, as `raysearch tune` does.
@@ -40,7 +41,12 @@ def tune(
     >>> tune(train, {"lr": ray.tune.loguniform(1e-4, 1)}, steps=10)  # doctest: +SKIP
     """
     return launch(
-        load_space(_source(space, params, keys), overrides), "tune", out, address, retry_failed
+        load_space(_source(space, params, keys), overrides),
+        "tune",
+        out,
+        address,
+        retry_failed,
+        keep_scores,
     )
 
 
@@ -74,9 +80,15 @@ def load(study: str | os.PathLike[str] | None = None) -> "Study":
     return read_study(Path(study) if study else latest_study())
 
 
-def train(source: str, overrides: Sequence[str], out: Path | None, retry_failed: bool) -> "Study":
+def train(
+    source: str,
+    overrides: Sequence[str],
+    out: Path | None,
+    retry_failed: bool,
+    keep_scores: bool = False,
+) -> "Study":
     """One run of a space's defaults, or of a study's winner."""
-    return launch(_single_run(source, overrides), "train", out, retry_failed=retry_failed)
+    return launch(_single_run(source, overrides), "train", out, None, retry_failed, keep_scores)
 
 
 def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) -> Source:

@@ -33,13 +33,20 @@ StudyPath = Annotated[
 Source = Annotated[Path, typer.Argument(metavar="STUDY_OR_EXPORT")]
 To = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")]
+KeepScores = Annotated[
+    bool,
+    typer.Option(
+        "--keep-scores", help="Say that an edit changes no score: earlier trials compete."
+    ),
+]
+SpaceName = Annotated[
+    str, typer.Argument(metavar="SPACE", help="A YAML file, a W&B sweep or a shipped name.")
+]
 
 
 @app.command()
 def tune(
-    space: Annotated[
-        str, typer.Argument(metavar="SPACE", help="A YAML file, a W&B sweep or a shipped name.")
-    ],
+    space: SpaceName,
     overrides: Overrides = None,
     out: Out = None,
     address: Annotated[
@@ -51,6 +58,7 @@ def tune(
         typer.Option("--dry-run", help="Check the file and the data, print the plan, and stop."),
     ] = False,
     retry_failed: RetryFailed = False,
+    keep_scores: KeepScores = False,
 ) -> None:
     """Run a study. The same command again resumes or extends it."""
     from ._base.logs import terminal_log
@@ -63,7 +71,33 @@ def tune(
     if dry_run:
         rehearse(checked, out, address)
     else:
-        launch(checked, "tune", out, address, retry_failed)
+        launch(checked, "tune", out, address, retry_failed, keep_scores)
+
+
+@app.command()
+def check(
+    space: SpaceName,
+    overrides: Overrides = None,
+    log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read this saved output, and run nothing.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what was read as JSON.")] = False,
+) -> None:
+    """Run one trial in the foreground to its second report, and show what it was given and gave."""
+    from ._check import run_check
+    from ._space.space import load_space
+
+    raise typer.Exit(run_check(load_space(space, overrides or ()), log, as_json))
+
+
+@app.command()
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Check this machine's GPUs, and that each built-in model's tuned step is right."""
+    from ._doctor import run_doctor
+
+    raise typer.Exit(run_doctor(as_json))
 
 
 @app.command()
@@ -72,17 +106,16 @@ def train(
     overrides: Overrides = None,
     out: Out = None,
     retry_failed: RetryFailed = False,
+    keep_scores: KeepScores = False,
 ) -> None:
     """Train once: a search space's defaults, or a study's winner."""
     from . import _api
 
-    _api.train(source, overrides or (), out, retry_failed)
+    _api.train(source, overrides or (), out, retry_failed, keep_scores)
 
 
 @app.command()
-def fetch(
-    space: Annotated[str, typer.Argument(metavar="SPACE")], overrides: Overrides = None
-) -> None:
+def fetch(space: SpaceName, overrides: Overrides = None) -> None:
     """Download all the weights and data that a space names, for nodes with no internet."""
     from . import _prefetch
     from ._space.space import load_space
@@ -213,10 +246,11 @@ def inspect(
 @app.command()
 def init(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="Such as adagan, function, command or class.")
+        str,
+        typer.Argument(metavar="NAME", help="Your train.py, or a name such as adagan or class."),
     ],
 ) -> None:
-    """Copy a shipped search space, or a starting point for your own model, into this folder."""
+    """Write a search space for your script, or copy a shipped space or example here."""
     from ._starters import write_starter
 
     write_starter(name)

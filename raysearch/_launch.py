@@ -43,6 +43,7 @@ def launch(
     out: str | os.PathLike[str] | None,
     address: str | None = None,
     retry_failed: bool = False,
+    keep_scores: bool = False,
 ) -> "Study":
     began, address = time.monotonic(), address or job_address()
     with _alone_in_process(), quiet_libraries(), terminal_log():
