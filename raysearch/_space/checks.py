@@ -36,18 +36,21 @@ def find_defaults(
 def check_ranges(
     document: Document, tree: dict[str, Any], model: type[BaseModel], steps: int | None
 ) -> None:
-    """Try each distribution's extremes and options in turn, with the others at typical values."""
-    points: list[Mapping[str, Any]] = [{}]
-    points += [{**when, leaf.name: v} for leaf, when in searched(tree) for v in _probes(leaf)]
-    refused = []
-    for point in points:
-        params = point_params(tree, point)
+    """Raises `InputError` if a bound or an option does not suit the model of the parameters."""
+    points, refused = probe_params(tree), []
+    for params in points:
         for problem in problems(model, params, steps)[:1]:
             refused.append(_located(document, tree, params, problem))
             if not problem.across_fields:
                 raise refused[-1]
     if len(refused) == len(points):
         raise refused[0]
+
+
+def probe_params(tree: dict[str, Any]) -> list[dict[str, Any]]:
+    """Lists each distribution's extremes and options in turn, with the others at typical values."""
+    points = [{**when, leaf.name: v} for leaf, when in searched(tree) for v in _probes(leaf)]
+    return [point_params(tree, point) for point in ({}, *points)]
 
 
 def point_params(tree: dict[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:

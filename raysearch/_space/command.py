@@ -1,18 +1,23 @@
 """Builds a trial's command line. No value is ever read for macros, or by a shell."""
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.nested import flatten, within
 from .._trainable.spec import has_schedule
+from .checks import point_params
 from .flags import find_flags, flag_words, for_hydra, override_words, to_json
 from .macros import MACRO, WORD_LISTS, expand, macros_in
-from .parsers import Flag, Parser
+from .parsers import Flag, Parser, read_parser
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .space import Space
 
 PARAMS_FILE = "params.json"
 
@@ -91,6 +96,17 @@ def command_line(
         return expanded([*command, "${args_hydra}", *resume])
     flags, overrides = _flags(values, parser, command, joined=True)
     return [*expanded(command), *flags, *expanded(resume), *overrides]
+
+
+def example_command(space: "Space") -> str | None:
+    """Gives the first trial's command for a shell, with typical values if there are no defaults."""
+    settings = space.settings
+    if not settings.command:
+        return None
+    known = {"seed": settings.search.seed, "steps": space.steps, "trial_dir": "TRIAL_DIR"}
+    params = expand(space.first[0] if space.first else point_params(space.tree, {}), known)
+    parser = read_parser(settings.command, space.folder)
+    return shlex.join(command_line(settings, params, known | {"config": settings.config}, parser))
 
 
 def _word_list(

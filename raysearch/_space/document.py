@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from types import NoneType
 from typing import Any, cast
 
 import yaml
@@ -24,6 +25,8 @@ _WORDS: dict[str, Any] = {"true": True, "false": False, "null": None, "~": None,
 _WORDS |= {".inf": float("inf"), "-.inf": float("-inf")}
 _MACRO_REST = re.compile(r"\{[\w.:/-]+\}[^\s,\[\]{}\0]*")
 _PLAIN_TAG = "tag:raysearch:plain"
+_TYPE_TAGS = {"float": float, "int": int, "bool": bool, "null": NoneType}
+_TAGS = ("str", "seq", "map", *_TYPE_TAGS)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Document:
 
     def error(self, keys: Keys, message: str, name: Keys | None = None) -> InputError:
         subject = dotted(keys if name is None else name)
-        return InputError(f"{self.place(keys).label}: {subject}{': ' * bool(subject)}{message}")
+        return InputError(f"{self.place(keys).label}: {subject}{': ' if subject else ''}{message}")
 
 
 class _Composer(yaml.SafeLoader):
@@ -200,7 +203,7 @@ def parse(text: str, name: Callable[[int], str], folder: Path) -> tuple[Any, dic
                 f"{label(node.start_mark)}: the file expands to over {MAX_VALUES:,} values. "
                 "Use fewer aliases."
             )
-        if node.tag != _PLAIN_TAG and node.tag.split(":")[-1] not in ("str", "seq", "map"):
+        if node.tag != _PLAIN_TAG and node.tag.split(":")[-1] not in _TAGS:
             raise InputError(
                 f"{label(node.start_mark)}: tags such as {node.tag.split(':')[-1]} are not "
                 "accepted. Write a plain value."
@@ -209,8 +212,7 @@ def parse(text: str, name: Callable[[int], str], folder: Path) -> tuple[Any, dic
     def convert(node: Any, keys: Keys) -> Any:
         visit(node, len(keys))
         if isinstance(node, yaml.ScalarNode):
-            plain = node.tag == _PLAIN_TAG
-            return read_scalar(node.value, label(node.start_mark)) if plain else node.value
+            return _scalar_of(node, label(node.start_mark))
         if node.flow_style and (comma := _decimal_comma(node, text)):
             raise InputError(f"{label(node.start_mark)}: {decimal_comma_hint(comma)}")
         if isinstance(node, yaml.SequenceNode):
@@ -255,6 +257,19 @@ def parse(text: str, name: Callable[[int], str], folder: Path) -> tuple[Any, dic
             f"{label_at(error.position)}: this line has a control character. Remove it, and save "
             "the file as UTF-8."
         ) from None
+
+
+def _scalar_of(node: yaml.ScalarNode, label: str) -> Any:
+    """Reads a value as its tag says, as in `!!float 1e-5`, or else by its look."""
+    tag = node.tag.split(":")[-1]
+    if node.tag != _PLAIN_TAG and tag not in _TYPE_TAGS:
+        return node.value
+    value = read_scalar(node.value, label)
+    if tag == "float" and type(value) is int:
+        return float(node.value)
+    if tag in _TYPE_TAGS and type(value) is not _TYPE_TAGS[tag]:
+        raise InputError(f"{label}: '{node.value}' is no {tag}. Fix it, or remove its tag.")
+    return value
 
 
 def decimal_comma_hint(number: str) -> str:

@@ -1,5 +1,6 @@
 """Expands `${...}` in a command and in parameters. A value is never read for macros or a shell."""
 
+import difflib
 import json
 import os
 import re
@@ -32,6 +33,7 @@ UNSEEDED = (
     "the code is not given the seed, so a repeat would show nothing new. To give it, add a "
     "parameter such as seed: ${seed}"
 )
+_PREFIXES = ("args", "params", "parameters", "envvar")
 
 _PLAIN_FOR_HYDRA = re.compile(r"(?!(?:true|false|null|inf|nan)$)[a-z_/][\w/.@+-]*", re.I | re.A)
 
@@ -46,6 +48,17 @@ def macros_in(value: Any) -> Iterator[str]:
 
 def is_seeded(settings: Settings) -> bool:
     return "seed" in macros_in([settings.command, settings.params])
+
+
+def is_misspelt(name: str, ours: Sequence[str]) -> bool:
+    """Whether an unknown macro was meant as one of `ours`. Any other is left for the program."""
+    name = name.strip().lower()
+    if difflib.get_close_matches(name.replace("-", "_"), ours, cutoff=0.8):
+        return True
+    if "args" not in ours or name.startswith(("params.", "envvar:")):
+        return False
+    head = re.split("[.:_-]", name)[0]
+    return name == "program" or bool(difflib.get_close_matches(head, _PREFIXES, cutoff=0.8))
 
 
 def expand(value: Any, known: Mapping[str, Any]) -> Any:

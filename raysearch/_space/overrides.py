@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError
-from .._base.nested import Keys, dig
+from .._base.nested import MISSING, Keys, dig
 from .._trainable.schedule import Schedule
 from .document import MAX_DEPTH, Document, Place, parse, read_scalar
 
@@ -23,7 +23,7 @@ def override(document: Document, argument: str) -> None:
     value, places = _value(text, place)
     block: Any = document.data
     keys: Keys = ()
-    *parents, last = name.split(".")
+    *parents, last = _parts(document.data, name)
     if not parents and last in _REPLACES:
         block.pop(_REPLACES[last], None)
     for part in parents:
@@ -46,6 +46,17 @@ def override(document: Document, argument: str) -> None:
                 block.pop(key, None)
     for target in _in_branches(block, keys) or [keys]:
         _put(document, target, value, places)
+
+
+def _parts(block: Any, name: str) -> list[str]:
+    """Splits a name at its dots, except where the file has a key that holds them."""
+    parts, found = name.split("."), []
+    while parts:
+        sizes = range(len(parts), 1, -1)
+        size = next((n for n in sizes if dig(block, [".".join(parts[:n])]) is not MISSING), 1)
+        found.append(".".join(parts[:size]))
+        parts, block = parts[size:], dig(block, found[-1:])
+    return found
 
 
 def _loosely(name: str) -> str:

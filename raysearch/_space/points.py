@@ -25,7 +25,7 @@ def read_points(
     written = dig(document.data, ("search", "try_first"), None) or []
     if isinstance(written, dict):
         written = document.data["search"]["try_first"] = [written]
-    names = dict.fromkeys(dotted(leaf.path) for leaf, _ in searched(tree))
+    names = {dotted(leaf.path): leaf.path for leaf, _ in searched(tree)}
     options = [v for leaf, _ in searched(tree) if isinstance(leaf, Choice) for v in leaf.values]
     points = []
     for index, point in enumerate(written):
@@ -35,7 +35,7 @@ def read_points(
             path = tuple(name.split("."))
             read = read_value(value, document.place((*at, name)), model, path)
             given[name] = read if read in options else proper(model, path, value)
-        params = _fill(tree, defaults, _nest(given))
+        params = _fill(tree, defaults, _nest(given, names))
         drawn = flatten(params)
         for name, value in given.items():
             if drawn.get(name, MISSING) == value:
@@ -80,10 +80,11 @@ def _fill(
     return build(tree, pick)
 
 
-def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+def _nest(flat: Mapping[str, Any], paths: Mapping[str, Keys]) -> dict[str, Any]:
+    """`paths` tells a key that holds a dot from a block with a key inside."""
     nested: dict[str, Any] = {}
     for name, value in flat.items():
-        for key in reversed(name.split(".")):
+        for key in reversed(paths.get(name) or name.split(".")):
             value = {key: value}
         nested = merge(nested, value)
     return nested

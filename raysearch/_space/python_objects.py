@@ -40,19 +40,13 @@ def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
     keys = dict(space)
     if callable(keys.get("trainable")):
         keys["trainable"] = _as_file(keys["trainable"])
-    grids: list[Keys] = []
-    drawn: list[Keys] = []
 
     def plain(value: Any, at: Keys) -> Any:
         if isinstance(value, Mapping):
-            if value.keys() == {"grid_search"}:
-                grids.append(at)
-                return {"choice": plain(list(value["grid_search"]), at)}
             return {key: plain(item, (*at, key)) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | range):
             return [plain(item, at) for item in value]
         if type(value).__module__ == "ray.tune.search.sample":
-            drawn.append(at)
             return plain(_distribution(value, at), at)
         if type(value).__module__ == "numpy":
             return plain(value.tolist(), at)
@@ -67,8 +61,6 @@ def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
 
     if "params" in keys:
         keys["params"] = plain(keys["params"], ("params",))
-    if grids and not drawn:
-        keys["search"] = {"sampler": "grid", **(keys.get("search") or {})}
     return keys
 
 

@@ -19,12 +19,14 @@ from .._trainable.spec import OwnLoop, spec_for
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, find_trainable, in_file
 from .checks import check_ranges, find_defaults, point_params
-from .code_checks import check_code, complete_settings, never_passed, refuse_unreadable
+from .code_checks import check_code, complete_settings
+from .command_checks import refuse_unreadable
 from .conflicts import refuse_conflicts
 from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
 from .imports import uses_ray_train
 from .models import problems, types_at
+from .other_syntax import translate_params
 from .overrides import override
 from .points import read_points
 from .python_objects import plain_space
@@ -105,8 +107,8 @@ class Space:
         known = {key: getattr(self, key) for key in ("metric", "mode", "steps", "report_every")}
         if self.endless:
             del known["steps"]
-        if not self.settings.search.restores_best and data["search"]["score"] == "best":
-            del data["search"]["score"]
+        if self.own_loop and "score" not in self.settings.search.model_fields_set:
+            del data["search"]["score"]  # written out, `best` declares more than the default does
         if not self.settings.command:
             del data["metric_from"]
         if self.own_loop:
@@ -151,9 +153,10 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
 
     spec = _spec(document)
     own_loop = issubclass(spec, OwnLoop)
+    notices = tuple(translate_params(document, spec.Params))
     if own_loop:
         _forget_default_score(document)
-    notices = tuple(complete_settings(document)) if own_loop else ()
+        notices += tuple(complete_settings(document))
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
     respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
     settings = _settings(document)
@@ -161,15 +164,16 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
 
     tree = read_tree(document)
     for leaf, _ in searched(tree):
-        if within(dotted(leaf.path), spec.scored_on):
+        # To a function or a program, `data.batch_size` is a name like any other.
+        if not own_loop and within(dotted(leaf.path), spec.scored_on):
             raise document.error(
                 leaf.written, "cannot be searched: scores would not be comparable. Give one value."
             )
     folder = _folder(document, settings)
     if own_loop:  # its steps are reports, and say nothing of the updates that a schedule spans
-        check_code(document, settings, tree, metric, folder)
-        notices += tuple(never_passed(settings, tree))
-        steps, updates = settings.steps or ENDLESS, None
+        notices += tuple(check_code(document, settings, tree, metric, folder))
+        steps = settings.steps or ENDLESS
+        updates = settings.impose_schedule.updates if settings.impose_schedule else None
     else:
         steps = updates = _steps(document, settings, spec, tree)
     check_ranges(document, tree, spec.Params, updates)
@@ -289,8 +293,7 @@ def _metric(document: Document, settings: Settings, spec: type[Trainable]) -> tu
     if mode is None:
         raise document.error(
             ("metric",),
-            f"the trainable's own metric is '{spec.metric}'. For '{metric}', add `mode: min` "
-            "or `mode: max`.",
+            f"say whether a lower or a higher {metric} is better: add `mode: min` or `mode: max`.",
         )
     if mode not in ("min", "max"):
         raise InputError(f"{spec.__name__}.mode must be 'min' or 'max', but is '{mode}'.")

@@ -1,13 +1,16 @@
 """Reads a W&B sweep file as a search space, and names what it cannot honour."""
 
+import difflib
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError, suggest
 from .._base.nested import Keys, dotted
 from .document import Document, decimal_comma_hint, scalar
+from .macros import macros_in
 
 _KEYS = ("program", "command", "method", "metric", "parameters", "run_cap", "early_terminate")
 _LABELS = ("name", "description")
@@ -39,6 +42,12 @@ def read_sweep(document: Document) -> tuple[Document, list[str]]:
     return sweep.translate(), sweep.notices
 
 
+def read_parameter(document: Document, at: Keys, given: Any) -> tuple[Any, list[str]]:
+    """Translates one parameter that is written in a sweep's way, and gives the notices."""
+    sweep = _Sweep(document)
+    return sweep.parameter(at, given), sweep.notices
+
+
 class _Sweep:
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -46,7 +55,13 @@ class _Sweep:
         self.notices: list[str] = []
 
     def translate(self) -> Document:
-        self._block((), self._data, (*_KEYS, *_LABELS, *_HOSTED))
+        for key in self._data:
+            if key in (known := (*_KEYS, *_LABELS, *_HOSTED)):
+                continue
+            if difflib.get_close_matches(str(key).lower(), _KEYS, cutoff=0.8):
+                raise self._error((key,), f"a sweep has no such key. {suggest(key, known)}")
+            advice = ". To limit the trials, write run_cap" if key == "count" else ""
+            self._note((key,), f"not used, since a sweep has no such key{advice}")
         if hosted := [key for key in self._data if key in _HOSTED]:
             self._note((hosted[0],), "not used, since nothing goes to W&B", " and ".join(hosted))
         space = {
@@ -73,7 +88,8 @@ class _Sweep:
         return Document(space, moved | places)
 
     def _program(self) -> str:
-        return str(self._data.get("program", ""))
+        """Gives the program's path, which may have been written on Windows."""
+        return str(self._data.get("program", "")).replace("\\", "/")
 
     def _command(self) -> Any:
         command, program = self._data.get("command", _COMMAND), self._program()
@@ -81,7 +97,10 @@ class _Sweep:
             raise self._error(("command",), "should be a list of words.")
         if not program and any("${program}" in str(word) for word in command):
             raise self._error((), "this sweep names nothing to run. Add `program: train.py`.")
-        return [w.replace("${program}", program) if isinstance(w, str) else w for w in command]
+        words = [w.replace("${program}", program) if isinstance(w, str) else w for w in command]
+        # W&B's agent adds no flags to a command that asks for none.
+        places_them = any(name.startswith(("args", "params.")) for name in macros_in(words))
+        return words if places_them else [*words, "${no_args}"]
 
     def _sampler(self) -> str:
         method = self._one_of(("method",), self._data.get("method", "bayes"), tuple(_SAMPLERS))
@@ -118,16 +137,16 @@ class _Sweep:
         space["report_every"] = max(1, int(first))
         space["search"]["early_stopping"] = True
         if eta != _ETA:
-            self._note((*at, "eta"), f"is taken as {_ETA}: a third go on from each bracket")
+            self._note((*at, "eta"), f"is taken as {_ETA}: a third is promoted from each bracket")
         if block.get("strict"):
             self._note((*at, "strict"), "not used: a trial is judged once at each bracket")
 
     def _parameters(self, at: Keys, block: Any) -> dict[str, Any]:
         if not isinstance(block, dict) or not block:
             raise self._error(at, "needs a block of parameters, as in lr: {min: 0.01, max: 0.1}.")
-        return {name: self._parameter((*at, name), given) for name, given in block.items()}
+        return {name: self.parameter((*at, name), given) for name, given in block.items()}
 
-    def _parameter(self, at: Keys, given: Any) -> Any:
+    def parameter(self, at: Keys, given: Any) -> Any:
         if not isinstance(given, dict):
             raise self._error(at, f"should be a block, as in {{value: {given}}}.")
         self._block(at, given, _PARAMETER_KEYS)
@@ -192,21 +211,26 @@ class _Sweep:
         return {"quniform": [low, high, q]}
 
     def _bounds(self, at: Keys, given: dict[str, Any], kind: str) -> tuple[float, float]:
-        if kind.endswith("beta"):
-            return 0.0, 1.0
-        if kind.endswith("normal"):
-            mu, sigma = self._number(at, given, "mu", 0), self._number(at, given, "sigma", 1, 0)
-            low, high = mu - _SIGMAS * sigma, mu + _SIGMAS * sigma
-        else:
-            low, high = (self._number(at, given, key) for key in ("min", "max"))
-            if low > high:
-                raise self._error(at, f"min is above max. Write min: {high:g}, max: {low:g}.")
-        if "log_" not in kind or kind.endswith("_values"):
+        if kind in _UNBOUNDED:
+            usual = dict(zip(("min", "max"), self._likely(at, given, kind), strict=True))
+            given = usual | {key: value for key, value in given.items() if value is not None}
+        low, high = (self._number(at, given, key) for key in ("min", "max"))
+        if low > high:
+            raise self._error(at, f"min is above max. Write min: {high:g}, max: {low:g}.")
+        if "log_" not in kind or kind.endswith("_values") or kind in _UNBOUNDED:
             return low, high
-        if kind in _BOUNDED and low > 0 and high <= 1:
+        if low > 0 and high <= 1:
             self._note(at, f"{kind} takes natural logs. For plain bounds, write {kind}_values")
         low, high = (-high, -low) if kind.startswith("inv_") else (low, high)
         return math.exp(low), math.exp(high)
+
+    def _likely(self, at: Keys, given: dict[str, Any], kind: str) -> tuple[float, float]:
+        """Gives the range in which a distribution that has no bounds of its own mostly falls."""
+        if kind.endswith("beta"):
+            return 0.0, 1.0
+        mu, sigma = self._number(at, given, "mu", 0), self._number(at, given, "sigma", 1, 0)
+        low, high = mu - _SIGMAS * sigma, mu + _SIGMAS * sigma
+        return (math.exp(low), math.exp(high)) if "log_" in kind else (low, high)
 
     def _block(self, at: Keys, given: Any, keys: tuple[str, ...]) -> dict[str, Any]:
         if not isinstance(given, dict):
@@ -217,7 +241,8 @@ class _Sweep:
         return {key: value for key, value in given.items() if value is not None}
 
     def _one_of(self, at: Keys, given: Any, names: tuple[str, ...]) -> str:
-        if (name := str(given).lower().replace("mise", "mize")) not in names:
+        name = re.sub("^(min|max)(imi[sz]e|imum)?$", r"\1imize", str(given).lower())
+        if name not in names:
             raise self._error(at, f"there is no '{given}'. {suggest(given, names)}")
         return name
 
