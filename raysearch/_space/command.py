@@ -34,7 +34,7 @@ def named_values(settings: Settings, params: Mapping[str, Any]) -> dict[str, Any
     """Gives the name and the value of each flag."""
     params = passed_params(settings, params)
     if settings.wandb:  # W&B's agent passes a nested block as one value
-        return dict(params)
+        return {str(name): value for name, value in params.items()}
     if has_schedule(params):  # one flag, which `Schedule.model_validate_json` reads
         return flatten(params | {"schedule": to_json(params["schedule"])})
     return flatten(params)

@@ -161,10 +161,10 @@ def _check_config(
         if near:
             message = f"{path.name} has no such key. {suggest(near[0], near[:1])}"
             raise _at_parameter(document, name, f"{message} If it is new, add it to that file.")
-        yield f"{label}: {path.name} has no {name}, so it is added. Check that the program reads it."
+        yield f"{label}: {path.name} has no {name}, so it is added. Check its spelling."
 
     names_it = "config" in macros_in(settings.command) or any(
-        word.endswith((path.name, path.stem)) for word in (*(settings.command or ()), *parser.words)
+        word.endswith((path.name, path.stem)) for word in (*(settings.command or ()), *parser.texts)
     )
     if not names_it:
         raise document.error(
@@ -195,7 +195,8 @@ def _check_imposed(document: Document, settings: Settings, tree: dict[str, Any])
             raise document.error(
                 at,
                 f"the updates cannot be counted once for all trials, since {dotted(leaf.path)} is "
-                "searched and changes their number. Fix it, or give `impose_schedule: {updates: N}`.",
+                "searched and changes their number. Give it one value, or write "
+                "`impose_schedule: {updates: N}`.",
             )
 
 

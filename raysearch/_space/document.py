@@ -121,6 +121,11 @@ def to_yaml(data: Any) -> str:
     )
 
 
+def to_yaml_line(data: Any) -> str:
+    style: dict[str, Any] = {"default_flow_style": True, "allow_unicode": True, "width": MAX_BYTES}
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, **style).strip()
+
+
 def scalar(text: str) -> Any:
     """The value of unquoted text."""
     if len(text) < 400 and _INTEGER.fullmatch(text):

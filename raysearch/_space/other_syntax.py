@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from .._base.nested import Keys, dotted
 from .distributions import KINDS, read_tree
-from .document import Document
+from .document import Document, to_yaml_line
 from .models import types_at
 from .sweep import read_parameter
 from .tree import searched
@@ -39,7 +39,7 @@ def translate_params(document: Document, model: type[BaseModel]) -> list[str]:
             if "value" in theirs:
                 return translated
             if "distribution" not in theirs and "values" not in theirs:
-                label, form = document.place(at).label, str(translated).replace("'", "")
+                label, form = document.place(at).label, to_yaml_line(translated)
                 notices.append(f"{label}: {dotted(at)} is searched as {form}, as W&B would.")
             return translated | ours
         if _is_range(theirs):

@@ -46,8 +46,8 @@ class Parser:
     """Whether it takes `name=value` words in place of flags."""
     joins_overrides: bool = False
     """Whether its `rest` argument takes `KEY=VALUE`, as opposed to `KEY VALUE`."""
-    words: frozenset[str] = frozenset()
-    """Every name and text in its code."""
+    texts: tuple[str, ...] = ()
+    """The strings in its code, those of the script itself first."""
 
 
 def script_of(command: Sequence[str], folder: Path) -> Path | None:
@@ -67,22 +67,23 @@ def read_parser(command: Sequence[str], folder: Path) -> Parser:
     if script not in modules:
         return Parser()
     main, *others = [_nodes(module, file == script) for file, module in modules.items()]
-    own_words = _words(main)
+    everything = [node for nodes in (main, *others) for node in nodes]
+    constants = (node.value for node in everything if isinstance(node, ast.Constant))
+    texts = tuple(value for value in constants if isinstance(value, str))
     if any(ast.unparse(n) == "hydra.main" for n in main if isinstance(n, ast.Attribute)):
-        return Parser(hydra=True, words=own_words)
+        return Parser(hydra=True, texts=texts)
 
     flags = list(_flags(main))
     for nodes in others:  # another script that is imported for its functions has its own parser
         taken = {option for flag in flags for option in flag.options}
         flags += [flag for flag in _flags(nodes) if taken.isdisjoint(flag.options)]
-    everything = [node for nodes in (main, *others) for node in nodes]
     words = _words(everything)
     return Parser(
         flags=tuple(flags),
-        complete=_is_complete(main, own_words),
+        complete=_is_complete(main),
         hydra=not flags and "from_cli" in words,
         joins_overrides=bool(words & _SPLIT_AT_EQUALS) and "merge_from_list" not in words,
-        words=words,
+        texts=texts,
     )
 
 
@@ -98,13 +99,15 @@ def _nodes(module: ast.Module, is_main: bool) -> list[ast.AST]:
 
 
 def _words(nodes: list[ast.AST]) -> frozenset[str]:
+    """Gives every name and string among the nodes."""
     values = (getattr(n, key, None) for n in nodes for key in ("id", "attr", "arg", "value"))
     return frozenset(value for value in values if isinstance(value, str))
 
 
-def _is_complete(nodes: list[ast.AST], words: frozenset[str]) -> bool:
+def _is_complete(nodes: list[ast.AST]) -> bool:
     """Whether one plain `ArgumentParser` gets all its flags here, each by a literal name."""
     calls = [node for node in nodes if isinstance(node, ast.Call)]
+    words = _words(nodes)
     if words & _HIDE_FLAGS or sum(_called(call) == "ArgumentParser" for call in calls) != 1:
         return False
     adding = [call for call in calls if _called(call) == "add_argument"]

@@ -132,8 +132,8 @@ def test_a_command_gets_its_words_as_written_and_whole_numbers_as_such():
 
 def test_a_searched_parameter_that_a_command_leaves_out_is_named():
     Path("c.yml").write_text("command: echo ${params.a}\nparams: {a: &x {uniform: [0, 1]}, b: *x}")
-    (notice,) = load_space("c.yml").notices
-    assert notice.startswith("b is searched, but the command never gets it")
+    with pytest.raises(raysearch.InputError, match="b: is searched, but the command never gets it"):
+        load_space("c.yml")
     assert not load_space("c.yml", ["command=echo ${params.a} ${args}"]).notices
 
 
