@@ -2,17 +2,18 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 
-def own_modules(main: Path, *roots: Path) -> dict[Path, ast.Module]:
+def own_modules(main: Path, *roots: Path, most: int | None = None) -> dict[Path, ast.Module]:
     """Parses `main` and the modules that it imports from its folder or from `roots`.
 
-    `main` comes first. A file that cannot be read or parsed is left out.
+    The `most` nearest are given, `main` first. A file that cannot be read or parsed is left out.
     """
     found: dict[Path, ast.Module] = {}
     waiting, seen = [main], {main}
-    for file in waiting:
+    for file in islice(waiting, most):
         try:
             found[file] = ast.parse(file.read_bytes())
         except (OSError, SyntaxError, ValueError, RecursionError):
@@ -42,7 +43,10 @@ def uses_ray_train(main: Path) -> bool:
 
 def _imports(module: ast.Module) -> Iterator[tuple[int, str]]:
     """Yields each imported name in full, after the number of its leading dots."""
-    for node in ast.walk(module):
+    statements: list[ast.AST] = [module]
+    for node in statements:
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            statements += getattr(node, block, ())
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -14,6 +14,17 @@ from .imports import own_modules
 
 Form = Literal["value", "switch", "count", "list", "repeated", "rest"]
 
+_NEAREST_MODULES = 25
+"""A parser is declared in the script or close to it, and a large package takes seconds to read."""
+_READ = (
+    ast.Call,
+    ast.FunctionDef,
+    ast.AnnAssign,
+    ast.Constant,
+    ast.Name,
+    ast.Attribute,
+    ast.keyword,
+)
 _SWITCHES = {"store_true": True, "store_false": False}
 _OVERRIDE_NAMES = ("opts", "options", "cfg_options", "overrides", "set", "set_cfgs")
 _SPLIT_AT_EQUALS = {"from_dotlist", "DictAction", "apply_overrides", "="}
@@ -63,7 +74,7 @@ def script_of(command: Sequence[str], folder: Path) -> Path | None:
 
 def read_parser(command: Sequence[str], folder: Path) -> Parser:
     script = script_of(command, folder)
-    modules = own_modules(script, folder) if script else {}
+    modules = own_modules(script, folder, most=_NEAREST_MODULES) if script else {}
     if script not in modules:
         return Parser()
     main, *others = [_nodes(module, file == script) for file, module in modules.items()]
@@ -73,11 +84,10 @@ def read_parser(command: Sequence[str], folder: Path) -> Parser:
     if any(ast.unparse(n) == "hydra.main" for n in main if isinstance(n, ast.Attribute)):
         return Parser(hydra=True, texts=texts)
 
-    flags = list(_flags(main))
+    flags, words = list(_flags(main, _words(main))), _words(everything)
     for nodes in others:  # another script that is imported for its functions has its own parser
         taken = {option for flag in flags for option in flag.options}
-        flags += [flag for flag in _flags(nodes) if taken.isdisjoint(flag.options)]
-    words = _words(everything)
+        flags += [flag for flag in _flags(nodes, words) if taken.isdisjoint(flag.options)]
     return Parser(
         flags=tuple(flags),
         complete=_is_complete(main),
@@ -88,13 +98,13 @@ def read_parser(command: Sequence[str], folder: Path) -> Parser:
 
 
 def _nodes(module: ast.Module, is_main: bool) -> list[ast.AST]:
-    """Lists a module's nodes by line, without those that an import would not run."""
+    """Lists a module's telling nodes by line, without those that an import would not run."""
     statements = [
         statement
         for statement in module.body
         if is_main or not (isinstance(statement, ast.If) and "__main__" in ast.dump(statement.test))
     ]
-    nodes = [node for statement in statements for node in ast.walk(statement)]
+    nodes = [n for statement in statements for n in ast.walk(statement) if isinstance(n, _READ)]
     return sorted(nodes, key=lambda node: getattr(node, "lineno", 0))
 
 
@@ -125,8 +135,7 @@ def _is_complete(nodes: list[ast.AST]) -> bool:
     )
 
 
-def _flags(nodes: list[ast.AST]) -> Iterator[Flag]:
-    words = _words(nodes)
+def _flags(nodes: list[ast.AST], words: frozenset[str]) -> Iterator[Flag]:
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     defaults = {
         keyword.arg: _literal(keyword.value)

@@ -109,6 +109,7 @@ def _as_file(code: Any) -> str:
         text += "import ray.train\n"
     file = _scratch() / hashlib.sha256(text.encode()).hexdigest()[:8] / f"given_{name}.py"
     file.parent.mkdir(exist_ok=True)
+    file.touch(0o600)  # it holds the globals that the object uses, which may be keys
     file.write_text(text, "utf-8")
     return f"{file}:{name}"
 

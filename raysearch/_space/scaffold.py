@@ -116,8 +116,8 @@ def _draft(keys: dict[str, Any], settings: dict[str, Flag], parser: Parser) -> D
     if optional:
         params += ["# Each of these can be searched too, at the cost of more trials:", *optional]
     if others:
-        left = f"These keep the script's defaults: {', '.join(others)}."
-        params += [f"# {line}" for line in textwrap.wrap(left, 94)]
+        left = f"The others keep their defaults: {', '.join(others)}"
+        params += [f"# {line}" for line in textwrap.wrap(left, 94, max_lines=4, placeholder=" ...")]
     lines += ["params:", *(f"  {line}" for line in params), ""]
     return Draft("\n".join(lines), searched, required)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from raysearch import _cli, _launch
+from raysearch import InputError, _cli, _launch
 from raysearch._space.space import load_space
 
 # Each trainable's metric, a parameter with named options, and one of those.
@@ -132,7 +132,7 @@ def test_a_command_gets_its_words_as_written_and_whole_numbers_as_such():
 
 def test_a_searched_parameter_that_a_command_leaves_out_is_named():
     Path("c.yml").write_text("command: echo ${params.a}\nparams: {a: &x {uniform: [0, 1]}, b: *x}")
-    with pytest.raises(raysearch.InputError, match="b: is searched, but the command never gets it"):
+    with pytest.raises(InputError, match="b: is searched, but the command never gets it"):
         load_space("c.yml")
     assert not load_space("c.yml", ["command=echo ${params.a} ${args}"]).notices
 
