@@ -39,13 +39,15 @@ def params_of(name, folder):
         "detector": {"backbone": network, "width": 16},
         "loader": {"workers": 0, "augment": True},
     }
+    cyclegan = {"size": 32, "pool": 4, "score_images": 5, "score_network": network}
+    cyclegan |= {"generator": {"width": 4, "blocks": 1}, "discriminator": {"width": 4}}
+    cyclegan |= {"data": [str(folder / "boxes" / "images")] * 2}
     return {
         "adagan": {"weights": "random", "size": 16, "width": 4, "max_images": 11, "batch": 5}
         | {"loss": {"patch": 0.1, "smoothness": 10}, "micro_batch": 2}
         | {"perceptual_network": network, "score_network": network},
-        "cyclegan": {"size": 32, "batch": 3, "pool": 4, "norm": "batch", "score_images": 5}
-        | {"generator": {"width": 4, "blocks": 1}, "discriminator": {"width": 4}}
-        | {"data": [str(folder / "boxes" / "images")] * 2, "score_network": network},
+        "cyclegan": cyclegan | {"batch": 3, "norm": "batch"},
+        "cyclegan instance": cyclegan | {"batch": 1, "norm": "instance"},
         "clip_classifier": {"data": str(folder / "clips"), "network": network, "size": 32}
         | {"frames": 4, "stride": 1, "batch": 3},
         "raw_detector": detector | {"filters": ["exposure", "gamma", "colour_matrix", "tone"]},
@@ -55,14 +57,24 @@ def params_of(name, folder):
     }[name]
 
 
-def started(name, folder, device="cpu"):
+def set_up(name, folder, device="cpu"):
+    """A trainable, and the function that begins its trial."""
     model = find_trainable(name.split()[0])()
     model.device, model.steps = torch.device(device), 10
     params = model.Params(**params_of(name, folder))
     seed_everything(0)
     model.setup(params)
-    seed_everything(0)
-    model.reset(params, 0)
+
+    def restart():
+        seed_everything(0)
+        model.reset(params, 0)
+
+    return model, restart
+
+
+def started(name, folder, device="cpu"):
+    model, restart = set_up(name, folder, device)
+    restart()
     return model
 
 

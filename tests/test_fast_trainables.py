@@ -8,9 +8,11 @@ import pytest
 import torch
 
 import small_trainables
-from raysearch._trainable import fast_step, step_options
+from raysearch import FastStep
+from raysearch._trainable import precision, step_options
+from raysearch._trainable.step_options import StepOptions
 from replay import use_tapes
-from small_trainables import NAMES, first_update, started, write_data
+from small_trainables import NAMES, first_update, set_up, started, write_data
 
 
 @pytest.fixture(scope="module")
@@ -20,54 +22,55 @@ def folder(tmp_path_factory):
         yield write_data(tmp_path_factory.mktemp("small"))
 
 
-def losses(name, folder, fast, device="cpu", steps=7):
-    with step_options.applied(settings := step_options.StepOptions(fast=fast)):
+def losses(name, folder, options, device="cpu", steps=9):
+    with step_options.applied(options):
         model = started(name, folder, device)
-        found = [{k: v.item() for k, v in model.step(step).items()} for step in range(steps)]
-    assert not [line for line in settings.notices if "graph" in line]
-    return found
+        return [{k: v.item() for k, v in model.step(step).items()} for step in range(steps)]
+
+
+def assert_the_graph_passed_its_check(options):
+    assert [line for line in options.notices if "graph" in line] == []
+    assert len(options.proved) == 1
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_replayed_step_equals_an_ordinary_one(name, folder, monkeypatch):
+    def as_on_a_gpu(chosen, in_step):
+        return torch.arange(len(chosen)) if in_step else chosen.nonzero()[:, 0]
+
     graphs = use_tapes(monkeypatch)
-    monkeypatch.setattr("raysearch._trainable.fast_step._cpu_has_bfloat16", lambda: False)
-    plain = losses(name, folder, fast=False, steps=2)
-    as_on_a_gpu = "raysearch_trainables.raw_detector.policy._rows_to_filter"
-    monkeypatch.setattr(as_on_a_gpu, lambda chosen, training: torch.arange(len(chosen)))
-    replayed = losses(name, folder, fast=True)
+    monkeypatch.setattr(precision, "_cpu_has_bfloat16", lambda: False)
+    plain = losses(name, folder, StepOptions(fast=False), steps=2)
+    monkeypatch.setattr("raysearch_trainables.raw_detector.policy._rows_to_filter", as_on_a_gpu)
+    replayed = losses(name, folder, options := StepOptions())
     # A fused optimiser rounds otherwise, and training magnifies that from step to step. So the
-    # plain step vouches for the first update, and the fused one without a graph for the rest.
+    # plain step vouches for the first update, and FastStep's own check for the replays.
     assert replayed[:2] == [pytest.approx(step, rel=1e-4, abs=1e-6) for step in plain]
-    monkeypatch.setattr("raysearch._trainable.capture._WARM_UP", len(replayed))
-    fused = losses(name, folder, fast=True)
-    assert replayed == [pytest.approx(step, rel=1e-3, abs=1e-6) for step in fused]
-    assert graphs.recorded == 1
+    assert_the_graph_passed_its_check(options)
+    assert (graphs.recorded, graphs.replayed) == (1, 2 * 3 + 1)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_step_in_bfloat16_and_channels_last_is_near_the_plain_one(name, folder, monkeypatch):
-    def as_on_a_gpu(update, networks, optimizers, **options):
-        for network in networks:
-            fast_step._channels_last(network)
-        options["bfloat16_on_cpu"] = True
-        return fast_step.FastStep(update, networks, optimizers, **options)
-
-    with step_options.applied(step_options.StepOptions(fast=False)):
-        plain = started(name, folder).step(0)["loss"].item()
-    monkeypatch.setattr("raysearch.FastStep", as_on_a_gpu, raising=False)
-    monkeypatch.setattr(fast_step, "_cpu_has_bfloat16", lambda: True)
-    tuned = started(name, folder).step(0)["loss"].item()
-    assert tuned == pytest.approx(plain, rel=0.03) and tuned != plain
+def test_the_gradient_in_bfloat16_and_channels_last_is_near_the_plain_one(
+    name, folder, monkeypatch
+):
+    monkeypatch.setattr(FastStep, "_possible_tunings", lambda *_: {"bfloat16", "channels-last"})
+    model, restart = set_up(name, folder)
+    assert 0 < precision.gradient_error(model, restart, precision.TUNED) < precision.FAR_OFF
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "cyclegan instance"])
 def test_on_a_gpu_the_tuned_step_agrees_with_the_plain_one(name, folder):
-    tuned, plain = (losses(name, folder, fast, "cuda") for fast in (True, False))
-    assert [step["loss"] for step in tuned] == pytest.approx(
-        [step["loss"] for step in plain], rel=0.05
+    model, restart = set_up(name, folder, "cuda")
+    assert precision.gradient_error(model, restart, precision.TUNED) < precision.FAR_OFF
+    tuned = losses(name, folder, options := StepOptions(), "cuda")
+    plain = losses(name, folder, StepOptions(fast=False), "cuda", steps=3)
+    assert [step["loss"] for step in tuned[:3]] == pytest.approx(
+        [s["loss"] for s in plain], rel=0.05
     )
+    assert_the_graph_passed_its_check(options)
 
 
 @pytest.fixture(scope="module")

@@ -1,123 +1,271 @@
-"""Runs a function of tensors as one CUDA graph, where that can be done."""
+"""Replays an update as one CUDA graph, once the graph has been shown to make the same update."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from . import step_options
+from .footprint import Footprint, Memory
+from .graphs import CudaGraphs, Graphs, SimulatedGraphs, release_memory
+from .python_state import Names, Probe, PythonState, host_generators
 
-Update = Callable[..., dict[str, Tensor]]
+Outputs = dict[str, Tensor]
+Update = Callable[..., Outputs]
+Batch = Sequence[Tensor]
 
-_WARM_UP = 3
+SIMULATE = "RAYSEARCH_SIMULATE_GRAPHS"
+"""Set this variable to 1, and steps on a CPU are captured and replayed too."""
 
-
-class CudaGraphs:
-    """The three things that capturing asks of a device."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, _side_stream(device)
-
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Autograd remembers streams, so the steps before a capture run on the capture's own."""
-        main = torch.cuda.current_stream(self._device)
-        self._stream.wait_stream(main)
-        try:
-            with torch.cuda.stream(self._stream):
-                yield
-        finally:
-            main.wait_stream(self._stream)
-
-    @contextmanager
-    def watching(self) -> Iterator[list[str]]:
-        """Fills a list with the places at which Python waited for the device."""
-        waits: list[str] = []
-        before = torch.cuda.get_sync_debug_mode()
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            torch.cuda.set_sync_debug_mode("warn")
-            try:
-                yield waits
-            finally:
-                torch.cuda.set_sync_debug_mode(before)
-        found = [w for w in caught or () if "called a synchronizing" in str(w.message)]
-        waits += [f"{w.filename}, line {w.lineno}" for w in found]
-
-    def record(self, run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
-        """What `run` returns, after one real run of it, and a function that repeats it in place."""
-        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
-        try:
-            # A data loader's thread may pin memory meanwhile.
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                result = run()
-        except Exception:
-            # A capture that was cut short leaves its stream current, and the random generator
-            # waiting for its end. An empty capture ends that.
-            torch.cuda.set_stream(main)
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):  # noqa: SIM117
-                with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=self._stream):
-                    pass
-            raise
-        graph.replay()
-        return result, graph.replay
+_CHECKED_UPDATES = 3
+# A replay may differ from the ordinary update by so many times the difference between two replays,
+# plus this share of the update's size.
+_TIMES_NOISE, _SHARE_OF_UPDATE = 3, 1e-3
 
 
-def graphs_for(device: torch.device) -> CudaGraphs | None:
-    return CudaGraphs(device) if device.type == "cuda" else None
+def graphs_for(device: torch.device) -> Graphs | None:
+    if device.type == "cuda":
+        return CudaGraphs(device)
+    return SimulatedGraphs() if os.environ.get(SIMULATE) == "1" else None
 
 
 class Captured:
-    """The first calls are ordinary steps, and show whether a graph can hold the function."""
+    """Takes an update through warm-up, capture and a check, and then replays it.
 
-    def __init__(self, graphs: CudaGraphs) -> None:
-        self._graphs, self._calls, self._possible = graphs, 0, True
+    Every call makes one update and runs the update's Python at most once, so giving up the graph
+    at any stage leaves the trial's result as it would have been. `roots` are the objects from which
+    the update's Python state can be reached, by name.
+    """
+
+    def __init__(
+        self,
+        graphs: Graphs,
+        device: torch.device,
+        optimizers: Sequence[Optimizer],
+        roots: Mapping[str, Any],
+    ) -> None:
+        self._graphs, self._device = graphs, device
+        self._optimizers, self._roots = optimizers, roots
         self._layout: list[Any] = []
-        self._replay: Callable[[], None] | None = None
+        self._graph: _Graph | None = None
+        self._stage = "first"
+        self._upset = False
+        """Whether the Python state has changed once, as it may after `evaluate`, since a replay."""
 
-    def replay(self, batch: Sequence[Tensor]) -> dict[str, Tensor] | None:
-        """None if there is no graph for a batch like this."""
-        if self._replay is None or _layout(batch) != self._layout:
-            return None
-        for place, value in zip(self._inputs, batch, strict=True):
-            place.copy_(value, non_blocking=True)
-        self._replay()
-        return {name: value.clone() for name, value in self._outputs.items()}
+    @property
+    def active(self) -> bool:
+        return self._stage != "given up"
 
-    def run(self, update: Update, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        if self._replay is None:  # warming up counts only for batches of one shape
-            self._calls = self._calls + 1 if _layout(batch) == self._layout else 1
-            self._layout = _layout(batch)
-        if self._replay is None and self._possible and self._calls > _WARM_UP:
-            self._inputs = [value.clone() for value in batch]
-            try:
-                self._outputs, self._replay = self._graphs.record(lambda: update(*self._inputs))
-                return {name: value.clone() for name, value in self._outputs.items()}
-            except Exception as error:  # nothing of a capture is run, so the step is still to do
-                self._give_up(f"capturing it failed ({type(error).__name__}: {str(error)[:200]})")
-        if not (self._possible and self._calls == _WARM_UP and self._replay is None):
-            with self._graphs.aside():
-                return update(*batch)
-        with self._graphs.aside(), self._graphs.watching() as waits:
-            outputs = update(*batch)
-        if waits:
-            self._give_up(f"it waits for the GPU at {waits[0]}")
-        return outputs
+    def __call__(self, update: Update, batch: Batch) -> Outputs:
+        layout = [(value.shape, value.dtype) for value in batch]
+        if layout != self._layout and self._graph:
+            return self._plain(update, batch)
+        if layout != self._layout and self.active:  # warming up counts for batches of one shape
+            self._layout, self._stage = layout, "first"
+        stages = {
+            "first": self._first,
+            "trace": self._trace,
+            "inspect": self._inspect,
+            "watch": self._watch,
+            "capture": self._capture,
+            "replay": self._replay,
+            "given up": self._plain,
+        }
+        return stages[self._stage](update, batch)
 
-    def _give_up(self, reason: str) -> None:
-        self._possible = False
+    def give_up(self, reason: str) -> None:
+        self._stage, self._graph = "given up", None
         step_options.current().notices.append(
             f"The step runs without a CUDA graph, since {reason}."
         )
+        release_memory(self._device)
+
+    def _plain(
+        self, update: Update, batch: Batch, within: AbstractContextManager[Any] | None = None
+    ) -> Outputs:
+        batch = [value.to(self._device, non_blocking=True) for value in batch]
+        with self._graphs.aside(), within or nullcontext():
+            return update(*batch)
+
+    def _first(self, update: Update, batch: Batch) -> Outputs:
+        """Let the update compile, and make whatever it makes on first use."""
+        self._stage = "trace"
+        return self._plain(update, batch)
+
+    def _trace(self, update: Update, batch: Batch) -> Outputs:
+        """Learn which names the update's code uses."""
+        self._stage, self._names = "inspect", Names()
+        with torch.compiler.set_stance("force_eager"):
+            return self._plain(update, batch, self._names.collecting())
+
+    def _inspect(self, update: Update, batch: Batch) -> Outputs:
+        """Learn which tensors the update writes, and whether it changes anything else."""
+        self._stage, footprint = "watch", Footprint()
+        state, generators = self._state(), host_generators(self._device)
+        with torch.compiler.set_stance("force_eager"):
+            outputs = self._plain(update, batch, footprint)
+        changes = list(state.changes())
+        # A variable that is given a new tensor, and whose old one is not read, is only a result.
+        self._results = {
+            probe.place
+            for probe, now in changes
+            if probe.write
+            and isinstance(now, Tensor)
+            and isinstance(probe.value, Tensor | None)
+            and not footprint.uses(probe.value)
+        }
+        footprint.used.clear()
+        self._footprint = footprint
+        drawn = [
+            name for name, now in host_generators(self._device).items() if now != generators[name]
+        ]
+        if drawn:
+            self.give_up(f"the update draws from {drawn[0]}")
+        elif any(tensor.device != self._device for tensor in footprint.written.values()):
+            self.give_up("the update changes a tensor on the CPU")
+        else:
+            self._left_unchanged(changes)
+        return outputs
+
+    def _watch(self, update: Update, batch: Batch) -> Outputs:
+        """Find out whether the update waits for the device, which a capture cannot."""
+        self._stage = "capture"
+        batch = [value.to(self._device) for value in batch]
+        with self._graphs.watching() as waits:
+            outputs = self._plain(update, batch)
+        if waits:
+            self.give_up(f"it waits for the GPU at {waits[0]}")
+        return outputs
+
+    def _capture(self, update: Update, batch: Batch) -> Outputs:
+        inputs, state = [value.to(self._device, copy=True) for value in batch], self._state()
+        try:
+            outputs, launch = self._graphs.record(lambda: update(*inputs))
+        except Exception as error:
+            # No kernel of a capture is run, so the update is still to do.
+            _assign([(probe, probe.value) for probe, _ in state.changes()])
+            self.give_up(f"capturing it failed ({type(error).__name__}: {str(error)[:200]})")
+            return self._plain(update, batch)
+        changes = list(state.changes())
+        if self._left_unchanged(changes):
+            self._stage, self._graph = "replay", _Graph(launch, inputs, outputs, state, changes)
+            proved = self._footprint.signature in step_options.current().proved
+            self._checks_left, self._moved = 0 if proved else _CHECKED_UPDATES, False
+        return _copies(outputs)
+
+    def _replay(self, update: Update, batch: Batch) -> Outputs:
+        assert self._graph
+        if changed := self._graph.outdated():
+            # A flag that `evaluate` has changed is set again by an ordinary update.
+            if self._upset:
+                self.give_up(f"{changed} changes during the trial")
+            self._upset = True
+            return self._plain(update, batch)
+        self._upset = False
+        if self._checks_left:
+            return self._check(update, batch)
+        outputs = self._graph.replay(batch)
+        for optimizer in self._optimizers:
+            step_options.current().on_replay(optimizer)
+        return outputs
+
+    def _check(self, update: Update, batch: Batch) -> Outputs:
+        """Replay the update twice and undo it, then make it with no graph, and compare."""
+        assert self._graph
+        memory = Memory(self._footprint, self._optimizers, self._device)
+        before = memory.save()
+        self._graph.launch(batch)
+        replayed = memory.save()
+        memory.restore(before)
+        self._graph.launch(batch)
+        noise = memory.distances(replayed)
+        memory.restore(before)
+        try:
+            outputs: Outputs | None = self._plain(update, batch)
+        except torch.OutOfMemoryError:
+            outputs = None  # the error's traceback holds memory until this block ends
+        if outputs is None:
+            memory.restore(before)
+            self.give_up("the GPU has no room to check the graph against an ordinary step")
+            return self._plain(update, batch)
+        gaps, sizes = memory.distances(replayed), memory.distances(before)
+        self._moved = self._moved or any(size for g, size in sizes.items() if "weights" in g)
+        self._checks_left -= 1
+        if any(gaps[g] > _TIMES_NOISE * noise[g] + _SHARE_OF_UPDATE * sizes[g] for g in gaps):
+            self.give_up(
+                "a replay made a different update from an ordinary step. Whatever changes between "
+                "steps must be an argument of the update, or a tensor that is changed in place"
+            )
+        elif not self._checks_left:
+            if self._moved:  # at a rate of 0, any two updates agree
+                step_options.current().proved.add(self._footprint.signature)
+            _forget_peak(self._device)
+        return outputs
+
+    def _state(self) -> PythonState:
+        return PythonState(self._roots, self._names, self._device)
+
+    def _left_unchanged(self, changes: list[tuple[Probe, Any]]) -> bool:
+        """Tell whether an update changed nothing but its results. If it did, try once more."""
+        paths = [probe.path for probe, _ in changes if probe.place not in self._results]
+        if paths and self._upset:
+            self.give_up(f"the update changes Python state ({paths[0]})")
+        elif paths:
+            self._stage, self._upset = "inspect", True
+        return not paths
 
 
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+class _Graph:
+    """A recorded update, with the Python state that it assumes and the variables that it sets."""
+
+    def __init__(
+        self,
+        launch: Callable[[], None],
+        inputs: Batch,
+        outputs: Outputs,
+        state: PythonState,
+        results: list[tuple[Probe, Any]],
+    ) -> None:
+        self._launch, self._inputs, self._outputs = launch, inputs, outputs
+        self._state, self._results = state, results
+        places = {probe.place for probe, _ in results}
+        state.probes = [probe for probe in state.probes if probe.place not in places]
+
+    def outdated(self) -> str | None:
+        """Name a Python value that is no longer what the graph assumes."""
+        for probe, _ in self._results:
+            # A gradient that is there is added to, and one that is None is replaced.
+            if (probe.read() is None) != (probe.value is None):
+                return probe.path
+        return next((probe.path for probe, _ in self._state.changes()), None)
+
+    def launch(self, batch: Batch) -> None:
+        for place, value in zip(self._inputs, batch, strict=True):
+            place.copy_(value, non_blocking=True)
+        self._launch()
+
+    def replay(self, batch: Batch) -> Outputs:
+        self.launch(batch)
+        _assign(self._results)
+        return _copies(self._outputs)
 
 
-def _layout(batch: Sequence[Tensor]) -> list[Any]:
-    return [(value.shape, value.dtype) for value in batch]
+def _assign(values: list[tuple[Probe, Any]]) -> None:
+    for probe, value in values:
+        if probe.write:
+            probe.write(value)
+
+
+def _copies(outputs: Outputs) -> Outputs:
+    return {name: value.clone() for name, value in outputs.items()}
+
+
+def _forget_peak(device: torch.device) -> None:
+    """A check holds two sets of activations, which must not count as what the trial needs."""
+    if device.type == "cuda":
+        release_memory(device)
+        torch.cuda.reset_peak_memory_stats(device)

@@ -1,4 +1,4 @@
-"""What the engine tells every `FastStep` of a trial, and how it hears back."""
+"""The options that a worker gives every `FastStep`, and what the steps report back."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,16 +9,27 @@ from typing import Any
 
 @dataclass(frozen=True)
 class StepOptions:
+    """A worker keeps one for its whole life. Copies made with `replace` share its containers."""
+
     fast: bool = True
     compile: bool = False
     notices: list[str] = field(default_factory=list)
     """Lines for the user. The engine prints each once in a study."""
     on_replay: Callable[[Any], None] = lambda optimizer: None
-    """A replayed graph runs no Python, so no optimiser's hooks either."""
+    """Called with each optimiser after a replay, which runs no hooks since it runs no Python."""
     decided: dict[str, Any] = field(default_factory=dict)
+    """Facts that hold for the whole study. `precision.begin_trial` adds `precision`."""
+    tunings: set[str] = field(default_factory=set)
+    """The ways in which this worker's steps would depart from plain float32."""
+    proved: set[int] = field(default_factory=set)
+    """The signatures of the updates whose graphs have passed their check on this worker."""
+    comparing: bool = False
+    """Whether this step only serves to compare precisions, and the trial is restarted after it."""
+    perturbed: bool = False
+    """Whether such a step has other dropout masks, and its weights rounded to bfloat16."""
 
 
-_current: ContextVar[StepOptions | None] = ContextVar("tuning", default=None)
+_current: ContextVar[StepOptions | None] = ContextVar("step_options", default=None)
 
 
 def current() -> StepOptions:
@@ -26,8 +37,8 @@ def current() -> StepOptions:
 
 
 @contextmanager
-def applied(tuning: StepOptions) -> Iterator[None]:
-    token = _current.set(tuning)
+def applied(options: StepOptions) -> Iterator[None]:
+    token = _current.set(options)
     try:
         yield
     finally:

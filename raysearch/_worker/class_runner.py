@@ -1,12 +1,12 @@
 """The training loop of a `Trainable` class in a warm worker."""
 
-import gc
 import math
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +16,8 @@ from .._base.errors import suggest
 from .._base.nested import flatten, within
 from .._search.halving import signed
 from .._study.trial import AVERAGED, Report
-from .._trainable import parallel, step_options
+from .._trainable import parallel, precision, step_options
+from .._trainable.graphs import release_memory
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable
 from . import snapshot
@@ -112,14 +113,8 @@ class ClassRunner:
     def _release_memory(self) -> None:
         if self._trainable is not None:
             self._trainable = None
-            self._empty_cache()
-
-    def _empty_cache(self) -> None:
-        """Return unused GPU memory, which includes the private pool of a dropped CUDA graph."""
-        if self._device.type == "cuda":
-            gc.collect()
-            with suppress(RuntimeError):  # the context may be broken
-                torch.cuda.empty_cache()
+            with suppress(RuntimeError):  # the CUDA context may be broken
+                release_memory(self._device)
 
     def _begin(self, segment: Segment) -> dict[str, Any] | None:
         """Start or resume a trial. Return what its checkpoint holds of an interval cut short."""
@@ -134,16 +129,14 @@ class ClassRunner:
             snapshot.seed_everything(self._job.seed)
             self._trainable.setup(params)
             self._set_up_for = heavy
-        snapshot.seed_everything(segment.seed)
-        self._trainable.reset(params, segment.seed)
-        saved = None
-        if segment.checkpoint:
-            try:
-                saved = snapshot.restore(self._trainable, segment.checkpoint)
-            except Exception as error:
-                raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
-        self._empty_cache()
-        return saved
+        restart = partial(snapshot.restart, self._trainable, params, segment.seed)
+        precision.begin_trial(self._trainable, restart)
+        if not segment.checkpoint:
+            return None
+        try:
+            return snapshot.restore(self._trainable, segment.checkpoint)
+        except Exception as error:
+            raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
 
     def _train(
         self, segment: Segment, start: int, stop: int, saved: dict[str, Any] | None

@@ -21,6 +21,12 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def restart(trainable: Trainable, params: Any, seed: int) -> None:
+    """Put a trainable at the start of a trial."""
+    seed_everything(seed)
+    trainable.reset(params, seed)
+
+
 class Snapshot:
     """A copy of a trainable's state, so that training can continue while it is saved.
 
