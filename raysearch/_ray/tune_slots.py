@@ -24,7 +24,7 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "0.01",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
 }
 # The watcher would be one more process for every slot, and we do not listen to it.
 _LEAN_TRAIN = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
