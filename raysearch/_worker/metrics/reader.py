@@ -1,22 +1,47 @@
 """The one object through which a running program's metrics are read."""
 
 import json
-import os
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..._base.errors import suggest
-from ..._space.settings import Settings
-from ..lines import MARK, Lines
+from ..._space.settings import ENDLESS, METRIC_SOURCES, Settings
 from ..reading import Reading
+from .advice import advice_for
+from .calls import Calls, Hooks
+from .curves import Curve, Selection
+from .deciding import Decider
+from .folders import Folders
+from .log_files import LogFiles, is_log_file
+from .printed import Matches, Printed
+from .records import Source
+from .tensorboard import TensorBoard, is_event_file
+from .track import Track, portable_key
 
-_STAND_IN = Path(__file__).parents[1] / "stand_in"
+PLACES = {
+    "wandb": "its wandb calls",
+    "mlflow": "its MLflow calls",
+    "files": "its CSV and JSON-lines files",
+    "tensorboard": "its TensorBoard events",
+    "stdout": "its output",
+    "summary": "wandb's summary",
+}
+"""The sources in order of preference. TensorBoard keeps the fewest digits, and comes late."""
+
+_THINKING_SHARE = 0.05
+"""The share of the time that may go into comparing curves."""
+_CLOSING_REPEATS = 2
 
 
 class MetricReader:
-    """Follows one run of a program. Make it just before the program starts."""
+    """Follows one run of a program. Make it just before the program starts.
+
+    `folders` and `files` are where the program writes. `source` is what the attribute of that name
+    was in an earlier trial. Each reading has the metric, but for a last one from `finish`, which
+    holds the numbers that came after the last report. An ambiguous name raises `Unreadable`.
+    """
 
     def __init__(
         self,
@@ -28,52 +53,183 @@ class MetricReader:
         files: Path,
         source: str | None = None,
     ) -> None:
-        self._settings, self._metric, self._params, self._files = settings, metric, params, files
-        self._lines = Lines(metric, settings.pattern)
-        self._aside: dict[str, float] = {}
-        self._partial, self._reported = "", False
-        self.source: str | None = source or ("wandb" if settings.wandb else "stdout")
+        self._metric, self._steps = metric, None if steps == ENDLESS else steps
+        self.source: str | None = source
+        """The kind of source and, after a tab, which curve. It is set before the first report."""
+        kind, glob, self._known = _asked(settings, metric, source)
+        self._is_sweep = bool(settings.wandb) or settings.metric_from == "wandb"
+        self._hooks = Hooks(params, files, self._is_sweep)
+        self._calls = {name: Calls(self._hooks, name) for name in ("wandb", "mlflow", "summary")}
+        self._matches = Matches(settings.pattern, metric) if settings.pattern else None
+        self._printed = Printed(metric)
+
+        def wanted(name: str) -> bool:
+            return is_event_file(name) or is_log_file(name, glob)
+
+        sources: dict[str, Source] = {**self._calls, "stdout": self._printed}
+        if kind in ("auto", "files", "tensorboard"):
+            written = Folders([*map(Path, folders), files], wanted)
+            sources["files"] = LogFiles(written, glob, metric)
+            sources["tensorboard"] = TensorBoard(written)
+        others = _other_metrics(settings, metric)
+        self.tracks = {
+            name: Track(sources[name], place, metric, others, self._steps)
+            for name, place in PLACES.items()
+            if name in sources and (kind in ("auto", name) or (kind == "wandb" and name in _SPARE))
+        }
+        self._kind = kind
+        live = {n: t for n, t in self.tracks.items() if n != "summary" and kind in ("auto", n)}
+        self._decider = Decider(live, self._steps)
+        self._chosen: str | None = None
+        self._values: list[float] = []
+        self._dropped = 0
+        self._think_at, self._thought_of = 0.0, 0
+        if self._matches:
+            self.source, self.tracks = source or "stdout", {}
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        """Returns `base` with what the program needs for its metrics to be read."""
-        if not self._settings.wandb:
-            return dict(base)
-        path = os.pathsep.join(filter(None, [str(_STAND_IN), base.get("PYTHONPATH")]))
-        run = {"config": self._params, "dir": str(self._files), "mark": MARK}
-        return {**base, "PYTHONPATH": path, "RAYSEARCH_RUN": json.dumps(run)}
+        """Returns `base` with what the program needs for its calls to be heard."""
+        return self._hooks.environment(base)
 
     def feed(self, text: str, at: float) -> list[Reading]:
-        """Reads a piece of output. Returns the new reports."""
-        *lines, self._partial = (self._partial + text).split("\n")
-        readings = []
-        for line in lines:
-            _, reading = self._lines.read(line)
-            self._aside |= reading.metrics if reading else {}
-            if self._metric in self._aside:
-                readings.append(Reading(self._aside, at=at))
-                self._aside, self._reported = {}, True
-        return readings
+        """Reads any piece of output, which was printed at that time. Returns the new reports."""
+        if self._matches:
+            return self._with_calls(self._matches.feed(text, at))
+        if "stdout" not in self.tracks:
+            return []
+        self._printed.feed(text, at)
+        self.tracks["stdout"].read()
+        return self._release(ended=False)
 
     def poll(self) -> list[Reading]:
-        """Returns the reports that have reached files since the last call."""
-        return []
+        """Returns the reports that have come from elsewhere, or that were held back."""
+        for track in self.tracks.values():
+            track.read()
+        self._release_calls()
+        if (started := time.monotonic()) >= self._think_at:
+            self._think(ended=False)
+            self._think_at = started + (time.monotonic() - started) / _THINKING_SHARE
+        return self._release(ended=False)
 
     def finish(self) -> list[Reading]:
-        """Reads all that is left, once the program has ended."""
-        import time
-
-        readings = self.feed("\n" if self._partial else "", time.time())
-        if not self._reported:
-            readings += [replace(r, at=time.time()) for r in self._lines.fallback]
+        """Returns all that is left, once the program has ended."""
+        readings = self.feed("\n", time.time())
+        for track in self.tracks.values():
+            track.read(ended=True)
+        self._think(ended=True)
+        readings += self._release(ended=True)
+        late = self.tracks[self._chosen].left_over() if self._chosen else {}
+        late = self._called_until(float("inf")) | late
+        if late and (self._values or self._matches):
+            readings.append(Reading(late, at=time.time()))
         return readings
 
     def advice(self) -> str:
         """Says what to do about a program that never gave the metric."""
-        if self._settings.pattern:
+        if self._matches:
             return "No line matched the `pattern:`. Fix it to fit the lines below."
-        others = [*self._aside, *self._lines.others][:12]
-        seen = f" {suggest(self._metric, others)}" if others else ""
-        return f"Have it print lines such as `{self._metric}: 0.3`, or give a `pattern:`.{seen}"
+        return advice_for(self._metric, self.tracks, self._kind)
 
     def close(self) -> None:
-        """Releases what was opened for the program."""
+        self._hooks.close()
+
+    def _think(self, ended: bool) -> None:
+        self._recognise()
+        if self._chosen:
+            track = self.tracks[self._chosen]
+            if track.collector.records != self._thought_of or ended:
+                self._thought_of = track.collector.records
+                track.verify()
+        elif self.tracks and (choice := self._choose(ended)):
+            self._settle(*choice)
+
+    def _choose(self, ended: bool) -> tuple[str, Curve] | None:
+        if not ended or "summary" not in self.tracks:
+            return self._decider.decide(ended)
+        # As at W&B, a sweep's metric is what it logs or, failing that, the last in its summary.
+        logged = self.tracks["wandb"].candidates()
+        if logged and self._is_sweep and self._steps is None:
+            return "wandb", logged[0]
+        if not logged and (summary := self.tracks["summary"].candidates()):
+            last = Selection(summary[0].series.key, skip=len(summary[0].series.points) - 1)
+            if self._is_sweep or not (choice := self._decider.decide(ended)):
+                return "summary", Curve(summary[0].series, last, clocked=False)
+            return choice
+        spare = Decider({"stdout": self.tracks["stdout"]}, self._steps)
+        return self._decider.decide(ended) or spare.decide(ended)
+
+    def _settle(self, name: str, curve: Curve) -> None:
+        self._chosen = name
+        self.tracks[name].follow(curve)
+        self.tracks = {name: self.tracks[name]}
+        if name == "summary":
+            self.source = self.source or "wandb"
+        selection = replace(curve.selection, key=portable_key(curve.series))
+        known = json.dumps({"metric": self._metric, **asdict(selection)})
+        self.source = self.source or f"{name}\t{known}"
+
+    def _recognise(self) -> None:
+        track = self.tracks.get(self._kind)
+        if not self._chosen and self._known and track and track.recognise(self._known):
+            self._chosen, self.tracks = self._kind, {self._kind: track}
+
+    def _release(self, ended: bool) -> list[Reading]:
+        self._recognise()
+        readings = []
+        for reading in self.tracks[self._chosen].release(ended) if self._chosen else ():
+            value = reading.metrics[self._metric]
+            is_extra = self._steps is not None and len(self._values) >= self._steps
+            if is_extra and value in self._values and self._dropped < _CLOSING_REPEATS:
+                self._dropped += 1  # a closing summary of the last or the best epoch
+                continue
+            self._values.append(value)
+            readings.append(reading)
+        return self._with_calls(readings)
+
+    def _release_calls(self) -> None:
+        """Reads the calls that no track follows, and forgets those that the chosen one has had."""
+        for name, calls in self._calls.items():
+            if name not in self.tracks:
+                for _ in calls.read(ended=False):
+                    pass
+            if name == self._chosen:
+                calls.latest.clear()
+
+    def _with_calls(self, readings: list[Reading]) -> list[Reading]:
+        """Adds what the program logged to MLflow or wandb to the reports of another source."""
+        return [replace(r, metrics=self._called_until(r.at) | r.metrics) for r in readings]
+
+    def _called_until(self, at: float) -> dict[str, float]:
+        self._release_calls()
+        numbers: dict[str, float] = {}
+        for calls in self._calls.values():
+            for _, called in (call for call in calls.latest if call[0] <= at):
+                numbers |= called
+            calls.latest = [call for call in calls.latest if call[0] > at]
+        numbers.pop(self._metric, None)
+        return numbers
+
+
+_SPARE = ("summary", "stdout")
+"""Where the metric of a program that uses wandb is looked for, if it never logs it."""
+
+
+def _asked(
+    settings: Settings, metric: str, source: str | None
+) -> tuple[str, str | None, Selection | None]:
+    """Returns the kind of source, the glob of its files, and the curve that was found in it."""
+    glob = None if settings.metric_from in METRIC_SOURCES else settings.metric_from
+    decided, _, known = (source or "auto").partition("\t")
+    kind = "files" if glob else settings.metric_from
+    kind = decided if kind == "auto" else kind
+    if kind != decided or not known or (found := json.loads(known)).pop("metric") != metric:
+        return kind, glob, None
+    heading = None if found["heading"] is None else tuple(found["heading"])
+    return kind, glob, Selection(**found | {"heading": heading})
+
+
+def _other_metrics(settings: Settings, metric: str) -> list[str]:
+    """Returns the other names that the search needs: further objectives, and constraints."""
+    keys = settings.model_dump(include={"metric", "constraints"})
+    blocks = [block for block in keys.values() if isinstance(block, dict)]
+    return [name for block in blocks for name in block if name != metric]

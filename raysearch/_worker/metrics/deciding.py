@@ -1,0 +1,144 @@
+"""Decides which source has the metric, and when enough has been seen to say so.
+
+The first trial of a study holds its reports back until then. A curve that turns out to have a rival
+is refused, but one that should have given way to a better curve cannot be taken back.
+"""
+
+import math
+import time
+from collections.abc import Mapping
+
+from .curves import Curve
+from .tensorboard import TensorBoard
+from .track import Track
+
+SETTLE_S = 0.5
+"""A program gives one result to its loggers within this time."""
+PATIENCE_S = 30.0
+"""How long a curve that may be of batches waits for one of epochs."""
+FLUSH_S = 130.0
+"""How long TensorBoard's writers may hold an event back."""
+
+_PLATEAU = 9
+"""After this many equal values, they are taken for reports and not for copies of one line."""
+
+Found = dict[str, list[Curve]]
+"""The curves that the metric may mean, by source."""
+
+
+class Decider:
+    def __init__(self, tracks: Mapping[str, Track], steps: int | None) -> None:
+        """`tracks` are in order of preference."""
+        self._tracks, self._steps = tracks, steps
+        self._since: dict[tuple[str, str], float] = {}
+
+    def decide(self, ended: bool) -> tuple[str, Curve] | None:
+        """Returns the source and its curve, or None while it is too early to say.
+
+        Raises `Unreadable` if the name fits several curves, and no other source has just one.
+        """
+        found = {name: c for name, track in self._tracks.items() if (c := track.candidates())}
+        clear = {name: c[0] for name, c in found.items() if len(c) == 1 and c[0].points}
+        unclear = {name: curves for name, curves in found.items() if name not in clear}
+        if not ended:
+            clear = {name: curve for name, curve in clear.items() if len(curve.points) > 1}
+            unclear = {name: c for name, c in unclear.items() if self._stays_unclear(name, c)}
+        if clear:
+            name = min(clear, key=lambda name: self._misfit(clear[name], ended))
+            # A lone closing value in one source does not settle which of another's curves is meant.
+            if not (unclear and len(clear[name].points) == 1 and self._steps != 1):
+                return (name, clear[name]) if ended or self._is_ready(name, clear) else None
+        for name, curves in unclear.items():
+            if ended or not self._may_yet_come(name, curves[0]):
+                raise self._tracks[name].refuse(curves)
+        return None
+
+    def _misfit(self, curve: Curve, ended: bool) -> tuple[float, ...]:
+        """Ranks a curve by how badly its count fits. Among equals, the preferred source wins."""
+        count = len(curve.points)
+        if not ended:
+            return (0 if self._is_by_epoch(curve) else 1, 1 if self._overshoots(curve) else 0)
+        if self._steps is None:
+            return (1 if count == 1 else 0, 0 if self._is_by_epoch(curve) else self._excess(curve))
+        if count in (self._steps, self._steps + 1):  # it may repeat its best at the end
+            return (0, count - self._steps)
+        expected = min(self._epochs(), self._steps) if self._epochs() > 1 else self._steps
+        return (1, abs(math.log(count / expected)))
+
+    def _epochs(self) -> int:
+        return max(track.collector.epochs for track in self._tracks.values())
+
+    def _excess(self, curve: Curve) -> int:
+        return 1 if 1 < self._epochs() < len(curve.points) - 1 else 0
+
+    def _overshoots(self, curve: Curve) -> bool:
+        return self._steps is not None and len(curve.points) > self._steps
+
+    def _is_by_epoch(self, curve: Curve) -> bool:
+        """Whether it has had no more than one report for each epoch that any source announced."""
+        return self._epochs() > 1 and len(curve.points) <= self._epochs()
+
+    def _waited(self, name: str, what: str) -> float:
+        now = time.monotonic()
+        return now - self._since.setdefault((name, what), now)
+
+    def _stays_unclear(self, name: str, curves: list[Curve]) -> bool:
+        """Whether the rivals have all come round again, so that no summary will replace them."""
+        if not any(curve.points for curve in curves):
+            return self._epochs() > 2
+        by_role = {curve.role for curve in curves} > {"train"} and all(c.role for c in curves)
+        recur = sum(curve.rounds > 1 for curve in curves) > 1
+        return (recur or by_role) and self._waited(name, "unclear") >= SETTLE_S
+
+    def _is_ready(self, name: str, clear: dict[str, Curve]) -> bool:
+        curve = clear[name]
+        waited = self._waited(name, curve.series.key)
+        if not _has_come_round(curve, waited, self._steps):
+            return False
+        if self._waited(name, f"round {curve.series.key}") < SETTLE_S:
+            return False
+        if self._may_yet_come(name, curve) or self._lags(name, curve):
+            return False
+        others = [t for other, t in self._tracks.items() if other != name and t.source.active]
+        in_step = any(
+            abs(len(c.points) - len(curve.points)) <= 1 for c in clear.values() if c is not curve
+        )
+        if self._is_by_epoch(curve) or in_step or not others:
+            return True
+        if name == "stdout":  # a logger that is in use may give the metric when the epoch ends
+            return self._epochs() > 2 or (self._overshoots(curve) and waited > FLUSH_S)
+        if self._steps is None or self._epochs() > 2:
+            return True
+        return not self._epochs() and waited > (FLUSH_S if self._overshoots(curve) else PATIENCE_S)
+
+    def _lags(self, name: str, curve: Curve) -> bool:
+        """Whether a preferred source has given the metric once, and may be about to again."""
+        preferred = list(self._tracks)[: list(self._tracks).index(name)]
+        begun = any(len(c.points) == 1 for p in preferred for c in self._tracks[p].candidates())
+        return begun and len(curve.points) < 3
+
+    def _may_yet_come(self, name: str, curve: Curve) -> bool:
+        """Whether TensorBoard may be holding back the reports that this curve has had."""
+        board = self._tracks["tensorboard"].source if "tensorboard" in self._tracks else None
+        if not isinstance(board, TensorBoard) or not board.active or name != "stdout":
+            return False
+        times = [point.at for point in curve.points[:2]] or [0.0]
+        return board.flushed_to <= sum(times) / len(times) and self._waited(name, "flush") < FLUSH_S
+
+
+def _has_come_round(curve: Curve, waited: float, steps: int | None) -> bool:
+    """Whether a whole cycle of the output has passed, so that any better curve has shown."""
+    points, series = curve.points, curve.series
+    if series.deliberate:
+        return True
+    if not curve.selection.timed and curve.selection.every == 1:
+        enough = len(points) >= min(_PLATEAU, (steps or _PLATEAU) + 1)
+        copies = points[0].value == points[1].value and len(points) < 6
+        if len({point.value for point in points}) == 1:
+            return enough
+        if not enough and (copies or (len(points) < 5 and len({p.heading for p in points}) > 1)):
+            return False
+    if curve.rounds > 1:
+        return True
+    evaluates = curve.role in ("val", "test") and not curve.shown.position
+    return evaluates or (not curve.clocked and waited > PATIENCE_S)

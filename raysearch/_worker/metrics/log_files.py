@@ -1,0 +1,149 @@
+"""CSV and JSON-lines files as a source of metrics."""
+
+import csv
+import fnmatch
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+from ..reading import Unreadable
+from .folders import Folders, GrowingFile
+from .query import Query
+from .records import Record, parse_number, record_of
+
+_TABLES = (".csv", ".tsv")
+_OTHERS = (".jsonl", ".ndjson", ".json", ".log", ".txt")
+_LONGEST_LINE = 2**20
+_DELIMITERS = ",\t;|"
+_DECIMAL_COMMA = re.compile(r" *[-+]?\d+,\d+(?:e[-+]?\d+)? *%? *", re.I)
+
+
+def is_log_file(name: str, glob: str | None) -> bool:
+    """Whether a file may hold metrics. A glob may match at any depth."""
+    if glob is None:
+        return name.lower().endswith(_TABLES + _OTHERS)
+    glob = glob.removeprefix("${trial_dir}/").removeprefix("./")
+    forms = {glob, glob.replace("**/", "")}
+    return any(fnmatch.fnmatch(f"/{name}", f"*/{form}") for form in forms)
+
+
+class LogFiles:
+    """Follows each file that the program writes, whether it appends or writes it all again."""
+
+    def __init__(self, folders: Folders, glob: str | None, metric: str) -> None:
+        self._folders, self._glob, self._query = folders, glob, Query.of(metric)
+        self._logs: dict[str, _Log] = {}
+        self.active = False
+
+    def read(self, ended: bool) -> Iterator[Record]:
+        for file in self._folders.written(ended):
+            if not is_log_file(file.name, self._glob):
+                continue
+            if file.name not in self._logs:
+                suffix = PurePosixPath(file.name).suffix.lower()
+                may_be_table = suffix in _TABLES or self._glob is not None
+                self._logs[file.name] = _Log(file, may_be_table, self._query)
+                self.active = self.active or suffix in (*_TABLES, ".jsonl")
+            with suppress(OSError):  # it may be replaced or deleted at any moment
+                for record in self._logs[file.name].read(ended):
+                    self.active = True
+                    yield record
+
+
+class _Log:
+    def __init__(self, file: GrowingFile, may_be_table: bool, query: Query) -> None:
+        self._file, self._may_be_table, self._query = file, may_be_table, query
+        self._origin = PurePosixPath(file.name.lower()).with_suffix("").parts
+        self._header: list[str] = []
+        self._delimiter = ","
+        self._is_json = False
+        self._given: list[int] = []
+        """A hash of each row that was given, so that a file written anew repeats none."""
+        self._row = 0
+
+    def read(self, ended: bool) -> Iterator[Record]:
+        file = self._file
+        if not file.changed(ended):
+            return
+        with file.path.open("rb") as stream:
+            if file.offset == 0:
+                self._row, self._header = 0, []
+            elif not self._header and not self._is_json:  # it appends to an older file
+                self._values(stream.readline(_LONGEST_LINE))
+            stream.seek(file.offset)
+            while (line := stream.readline(_LONGEST_LINE)) and (ended or _is_whole(line)):
+                # A quoted cell may hold line breaks.
+                while self._header and line.count(b'"') % 2 and len(line) < _LONGEST_LINE:
+                    if not (more := stream.readline(_LONGEST_LINE)).endswith(b"\n") and not ended:
+                        return
+                    if not more:
+                        break
+                    line += more
+                file.advance(line)
+                if (values := self._values(line)) and self._is_new(values):
+                    yield self._record(values)
+
+    def _values(self, line: bytes) -> dict[str, Any] | None:
+        text = line.decode("utf-8-sig", errors="replace").strip("\r\n")
+        if text.lstrip().startswith("{"):
+            self._is_json = True
+            with suppress(ValueError, RecursionError):
+                return json.loads(text.rstrip(", "))
+        if self._is_json or not self._may_be_table or text.startswith("#"):
+            return None
+        # A table without the metric may be a large one of predictions. One row names its columns.
+        if self._row and not self._names_metric(self._header):
+            return None
+        known = self._names_metric(self._header)
+        delimiter = self._delimiter if known else max(_DELIMITERS, key=text.count)
+        try:
+            cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter), [])]
+        except csv.Error:
+            return None
+        if self._names_metric(cells) or (not self._row and _is_header(cells, self._header)):
+            self._header, self._delimiter = cells, delimiter
+            return None
+        return self._cells(cells) if self._header else None
+
+    def _cells(self, cells: list[str]) -> dict[str, str]:
+        if self._names_metric(self._header) and any(cells[len(self._header) :]):
+            raise Unreadable(
+                f"{self._file.name} has a row of {len(cells)} cells under a header of "
+                f"{len(self._header)}, so its columns are not known: {','.join(cells)[:200]}\n"
+                "Have the program write every column's name, or set `metric_from`."
+            )
+        if self._delimiter == ";":
+            cells = [c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in cells]
+        return {
+            name: cell for name, cell in zip(self._header, cells, strict=False) if name and cell
+        }
+
+    def _names_metric(self, cells: list[str]) -> bool:
+        return _is_header(cells, []) and any(self._query.words_for(c) is not None for c in cells)
+
+    def _is_new(self, values: dict[str, Any]) -> bool:
+        fingerprint = hash(repr(sorted(values.items(), key=lambda item: item[0])))
+        self._row += 1
+        if self._given[self._row - 1 : self._row] == [fingerprint]:
+            return False
+        self._given[self._row - 1 :] = [fingerprint]
+        return True
+
+    def _record(self, values: dict[str, Any]) -> Record:
+        record = record_of(values, self._file.written_at)
+        shown = ", ".join(f"{name}={value}" for name, value in list(values.items())[:12])
+        record.origin, record.sample = self._origin, f"{self._file.name}: {shown}"[:400]
+        return record
+
+
+def _is_whole(line: bytes) -> bool:
+    return line.endswith(b"\n") or len(line) == _LONGEST_LINE
+
+
+def _is_header(cells: list[str], earlier: list[str]) -> bool:
+    """Whether the cells are names, and more of them than the line that was taken for the header."""
+    names = [cell for cell in cells if cell]
+    return len(names) > len(earlier) and all(parse_number(name) is None for name in names)

@@ -1,0 +1,108 @@
+"""The program's output as a source of metrics."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from ..._space.code_checks import unnamed_groups
+from ..reading import Reading, Unreadable
+from .prose import parse_line
+from .query import Query
+from .records import Record, record_of
+from .screen import Line, Screen
+from .tables import Tables
+from .words import ANNOUNCING, EPOCH, STEP, Words, role_of
+
+_EPOCH_TITLE = re.compile(r"(?i)(?:^|\W)epoch \[?\d+\]?(?: ?(?:/|of) ?\d+\]?)?[\s=*#-]*$")
+_LONGEST_HEADING, _LONGEST_PROSE = 10, 8000
+
+
+class Printed:
+    """Turns output into records: lines of JSON, rows of tables, and free text."""
+
+    active = True
+
+    def __init__(self, metric: str) -> None:
+        self._screen, self._tables = Screen(Query.of(metric).name), Tables()
+        self._records: list[Record] = []
+        self._number = 0
+        self._heading: tuple[int, Words] = (0, ())
+        self._above: tuple[int, Words] = (0, ())
+        """The indent and the words of the last line, if it had no measurement."""
+
+    def feed(self, text: str, at: float) -> None:
+        """Takes a piece of output."""
+        self._records += [self._parse(line, at) for line in self._screen.feed(text)]
+
+    def read(self, ended: bool) -> Iterator[Record]:
+        records, self._records = self._records, []
+        yield from records
+
+    def _parse(self, line: Line, at: float) -> Record:
+        self._number += 1
+        text = line.text[:_LONGEST_PROSE]
+        lead: Words = ()
+        record = _from_json(line.text, at) or self._tables.read(text, at)
+        if record is None:
+            record, lead = parse_line(text, at)
+            if ANNOUNCING.intersection(lead) and not _measures(record):
+                record.epoch = None  # "best epoch: 3" does not start an epoch
+        record.sample, record.indent = text.strip()[:400], len(text) - len(text.lstrip())
+        if line.position:
+            record.position, record.bar_from, record.step = line.position, line.bar_from, ()
+        record.interim = line.interim
+        record.opens_epoch = bool(line.position or _EPOCH_TITLE.search(text))
+
+        if self._above[1] and record.indent > self._above[0]:
+            self._heading = (self._number - 1, self._above[1])
+        record.heading = self._heading
+        is_title = not _measures(record) and len(lead) <= _LONGEST_HEADING
+        words = lead if is_title and not ANNOUNCING.intersection(lead) else ()
+        self._above = (record.indent, words)
+        if words and (role_of(words) or re.search(r": *\w*$", text)):
+            self._heading = (self._number, words)
+        return record
+
+
+def _measures(record: Record) -> bool:
+    return any(field.name.lower() not in EPOCH | STEP for field in record.fields)
+
+
+def _from_json(text: str, at: float) -> Record | None:
+    """Reads a JSON object, which may follow a logger's prefix."""
+    prefix, brace, rest = text.partition("{")
+    if not brace or not rest.endswith("}"):
+        return None
+    try:
+        values = json.loads(brace + rest)
+    except (ValueError, RecursionError):
+        return None
+    before, lead = parse_line(prefix[:_LONGEST_PROSE], at)
+    record = record_of(values, at, lead)
+    record.fields += before.fields
+    record.epoch = before.epoch if record.epoch is None else record.epoch
+    record.step = record.step or before.step
+    record.counters = record.counters or before.counters
+    return record
+
+
+class Matches:
+    """Reads the lines that match the user's `pattern`. Each is a report."""
+
+    def __init__(self, pattern: str, metric: str) -> None:
+        self._pattern, self._metric, self._screen = re.compile(pattern), metric, Screen()
+
+    def feed(self, text: str, at: float) -> list[Reading]:
+        lines = (line.text for line in self._screen.feed(text) if not line.overwritten)
+        return [Reading(self._numbers(m), at=at) for m in map(self._pattern.search, lines) if m]
+
+    def _numbers(self, found: re.Match[str]) -> dict[str, float]:
+        groups = found.groupdict()
+        if self._metric not in groups:
+            groups[self._metric] = found[unnamed_groups(self._pattern)[0]]
+        try:
+            return {name: float(text) for name, text in groups.items() if text is not None}
+        except ValueError as error:
+            raise Unreadable(
+                f"a group of the pattern is not a number ({error}). Fix the pattern."
+            ) from None

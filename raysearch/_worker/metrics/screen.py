@@ -1,0 +1,100 @@
+"""Cuts a program's output into lines, and reduces a progress bar to the states that count."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .records import Position
+
+LONGEST_LINE = 65536
+MOST_EPOCHS = 5000
+
+# A carriage return that ends a piece waits for the next, which may begin with its line feed.
+_BREAK = re.compile(r"(\r{0,2}\n|[\r\x08]+(?=[^\n])|\x1b\[\d*[AG])")
+_ESCAPE = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
+_DRAWN = re.compile(r"\d%\||\[[=#>. -]{4,}\]|\d.{0,4}[━█▉▊▋▌▍▎▏╸─]{4}|\d(?:it/s|s/it)\b")
+# `print` beside a tqdm bar carries on in the bar's line.
+_AFTER_BAR = re.compile(r"(.*?\| *\S+ \[[\d:]+<[^\]]*\])\s*(\S.*)")
+_EPOCH = re.compile(r"epoch\W{0,3}(\d+)(?: */ *\d+)?", re.I)
+_COUNT = re.compile(r"(?<![\d.])(\d+) ?/ ?(\d+)(?![\d.])")
+_PERCENT = re.compile(r"(?:^|[ :])(\d+)%(?:\|| [━─╸]|$)")
+_LETTERS = re.compile(r"[A-Za-z]+")
+
+
+class Line(NamedTuple):
+    text: str
+    position: Position | None = None
+    """How far it has come, if it is a progress bar."""
+    bar_from: float | None = None
+    """The share that was done in the first of the states that it stands for."""
+    overwritten: bool = False
+    interim: bool = False
+    """It is neither the last state of a bar nor the last of a pass."""
+
+
+class Screen:
+    """Follows output in any pieces, in constant memory.
+
+    A line that is redrawn gives its last state. Where one bar serves several epochs or passes, it
+    gives the last state of each. A bar that shows `name` may be counting epochs, so it gives every
+    state, until such a bar is seen to start again.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        self._name, self._watched = name, 0.0
+        self._partial = ""
+        self._held: Line | None = None
+        self._title: object = None
+
+    def feed(self, text: str) -> Iterator[Line]:
+        """Yields the lines that this piece completes."""
+        *pieces, partial = _BREAK.split(self._partial + text)
+        self._partial = partial[:LONGEST_LINE]
+        for piece, ending in zip(pieces[::2], pieces[1::2], strict=True):
+            shown = _ESCAPE.sub("", piece[:LONGEST_LINE]).rstrip()
+            if "<" in shown[:500] and (both := _AFTER_BAR.fullmatch(shown[:2000])):
+                yield from self._draw(both[1], redrawn=True)
+                shown = both[2]
+            if shown:
+                yield from self._draw(shown, redrawn=not ending.endswith("\n"))
+            if ending.endswith("\n") and self._held:
+                yield self._held
+                self._held = None
+
+    def _draw(self, text: str, redrawn: bool) -> Iterator[Line]:
+        held = self._held
+        position = _progress(text) if redrawn or held or _DRAWN.search(text) else None
+        share = position.done / position.total if position else None
+        epoch = _EPOCH.search(text)
+        title = (epoch and epoch[1], _LETTERS.findall(text.partition("%")[0])[:1])
+        if position and self._name and not epoch and self._name in text.lower():
+            if position.done < self._watched or position.total > MOST_EPOCHS:
+                self._name = None
+            elif redrawn:
+                yield Line(text, position, share, overwritten=True, interim=True)
+            self._watched = position.done
+        if held and title == self._title and _continues(held.position, position):
+            self._held = Line(text, position, held.bar_from)
+            return
+        if held:
+            yield held._replace(overwritten=True)
+            if epoch and title != self._title and redrawn:
+                yield Line(epoch[0], overwritten=True)  # the epoch before is known to be over
+        self._held, self._title = Line(text, position, share), title
+
+
+def _continues(before: Position | None, now: Position | None) -> bool:
+    if before is None or now is None:
+        return before is None and now is None
+    return now.done / now.total >= before.done / before.total
+
+
+def _progress(text: str) -> Position | None:
+    percent = _PERCENT.search(text)
+    if percent:
+        counts = _COUNT.findall(text, percent.end())[:1]
+    else:
+        counts = _COUNT.findall(_EPOCH.sub("", text))[-1:]
+    if counts and float(counts[0][1]):
+        return Position(*map(float, counts[0]))
+    return Position(float(percent[1]), 100) if percent else None

@@ -1,0 +1,98 @@
+"""Follows the metric in one source: finds its curve, and then hands out its reports."""
+
+import re
+import time
+from collections.abc import Sequence
+
+from ..reading import Reading, Unreadable
+from .choice import all_curves, candidates, refusal
+from .curves import Curve, Selection
+from .records import Source
+from .series import Collector, Series
+
+TRAILING_S = 0.3
+"""How long a report waits for the numbers that follow its metric."""
+
+
+class Track:
+    def __init__(
+        self, source: Source, where: str, metric: str, others: Sequence[str], steps: int | None
+    ) -> None:
+        self.source, self.where = source, where
+        self.collector = Collector(metric, others)
+        self._metric, self._others, self._steps = metric, others, steps
+        self.selection: Selection | None = None
+        self._series: Series | None = None
+        self._read_at = 0.0
+
+    def read(self, ended: bool = False) -> None:
+        """Takes in what the source has gained."""
+        for record in self.source.read(ended):
+            self.collector.add(record)
+            self._read_at = time.monotonic()
+        if ended:
+            self.collector.finish()
+
+    def curves(self) -> list[Curve]:
+        """Returns the curves whose name ends as the metric's does."""
+        return all_curves(self.collector, self._steps)
+
+    def candidates(self) -> list[Curve]:
+        """Returns the curves that the metric's name may mean, by what has come so far."""
+        return candidates(self.curves(), self.collector.query)
+
+    def refuse(self, metric_fits: list[Curve]) -> Unreadable:
+        curves = self.curves()
+        same = {(curve.series, curve.selection): curve for curve in curves}
+        rivals = [same.get((curve.series, curve.selection), curve) for curve in metric_fits]
+        return Unreadable(refusal(self._metric, rivals, curves, self.where))
+
+    def follow(self, curve: Curve) -> None:
+        self._series, self.selection = curve.series, curve.selection
+
+    def recognise(self, known: Selection) -> bool:
+        """Follows the curve that an earlier trial found, if it has appeared."""
+        every = self.collector.series
+        every = every + [series.counts.series for series in every if series.counts]
+        found = [series for series in every if portable_key(series) == known.key]
+        if len(found) == 1 and not (found[0].origin and self.collector.query.ordinal):
+            self._series, self.selection = found[0], known
+        return self._series is not None
+
+    def release(self, ended: bool) -> list[Reading]:
+        """Returns the reports that have not been handed out yet."""
+        series, selection, readings = self._series, self.selection, []
+        assert series and selection
+        while series.released < len(series.points):
+            point = series.points[series.released]
+            if selection.takes(series.released, point):
+                if selection.trailed and not ended and point is series.points[-1]:
+                    complete = all(name in point.numbers for name in self._others)
+                    if not complete or time.monotonic() - self._read_at < TRAILING_S:
+                        break
+                readings.append(Reading(point.numbers | {self._metric: point.value}, at=point.at))
+            series.released += 1
+        return readings
+
+    def left_over(self) -> dict[str, float]:
+        """Returns the numbers that came after the last report."""
+        return self._series.aside if self._series else {}
+
+    def verify(self) -> None:
+        """Refuses the metric if a rival of its curve has appeared since the curve was chosen."""
+        assert self._series and self.selection
+        ours = Curve(self._series, self.selection, clocked=False)
+        if len(ours.points) < 2:
+            return
+        found = self.candidates()
+        rivals = [c for c in found if c.points and not ours.repeats(c) and not c.repeats(ours)]
+        if ours.role != "train":
+            rivals = [curve for curve in rivals if len(curve.points) > 1]
+        if rivals:
+            raise self.refuse(found if len(found) > 1 else [ours, *rivals])
+
+
+def portable_key(series: Series) -> str:
+    """Returns the key of a series without the numbers in its path, which differ between trials."""
+    origin = repr(series.origin)
+    return series.key.replace(origin, re.sub(r"\d+", "0", origin), 1)

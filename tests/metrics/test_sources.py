@@ -1,0 +1,223 @@
+"""Files, TensorBoard events and calls, and the choice between them."""
+
+import json
+import os
+import struct
+
+import pytest
+from tensorboardX import SummaryWriter
+from tensorboardX.proto import event_pb2, summary_pb2, tensor_pb2
+
+from raysearch._worker.reading import Unreadable
+
+
+def event(tag, value, step, at=1.0):
+    """One record of an event file, with a scalar as TensorFlow 2 writes it."""
+    tensor = tensor_pb2.TensorProto(dtype=1, tensor_content=struct.pack("<f", value))
+    summary = summary_pb2.Summary(value=[summary_pb2.Summary.Value(tag=tag, tensor=tensor)])
+    body = event_pb2.Event(wall_time=at, step=step, summary=summary).SerializeToString()
+    return struct.pack("<QI", len(body), 0) + body + bytes(4)
+
+
+EVENTS = "runs/events.out.tfevents.1"
+
+
+def test_a_csv_is_followed_as_it_grows_and_as_it_is_written_anew(trial):
+    run = trial("val_loss")
+    run.write("logs/metrics.csv", "epoch,train_loss\n0,0.9\n")
+    rows = "epoch,train_loss,val_loss\n0,0.9,\n0,,0.8\n1,0.7,\n1,,0.6\n"
+    assert run.write("logs/metrics.csv", rows, "w") == [0.8, 0.6]
+    assert run.write("logs/metrics.csv", "2,,0.") == [0.8, 0.6]
+    assert run.write("logs/metrics.csv", "5\n") == [0.8, 0.6, 0.5]
+    run.write("logs/metrics.csv", rows[:30], "w")
+    run.write("logs/metrics.csv", f"{rows}2,,0.5\n3,,0.4", "w")
+    assert (run.end(), run.kind) == ([0.8, 0.6, 0.5, 0.4], "files")
+    assert run.readings[1].metrics == {"epoch": 1, "train_loss": 0.7, "val_loss": 0.6}
+    assert run.readings[-1].at == (run.work / "logs/metrics.csv").stat().st_mtime
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "\ufeff   epoch,   val acc\r\n   1,   0.5\r\n\r\n   2,   7.5e-1\r\n"),
+        ("a.csv", "A run\nepoch;val acc\n1;0,5\nepoch;val acc\n2;0,75\n"),
+        ("a.csv", 'note,val acc\n"a,\nb",0.5\nc,"0.75"\n'),
+        ("a.csv", "epoch,phase,acc\n1,train,9\n1,val,0.5\n2,train,9\n2,val,0.75\n"),
+        ("a.tsv", "epoch\tval acc\n1\t0.5\n2\t0.75\n"),
+        ("log.txt", 'started\n{"val acc": 0.5}\n{"cut": \n{"val acc": "0.75"}'),
+        ("a.jsonl", '{"val acc": 9, "lr": 1}\n{"epoch": 1, "val acc": 0.5}\n{"epoch": 2, "val acc": 0.75}\n'),
+    ],
+)  # fmt: skip
+def test_the_forms_of_a_file(trial, name, text):
+    run = trial("val acc")
+    run.write(name, text)
+    assert run.end() == [0.5, 0.75]
+
+
+def test_a_row_that_outgrows_its_header_is_refused(trial):
+    with pytest.raises(Unreadable, match="3 cells under a header of 2"):
+        trial("acc").write("log.csv", "epoch,acc\n1,0,5\n")
+
+
+def test_what_was_there_before_is_never_read(trial, tmp_path):
+    work, elsewhere = tmp_path / "a/work", tmp_path / "shared"
+    for folder in (work, elsewhere):
+        folder.mkdir(parents=True)
+    (work / "link").symlink_to(elsewhere)
+    for name in ("old.csv", "results.csv"):
+        (work / name).write_text("epoch,acc\n1,9\n2,9\n")
+    (work / "events.out.tfevents.0").write_bytes(event("acc", 9, 1) + event("acc", 9, 2))
+    run = trial("acc", folder=work.parent)
+    run.write("link/other_trial.csv", "epoch,acc\n1,8\n2,8\n")
+    run.write("results.csv", "3,0.5\n4,0.6\n")
+    assert run.end() == [0.5, 0.6]
+
+
+def test_an_old_file_that_is_written_again_just_as_it_was_is_read(trial, tmp_path):
+    (tmp_path / "a/work").mkdir(parents=True)
+    (file := tmp_path / "a/work/log.csv").write_text("acc\n1\n2\n")
+    os.utime(file, (0, 0))
+    run = trial("acc", folder=tmp_path / "a")
+    run.write("log.csv", "acc\n1\n2\n", "w")
+    assert run.end() == [1, 2]
+
+
+def test_a_glob_picks_among_files(trial):
+    for keys, expected in (({"metric_from": "out/**/val*.log"}, [3, 4]), ({}, None)):
+        run = trial("acc", **keys)
+        run.print("acc: 0.1\n")
+        if expected:
+            run.write("out/train.log", "epoch,acc\n1,1\n2,2\n")
+            run.write("out/val_1.log", "epoch,acc\n1,3\n2,4\n")
+            assert run.end() == expected
+            continue
+        with pytest.raises(Unreadable, match=r"metric: train acc\n.*\n.*metric: val acc"):
+            for epoch in (1, 2):
+                (run.work / "train.csv").write_text("epoch,acc\n1,1\n2,2\n"[: 10 + 4 * epoch])
+                run.write("val.csv", "epoch,acc\n1,3\n2,4\n"[: 10 + 4 * epoch], "w")
+
+
+def test_events_of_a_real_writer(trial):
+    run = trial("val/loss")
+    with SummaryWriter(str(run.files)) as writer:
+        for step, loss in enumerate((0.9, 0.4, 0.7)):
+            writer.add_text("note", "hello", step)
+            writer.add_scalar("val/loss", loss, step, walltime=100 + step)
+            writer.add_scalar("val/acc", step, step, walltime=100 + step)
+    assert (run.end(), run.kind) == ([0.9, 0.4, 0.7], "tensorboard")
+    assert [(r.at, r.metrics["val/acc"]) for r in run.readings] == [(100, 0), (101, 1), (102, 2)]
+
+
+def test_a_tag_in_two_runs_is_refused_and_the_run_picks_one(trial):
+    def write(run):
+        for name, value in (("train", 1), ("validation", 2)):
+            (run.work / name).mkdir()
+            events = b"".join(event("epoch_loss", value, step) for step in range(2))
+            (run.work / name / "events.out.tfevents.1.v2").write_bytes(events)
+        return run.end()
+
+    with pytest.raises(Unreadable, match="metric: validation epoch_loss"):
+        write(trial("epoch_loss"))
+    assert write(trial("validation epoch_loss")) == [2, 2]
+
+
+def test_the_output_waits_for_events_that_are_flushed_late(trial):
+    run = trial("loss", steps=3)
+    run.write(EVENTS, b"", "ab")
+    assert run.print("epoch 1 loss: 0.9\nepoch 2 loss: 0.5\n") == []
+    events = event("loss", 0.875, 1) + event("loss", 0.5, 2)
+    assert run.write(EVENTS, events[:-3], "ab") == []
+    assert (run.write(EVENTS, events[-3:], "ab"), run.kind) == ([0.875, 0.5], "tensorboard")
+
+
+def test_the_source_whose_count_fits_wins_and_later_trials_keep_to_it(trial):
+    def train(run, prints=True):
+        for epoch in range(3):
+            for batch in range(5):
+                run.write(EVENTS, event("loss", 7, 5 * epoch + batch, at=2e9), "ab")
+            run.print(f"loss: 0.{9 - epoch}\n" if prints else "")
+        run.write("final.csv", "loss\n0.1\n")
+        return run.end()
+
+    first = trial("loss", steps=3)
+    assert (train(first), first.kind) == ([0.9, 0.8, 0.7], "stdout")
+    assert train(trial("loss", steps=3, source=first.reader.source), prints=False) == []
+    assert train(trial("loss", steps=15)) == [7] * 15
+    assert train(trial("loss", steps=3, metric_from="tensorboard"))[:3] == [7] * 3
+
+
+def test_a_file_beats_the_output_and_settles_an_ambiguous_name(trial):
+    run = trial("acc", steps=2)
+    run.write("log.jsonl", '{"acc": 0.512}\n{"acc": 0.634}\n')
+    run.readings += run.reader.feed("train acc 0.9\nval acc 0.51\ntrain acc 1\nval acc 0.63\n", 0)
+    assert run.end() == [0.512, 0.634]
+
+
+MLFLOW = """import mlflow
+mlflow.set_tracking_uri("sqlite:///own.db")
+mlflow.set_experiment("mine")
+mlflow.start_run()
+mlflow.log_param("lr", 0.1)
+for epoch, loss in enumerate((0.9, 0.5, 0.5)):
+    mlflow.log_metric("loss", loss)
+    mlflow.log_metrics({"acc": epoch / 10})
+    print("epoch", epoch, "error:", loss)
+mlflow.log_text("weights", "model/w.txt")
+client = mlflow.MlflowClient("file:./mlruns")
+client.log_metric(mlflow.active_run().info.run_id, "latency", 3)
+"""
+
+
+def test_mlflow_calls_reach_the_trial_whatever_store_they_name(trial):
+    run = trial("loss", steps=3)
+    assert (run.run(MLFLOW, MLFLOW_RUN_ID="another"), run.kind) == ([0.9, 0.5, 0.5], "mlflow")
+    assert [reading.metrics["acc"] for reading in run.readings[:3]] == [0, 0.1, 0.2]
+    assert run.readings[-1].metrics["latency"] == 3
+    run.reader.close()
+    assert (run.files / "model/w.txt").read_text() == "weights"
+    assert [path.name for path in run.work.iterdir()] == ["train.py"]
+
+
+def test_calls_join_the_reports_of_another_source(trial):
+    run = trial("loss", metric_from="stdout")
+    run.run("import wandb; wandb.log({'loss': 9, 'lr': 0.1}); print('loss: 1')")
+    assert [reading.metrics for reading in run.readings] == [{"loss": 1, "lr": 0.1}]
+
+
+def test_wandb_needs_no_key_and_its_summaries_are_metrics(trial):
+    script = """import wandb
+wandb.init()
+wandb.define_metric("a*", summary="max,mean")
+for acc in (0.5, 1, 0.75):
+    wandb.log({"acc": acc})
+"""
+    assert trial("acc.max").run(script) == [0.5, 1, 1]
+    assert trial("acc.mean", wandb=True).run(script) == [0.75]
+    assert trial("acc").run(script, RANK="1") == []
+
+
+@pytest.mark.parametrize("source", [None, "wandb"])
+def test_a_sweep_falls_back_on_its_summary_and_then_on_its_output(trial, source):
+    start = "import wandb, importlib.metadata as m; m.version('wandb'); run = wandb.init(); print('loss: 3');"
+    for rest, expected in (("", 3), ("run.summary['loss'] = 1; run.summary['loss'] = 2", 2)):
+        assert trial("loss", source=source, wandb=True).run(start + rest) == [expected]
+
+
+def test_an_installed_wandb_stays_at_work_outside_a_sweep(trial, tmp_path):
+    (tmp_path / "wandb.py").write_text(
+        "class Run:\n    def log(self, data, step=None): print('sent', len(data))\n"
+        "def init(): return Run()\n"
+    )
+    (tmp_path / "sitecustomize.py").write_text("import os; os.environ['OWN'] = '4'")
+    script = "import os, wandb; wandb.init(); wandb.log({'loss': int(os.environ['OWN'])})"
+    assert trial("loss").run(script, PYTHONPATH=str(tmp_path)) == [4]
+    assert trial("sent").run(script, PYTHONPATH=str(tmp_path)) == [1]
+
+
+def test_the_decided_source_is_plain_text(trial):
+    run = trial("loss")
+    run.print("loss: 1\nloss: 2\n")
+    assert json.loads(json.dumps(run.reader.source)).startswith("stdout\t")
+    other = trial("acc", source=run.reader.source)
+    other.print("loss: 1\nacc: 5\n")
+    assert other.end() == [5]
