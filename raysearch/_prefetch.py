@@ -14,7 +14,7 @@ from ._trainable.user_code import find_trainable
 
 
 def fetch(space: Space) -> None:
-    """A trainable's `check` opens all that a trial needs, so it is run for each thing named."""
+    """Download what a space names, by running the trainable's `check` on each of its choices."""
     with quiet_libraries(), terminal_log(), chdir(space.folder):
         import torch
         from huggingface_hub.constants import HF_HUB_CACHE
@@ -29,7 +29,7 @@ def fetch(space: Space) -> None:
 
 
 def _variants(space: Space) -> Iterator[dict[str, Any]]:
-    """A trial for each choice of text, which may name a network. No schedule does."""
+    """Yield parameters for each text choice outside the schedule, as it may name a network."""
     for leaf, when in searched(space.tree):
         if isinstance(leaf, Choice) and "schedule" not in leaf.path:
             for value in (value for value in leaf.values if isinstance(value, str | dict)):

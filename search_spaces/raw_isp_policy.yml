@@ -11,7 +11,7 @@ budget: {trainings: 6}
 # Trial 0 runs the defaults, which are the paper's.
 params:
   data: data.yaml
-  weights: https://pjreddie.com/media/files/yolov3.weights
+  weights: https://data.pjreddie.com/files/yolov3.weights#sha256=523e4e69e1d015393a1b0a441cef1d9c7659e3eb2d7e15f793f060a21b32f297
   train: isp
   isp: policy
   size: 512

@@ -25,7 +25,7 @@ _WRAPPERS = ("state_dict", "model_state_dict")
 
 
 def read_weights(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Tensor]:
-    """The tensors of `source` by dotted name, on the CPU, out of any wrapper and `module.` prefix.
+    """Return the tensors of `source` by dotted name, on the CPU, without wrappers or `module.`.
 
     `source` is a safetensors, torch or `.npz` file, a folder with one, a URL, a Hugging Face
     `owner/name`, or a state dict. Downloads are cached.
@@ -45,7 +45,7 @@ def read_weights(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str
 
 
 def locate_weights(source: str | os.PathLike[str]) -> Path:
-    """The local file behind `source`, downloaded first if need be."""
+    """Return the local file that `source` names, and download it first if need be."""
     text = os.fspath(source)
     if text.startswith(("http://", "https://")):
         return download(text)

@@ -1,7 +1,9 @@
 import functools
+import hashlib
 import http.server
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,10 +64,14 @@ def test_a_zip_and_a_public_name(data, monkeypatch):
     assert shades(archive) == EXPECTED
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=data.parent)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(
             sources, "PUBLIC_URL", f"http://127.0.0.1:{server.server_port}/{{}}.zip"
         )
+        with pytest.raises(InputError, match="SHA256 hash"):
+            shades("horse2zebra")
+        digest = hashlib.sha256(Path(archive).read_bytes()).hexdigest()
+        monkeypatch.setitem(sources.PUBLIC, "horse2zebra", digest)
         assert shades("horse2zebra") == EXPECTED
         server.shutdown()
 

@@ -1,6 +1,7 @@
 """The built-in trainables at their smallest, driven through the command line in this process."""
 
 import json
+import re
 import signal
 import sys
 from contextlib import chdir
@@ -76,7 +77,7 @@ class User:
 
     def error(self, *words):
         message = self.run(*words, status=2).err
-        assert message.count("Error: ") == 1
+        assert len(re.findall("(^|[\r\n])Error: ", message)) == 1
         return message
 
     def refused(self, name, params):

@@ -186,7 +186,7 @@ def server():
 
 
 @pytest.mark.parametrize("name", ["adagan", "cyclegan", "raw_detector", "clip_classifier"])
-@pytest.mark.parametrize(("file", "cause"), [("gone.pth", "404"), ("cut.pth", "600 bytes before")])
+@pytest.mark.parametrize(("file", "cause"), [("gone.pth", "404"), ("cut.pth", "600 more expected")])
 def test_a_failed_download_is_an_error_and_is_not_kept(user, server, tmp_path, name, file, cause):
     message = user.refused(name, {"weights": f"{server}/{file}"})
     assert f"Could not download {server}/{file}" in message and cause in message

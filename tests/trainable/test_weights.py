@@ -60,10 +60,10 @@ def test_a_download_is_cached_and_a_failed_one_named(tmp_path, monkeypatch, caps
     torch.save(STATE, tmp_path / "w.pth")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         read_weights(f"{url}/w.pth")
-        assert "100%" in capsys.readouterr().err
+        assert "B/s" in capsys.readouterr().err
         with pytest.raises(InputError, match=r"Could not download .*404"):
             read_weights(f"{url}/gone.pth")
         server.shutdown()

@@ -14,11 +14,21 @@ from ..cache import cache_folder, stamp
 from ..photographs import demo_domains
 
 PUBLIC_URL = "https://efrosgans.eecs.berkeley.edu/cyclegan/datasets/{}.zip"
-PUBLIC = (
-    *("ae_photos", "apple2orange", "cezanne2photo", "facades", "grumpifycat", "horse2zebra"),
-    *("iphone2dslr_flower", "maps", "monet2photo", "summer2winter_yosemite", "ukiyoe2photo"),
-    "vangogh2photo",
-)
+# The SHA-256 of each zip, as TensorFlow Datasets records it. It has no record of two of them.
+PUBLIC = {
+    "ae_photos": None,
+    "apple2orange": "845a191e9af8926408ea597001cd03a452e3300a1f44a79fe329b3d59f6e3eb8",
+    "cezanne2photo": "3a6c10ca21f9485862f1cbd707744b9dc258954a04631271d23a3605eeb63cff",
+    "facades": "9a31ebf3a31b9b5cd195dd5bf62e9308e00cb94604d1019e3889ac84248695c0",
+    "grumpifycat": None,
+    "horse2zebra": "a74d9d392eecca9966b51287a76ca126af473d9de4f3e8fc0e9cda08fa1730a1",
+    "iphone2dslr_flower": "8fcb5e374d631b107e1d961b8c4cd0a186aa2a4ff3e279923f4c426128de7113",
+    "maps": "639534f69dbf9f36bef8d6292a7698006361221f83f0285d7c9ca78afe6e8a9e",
+    "monet2photo": "88f91b00fc228f97c9411fbf1880ec1d119c98f1722e4cfcfaa2fb35fac05b04",
+    "summer2winter_yosemite": "167fe1726807a9d22bd106b4a6c0bd7953b688af924ac1bf967439c4961e49f9",
+    "ukiyoe2photo": "02a2a2fb5ecf425ca1bf86aca7304377da64a2a1d3b86df54eb65e4068bf3b08",
+    "vangogh2photo": "362c3473e70be0944bda08d49d660eafdc2854df55d697835b8186d1d79caaff",
+}
 LAYOUT = (
     "Expected a folder or zip with images in trainA/ and trainB/ (and, if you like, testA/ and "
     "testB/), two folders as 'params.data=[horses, zebras]', or a public set such as horse2zebra."
@@ -60,7 +70,8 @@ def _root(data: str) -> Path:
             raise raysearch.InputError(
                 f"params.data: {data} does not exist. {LAYOUT} Public sets: {', '.join(PUBLIC)}."
             )
-        path = raysearch.download(PUBLIC_URL.format(data))
+        checked = f"#sha256={PUBLIC[data]}" if PUBLIC[data] else ""
+        path = raysearch.download(PUBLIC_URL.format(data) + checked)
     return path if path.is_dir() else _unpacked(path)
 
 
@@ -75,7 +86,7 @@ def _folders(root: Path) -> dict[str, Path]:
 
 
 def _is_stray(folder: Path) -> bool:
-    """Hidden, or written by raysearch when it was run in the data's own folder."""
+    """Tell whether a folder is hidden, or is a study or an export that lies among the data."""
     ours = ("study.json", "*/study.json", "export.json")
     return folder.name.startswith((".", "__")) or any(any(folder.glob(mark)) for mark in ours)
 
@@ -83,14 +94,14 @@ def _is_stray(folder: Path) -> bool:
 def _unpacked(archive: Path) -> Path:
     folder = cache_folder("unpacked") / stamp([archive])
     if not folder.is_dir():
-        draft = tempfile.mkdtemp(dir=folder.parent)
+        staged = tempfile.mkdtemp(dir=folder.parent)
         try:
             with zipfile.ZipFile(archive) as file:
-                file.extractall(draft)
-            Path(draft).rename(folder)
+                file.extractall(staged)
+            Path(staged).rename(folder)
         except Exception as error:  # each compression raises its own type for a damaged file
             if not folder.is_dir():  # unless another worker got there first
                 raise raysearch.InputError(f"Cannot unpack {archive}: {error}. {LAYOUT}") from error
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(staged, ignore_errors=True)
     return folder
