@@ -12,7 +12,7 @@ import numpy as np
 
 import raysearch
 
-from .files import exists
+from .files import exists, with_progress
 
 T = TypeVar("T")
 
@@ -28,14 +28,14 @@ def cache_folder(name: str) -> Path:
 
 
 def stamp(files: Iterable[Path], *settings: object) -> str:
-    """A name that changes when a file or a setting does."""
+    """Return a cache key that changes when a file or a setting does."""
     stats = ((file, file.stat() if exists(file) else None) for file in files)
     marks = [(f.absolute(), s and (s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for f, s in stats]
     return hashlib.sha256(ascii((marks, settings)).encode()).hexdigest()[:24]
 
 
 def once(read: Callable[..., T], *arguments: Hashable, watching: Sequence[object]) -> T:
-    """`read(*arguments)`, which this process repeats only if the watched files or folders change.
+    """Call `read(*arguments)`, and reuse the result until a watched file or folder changes.
 
     The hooks that run before a study each need the data. What is no path, such as a data function's
     result, cannot be watched, and is read every time.
@@ -53,7 +53,7 @@ def _remembered(stamped: str, read: Callable[..., Any], *arguments: Hashable) ->
 
 
 def survey(examine: Callable[..., Any], files: Sequence[Path], *settings: object) -> list[Any]:
-    """`examine(file, *settings)` of each file, kept on disk as JSON.
+    """Call `examine(file, *settings)` on each file, and cache the results on disk as JSON.
 
     Of several processes, one does the work and the others wait.
     """
@@ -65,22 +65,23 @@ def survey(examine: Callable[..., Any], files: Sequence[Path], *settings: object
         try:
             return json.loads(kept.read_bytes())
         except (OSError, ValueError):
-            jobs = Parallel(-1 if len(files) > _MANY else 1)
-            found = jobs(delayed(examine)(file, *settings) for file in files)
+            jobs = Parallel(-1 if len(files) > _MANY else 1, return_as="generator")
+            results = jobs(delayed(examine)(file, *settings) for file in files)
+            found = list(with_progress(results, "Checking files", len(files)))
             kept.write_text(json.dumps(found))
             return found
 
 
 def cached_array(folder: str, name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-    """Mapped from disk, and made first if it is missing or damaged."""
+    """Map an array from the disk cache, and make it first if it is missing or damaged."""
     file = cache_folder(folder) / f"{name}.npy"
     try:
         return np.load(file, mmap_mode="r")
     except (OSError, ValueError, EOFError):
-        draft = file.with_stem(f".{uuid.uuid4().hex}")  # other workers may be writing it too
+        staged = file.with_stem(f".{uuid.uuid4().hex}")  # other workers may be writing it too
         try:
-            np.save(draft, array := make())
-            draft.replace(file)
+            np.save(staged, array := make())
+            staged.replace(file)
         finally:
-            draft.unlink(missing_ok=True)
+            staged.unlink(missing_ok=True)
         return array

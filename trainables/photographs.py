@@ -25,7 +25,7 @@ STARTER = (
 
 
 def photograph(name: str, short_side: int) -> Tensor:
-    """One photograph as 3 x H x W in -1..1."""
+    """Load one photograph as 3 x H x W in -1..1."""
     with (files("skimage") / "data" / name).open("rb") as file:
         image = Image.open(file).convert("RGB")
     scale = short_side / min(image.size)
@@ -36,7 +36,7 @@ def photograph(name: str, short_side: int) -> Tensor:
 
 
 def views(image: Tensor, size: int, centre: Tensor, side: Tensor, angle: Tensor) -> Tensor:
-    """Square crops. `centre` (N x 2, from the middle) and `side` are in half short sides."""
+    """Cut square crops. `centre` (N x 2, from the middle) and `side` are in half short sides."""
     height, width = image.shape[1:]
     cos, sin = side * angle.cos(), side * angle.sin()
     theta = torch.stack([cos, -sin, centre[:, 0], sin, cos, centre[:, 1]], 1).view(-1, 2, 3)
@@ -50,7 +50,7 @@ def views(image: Tensor, size: int, centre: Tensor, side: Tensor, angle: Tensor)
 
 
 def demo_images(size: int, count: int = 40, seed: int = 0) -> Tensor:
-    """Views of an espresso cup that differ in place, zoom, tilt and light."""
+    """Make views of an espresso cup that differ in place, zoom, tilt and light."""
     draw = torch.rand(count, 6, generator=torch.Generator().manual_seed(seed)) * 2 - 1
     centre = torch.tensor([-0.03, -0.08]) + 0.08 * draw[:, :2]
     images = views(
@@ -62,7 +62,7 @@ def demo_images(size: int, count: int = 40, seed: int = 0) -> Tensor:
 
 
 def demo_domains(size: int, count: int = 120) -> tuple[Tensor, Tensor]:
-    """Crops of colour photographs, and other crops toned like old prints. Both are in 0..1."""
+    """Make crops of colour photographs, and other crops toned like old prints, in 0..1."""
     noise, domains = torch.Generator().manual_seed(0), []
     pictures = [
         photograph(name, 3 * size) for name in ("astronaut.png", "chelsea.png", DEMO, "rocket.jpg")

@@ -12,7 +12,7 @@ Weights = dict[str, Tensor]
 
 
 def read_tensors(source: str | Path) -> Weights:
-    """Without the `net` segments of a wrapper, which none of our models has. A plain key wins."""
+    """Read weights and drop a wrapper's `net` segments from their keys. A plain key wins."""
     tensors = raysearch.read_weights(source)
     plain = {".".join(p for p in key.split(".") if p != "net"): v for key, v in tensors.items()}
     return plain | {key: value for key, value in tensors.items() if key in plain}
@@ -23,7 +23,7 @@ def inside(weights: Mapping[str, Tensor], part: str) -> Weights:
 
 
 def read_export(file: Path, key: str) -> dict[str, Any]:
-    """An export's whole state, of which `key` is a part that is no tensor."""
+    """Read an export's whole state, which must have `key`, a part that is not a tensor."""
     state = raysearch.load_checkpoint(file) if file.suffix == ".safetensors" else {}
     if key not in state:
         raise raysearch.InputError(
@@ -34,5 +34,5 @@ def read_export(file: Path, key: str) -> dict[str, Any]:
 
 
 def lacking(report: raysearch.LoadReport) -> list[str]:
-    """The missing keys that matter: older files do not count a batch norm's batches."""
+    """List the missing keys that matter: older files do not count a batch norm's batches."""
     return [key for key in report.missing if not key.endswith("num_batches_tracked")]

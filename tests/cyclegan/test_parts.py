@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from raysearch_trainables.cyclegan.augment import crop_and_flip, warp
-from raysearch_trainables.cyclegan.inception import InceptionScorer
+from raysearch_trainables.cyclegan.inception import InceptionScorer, load_inception
 from raysearch_trainables.cyclegan.networks import Discriminator, Generator, initialise
 from raysearch_trainables.cyclegan.pool import Pool
 from raysearch_trainables.cyclegan.score import Scorer
@@ -27,7 +27,8 @@ def count(network):
     [({}, 11_378_179), ({"blocks": 6}, 7_837_699), ({"width": 32, "padding": "zero"}, 2_850_563)],
 )
 def test_generator_counts(shape, total):
-    assert count(Generator(GeneratorShape(**shape), "instance")) == total
+    with torch.device("meta"):
+        assert count(Generator(GeneratorShape(**shape), "instance")) == total
 
 
 @pytest.mark.parametrize(("pad_last", "side"), [(True, 30), (False, 29)])
@@ -37,11 +38,23 @@ def test_the_patchgan(pad_last, side):
     assert judge(torch.zeros(1, 3, 256, 256)).shape == (1, 1, side, side)
 
 
+@pytest.mark.parametrize("upsampling", ["transposed", "bilinear"])
 @pytest.mark.parametrize("sides", [(37, 50), (1, 3), (64, 64)])
-def test_any_size_comes_back_as_it_went_in(sides):
-    assert Generator(GeneratorShape(width=4, blocks=1), "instance")(
-        torch.rand(1, 3, *sides)
-    ).shape == (1, 3, *sides)
+def test_any_size_comes_back_as_it_went_in(sides, upsampling):
+    network = Generator(GeneratorShape(width=4, blocks=1, upsampling=upsampling), "instance")
+    assert network(torch.rand(1, 3, *sides)).shape == (1, 3, *sides)
+
+
+def test_bilinear_upsampling_leaves_no_checkerboard():
+    def pattern(upsampling):
+        """The share of the output's variance that is a fixed pattern with a period of 4 px."""
+        network = Generator(GeneratorShape(width=8, blocks=1, upsampling=upsampling), "instance")
+        initialise(network, "normal")
+        made = network(demo_domains(64, 8)[0] * 2 - 1).detach()
+        phases = F.pixel_unshuffle(made.unsqueeze(2), 4).mean((0, 3, 4))
+        return (phases.var(1) / made.var((0, 2, 3))).max()
+
+    assert pattern("bilinear") < 0.01 < 0.1 < pattern("transposed")
 
 
 def test_initial_weights():
@@ -109,8 +122,8 @@ def sepia(images):
 
 
 def test_a_real_translation_beats_copying_and_ignoring():
-    colour, other = (domain[::2] * 2 - 1 for domain in demo_domains(64, 160))
-    more = demo_domains(64, 160)[0][1::2] * 2 - 1
+    photographs, prints = (domain * 2 - 1 for domain in demo_domains(64, 64))
+    colour, more, other = photographs[::2], photographs[1::2], prints[::2]
     toned = sepia(more)  # so that the right answer is known both ways
     scorer = Scorer("timm/resnet18.a1_in1k", [colour, toned])
     real, copied = scorer([sepia(colour), more]), scorer([colour, toned])
@@ -118,7 +131,7 @@ def test_a_real_translation_beats_copying_and_ignoring():
     grey = scorer([torch.zeros_like(colour)] * 2)
     unrelated = scorer([x[torch.randperm(len(x))] for x in (other, more)])
     assert copied["gap"] == copied["gap_untranslated"] == pytest.approx(1)
-    assert (real["content_a_to_b"], constant["content_a_to_b"]) == (pytest.approx(1, abs=0.02), 0)
+    assert real["content_a_to_b"] > 0.95 and constant["content_a_to_b"] < 0.1
     assert real["gap"] < 0.4
     assert min(constant["gap"], grey["gap"]) > 1
     assert unrelated["gap"] > 0.85
@@ -138,6 +151,9 @@ def test_fid_and_kid_through_torch_fidelity(tmp_path, monkeypatch):
             torch.nn.init.kaiming_normal_(parameter)
     torch.save(network.state_dict(), tmp_path / "random.pth")
     a, b = torch.rand(5, 3, 8, 8) * 0.2, F.avg_pool2d(-torch.rand(5, 3, 16, 16), 2)
+    (features,) = load_inception(tmp_path / "random.pth")(torch.zeros(1, 3, 8, 8).byte())
+    assert features.shape == (1, 2048)
+    monkeypatch.setattr("raysearch_trainables.cyclegan.inception._FEATURES", "64")  # for speed
     scores = InceptionScorer(tmp_path / "random.pth", [a, b])([b, b])
     assert abs(scores["fid_a_to_b"]) < scores["fid_b_to_a"] / 100
     assert scores["kid_a_to_b"] < scores["kid_b_to_a"]

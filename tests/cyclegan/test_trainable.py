@@ -1,25 +1,27 @@
 import json
-import os
-import subprocess
 import sys
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from torchvision.utils import save_image
 from typer.testing import CliRunner
 
 import raysearch
 from raysearch._cli import app
 from raysearch._space.space import load_space
 from raysearch._study.disk import estimate_bytes
-from raysearch._worker.messages import Segment
 from raysearch_trainables.cyclegan.spec import Params
 from raysearch_trainables.cyclegan.trainable import CycleGAN
-from support import drive, runner_for
+from raysearch_trainables.photographs import demo_domains
+from support import contents, drive, reports_of, runner_for
 
 SMALL = {
     "size": 32,
@@ -28,11 +30,23 @@ SMALL = {
     "pool": 2,
     "score_images": 8,
 }
-OVERRIDES = [f"params.{key}={json.dumps(value)}" for key, value in SMALL.items()]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_data_and_score_network(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    torch.manual_seed(0)
+    torch.save(timm.create_model("test_resnet").state_dict(), folder / "test_resnet.pth")
+    for name, images in zip(("trainA", "trainB"), demo_domains(32, 12), strict=True):
+        (folder / name).mkdir()
+        for index, image in enumerate(images):
+            save_image(image, folder / name / f"{index}.png")
+    with mock.patch.dict(SMALL, data=str(folder), score_network=str(folder / "test_resnet.pth")):
+        yield
 
 
 @pytest.fixture(scope="module")
-def gan():
+def gan(small_data_and_score_network):
     gan = CycleGAN()
     gan.device, gan.steps = torch.device("cpu"), 10
     gan.setup(Params(**SMALL))
@@ -98,11 +112,10 @@ def test_the_losses_by_their_formulas(gan, kind):
 def test_same_result_after_a_pause_and_the_rates_really_decay(options):
     runner = runner_for(load_space("cyclegan", ["steps=8", "report_every=4"]))
     params = SMALL | options | {"lr": {"discriminator": 1e-3}}
-    half, whole = runner.run(Segment(trial="t", params=params, seed=1, stop=8))
-    (again,) = runner.run(
-        Segment(trial="t", params=params, seed=1, start=4, stop=8, checkpoint=half.checkpoint)
-    )
-    assert (again.checkpoint, again.report.metrics) == (whole.checkpoint, whole.report.metrics)
+    half, whole = reports_of(runner, params, 8, 1)
+    (again,) = reports_of(runner, params, 8, 1, start=4, checkpoint=half.checkpoint)
+    assert contents(again.checkpoint) == contents(whole.checkpoint)
+    assert again.report.metrics == whole.report.metrics
     assert [rate for _, rate in whole.report.curves["lr/generators"]] == pytest.approx(
         [2e-4, 1.5e-4, 1e-4, 5e-5]
     )
@@ -110,10 +123,13 @@ def test_same_result_after_a_pause_and_the_rates_really_decay(options):
     assert list(whole.pictures) == ["translations"]
 
 
-def test_importing_has_no_side_effects(tmp_path):
-    environment = os.environ | {"TORCH_HOME": str(tmp_path / "cache")}
-    command = [sys.executable, "-c", "import raysearch_trainables.cyclegan.trainable"]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+def test_importing_has_no_side_effects(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    with mock.patch.dict(sys.modules):
+        for name in [name for name in sys.modules if name.startswith("raysearch_trainables")]:
+            del sys.modules[name]
+        assert import_module(CycleGAN.__module__).CycleGAN is not CycleGAN
     assert not list(tmp_path.iterdir())
 
 
@@ -125,7 +141,8 @@ def run(*arguments):
 def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch, keep):
     monkeypatch.chdir(tmp_path)
     settings = [
-        *OVERRIDES,
+        *(f"params.{key}={json.dumps(value)}" for key, value in SMALL.items()),
+        "params.generator.upsampling=bilinear",
         "params.generator.skip=true",
         "steps=9",
         "report_every=1",
@@ -168,7 +185,8 @@ def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch, keep):
 
     again = CycleGAN()
     again.device, again.steps = torch.device("cpu"), 9
-    again.setup(params := Params(size=32, score_images=8, weights=str(tmp_path / "model")))
+    scoring = {key: SMALL[key] for key in ("size", "data", "score_network")}
+    again.setup(params := Params(**scoring, weights=str(tmp_path / "model")))
     again.reset(params, 0)
     assert again.evaluate() == pytest.approx(study.best.metrics, abs=1e-4)
 
@@ -260,7 +278,8 @@ def test_an_official_folder_starts_a_trial(gan, tmp_path):
         )
     started = CycleGAN()
     started.device, started.steps = gan.device, 10
-    started.setup(params := Params(size=32, weights=str(tmp_path)))
+    scoring = {key: SMALL[key] for key in ("size", "data", "score_network")}
+    started.setup(params := Params(**scoring, weights=str(tmp_path)))
     started.reset(params, 0)
     ours = {**started.generators, **started.discriminators}
     for their, our in {

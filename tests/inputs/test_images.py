@@ -2,14 +2,20 @@
 
 import io
 import os
+import re
 import struct
 import zlib
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
+
+import raysearch
+
+pillow_heif.register_heif_opener()
 
 TRAINABLES = pytest.mark.parametrize("name", ["adagan", "cyclegan", "raw_detector"])
 PREDICTING = pytest.mark.parametrize("name", ["cyclegan", "raw_detector"])
@@ -59,6 +65,8 @@ FORMS = {
     "a.webp": lambda rgb: lossy(rgb, "WEBP"),
     "a.bmp": lambda rgb: (encoded(rgb, "BMP"), rgb),
     "a.tif": lambda rgb: (encoded(rgb, "TIFF", compression="tiff_lzw"), rgb),
+    "iphone.HEIC": lambda rgb: lossy(rgb, "HEIF"),
+    "a.avif": lambda rgb: lossy(rgb, "AVIF"),
     "a.gif": lambda rgb: lossy(rgb, "GIF"),
     "sub/deeper/é [1] 5%d.png": lambda rgb: (encoded(rgb, "PNG"), rgb),
     os.fsdecode(b"latin caf\xe9.png"): lambda rgb: (encoded(rgb, "PNG"), rgb),
@@ -107,6 +115,7 @@ DAMAGED = {
     "page.png": b"<html>404</html>",
     "huge.png": oversized(),
     **{f"cut.{kind}": encoded(picture(9), kind)[:-700] for kind in ("jpeg", "png", "bmp", "tiff")},
+    "cut.heic": encoded(picture(9), "HEIF")[:-99],
     "cut.webp": encoded(picture(9), "webp")[:-99],
 }
 
@@ -249,3 +258,50 @@ def test_the_fewest_images_fill_no_batch_or_grid_and_still_work(user, name, coun
     assert model.step(0)["loss"].isfinite()
     assert np.isfinite(model.evaluate()[model.metric])
     assert model.pictures()
+
+
+def twelve_bits(root, colour):
+    """The set in 16-bit files that use 12 bits, with one image so dark that it needs only 9."""
+    images = [picture(seed) // (8 if seed == 0 else 1) for seed in range(8)]
+    images = [rgb if colour else rgb[..., 0] for rgb in images]
+    stored = [(np.uint16(image * (4095 / 255) + 0.5)) for image in images]
+    deep = [cv2.imencode(".png", x[..., ::-1] if colour else x)[1].tobytes() for x in stored]
+    plain = [encoded(image, "PNG") for image in images]
+    return [
+        write(name, {f"{i}.png": content for i, content in enumerate(files)})
+        for name, files in ((root, deep), (f"{root} clean", plain))
+    ]
+
+
+@TRAINABLES
+@pytest.mark.parametrize("colour", [False, True])
+def test_a_set_is_scaled_by_the_bits_that_it_uses(user, name, colour):
+    pictures = {"kind": "srgb"} if name == "raw_detector" else {}
+    deep, plain = (
+        user.started(name, data(user, name, root) | pictures).seen
+        for root in twelve_bits("deep", colour)
+    )
+    assert deep.tolist() == plain.tolist()
+
+
+@PREDICTING
+def test_a_dark_image_alone_is_predicted_at_the_depth_of_the_training_set(user, name):
+    roots, pictures = twelve_bits("deep", True), {"kind": "srgb"} if name == "raw_detector" else {}
+    model = user.started(name, data(user, name, roots[0]) | pictures)
+    model.load_export(model.params, model.state_dict(), 0)
+    assert raysearch.image_bits(["deep/images/0.png"]) == 10
+    for root in roots:
+        model.predict([Path(root, "images/0.png")], Path(f"{root} out").absolute())
+    assert np.array_equal(*(Image.open(f"{root} out/0.png") for root in roots))
+
+
+@PREDICTING
+def test_checking_and_predicting_show_progress_once_they_take_a_while(user, name, monkeypatch):
+    params, export = data(user, name, write("set", clean(8))), user.export(name)
+    assert "0/8" not in user.run("predict", export, "set/images", "--to", "quiet").err
+    for module in ("raysearch._trainable.images", "raysearch_trainables.files"):
+        monkeypatch.setattr(f"{module}._PROGRESS_AFTER_S", 0)
+    doing = "Reading images" if name == "cyclegan" else "Checking files"
+    assert re.search(f"{doing}: .* 0/8", user.check(name, params).err)
+    said = user.run("predict", export, "set/images", "--to", "p")
+    assert re.search("Predicting: .* 0/8", said.err)

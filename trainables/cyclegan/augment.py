@@ -1,4 +1,4 @@
-"""The two training pipelines, on a whole batch wherever it lies. Each image has its own draws."""
+"""Augments a whole batch on its device. Each image has its own draws."""
 
 import math
 
@@ -18,7 +18,7 @@ def crop_and_flip(images: Tensor, size: int) -> Tensor:
 
 
 def warp(images: Tensor) -> Tensor:
-    """A turn within 16 degrees, a flip and a zoom of 0.8 to 1.2, as one warp about the centre."""
+    """Turn by up to 16 degrees, flip, and zoom by 0.8 to 1.2, in one warp about the centre."""
     turn, flip, zoom = torch.rand(3, len(images), device=images.device)
     angle, zoom = math.radians(16) * (2 * turn - 1), 0.8 + 0.4 * zoom
     cos, sin, mirror = angle.cos() / zoom, angle.sin() / zoom, torch.where(flip < 0.5, -1, 1)

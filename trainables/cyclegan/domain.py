@@ -16,6 +16,7 @@ from ..cache import cache_folder, once
 from ..data import (
     MIN_HELD_OUT,
     arrays_of,
+    bit_depth,
     fingerprint,
     fingerprints,
     from_bytes,
@@ -31,9 +32,14 @@ class Domain:
     """N x 3 x size x size in -1..1, with no random transform."""
     seen: Tensor
     """The fingerprints of the training and held-out images."""
+    bits: int | None
+    """The bit depth that its 16-bit files use, if it has any."""
 
-    def __init__(self, source: Source, params: Params, device: torch.device) -> None:
+    def __init__(
+        self, source: Source, params: Params, device: torch.device, trained_at: int | None = None
+    ) -> None:
         size, self._device = params.size, device
+        self.bits = bit_depth([source.train, source.test], trained_at)
         side = int(params.enlarge * size) if params.augment == "crop" else size
         marks: list[int] = []
         scratch = cache_folder("scratch")  # the system's temporary folder may itself be memory
@@ -46,15 +52,16 @@ class Domain:
                     plain.write(as_scored.tobytes())
                 return _resized(params, side)(image)
 
-            file.writelines(array.tobytes() for array in _arrays(source.train, both_sizes))
+            arrays = _arrays(source.train, both_sizes, None, self.bits)
+            file.writelines(array.tobytes() for array in arrays)
             _require(len(marks), 1, source.train)
             self._images: Any = _mapped(file, side)
             if source.test is None:
                 held = held_out_mask(len(marks), params.holdout, params.score_images)
-                _require(len(marks), int(held.any()) * MIN_HELD_OUT + 1, source.train)
+                _require(len(marks), MIN_HELD_OUT + 1 if held.any() else 1, source.train)
                 held_out = stacked(_mapped(plain, size)[held.numpy()], size)
             else:
-                held_out = read_plain(source.test, params, params.score_images)
+                held_out = read_plain(source.test, params, params.score_images, self.bits)
                 _require(len(held_out), MIN_HELD_OUT, source.test)
         if self._images.nbytes <= params.memory_gb * 1e9:
             self._images = torch.from_numpy(np.array(self._images)).to(device)
@@ -73,7 +80,7 @@ class Domain:
         return len(self._train)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        """Training images in -1..1, on the device."""
+        """Return training images in -1..1, on the device."""
         index = self._train[index]
         if isinstance(self._images, Tensor):
             return from_bytes(self._images[index.to(self._device, non_blocking=True)])
@@ -81,7 +88,7 @@ class Domain:
 
 
 def domain_size(source: Source, params: Params) -> tuple[int, int]:
-    """How many images train, and how many are held out."""
+    """Count the training images and the held-out ones."""
     parts = [source.train] if source.test is None else [source.train, source.test]
     return once(_size, source, params, watching=parts)
 
@@ -91,8 +98,11 @@ def _size(source: Source, params: Params) -> tuple[int, int]:
     return len(domain), len(domain.held_out)
 
 
-def read_plain(images: Path | Iterable[Any], params: Params, limit: int) -> Tensor:
-    return stacked(_arrays(images, _resized(params, params.size), limit), params.size)
+def read_plain(
+    images: Path | Iterable[Any], params: Params, limit: int, bits: int | None
+) -> Tensor:
+    """Read images at the size that they are scored at, with no random transform."""
+    return stacked(_arrays(images, _resized(params, params.size), limit, bits), params.size)
 
 
 def _mapped(file: IO[bytes], side: int) -> np.ndarray:
@@ -107,10 +117,11 @@ def _resized(params: Params, side: int) -> Callable[[Image.Image], Image.Image]:
 def _arrays(
     images: Path | Iterable[Any],
     convert: Callable[[Image.Image], Image.Image],
-    limit: int | None = None,
+    limit: int | None,
+    bits: int | None,
 ) -> Iterator[np.ndarray]:
     try:
-        yield from arrays_of(images, convert, limit)
+        yield from arrays_of(images, convert, limit, bits)
     except raysearch.InputError as error:
         raise raysearch.InputError(f"{error} {LAYOUT}") from error
 

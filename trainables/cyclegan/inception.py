@@ -1,4 +1,4 @@
-"""Standard FID and KID, from torch-fidelity."""
+"""Computes the standard FID and KID, with torch-fidelity."""
 
 import io
 from collections.abc import Sequence
@@ -12,6 +12,9 @@ import raysearch
 
 from ..data import to_bytes
 from .score import WAYS
+
+_FEATURES = "2048"
+"""The layer that standard FID is computed on, as torch-fidelity names it."""
 
 
 def load_inception(weights: bool | Path) -> Any:
@@ -27,7 +30,7 @@ def load_inception(weights: bool | Path) -> Any:
     torch.save(raysearch.read_weights(source), file)
     file.seek(0)
     try:
-        return library.FeatureExtractorInceptionV3("inception", ["2048"], file)
+        return library.FeatureExtractorInceptionV3("inception", [_FEATURES], file)
     except RuntimeError as error:
         raise raysearch.InputError(
             f"{source} is not torch-fidelity's Inception. Set params.inception=true to fetch it."

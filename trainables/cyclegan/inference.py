@@ -1,6 +1,7 @@
-"""The two generators in use: scoring and translating. They need no training state."""
+"""Scores and translates with the two generators, which need no training state."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 import raysearch
 
-from ..data import MIN_HELD_OUT, fingerprints, from_bytes, read_picture, to_bytes
+from ..data import MIN_HELD_OUT, bit_depth, fingerprints, from_bytes, read_picture, to_bytes
 from ..files import PICTURES
 from ..pictures import grid
 from ..predictions import check_apart, picture_path, read_inputs
@@ -34,6 +35,8 @@ class Inference(Spec):
     seen: Tensor
     seen_as: list[Any] | None
     """The size and the filter at which `seen` was taken. None for official weights."""
+    bits: Sequence[int | None]
+    """For each domain, the bit depth of the 16-bit files that it was trained on."""
     ways: Sequence[str] = WAYS
     """The directions that have trained weights."""
 
@@ -42,9 +45,8 @@ class Inference(Spec):
         self.scorers: list[Scorer | InceptionScorer] = []
         if all(map(len, held_out)):
             self.scorers.append(Scorer(params.score_network, held_out))
-            self.scorers += (
-                [InceptionScorer(params.inception, held_out)] if params.inception else []
-            )
+            if params.inception:
+                self.scorers.append(InceptionScorer(params.inception, held_out))
 
     def evaluate(self) -> dict[str, float]:
         if not self.scorers:
@@ -53,7 +55,7 @@ class Inference(Spec):
         return {name: value for scorer in self.scorers for name, value in scorer(made).items()}
 
     def translation_grid(self, examples: Sequence[Tensor]) -> Tensor:
-        """Each row: an A, its translation and its reconstruction, then the same for a B."""
+        """Draw rows of an A, its translation and its reconstruction, then the same for a B."""
         count, columns = min(_SHOWN, *map(len, examples)), []
         for way, back, images in zip(WAYS, reversed(WAYS), examples, strict=True):
             made = self._translate(way, images[:count])
@@ -78,6 +80,7 @@ class Inference(Spec):
         self.params, self.ways = params, [way for way in WAYS if way in found]
         self.seen = found.get("seen", torch.zeros(0, dtype=torch.int64))
         self.seen_as = found.get("seen_as")
+        self.bits = found.get("bits", [None, None] if state is None else [16, 16])
         self.generators = make_generators(params, found).to(self.device)
         for way, generator in self.generators.items():
             if way in found and (missing := lacking(cast(Any, generator).loaded)):
@@ -101,15 +104,15 @@ class Inference(Spec):
                 "At another size or resize, the images that the study saw cannot be told from new "
                 "ones. Leave params.size and params.resize as they were."
             )
-        sources = find_domains(params.data, params.size)
-        if split == "validation":
-            sets = [Domain(source, params, self.device).held_out for source in sources]
-        else:
-            sets = [
-                read_plain(s.train if s.test is None else s.test, params, _MAX_TEST)
-                for s in sources
-            ]
-            sets = [x[~torch.isin(fingerprints(x), self.seen)].to(self.device) for x in sets]
+        sets = []
+        for source, bits in zip(find_domains(params.data, params.size), self.bits, strict=True):
+            if split == "validation":
+                sets.append(Domain(source, params, self.device, bits).held_out)
+            else:
+                files = source.train if source.test is None else source.test
+                depth = bit_depth([source.train, source.test], bits)
+                images = read_plain(files, params, _MAX_TEST, depth)
+                sets.append(images[~torch.isin(fingerprints(images), self.seen)].to(self.device))
         if min(map(len, sets)) < MIN_HELD_OUT:
             return None
         self.score_on(params, sets)
@@ -118,22 +121,28 @@ class Inference(Spec):
     def predict(self, inputs: list[Path], folder: Path) -> None:
         check_apart(inputs, folder)
         written: set[Path] = set()
-        for _, name, image in read_inputs(inputs, PICTURES, read_picture, "image"):
+        bits = bit_depth(inputs, self.bits[WAYS.index(self._direction())])
+        read = partial(read_picture, bits=bits)
+        for _, name, image in read_inputs(inputs, PICTURES, read, "image"):
             Image.fromarray(self.infer(image)).save(picture_path(folder, name, written))
 
     def infer(self, inputs: Any) -> np.ndarray:
-        """Translates uint8 RGB of any size: one H x W x 3 image, or N of them."""
-        way, images = self.params.predict.direction or self.ways[0], np.array(inputs)
-        if way not in self.ways:
-            raise raysearch.InputError(
-                f"These weights translate {self.ways[0]} only. For {way}, name the other generator."
-            )
+        """Translate uint8 RGB of any size: one H x W x 3 image, or N of them."""
+        way, images = self._direction(), np.array(inputs)
         if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[-1] != 3:
             raise raysearch.InputError(
                 f"Give uint8 H x W x 3 images, not {images.dtype} {images.shape}."
             )
         batch = torch.from_numpy(images.reshape(-1, *images.shape[-3:])).to(self.device)
         return to_bytes(self._translate(way, from_bytes(batch))).cpu().numpy().reshape(images.shape)
+
+    def _direction(self) -> str:
+        way = self.params.predict.direction or self.ways[0]
+        if way not in self.ways:
+            raise raysearch.InputError(
+                f"These weights translate {self.ways[0]} only. For {way}, name the other generator."
+            )
+        return way
 
     @torch.no_grad()
     def _translate(self, way: str, images: Tensor) -> Tensor:

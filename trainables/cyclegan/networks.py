@@ -1,6 +1,7 @@
 """The generator and the PatchGAN. Layers sit where the official checkpoints' keys expect them."""
 
 from itertools import pairwise
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,15 @@ def _normed(conv: nn.Conv2d | nn.ConvTranspose2d, norm: str) -> list[nn.Module]:
         conv.bias = None
         return [conv, nn.BatchNorm2d(conv.out_channels)]
     return [conv, nn.InstanceNorm2d(conv.out_channels)]
+
+
+def _doubling(taken: int, given: int, shape: GeneratorShape, norm: str) -> list[nn.Module]:
+    if shape.upsampling == "transposed":
+        return _normed(nn.ConvTranspose2d(taken, given, 3, 2, 1, 1), norm)
+    # The convolution comes first, where it costs no more than the transposed one.
+    padding: Literal["reflect", "zeros"] = "reflect" if shape.padding == "reflect" else "zeros"
+    conv = nn.Conv2d(taken, given, 3, padding=1, padding_mode=padding)
+    return [*_normed(conv, norm), nn.Upsample(scale_factor=2, mode="bilinear")]
 
 
 class _Block(nn.Module):
@@ -42,11 +52,11 @@ class Generator(nn.Module):
             layers += [*_normed(nn.Conv2d(a, b, 3, 2, 1), norm), nn.ReLU()]
         layers += [_Block(widths[-1], pad, norm) for _ in range(shape.blocks)]
         for a, b in pairwise(reversed(widths)):
-            layers += [*_normed(nn.ConvTranspose2d(a, b, 3, 2, 1, 1), norm), nn.ReLU()]
+            layers += [*_doubling(a, b, shape, norm), nn.ReLU()]
         self.model = nn.Sequential(*layers, pad(3), nn.Conv2d(widths[0], 3, 7))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Any size: the sides are padded to a multiple of 4, and the result is cut back."""
+        """Translate images of any size: the sides are padded to a multiple of 4, and cut back."""
         height, width = x.shape[2:]
         extra = [max(8 - side, -side % 4) for side in (width, height)]
         padded = F.pad(x, (0, extra[0], 0, extra[1]), mode="replicate") if any(extra) else x
@@ -56,7 +66,7 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """One logit for each patch of the image."""
+    """Gives one logit for each patch of the image."""
 
     loaded: raysearch.LoadReport | None = None
 

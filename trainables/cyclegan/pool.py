@@ -12,7 +12,7 @@ class Pool:
         self.filled = torch.zeros(1, dtype=torch.int64, device=device)
 
     def exchange(self, fakes: Tensor) -> Tensor:
-        """While it fills, each fake is kept and returned. Then half are swapped for a kept one."""
+        """Keep and return each fake while the pool fills. Then swap half for a kept one."""
         if not len(self.images):
             return fakes
         returned = []

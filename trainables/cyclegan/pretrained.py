@@ -21,7 +21,7 @@ _STALE = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def read_networks(source: str) -> dict[str, Any]:
-    """State dicts by our names for the networks, with an export's `shapes`."""
+    """Read state dicts by our names for the networks. An export also has their `shape`."""
     path = Path(source)
     official = [m for file in path.glob("*.pth") if (m := _FILE.fullmatch(file.name))]
     if official:
@@ -46,7 +46,7 @@ def is_generator(weights: Mapping[str, Tensor]) -> bool:
 
 
 def make_generators(params: Params, found: Mapping[str, Any]) -> nn.ModuleDict:
-    """Weights decide their own shape. One that has none gets the other's shape, and starts anew."""
+    """Build both generators in the shape of the weights. One that has no weights starts anew."""
     shape, norm = params.generator, params.norm
     if weights := next((found[way] for way in WAYS if way in found), None):
         if not is_generator(weights):
@@ -89,7 +89,7 @@ def _started(
 
 
 def _tidied(weights: Weights) -> Weights:
-    """Without the statistics that old instance norms kept, or the place that dropout took."""
+    """Drop the statistics that old instance norms kept, and close the gap of a dropout layer."""
     kept = {
         key: value
         for key, value in weights.items()

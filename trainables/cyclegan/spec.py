@@ -15,6 +15,8 @@ class GeneratorShape(raysearch.Params):
     padding: Literal["reflect", "zero"] = "reflect"
     skip: bool = False
     """Add the output to the input, so that it starts near the identity. Not in the paper."""
+    upsampling: Literal["transposed", "bilinear"] = "transposed"
+    """The paper's transposed convolutions leave a checkerboard until they are well trained."""
 
 
 class DiscriminatorShape(raysearch.Params):
@@ -92,6 +94,7 @@ class Spec(raysearch.Trainable):
         "gap_untranslated": "min",
         **{f"{name}{way}": "min" for name in ("fid", "kid") for way in ("", "_a_to_b", "_b_to_a")},
     }
+    score_version = 2
     scored_on = ("data", "holdout", "size", "resize", "score_network", "score_images")
     resettable = tuple(
         Params.model_fields.keys()

@@ -72,6 +72,7 @@ class CycleGAN(Inference):
         earlier = [self.found["seen"]] if "seen" in self.found else []
         self.seen = torch.cat([*earlier, *(domain.seen for domain in self.domains)])
         self.seen_as = [params.size, params.resize]
+        self.bits = [domain.bits for domain in self.domains]
         self.score_on(params, [domain.held_out for domain in self.domains])
 
     def reset(self, params: Params, seed: int) -> None:
@@ -118,8 +119,9 @@ class CycleGAN(Inference):
         weight_a = weights.cycle
         weight_b = weights.cycle if weights.cycle_b is None else weights.cycle_b
 
-        fake_b, *same_b = _each(to_b, a, *[b] * bool(weights.identity))
-        fake_a, back_a, *same_a = _each(to_a, b, fake_b, *[a] * bool(weights.identity))
+        own_a, own_b = ([a], [b]) if weights.identity else ([], [])
+        fake_b, *same_b = _each(to_b, a, *own_b)
+        fake_a, back_a, *same_a = _each(to_a, b, fake_b, *own_a)
         adversarial = self._error(judge_b(fake_b), 1) + self._error(judge_a(fake_a), 1)
         cycle_a, cycle_b = F.l1_loss(back_a, a), F.l1_loss(to_b(fake_a), b)
         terms = {"adversarial": adversarial, "cycle": cycle_a + cycle_b}
@@ -171,7 +173,7 @@ class CycleGAN(Inference):
         shape: Any = self.generators[WAYS[0]].shape
         training = [part.state_dict() for part in self._training_parts()]
         state |= {"shape": shape.model_dump(), "seen": self.seen, "seen_as": self.seen_as}
-        return state | {"training": training}
+        return state | {"bits": self.bits, "training": training}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for way in WAYS:
@@ -188,7 +190,7 @@ def _sizes(params: Params) -> list[tuple[int, int]]:
 
 
 def _side(params: Params) -> int:
-    """Of the images in a training batch."""
+    """Return the side of the images in a training batch."""
     return min(params.crop or params.size, params.size) if params.augment == "crop" else params.size
 
 
@@ -197,7 +199,7 @@ def _found(params: Params) -> dict[str, Any]:
 
 
 def _each(network: Any, *batches: Tensor) -> Sequence[Tensor]:
-    """In one pass, with fewer launches on a GPU, unless batch norm would mix the batches."""
+    """Run a network on several batches in one pass, unless batch norm would mix them."""
     if network.norm == "batch":
         return [network(batch) for batch in batches]
     return network(torch.cat(batches)).chunk(len(batches))
