@@ -83,7 +83,7 @@ def test_every_layout_in_notepads_text_gives_the_same_boxes(user, layout, encodi
     assert learnt_from(user, data) == as_written(user)
 
 
-def test_mended_rows_are_counted_and_change_no_score(user):
+def test_fixed_rows_are_counted_and_change_no_score(user):
     data = write_yolo(Path("set"))
     label = Path("set/labels/val/im 08.txt")
     label.write_text("1 0.9 0.5 0.2 0.2\n0 0.3 0.3 0.2 0.4\n")

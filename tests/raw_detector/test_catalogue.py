@@ -102,7 +102,7 @@ def test_coco_backgrounds_crowds_and_faults(tmp_path):
         catalogue(tmp_path)
 
 
-def test_rows_are_mended_and_counted_and_the_image_stays(data):
+def test_rows_are_fixed_and_counted_and_the_image_stays(data):
     first_label(data).write_text(
         "1.0 0.9004 0.5 0.2 0.2\n0 .5 .5 .2 .2\n0 0.5 0.5 0.2 0.2\n1 0.3 0.3 0 0.1\n\n"
         "1 0.1 0.2 0.4 0.1 0.3 0.6\n"
@@ -168,8 +168,9 @@ def test_splits_are_disjoint(data):
     data.write_text("train: images/train\nval: images/val\ntest: images\nnames: [red, green]")
     assert_clean(catalogue(data))
     data.write_text("train: images/train\nval: images/train\nnames: [red, green]")
-    with pytest.raises(InputError, match="half_split=true"):
-        RawDetector.check(Params(data=str(data)), "map50")
+    assert [len(items) for items in catalogue(data).splits.values()] == [6, 2, 0]
+    with pytest.raises(InputError, match="no validation image with a box"):
+        RawDetector.check(Params(data=str(data), holdout=0), "map50")
 
 
 def test_limit_half_split_and_single_class(data):

@@ -7,15 +7,15 @@ import torch.nn.functional as F
 
 from raysearch import InputError
 from raysearch_trainables.raw_detector.catalogue import Item
-from raysearch_trainables.raw_detector.detector import Design, Detector
-from raysearch_trainables.raw_detector.loss import detection_losses
 from raysearch_trainables.raw_detector.pretrained import make_detector, read_start
-from raysearch_trainables.raw_detector.score import mean_average_precision, suppress, to_original
+from raysearch_trainables.raw_detector.score import mean_average_precision, to_original
 from raysearch_trainables.raw_detector.spec import Params
+from raysearch_trainables.raw_detector.yolo import Design, Yolo, suppress
+from raysearch_trainables.raw_detector.yolo_loss import yolo_losses
 
 
-def tiny(classes=2, **design):
-    return Detector(Design("timm/test_resnet", 16, **design), classes).eval()
+def tiny(**design):
+    return Yolo(Design("timm/test_resnet", 16, **design), "ab", 64).eval()
 
 
 def blank(count=1):
@@ -36,7 +36,7 @@ def ciou(a, b):
 @pytest.mark.parametrize("name", ["test_vit", "test_efficientnet", "swin_tiny_patch4_window7_224"])
 def test_any_timm_backbone_gives_the_three_grids(name):
     with torch.device("meta"):
-        outputs = Detector(Design(f"timm/{name}", None), 4).eval()(torch.zeros(2, 3, 64, 96))
+        outputs = Yolo(Design(f"timm/{name}", None), "abcd", 96).eval()(torch.zeros(2, 3, 64, 96))
     assert [tuple(o.shape) for o in outputs] == [(2, 3, 8 // n, 12 // n, 9) for n in (1, 2, 4)]
 
 
@@ -45,7 +45,7 @@ def test_the_loss_by_hand():
     labels = torch.tensor([[[1, 21 / 64, 10 / 64, 6 / 64, 7 / 64], [-1, 0, 0, 0, 0]]])
     outputs = blank()
     outputs[0].data[..., 4], outputs[0].data[..., 6] = 1, 2
-    box, objectness, classes = detection_losses(tiny(), outputs, labels, 64)[0].tolist()
+    box, objectness, classes = yolo_losses(tiny(), outputs, labels)[0].tolist()
     cells = [(2, 1), (3, 1), (2, 0)]
     overlaps = [ciou((8 * x + 4, 8 * y + 4, 10, 13), (21, 10, 6, 7)) for x, y in cells]
     assert box == pytest.approx(1 - np.mean(overlaps), abs=1e-5)
@@ -58,12 +58,12 @@ def test_the_loss_by_hand():
 def test_each_image_has_its_own_loss_and_only_cells_on_the_grid_match(darknet):
     labels = torch.tensor([[[0, 0.02, 0.3, 0.1, 0.1]], [[-1, 0, 0, 0, 0]]])
     outputs = blank(2)
-    losses = detection_losses(tiny(darknet_boxes=darknet), outputs, labels, 64)
+    losses = yolo_losses(tiny(darknet_boxes=darknet), outputs, labels)
     assert losses[1].tolist() == pytest.approx([0, 0.054 * math.log(2), 0])
     losses.sum().backward()
     assert all(output.grad.isfinite().all() for output in outputs)
     matched = outputs[0].grad[..., 5].nonzero().tolist()
-    assert matched == [[0, 0, 1, 0]] * (not darknet) + [[0, 0, 2, 0]]
+    assert matched == ([[0, 0, 2, 0]] if darknet else [[0, 0, 1, 0], [0, 0, 2, 0]])
 
 
 class DarknetFile:
@@ -153,7 +153,7 @@ def test_darknets_weights_run_as_in_darknet_with_classes_matched_by_name(tmp_pat
 
 def test_suppression_is_within_a_class_and_boxes_return_to_their_pixels():
     boxes = torch.tensor([[32.0, 32, 16, 16], [33, 32, 16, 16], [32, 4, 8, 6]])
-    found = suppress(boxes, torch.tensor([[0.9, 0.0005], [0.8, 0.7], [0.6, 0]]))
+    found = suppress(boxes, torch.tensor([[0.9, 0.0005], [0.8, 0.7], [0.6, 0]])).numpy()
     assert found[:, [0, 5]] == pytest.approx(np.array([[0, 0.9], [1, 0.7], [0, 0.6]]))
     placed = to_original(found, 320, 640, 64, (64, 64))  # the third lies in the padding
     assert placed[:, 1:5] == pytest.approx(np.array([[240, 80, 400, 240], [250, 80, 410, 240]]))

@@ -108,5 +108,6 @@ def test_the_fixed_pipeline_brings_back_the_picture():
 def test_a_recipe_replays_what_the_isp_did(make):
     images = torch.rand(2, 3, 16, 16) / 4
     with torch.no_grad():
-        made, recipes = make().eval()(images)
+        made, recipes = (isp := make().eval())(images)
+        assert torch.equal(isp.process(images), made)
     assert replay(images[1], recipes[1]) == pytest.approx(made[1], abs=1e-4)

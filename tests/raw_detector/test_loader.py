@@ -148,8 +148,7 @@ def test_ranks_share_out_each_batch(data):
 
 
 def test_the_number_of_workers(data, monkeypatch):
-    monkeypatch.setattr("raysearch_trainables.raw_detector.loader.cpu_count", lambda: 12)
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 6)
     cases = ((8, 8), (8, 3), (4, 8), (1, 8))
     assert [loader(data, batch=b, workers=w).workers for b, w in cases] == [6, 3, 4, 0]
 

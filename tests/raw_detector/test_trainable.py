@@ -13,10 +13,9 @@ import raysearch
 from detection_data import scene, write_coco, write_yolo
 from raysearch._cli import app
 from raysearch._space.space import load_space
-from raysearch._worker.messages import Segment
 from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector
-from support import drive, runner_for
+from support import contents, drive, reports_of, runner_for
 
 SMALL = {
     "size": 64,
@@ -149,11 +148,11 @@ def test_a_step_that_is_not_finite_is_skipped(trained):
     model = started(trained / "data", isp="policy", train="isp", weights=str(trained / "detector"))
     networks = (model.isp, model.agent.critic)
     before = deepcopy([list(network.parameters()) for network in networks])
-    model.loss_weights[0] = torch.nan
+    model.loss_weights["box"] = torch.nan
     assert model.step(0)["skipped"] == 1
     for network, weights in zip(networks, before, strict=True):
         assert all(map(torch.equal, network.parameters(), weights))
-    model.loss_weights[0] = 0.05
+    model.loss_weights["box"] = 0.05
     assert model.step(1)["skipped"] == 0
 
 
@@ -162,15 +161,10 @@ def test_a_trial_is_the_same_fresh_reused_and_paused(data, tmp_path):
     space = load_space(space_file(tmp_path, data, isp="policy", loader=loader), [])
     runner = runner_for(space)
 
-    def outcomes(start, stop, checkpoint=None):
-        own = {"params": space.defaults, "seed": 1, "checkpoint": checkpoint}
-        return list(runner.run(Segment(trial="0", start=start, stop=stop, **own)))
-
-    fresh, first = outcomes(0, 4), outcomes(0, 2)
-    paused = outcomes(2, 4, first[0].checkpoint)
-    assert fresh[-1].error is None
-    assert fresh[-1].checkpoint.weights == paused[-1].checkpoint.weights
-    assert fresh[-1].report.curves == paused[-1].report.curves
+    fresh, (first,) = (reports_of(runner, space.defaults, stop, 1) for stop in (4, 2))
+    (paused,) = reports_of(runner, space.defaults, 4, 1, start=2, checkpoint=first.checkpoint)
+    assert contents(fresh[-1].checkpoint)[0] == contents(paused.checkpoint)[0]
+    assert fresh[-1].report.curves == paused.report.curves
 
 
 def test_an_isp_exports_with_its_frozen_detector_and_replays_at_full_size(
@@ -187,7 +181,8 @@ def test_an_isp_exports_with_its_frozen_detector_and_replays_at_full_size(
     (picture,) = tmp_path.glob("out/**/full_resolution*.png")
     assert Image.open(picture).size == (80, 60)
     run("export", "out", "--to", "model")
-    shutil.rmtree(weights), shutil.rmtree(data.parent)
+    shutil.rmtree(weights)
+    shutil.rmtree(data.parent)
 
     raw = np.random.default_rng(0).integers(0, 9000, (150, 200, 3), np.uint16)
     np.save("night.npy", raw)

@@ -23,7 +23,7 @@ class Pool:
         self.images = self.labels = torch.zeros(0, device=device)
 
     def draw(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Random places with their images, labels and states. The arguments are the new ones."""
+        """Draw random places, with their images, labels and states. The arguments are new ones."""
         if not len(self.images):
             self.images = images.new_zeros(len(self.states), *images.shape[1:])
             self.labels = labels.new_zeros(len(self.states), *labels.shape[1:])
@@ -58,7 +58,7 @@ class Agent:
         progress: Tensor,
         workers: raysearch.FastStep,
     ) -> dict[str, Tensor]:
-        """Advances a batch of records by one filter, and leaves the gradients on both networks.
+        """Advance a batch of records by one filter, and leave the gradients on both networks.
 
         `badness` is the detector's loss on each image.
         """

@@ -1,5 +1,6 @@
-"""Whatever `params.data` names, as checked lists of labelled images."""
+"""Reads whatever `params.data` names into checked lists of labelled images."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,13 +14,15 @@ from torch import Tensor
 import raysearch
 
 from ..cache import survey
-from ..data import fingerprint
-from ..files import PICTURES, Unreadable
+from ..data import bit_depth, fingerprint
+from ..files import PICTURES, Unreadable, some_of, warn_skipped, with_progress
 from .decoding import decode, from_array, is_display, is_raw
 from .demo import demo_data
 from .labels import CocoImage, Findings, read_yolo, tidy, yolo_row
-from .layout import SPLITS, Layout, find_layout
+from .layout import Layout, find_layout
+from .parts import SPLITS
 from .spec import Params, Sensor
+from .splits import split_up
 
 
 @dataclass(frozen=True)
@@ -42,24 +45,42 @@ class Catalogue:
     """Never `auto`."""
     names: list[str]
     ids: list[Any]
-    """Of each class in the user's own labels."""
+    """The id of each class in the user's own labels."""
     splits: dict[str, list[Item]]
     notes: list[str]
     skipped: list[str] = field(default_factory=list)
     """The images that are missing, damaged, tiny or oversized."""
+    orphans: list[Path] = field(default_factory=list)
+    """The label files whose image is missing."""
+    bits: int | None = None
+    """The bit depth that its 16-bit pictures use, if it has any and they are not RAW."""
+    held_out: bool = False
+    """Whether `val` was taken out of `train`, for want of one."""
+
+    def warn_of_losses(self) -> None:
+        warn_skipped(self.skipped, "image")
+        if self.orphans:
+            logging.getLogger("raysearch").warning(
+                "%d label file(s) have no image, and are not used: %s. Look in %s.",
+                len(self.orphans),
+                some_of([file.name for file in self.orphans]),
+                self.orphans[0].parent,
+            )
 
 
-def read_catalogue(params: Params) -> Catalogue:
+def read_catalogue(params: Params, trained_at: int | None = None) -> Catalogue:
+    """Read and check the data. `trained_at` is the bit depth that a loaded model was trained at."""
     findings = Findings()
     made = demo_data() if params.data is None else raysearch.call_data_function(params.data)
     if made is None:
-        found = _Files(find_layout(Path(str(params.data))), params, findings).read()
+        found = _Files(find_layout(Path(str(params.data))), params, findings).read(trained_at)
     else:
         found = _from_function(made, params, findings)
     findings.raise_faults()
-    if mended := ", ".join(f"{count} {what}" for what, count in findings.mended.items()):
-        found.notes.append(f"Labels: {mended}.")
-    found = _disjoint(found, params.loader.half_split)
+    if fixed := ", ".join(f"{count} {what}" for what, count in findings.fixed.items()):
+        found.notes.append(f"Labels: {fixed}.")
+    splits, notes, held_out = split_up(found.splits, params)
+    found = replace(found, splits=splits, notes=found.notes + notes, held_out=held_out)
     return _one_class(found) if params.loader.single_class else found
 
 
@@ -81,24 +102,27 @@ class _Files:
             findings.faults.append(f"{layout.source}: names lacks '{unknown[0]}'. Add it.")
         findings.raise_faults()
 
-    def read(self) -> Catalogue:
+    def read(self, trained_at: int | None) -> Catalogue:
         params, listed, twins = self.params, {}, 0
         for split, parts in self.layout.splits.items():
             labelled = {path: label for part in parts for path, label in part.pairs()}
             kept = _without_twins(labelled, params.kind)
             twins += len(labelled) - len(kept)
             listed[split] = sorted(kept.items())[: params.loader.limit or None]
-        kind = self._kind([path for pairs in listed.values() for path, _ in pairs])
+        paths = [path for pairs in listed.values() for path, _ in pairs]
+        kind = self._kind(paths)
+        bits = bit_depth(paths, trained_at) if is_display(kind) else None
         splits: dict[str, list[Item]] = {split: [] for split in listed}
         skipped = []
         for split, pairs in listed.items():
-            surveyed = survey(_examined, [path for path, _ in pairs], kind, params.raw)
-            for (path, label), facts in zip(pairs, surveyed, strict=True):
+            surveyed = survey(_examined, [path for path, _ in pairs], kind, params.raw, bits)
+            labelled_files = with_progress(pairs, "Reading labels")
+            for (path, label), facts in zip(labelled_files, surveyed, strict=True):
                 if facts is None:
                     skipped.append(path.name)
                     continue
                 height, width, mark = facts
-                load = partial(decode, path, kind, params.raw)
+                load = partial(decode, path, kind, params.raw, bits)
                 boxes = self._boxes(label, height, width)
                 splits[split].append(Item(path.name, path, load, height, width, mark, *boxes))
             if pairs and not splits[split]:
@@ -106,12 +130,14 @@ class _Files:
                     f"None of the {split} images, such as {pairs[0][0]}, can be read. Check that "
                     "they are whole, and for headerless ones params.raw.width and height."
                 )
-        note = (
-            f"Left out {twins} file(s) that are there both as RAW and as a picture. Of each pair, "
-            "params.kind=real takes the RAW."
-        )
-        notes = self.layout.notes + [note] * bool(twins)
-        return Catalogue(kind, self.names, self.ids, splits, notes, skipped)
+        notes = list(self.layout.notes)
+        if twins:
+            notes.append(
+                f"Left out {twins} file(s) that are there both as RAW and as a picture. Of each "
+                "pair, params.kind=real takes the RAW."
+            )
+        orphans = self.layout.orphans()
+        return Catalogue(kind, self.names, self.ids, splits, notes, skipped, orphans, bits)
 
     def _kind(self, paths: Sequence[Path]) -> str:
         kind, raw = self.params.kind, self.params.raw
@@ -129,7 +155,7 @@ class _Files:
 
     def _boxes(self, label: Path | CocoImage, height: int, width: int) -> list[np.ndarray]:
         if isinstance(label, Path):
-            return [read_yolo(label, len(self.names), self.findings)]
+            return [read_yolo(label, len(self.names), self.layout.keypoint_values, self.findings)]
         across, down = label.size or (width, height)
         if (across, down) == (height, width):  # the size as stored, before its EXIF rotation
             across, down = width, height
@@ -141,7 +167,7 @@ class _Files:
 
 
 def _without_twins(labelled: dict[Path, Any], kind: str) -> dict[Path, Any]:
-    """Of a picture and a RAW file of one name, the one that `kind` takes; `auto` takes the picture.
+    """Of a picture and a RAW file of one name, keep the one for `kind`; `auto` keeps the picture.
 
     Cameras write both, and so does Ultralytics' cache.
     """
@@ -151,15 +177,17 @@ def _without_twins(labelled: dict[Path, Any], kind: str) -> dict[Path, Any]:
     return {p: v for p, v in labelled.items() if p in wanted or (p.parent, p.stem) not in stems}
 
 
-def _examined(path: Path, kind: str, sensor: Sensor) -> tuple[int, int, int] | None:
+def _examined(
+    path: Path, kind: str, sensor: Sensor, bits: int | None
+) -> tuple[int, int, int] | None:
     try:
-        return _facts_of(decode(path, kind, sensor))
+        return _facts_of(decode(path, kind, sensor, bits))
     except Unreadable:
         return None
 
 
 def _facts_of(image: np.ndarray) -> tuple[int, int, int]:
-    """Height, width and fingerprint."""
+    """Return the height, the width and the fingerprint."""
     eight_bits = image if image.dtype == np.uint8 else (image * 255).round().astype(np.uint8)
     return image.shape[0], image.shape[1], fingerprint(eight_bits)
 
@@ -209,25 +237,6 @@ def _as_array(image: Any) -> np.ndarray:
     if isinstance(image, Tensor) and image.ndim == 3:
         image = image.permute(1, 2, 0)
     return np.asarray(image.convert("RGB") if isinstance(image, Image.Image) else image)
-
-
-def _disjoint(found: Catalogue, half_split: bool) -> Catalogue:
-    splits = {split: found.splits.get(split, []) for split in SPLITS}
-    if half_split:
-        half = len(splits["train"]) // 2
-        splits |= {"train": splits["train"][:half], "val": splits["train"][half:]}
-    earlier: set[Path | None] = set()
-    for split, items in splits.items():
-        splits[split] = [item for item in items if item.path is None or item.path not in earlier]
-        earlier |= {item.path for item in items}
-        if dropped := len(items) - len(splits[split]):
-            found.notes.append(f"Left out {dropped} {split} image(s) that an earlier split lists.")
-    trained_on = {item.fingerprint for item in splits["train"]}
-    if copies := sum(item.fingerprint in trained_on for item in splits["val"]):
-        found.notes.append(
-            f"{copies} val image(s) are copies of training ones: scores will flatter."
-        )
-    return replace(found, splits=splits)
 
 
 def _one_class(found: Catalogue) -> Catalogue:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import raysearch
 
 from ..files import read_lines
-from .detector import DARKNET, Design, Detector
+from .yolo import DARKNET, Design, Yolo
 
 COCO = (  # noqa: SIM905
     "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,"
@@ -29,7 +29,7 @@ def is_darknet(path: Path) -> bool:
 
 
 def read_darknet(path: Path) -> dict[str, Any]:
-    """In the form of our own checkpoints. A backbone alone has no `names`."""
+    """Read a file into the form of our own checkpoints. A backbone alone has no `names`."""
     content = path.read_bytes()
     major, minor = np.frombuffer(content[:8].ljust(8), "<i4").tolist()
     header = 20 if major * 10 + minor >= 2 else 16  # the count of images seen grew to 64 bits
@@ -51,9 +51,9 @@ def read_darknet(path: Path) -> dict[str, Any]:
 
 
 def _slots(design: Design, classes: int, prefix: str = "") -> dict[str, Tensor]:
-    """The tensors in the file's order: for each layer its bias or batch norm, then its kernels."""
+    """List the tensors in the file's order: each layer's bias or batch norm, then its kernels."""
     with torch.device("meta"):
-        detector = Detector(design, classes)
+        detector = Yolo(design, [""] * classes, size=0)
     state, keys = detector.state_dict(), []
     for name, module in detector.named_modules():
         if isinstance(module, nn.Conv2d) and name.startswith(prefix):

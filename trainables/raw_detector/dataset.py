@@ -1,4 +1,4 @@
-"""One data set for every kind: resizes, caches, pads and augments."""
+"""Resizes, caches, pads and augments the images of every kind of data."""
 
 import math
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ class DetectionSet:
         return cached_array("resized", name, made)
 
     def _mosaic(self, indices: Sequence[int], random: np.random.Generator) -> Sample:
-        """Four images that meet at a random point of a canvas twice the size."""
+        """Join four images that meet at a random point of a canvas twice the size."""
         images = [self.resized(index) for index in indices]
         canvas = np.zeros((2 * self.size, 2 * self.size, 4), images[0].dtype)
         x, y = random.integers(self.size // 2, 3 * self.size // 2, 2)
@@ -79,7 +79,7 @@ class DetectionSet:
 
 
 def fitted(height: int, width: int, size: int) -> tuple[int, int]:
-    """The long side becomes `size`, and the other is rounded up."""
+    """Return the shape in which the long side is `size`. The other side is rounded up."""
     long = max(height, width)
     return math.ceil(height * size / long), math.ceil(width * size / long)
 
@@ -91,12 +91,12 @@ def fit(image: np.ndarray, size: int, augment: bool = False) -> np.ndarray:
 
 
 def padding(inner: Sequence[int], outer: Sequence[int]) -> tuple[int, int]:
-    """Left and top."""
+    """Return the padding on the left and at the top."""
     return (outer[1] - inner[1]) // 2, (outer[0] - inner[0]) // 2
 
 
 def quad(four: Sequence[Sample], random: np.random.Generator) -> Sample:
-    """The first at twice the size, or all four tiled column by column."""
+    """Enlarge the first sample to twice its size, or tile all four column by column."""
     if random.random() < 0.5:
         return Sample(cv2.resize(four[0].pixels, None, fx=2, fy=2), _moved(four[0].boxes, 2, 0, 0))
     height, width = four[0].pixels.shape[:2]
@@ -112,7 +112,7 @@ def _moved(boxes: np.ndarray, scale: float, x: float, y: float) -> np.ndarray:
 def _paste(
     canvas: np.ndarray, image: np.ndarray, boxes: np.ndarray, left: int, top: int
 ) -> np.ndarray:
-    """Draws as much of the image as fits, and returns its boxes on the canvas."""
+    """Draw as much of the image as fits, and return its boxes on the canvas."""
     height, width = image.shape[:2]
     area = canvas[max(top, 0) : top + height, max(left, 0) : left + width]
     area[..., :3] = image[max(-top, 0) :, max(-left, 0) :][: area.shape[0], : area.shape[1]]
@@ -123,9 +123,10 @@ def _paste(
 def _warped(
     sample: Sample, shape: tuple[int, int], random: np.random.Generator, jitter: bool
 ) -> Sample:
-    """The middle of the sample, scaled and shifted. Boxes that are nearly gone are dropped."""
-    scale = 1 + jitter * random.uniform(-_SCALE, _SCALE)
-    centre = np.array(shape[::-1]) * (0.5 + jitter * random.uniform(-_TRANSLATE, _TRANSLATE, 2))
+    """Scale and shift the middle of a sample. Boxes that are nearly gone are dropped."""
+    strength = 1 if jitter else 0
+    scale = 1 + strength * random.uniform(-_SCALE, _SCALE)
+    centre = np.array(shape[::-1]) * (0.5 + strength * random.uniform(-_TRANSLATE, _TRANSLATE, 2))
     x, y = centre - scale * np.array(sample.pixels.shape[1::-1]) / 2
     half = (scale - 1) / 2  # OpenCV counts from the first pixel's centre, boxes from its corner
     matrix = np.array([[scale, 0, x + half], [0, scale, y + half]])
@@ -140,7 +141,7 @@ def _warped(
 
 
 def _recoloured(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """In floats, so that RAW loses no bits."""
+    """Jitter hue, saturation and value, in floats so that RAW loses no bits."""
     top = 255 if image.dtype == np.uint8 else 1
     hsv = cv2.cvtColor(image.astype(np.float32) / top, cv2.COLOR_RGB2HSV)
     hue, *gains = random.uniform(-1, 1, 3) * _HSV

@@ -1,4 +1,4 @@
-"""One image file as an H x W x 3 array: uint8 sRGB, or linear float32 with every bit kept."""
+"""Decodes an image file to H x W x 3: uint8 sRGB, or linear float32 with every bit kept."""
 
 import struct
 import warnings
@@ -13,7 +13,7 @@ import raysearch
 
 from ..data import read_picture
 from ..files import PICTURES, Unreadable
-from .layout import CAMERA, HEADERLESS
+from .parts import CAMERA, HEADERLESS
 from .spec import Sensor
 
 MIN_SIDE, _MAX_PIXELS = 10, 200_000_000
@@ -23,12 +23,12 @@ _RED_BLUE = np.array([[1, 2, 1], [2, 4, 2], [1, 2, 1]], np.float32) / 4
 
 
 def is_raw(path: Path) -> bool:
-    """Whether a file holds sensor data or more than 8 bits."""
+    """Tell whether a file holds sensor data or more than 8 bits."""
     return path.suffix.lower() in (*CAMERA, *HEADERLESS, ".npy") or _header(path)[0] > 8
 
 
 def _header(path: Path) -> tuple[int, int]:
-    """The bits of a sample, and the pixels, of a PNG or TIFF. Zeros for any other file.
+    """Return the bits per sample and the pixel count of a PNG or TIFF, or zeros for other files.
 
     Pillow does not open them all, and OpenCV tells neither before it has decoded the whole.
     """
@@ -45,13 +45,14 @@ def _header(path: Path) -> tuple[int, int]:
         return 0, 0
 
 
-def decode(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
-    """The srgb and synthetic kinds take 8 bits of a picture; all else becomes float32 in 0..1.
+def decode(path: Path, kind: str, sensor: Sensor, depth: int | None = None) -> np.ndarray:
+    """Read a picture as uint8 for the srgb and synthetic kinds, and all else as float32 in 0..1.
 
+    `depth` is the number of bits that 16-bit pictures use, where they are made into uint8.
     A damaged file is `Unreadable`. A setting that does not fit a file is an `InputError`.
     """
     try:
-        array = _stored(path, kind, sensor)
+        array = _stored(path, kind, sensor, depth)
         image = from_array(array, kind, Sensor() if path.suffix.lower() in CAMERA else sensor, path)
     except (raysearch.InputError, MemoryError):
         raise
@@ -62,7 +63,7 @@ def decode(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
     return image
 
 
-def _stored(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
+def _stored(path: Path, kind: str, sensor: Sensor, depth: int | None) -> np.ndarray:
     suffix = path.suffix.lower()
     if suffix in CAMERA:
         return _developed(path)
@@ -72,7 +73,7 @@ def _stored(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
         return _headerless(path, sensor)
     bits, pixels = _header(path)
     if is_display(kind) or not (bits > 8 or (sensor.order and suffix in PICTURES)):
-        return read_picture(path)
+        return read_picture(path, depth)
     if pixels > _MAX_PIXELS:
         raise ValueError("oversized")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # we name the file ourselves
@@ -85,7 +86,7 @@ def _stored(path: Path, kind: str, sensor: Sensor) -> np.ndarray:
 
 
 def is_display(kind: str) -> bool:
-    """Whether a kind's files are ordinary pictures."""
+    """Tell whether a kind's files are ordinary pictures."""
     return kind in ("srgb", "synthetic", "synthetic_hr")
 
 
@@ -129,7 +130,7 @@ def _white(array: np.ndarray, sensor: Sensor, name: object) -> float:
 
 
 def _demosaic(mosaic: np.ndarray, order: str) -> np.ndarray:
-    """Bilinear. Mirroring about the edge pixel keeps the pattern going."""
+    """Demosaic bilinearly. Mirroring about the edge pixel keeps the pattern going."""
     planes = np.zeros((3, *mosaic.shape), np.float32)
     for place, colour in enumerate(order):
         row, column = divmod(place, 2)
@@ -139,7 +140,7 @@ def _demosaic(mosaic: np.ndarray, order: str) -> np.ndarray:
 
 
 def _developed(path: Path) -> np.ndarray:
-    """Demosaiced and upright, between the file's own levels, in the sensor's own colours."""
+    """Demosaic a camera's file, upright, between its own levels and in its sensor's colours."""
     with path.open("rb") as file, rawpy.imread(file) as raw:
         return raw.postprocess(
             demosaic_algorithm=rawpy.DemosaicAlgorithm.LINEAR,

@@ -14,7 +14,7 @@ _SIDE = 192
 
 
 def demo_data() -> dict[str, Any]:
-    """In the form that a user's data function returns."""
+    """Make the data, in the form that a user's data function returns."""
     random = np.random.default_rng(0)
     photographs = [to_bytes(photograph(name, 2 * _SIDE)[None])[0].numpy() for name in _BACKGROUNDS]
     counts = {"train": 200, "val": 48, "test": 48}

@@ -1,160 +1,110 @@
-"""YOLOv3 on Darknet-53 or a timm backbone."""
+"""The protocol that a detector meets, and the adapter that fits one to the data's classes."""
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.ops import box_convert
 
-from ..backbones import timm_backbone
+import raysearch
 
-STRIDES = (8, 16, 32)
-_ANCHORS = (
-    ((10, 13), (16, 30), (33, 23)),
-    ((30, 61), (62, 45), (59, 119)),
-    ((116, 90), (156, 198), (373, 326)),
-)
-DARKNET = "darknet53"
+from .spec import LossWeights
+
+_LEAST_SIDE_PX = 0.01
 
 
-class Design(NamedTuple):
-    """What it takes to build the network that some weights fit."""
+class Detector(Protocol):
+    """What the trainable needs of a detector, which is also a `torch.nn.Module`.
 
-    backbone: str
-    width: int | None
-    darknet_boxes: bool = False
-    """Darknet's own weights give a centre within the cell, and the logarithm of a size."""
+    Images are N x 3 x H x W RGB in 0..1. Classes are numbered by their place in `names`.
+    """
+
+    names: Sequence[str]
+
+    def losses(self, images: Tensor, labels: Tensor) -> Mapping[str, Tensor]:
+        """Return N losses for each of its terms, from box, overlap, objectness and classes.
+
+        `labels` is N x M x 5: class, centre x and y, width and height, in 0..1. Unused rows have
+        class -1. The terms add up to the detector's own loss, and gradients must reach the images.
+        """
+
+    def detect(self, images: Tensor) -> Sequence[Tensor]:
+        """Return each image's detections as n x 6: class, x0, y0, x1, y1 in pixels, and score."""
 
 
-class Detector(nn.Module):
-    """Modules are made in the order of Darknet's yolov3.cfg, which is that of its weights file."""
+class Adapted(nn.Module):
+    """A detector with classes of its own, made to speak of the data's.
 
-    anchors: Tensor
+    `places` gives, for each of the data's classes, its number in the detector, or None. Labels and
+    detections of a class that only one side knows are dropped.
+    """
 
-    def __init__(self, design: Design, classes: int, pretrained: bool = False) -> None:
+    to_own: Tensor
+    to_data: Tensor
+
+    def __init__(
+        self,
+        network: Any,
+        design: Mapping[str, Any],
+        names: Sequence[str],
+        places: Sequence[int | None],
+    ) -> None:
         super().__init__()
-        self.design, self.classes = design, classes
-        self.backbone = (
-            _Darknet53() if design.backbone == DARKNET else _Timm(design.backbone, pretrained)
-        )
-        channels = self.backbone.channels[::-1]
-        width = design.width or min(512, max(16, channels[0] // 8 * 4))
-        self.levels = nn.ModuleList(
-            _Level(taken, width >> depth, depth > 0, classes)
-            for depth, taken in enumerate(channels)
-        )
-        self.register_buffer("anchors", torch.tensor(_ANCHORS).float(), persistent=False)
+        self.network, self.design, self.names = network, design, names
+        to_data = [-1] * len(network.names)
+        for label, place in enumerate(places):
+            if place is not None:
+                to_data[place] = label
+        # The last entry is for the unused rows, whose class is -1.
+        to_own = [-1 if place is None else place for place in (*places, None)]
+        self.register_buffer("to_own", torch.tensor(to_own), persistent=False)
+        self.register_buffer("to_data", torch.tensor(to_data), persistent=False)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        """For each stride, N x 3 anchors x rows x columns x (box, objectness, classes) logits."""
-        maps = self.backbone(images.contiguous(memory_format=torch.channels_last))
-        outputs, deeper = [], None
-        for level, features in zip(self.levels, reversed(maps), strict=True):
-            deeper, logits = level(features, deeper)
-            outputs.append(logits.unflatten(1, (3, -1)).permute(0, 1, 3, 4, 2))
-        return outputs[::-1]
+    def losses(self, images: Tensor, labels: Tensor) -> Mapping[str, Tensor]:
+        own = torch.cat([self.to_own[labels[..., :1].long()], labels[..., 1:]], -1)
+        terms = self.network.losses(images, own)
+        for name, term in terms.items():
+            if name not in LossWeights.model_fields or term.shape != (len(images),):
+                raise raysearch.InputError(
+                    f"The detector's `losses` gave '{name}' of shape {tuple(term.shape)}. Give one "
+                    f"loss for each image, under any of: {', '.join(LossWeights.model_fields)}."
+                )
+        return terms
 
-    def decode(self, logits: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:
-        """Centre and size in pixels, from four logits, a cell's column and row, and its anchor."""
-        if self.design.darknet_boxes:
-            centre, size = logits[..., :2].sigmoid(), logits[..., 2:4].clamp_max(10).exp()
-        else:
-            centre, size = (
-                2 * logits[..., :2].sigmoid() - 0.5,
-                (2 * logits[..., 2:4].sigmoid()) ** 2,
-            )
-        return torch.cat([(centre + cells) * stride, size * anchors], -1)
-
-    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """N x K x 4 boxes as centre and size, and their N x K x classes scores."""
-        boxes, scores = [], []
-        for logits, anchors, stride in zip(self(images), self.anchors, STRIDES, strict=True):
-            rows, columns = (torch.arange(n, device=images.device) for n in logits.shape[2:4])
-            cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
-            boxes.append(self.decode(logits, cells, anchors[:, None, None], stride).flatten(1, 3))
-            scores.append((logits[..., 4:5].sigmoid() * logits[..., 5:].sigmoid()).flatten(1, 3))
-        return torch.cat(boxes, 1), torch.cat(scores, 1)
+    def detect(self, images: Tensor) -> Sequence[Tensor]:
+        results = []
+        for rows in self.network.detect(images):
+            rows = torch.cat([self.to_data[rows[:, :1].long()], rows[:, 1:]], 1)
+            rows = rows[(rows[:, 0] >= 0) & rows.isfinite().all(1)]
+            results.append(rows[rows[:, 5].argsort(descending=True, stable=True)])
+        return results
 
 
-def _conv(taken: int, given: int, side: int, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(taken, given, side, stride, side // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(given), nn.LeakyReLU(0.1, inplace=True))
+def each_image(images: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield each image with its classes, and its boxes as centre and size in 0..1."""
+    for image, rows in zip(images, labels, strict=True):
+        sides = rows[:, 3:].amin(1) * min(image.shape[1:])
+        rows = rows[(rows[:, 0] >= 0) & (sides > _LEAST_SIDE_PX)]
+        yield image, rows[:, 0].long(), rows[:, 1:]
 
 
-class _Level(nn.Module):
-    def __init__(self, taken: int, width: int, joins: bool, classes: int) -> None:
-        super().__init__()
-        self.narrow = _conv(2 * width, width, 1) if joins else None
-        pairs = [
-            m for _ in range(2) for m in (_conv(width, 2 * width, 3), _conv(2 * width, width, 1))
-        ]
-        self.body = nn.Sequential(_conv(taken + width * joins, width, 1), *pairs)
-        self.widen = _conv(width, 2 * width, 3)
-        self.output = nn.Conv2d(2 * width, 3 * (5 + classes), 1)
-        assert self.output.bias is not None
-        with torch.no_grad():  # few cells hold an object, and no class is favoured
-            self.output.bias.view(3, -1)[:, 4] = math.log(0.01)
-            self.output.bias.view(3, -1)[:, 5:] = -math.log(max(classes - 1, 0.1))
-
-    def forward(self, features: Tensor, deeper: Tensor | None) -> tuple[Tensor, Tensor]:
-        if self.narrow is not None:
-            features = torch.cat(
-                [F.interpolate(self.narrow(deeper), scale_factor=2.0), features], 1
-            )
-        features = self.body(features)
-        return features, self.output(self.widen(features))
+def corners_in_pixels(boxes: Tensor, image: Tensor) -> Tensor:
+    height, width = image.shape[1:]
+    return box_convert(boxes, "cxcywh", "xyxy") * boxes.new_tensor([width, height] * 2)
 
 
-class _Residual(nn.Sequential):
-    def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+def stacked_terms(losses: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.stack([terms[name] for terms in losses]) for name in losses[0]}
 
 
-class _Darknet53(nn.Module):
-    channels: Sequence[int] = (256, 512, 1024)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stages = nn.ModuleList([_conv(3, 32, 3)])
-        for width, count in ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4)):
-            half = width // 2
-            blocks = [_Residual(_conv(width, half, 1), _conv(half, width, 3)) for _ in range(count)]
-            self.stages.append(nn.Sequential(_conv(half, width, 3, 2), *blocks))
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [images]
-        for stage in self.stages:
-            maps.append(stage(maps[-1]))
-        return maps[-3:]
+def as_rows(found: Mapping[str, Tensor]) -> Tensor:
+    """Convert the dict that torchvision and transformers give for one image to n x 6 rows."""
+    return torch.cat([found["labels"][:, None], found["boxes"], found["scores"][:, None]], 1)
 
 
-class _Timm(nn.Module):
-    """Maps that are not at strides 8, 16 and 32, such as a ViT's, are resampled to them."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, name: str, pretrained: bool) -> None:
-        super().__init__()
-        self.network = timm_backbone(name, pretrained)
-        config, info = self.network.pretrained_cfg, self.network.feature_info
-        strides = info.reduction()
-        self.taps = [max(len(strides) - back, 0) for back in (3, 2, 1)]
-        if {*STRIDES} <= {*strides}:
-            self.taps = [strides.index(stride) for stride in STRIDES]
-        self.channels = [info.channels()[tap] for tap in self.taps]
-        self.fixed = config["input_size"][1:] if config.get("fixed_input_size") else None
-        for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(config[key]).view(-1, 1, 1))
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        given = F.interpolate(images, self.fixed, mode="bilinear") if self.fixed else images
-        found, maps = self.network((given - self.mean) / self.std), []
-        channels_last = str(getattr(self.network, "output_fmt", "")).endswith("NHWC")
-        for tap, stride in zip(self.taps, STRIDES, strict=True):
-            x = found[tap].permute(0, 3, 1, 2) if channels_last else found[tap]
-            grid = (images.shape[2] // stride, images.shape[3] // stride)
-            maps.append(x if x.shape[2:] == grid else F.interpolate(x, grid, mode="bilinear"))
-        return maps
+def freeze_batch_norms(network: nn.Module) -> None:
+    """Keep the stored statistics, since images pass one at a time to get a loss for each."""
+    for module in network.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eval()

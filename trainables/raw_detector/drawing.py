@@ -1,4 +1,4 @@
-"""Boxes on images, and the sheet of a report."""
+"""Draws boxes on images, and the sheet of a report."""
 
 import colorsys
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def to_image(planes: Tensor) -> Image.Image:
 
 
 def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Image.Image:
-    """Rows are class, x0, y0, x1, y1 and, for a detection, its score."""
+    """Draw rows of class, x0, y0, x1, y1 and, for a detection, its score."""
     image, unit = image.copy(), max(1, round(max(image.size) / 600))
     pen, font, tags = ImageDraw.Draw(image), _font(10 * unit), []
     for label, x0, y0, x1, y1, *score in rows[::-1].tolist():
@@ -40,7 +40,7 @@ def draw_boxes(image: Image.Image, rows: np.ndarray, names: Sequence[str]) -> Im
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own has no accents."""
+    """Load matplotlib's font, since Pillow's own has no accents."""
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 
@@ -57,7 +57,7 @@ def sheet_row(
     names: Sequence[str],
     caption: str,
 ) -> Image.Image:
-    """The boxes' corners are shares of the image's sides."""
+    """Draw one image's four panels. The boxes' corners are shares of the image's sides."""
     zoom = _PANEL / max(raw.shape[1:])
     size = max(1, round(raw.shape[2] * zoom)), max(1, round(raw.shape[1] * zoom))
     panels = [to_image(planes).resize(size) for planes in (raw, processed)]

@@ -19,7 +19,7 @@ _WINDOW, _PATCH, _TONES = 11, 5, 8
 class Filter:
     apply: Callable[[Tensor, Tensor], Tensor]
     bound: Callable[[Tensor], Tensor]
-    """From a network's N x `size` outputs to the settings."""
+    """Maps a network's N x `size` outputs to the settings."""
     size: int
     cost: float
     gentle: float = 0.0
@@ -47,7 +47,7 @@ def _gamma(x: Tensor, p: Tensor) -> Tensor:
 
 
 def _matrix_setting(u: Tensor) -> Tensor:
-    """An output of 0 is the identity, so no row starts with a sum near 0."""
+    """Map an output of 0 to the identity, so that no row starts with a sum near 0."""
     return _between(-2, 2)(u + math.atanh(0.5) * torch.eye(3, device=u.device).flatten())
 
 
@@ -58,7 +58,7 @@ def _colour_matrix(x: Tensor, p: Tensor) -> Tensor:
 
 
 def _box_sum(x: Tensor, side: int) -> Tensor:
-    """Over each side x side patch that lies within the image."""
+    """Sum each side x side patch that lies within the image."""
     for axis in (2, 3):
         length = x.shape[axis] - side + 1
         x = sum((x.narrow(axis, i, length) for i in range(1, side)), x.narrow(axis, 0, length))
@@ -72,7 +72,7 @@ def _sharpen(x: Tensor, p: Tensor) -> Tensor:
 
 
 def _denoise(x: Tensor, p: Tensor) -> Tensor:
-    """Non-local means."""
+    """Denoise by non-local means."""
     (height, width), reach, margin = x.shape[2:], _WINDOW // 2, _PATCH // 2
     wide = F.pad(x, (reach + margin,) * 4, mode="reflect")
     grey = 0.299 * wide[:, :1] + 0.587 * wide[:, 1:2] + 0.114 * wide[:, 2:]
@@ -102,7 +102,7 @@ def _contrast(x: Tensor, p: Tensor) -> Tensor:
 
 
 def _saturation(x: Tensor, p: Tensor) -> Tensor:
-    """At one hue and value, a channel's distance from the value is proportional to saturation."""
+    """Raise saturation, to which a channel's distance from the HSV value is proportional."""
     value, least = x.amax(1, keepdim=True), x.amin(1, keepdim=True)
     gained = 0.8 * least * (0.5 - (0.5 - value).abs())  # value x the rise in saturation
     # Grey has no hue, and stays grey.
@@ -139,7 +139,7 @@ Recipe = list[tuple[str, Tensor]]
 
 
 def replay(image: Tensor, recipe: Recipe) -> Tensor:
-    """On one 3 x H x W image of any size."""
+    """Apply a recipe to one 3 x H x W image of any size."""
     for name, setting in recipe:
         image = FILTERS[name].apply(image[None], setting[None])[0].clamp(0, 1)
     return image

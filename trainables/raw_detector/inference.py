@@ -1,8 +1,9 @@
-"""The ISP and the detector in use: scoring, pictures and prediction, with no training state."""
+"""Scores, draws and predicts with the ISP and the detector, which need no training state."""
 
 import json
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,23 +14,25 @@ from torch import Tensor
 
 import raysearch
 
-from ..files import warn_skipped
+from ..data import bit_depth
 from ..predictions import check_apart, picture_path, read_inputs
 from .catalogue import Item, read_catalogue
 from .darknet import is_darknet
 from .dataset import DetectionSet, fit, fitted, padding
 from .decoding import MIN_SIDE, decode, from_array, is_raw
-from .detector import Detector
+from .detector import Adapted
 from .drawing import describe, draw_boxes, sheet, sheet_row, to_image
 from .filters import Recipe, replay
-from .layout import SUFFIXES
+from .from_transformers import is_transformers_model
 from .loader import Loader
+from .parts import SUFFIXES
 from .pipeline import Pipeline
 from .policy import Actor
-from .pretrained import Found, make_detector, make_isp, matches, read_start
-from .score import coco_box, mean_average_precision, suppress, to_original
+from .pretrained import Found, known_classes, make_detector, make_isp, matches, read_start
+from .score import coco_box, mean_average_precision, to_original
 from .spec import Params, Spec
 from .unprocess import Camera
+from .yolo import Yolo
 
 log = logging.getLogger("raysearch")
 
@@ -37,7 +40,7 @@ _SHOWN, _POOR = 4, 0.1
 
 
 class Result(NamedTuple):
-    """For one image. The pictures are at the detector's size, without the padding."""
+    """What became of one image. The pictures are at the detector's size, without padding."""
 
     raw: Tensor
     processed: Tensor
@@ -50,12 +53,14 @@ class Inference(Spec):
     predicts_on = "IMAGES"
 
     params: Params
-    detector: Detector
+    detector: Yolo | Adapted
     isp: Pipeline | Actor
     found: Found
     kind: str
     names: list[str]
     ids: list[Any]
+    bits: int | None
+    """The bit depth of the 16-bit pictures that it was trained on."""
     shown: Sequence[tuple[Item, Result]] = ()
 
     def score(self, loader: Loader) -> dict[str, float]:
@@ -76,7 +81,8 @@ class Inference(Spec):
             shares = self._confident(found) / (1, *(item.width, item.height) * 2, 1)
             caption = f"{item.name[-30:]}: {describe(recipe)}"
             rows.append(sheet_row(raw, processed, shares, item.boxes, self.names, caption))
-        for item, result in self.shown[: self.kind.endswith("_hr")]:
+        if self.shown and self.kind.endswith("_hr"):
+            item, result = self.shown[0]
             pictures["full_resolution"] = self._drawn(item.load(), item.name, self.kind, result)
         return {"detections": sheet(rows), **pictures} if rows else {}
 
@@ -87,7 +93,7 @@ class Inference(Spec):
 
     @classmethod
     def params_for(cls, weights: Path) -> dict[str, Any] | None:
-        if not (weights.is_file() and is_darknet(weights)):
+        if not (is_darknet(weights) if weights.is_file() else is_transformers_model(str(weights))):
             return None
         return {"weights": str(weights), "kind": "srgb", "isp": "none"}
 
@@ -96,25 +102,27 @@ class Inference(Spec):
         if "names" not in self.found:
             raise raysearch.InputError(f"{params.weights} is a backbone alone. Name a detector.")
         self.kind = self.found.get("kind", "synthetic") if params.kind == "auto" else params.kind
-        self.names = self.found["names"]
+        self.names, self.bits = self.found["names"], self.found.get("bits", 16 if state else None)
         self.ids = self.found.get("ids", list(range(len(self.names))))
         self.detector = make_detector(params, self.found, self.names, True)[0].to(self.device)
         self.isp = make_isp(params, self.found, True).to(self.device)
 
     def evaluate_split(self, split: str) -> dict[str, float] | None:
-        catalogue = read_catalogue(self.params)
+        catalogue = read_catalogue(self.params, self.bits)
         items = catalogue.splits["val"]
         if split == "test":
+            if catalogue.held_out:  # such data has no splits, so all that is new is for testing
+                items = catalogue.splits["train"] + items
             seen = set(self.found.get("seen", torch.zeros(0)).tolist())
             items = [i for i in catalogue.splits["test"] or items if i.fingerprint not in seen]
         if not any(len(item.boxes) for item in items):
             return None
         if all(place is None for place in matches(catalogue.names, self.found)):
             raise raysearch.InputError(
-                f"The model knows {', '.join(self.found['names'][:8])}, and the data has "
+                f"The model knows {', '.join(known_classes(self.found)[:8])}, and the data has "
                 f"{', '.join(catalogue.names[:8])}. Name data with the same classes."
             )
-        warn_skipped(catalogue.skipped, "image")
+        catalogue.warn_of_losses()
         for note in catalogue.notes:
             log.info("%s", note)
         self.kind, self.names, self.ids = catalogue.kind, catalogue.names, catalogue.ids
@@ -127,8 +135,10 @@ class Inference(Spec):
         boxes: list[dict[str, Any]] = []
         written: set[Path] = set()
         darkened = 0
-        for _, name, (image, kind) in read_inputs(inputs, SUFFIXES, self._read, "image"):
-            darkened += kind.startswith("synthetic")
+        read = partial(self._read, bits=bit_depth(inputs, self.bits))
+        for _, name, (image, kind) in read_inputs(inputs, SUFFIXES, read, "image"):
+            if kind.startswith("synthetic"):
+                darkened += 1
             result = self._detect_one(image, name.name, kind)
             target = picture_path(folder, name, written)
             self._drawn(image, name.name, kind, result).save(target, compress_level=1)
@@ -157,7 +167,7 @@ class Inference(Spec):
             )
 
     def infer(self, inputs: Any) -> list[dict[str, Any]]:
-        """The boxes in one image: uint8 sRGB, or RAW in any form that a .npy file may have."""
+        """Find the boxes in one image: uint8 sRGB, or RAW in any form that a .npy file may have."""
         array = np.asarray(inputs)
         kind = self._kind_of(array.dtype != np.uint8 or array.shape[2:] != (3,))
         image = from_array(array, kind, self.params.raw, "The image")
@@ -166,16 +176,16 @@ class Inference(Spec):
         rows = self._confident(self._detect_one(image, "", kind).found).tolist()
         return [{"name": self.names[int(r[0])], "box": r[1:5], "score": r[5]} for r in rows]
 
-    def _read(self, path: Path) -> tuple[np.ndarray, str]:
+    def _read(self, path: Path, bits: int | None) -> tuple[np.ndarray, str]:
         kind = self._kind_of(is_raw(path) or self.params.raw.order is not None)
-        return decode(path, kind, self.params.raw), kind
+        return decode(path, kind, self.params.raw, bits), kind
 
     def _kind_of(self, raw: bool) -> str:
-        """A model that was trained on synthetic RAW takes real RAW as it is."""
+        """Choose an input's kind. A model trained on synthetic RAW takes real RAW as it is."""
         return "real" if raw and self.kind.startswith("synthetic") else self.kind
 
     def _exposed(self, image: np.ndarray, name: str, kind: str) -> Tensor:
-        """An image as the ISP gets it. Darkening that is meant for another kind is left out."""
+        """Return an image as the ISP gets it, without darkening that is meant for another kind."""
         params = self.params
         if kind != self.kind:
             params = params.model_copy(update={"brightness": None, "noise": None})
@@ -193,18 +203,20 @@ class Inference(Spec):
     @torch.no_grad()
     def _detect(self, raw: Tensor, sizes: Sequence[Sequence[int]]) -> list[Result]:
         processed, recipes = self.isp.eval()(raw)
-        boxes, scores = self.detector.eval().candidates(processed)
         size, shape, results = self.params.size, raw.shape[2:], []
+        # YOLO is trained on padded images. The others get each one bare, as in their libraries.
+        padded = self.detector.eval().detect(processed) if isinstance(self.detector, Yolo) else None
         for row, (height, width) in enumerate(sizes):
             inner = fitted(height, width, size)
             left, top = padding(inner, shape)
             area = (row, slice(None), slice(top, top + inner[0]), slice(left, left + inner[1]))
-            found = to_original(suppress(boxes[row], scores[row]), height, width, size, shape)
+            rows = padded[row] if padded else self.detector.eval().detect(processed[area][None])[0]
+            found = to_original(rows.cpu().numpy(), height, width, size, shape if padded else inner)
             results.append(Result(raw[area], processed[area], recipes[row], found))
         return results
 
     def _drawn(self, image: np.ndarray, name: str, kind: str, result: Result) -> Any:
-        """At full resolution, under the filters that were chosen on the small image."""
+        """Draw the boxes at full resolution, under the filters chosen on the small image."""
         processed = replay(self._exposed(image, name, kind), result.recipe)
         return draw_boxes(to_image(processed), self._confident(result.found), self.names)
 

@@ -29,9 +29,9 @@ _COCO_PARTS = {
 
 @dataclass
 class Findings:
-    """What was mended in the labels, and what cannot be."""
+    """Counts what was fixed in the labels, and lists what cannot be."""
 
-    mended: Counter[str] = field(default_factory=Counter)
+    fixed: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
 
     def raise_faults(self) -> None:
@@ -53,21 +53,33 @@ class CocoImage:
 class Coco(NamedTuple):
     images: list[CocoImage]
     ids: dict[str, int | str]
-    """Of each category, by its name."""
+    """The id of each category, by its name."""
 
 
-def read_yolo(file: Path, classes: int, findings: Findings) -> np.ndarray:
+def read_yolo(file: Path, classes: int, keypoint_values: int, findings: Findings) -> np.ndarray:
+    """Read one label file. In a pose data set, `keypoint_values` numbers follow each box."""
     if not is_file(file):
-        findings.mended["images without a label file, taken as background"] += 1
+        findings.fixed["images without a label file, taken as background"] += 1
         return tidy([], findings)
     rows = []
     for number, line in enumerate(raysearch.read_text(file).split("\n"), 1):
         if fields := line.partition("#")[0].split():
             try:
-                rows.append(yolo_row(fields, classes))
+                rows.append(yolo_row(_without_keypoints(fields, keypoint_values), classes))
             except ValueError as error:
                 findings.faults.append(f"{file}, line {number}: {error}")
     return tidy(rows, findings)
+
+
+def _without_keypoints(fields: list[str], keypoint_values: int) -> list[str]:
+    if not keypoint_values:
+        return fields
+    if len(fields) not in (5, 5 + keypoint_values):
+        raise ValueError(
+            f"the line has {len(fields)} numbers, but kpt_shape means 5 for the box and "
+            f"{keypoint_values} for its keypoints. Fix the line, or kpt_shape in the data.yaml."
+        )
+    return fields[:5]
 
 
 def yolo_row(fields: Sequence[Any], classes: int) -> tuple[float, ...]:
@@ -83,7 +95,7 @@ def yolo_row(fields: Sequence[Any], classes: int) -> tuple[float, ...]:
         )
     if not (label.is_integer() and 0 <= label < classes):
         raise ValueError(
-            f"there is no class {label:g}: names has {classes}, counted from 0. Mend the line, or "
+            f"there is no class {label:g}: names has {classes}, counted from 0. Fix the line, or "
             "add the name."
         )
     if (worst := max(values, key=lambda value: abs(value - 0.5))) > 1 + _SLACK or worst < -_SLACK:
@@ -101,7 +113,7 @@ def yolo_row(fields: Sequence[Any], classes: int) -> tuple[float, ...]:
 
 
 def tidy(rows: Iterable[Sequence[float]], findings: Findings) -> np.ndarray:
-    """Clipped to the image, without empty boxes and repeats."""
+    """Clip boxes to their image, and drop the empty and the repeated ones."""
     boxes = np.array(list(rows), np.float64).reshape(-1, 5)
     inside = boxes[:, 1:].clip(0, 1)
     outside = (abs(inside - boxes[:, 1:]) > 1e-5).any(1)  # more than six decimals' rounding
@@ -109,7 +121,7 @@ def tidy(rows: Iterable[Sequence[float]], findings: Findings) -> np.ndarray:
     boxes = boxes.astype(np.float32)  # first, since it may round a sliver to nothing
     solid = boxes[(boxes[:, 3] > boxes[:, 1]) & (boxes[:, 4] > boxes[:, 2])]
     kept = solid[np.sort(np.unique(solid, axis=0, return_index=True)[1])]
-    findings.mended += Counter(
+    findings.fixed += Counter(
         {
             "boxes clipped to their image": int(outside.sum()),
             "boxes of no size dropped": len(boxes) - len(solid),
@@ -164,6 +176,6 @@ def read_coco(file: Path) -> Coco:
 
 
 def _key(value: Any) -> int | str:
-    """1, 1.0 and "1" are one id."""
+    """Normalise an id, so that 1, 1.0 and "1" are the same."""
     text = str(value).removesuffix(".0")
     return int(text) if text.isdecimal() else text

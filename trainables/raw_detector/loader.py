@@ -1,4 +1,4 @@
-"""Batches. Each is a function of the seed and the step, so there is no state to save."""
+"""Loads batches. Each is a function of the seed and the step, so there is no state to save."""
 
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
-from joblib import cpu_count
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -37,7 +36,7 @@ def images_per_batch(params: Params, samples: int) -> int:
 
 
 class Planner:
-    """Which images make each batch, and its shape. `rank` gets its share of `world` processes'."""
+    """Plans the images and the shape of each batch, and gives process `rank` its shard."""
 
     def __init__(self, dataset: DetectionSet, params: Params, rank: int, world: int) -> None:
         self.dataset, self._options, self._rank, self._world = dataset, params.loader, rank, world
@@ -92,17 +91,17 @@ class Loader:
     ) -> None:
         self.dataset, self._quads = dataset, params.loader.quad
         self.planner = Planner(dataset, params, rank, world)
-        batch, cores = self.planner.batch_size, cpu_count()
-        most = cores // max(torch.cuda.device_count(), 1)
-        self.workers = min(most, batch * (batch > 1), params.loader.workers)
+        batch = self.planner.batch_size
+        cores = torch.get_num_threads()  # this trial's share of the machine
+        self.workers = min(cores, batch, params.loader.workers) if batch > 1 else 0
         self._next: tuple[int, int] | None = None
 
     def __iter__(self) -> Iterator[Batch]:
-        """Each image once, for scoring."""
+        """Yield each image once, for scoring."""
         return self._load(self.planner.once(), False)
 
     def training_batch(self, step: int, seed: int) -> Batch:
-        if self._next != (step, seed):  # workers go on ahead, across epochs, until a trial changes
+        if self._next != (step, seed):  # workers read ahead, across epochs, until a trial changes
             self._batches = self._load(self.planner.training(step, seed), self._quads)
         self._next = (step + 1, seed)
         return next(self._batches)
@@ -125,7 +124,7 @@ class _Batches(Dataset[Batch]):
     def __init__(self, dataset: DetectionSet, quads: bool) -> None:
         self.dataset, self.quads = dataset, quads
         most = max(1, *(len(item.boxes) for item in dataset.items))
-        self.rows = most * 4 ** (dataset.mosaic + quads)
+        self.rows = most * (4 if dataset.mosaic else 1) * (4 if quads else 1)
 
     def __getitem__(self, plan: Any) -> Batch:
         samples = []
@@ -143,7 +142,7 @@ class _Batches(Dataset[Batch]):
 
 
 def _image_weights(dataset: DetectionSet) -> np.ndarray:
-    """Each class has an equal share, spread over its boxes. No image weighs nothing."""
+    """Weigh images so that each class has an equal share. No image has a weight of 0."""
     classes = [item.boxes[:, 0].astype(int) for item in dataset.items]
     counts = np.bincount(np.concatenate(classes), minlength=1)
     weights = np.array([(1 / counts[found]).sum() for found in classes]) + 1 / max(counts.max(), 1)

@@ -17,7 +17,7 @@ _DENOISE, _METERED_TO = 0.01, 0.6
 
 
 class Pipeline(nn.Module):
-    """Untrained, it is a camera's standard pipeline, and the other filters do next to nothing."""
+    """A chain of filters that starts as a camera's standard pipeline, with the rest near idle."""
 
     daylight: Tensor
 
@@ -42,15 +42,18 @@ class Pipeline(nn.Module):
             [(n, p[i].detach()) for n, p in settings.items()] for i in range(len(images))
         ]
 
+    def process(self, images: Tensor) -> Tensor:
+        return self(images)[0]
+
 
 def _metered(images: Tensor) -> Tensor:
-    """The stops that put the brightest of 16 x 16 zones a little under white."""
+    """Return the stops that put the brightest of 16 x 16 zones a little under white."""
     brightest = F.adaptive_avg_pool2d(luminance(images), 16).amax((2, 3))
     return (_METERED_TO / brightest.clamp_min(1e-3)).log2()
 
 
 def _starts() -> dict[str, Tensor]:
-    """The outputs that each filter's `bound` turns into the standard settings."""
+    """Return the outputs that each filter's `bound` turns into the standard settings."""
     camera = colour_matrices().sum(0)
     to_srgb = torch.linalg.inv(camera / camera.sum(1, keepdim=True))
     # Rows are scaled to sum to 1 in the filter, so half the matrix serves, well within its bounds.

@@ -1,6 +1,6 @@
 """The actor that chooses each image's filters, and the critic that values its states."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import torch
@@ -19,11 +19,11 @@ DONE, COUNT, USED = 0, 2, 3
 class Move(NamedTuple):
     unclipped: Tensor
     states: Tensor
-    """After the move."""
+    """The states after the move."""
     odds: Tensor
     actions: Tensor
     settings: list[Tensor]
-    """Of every filter, for every image."""
+    """The settings of every filter, for every image."""
 
 
 class Actor(nn.Module):
@@ -38,18 +38,29 @@ class Actor(nn.Module):
         )
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Recipe]]:
-        """A whole episode of the likeliest filters."""
-        states = images.new_zeros(len(images), self.state_size)
+        """Give each image its likeliest filters, and list them."""
         recipes: list[Recipe] = [[] for _ in images]
-        for _ in range(self.options.length):
-            move = self.move(images, states)
-            images, states = move.unclipped.clamp(0, 1), move.states
+        for move in self._episode(images, in_step=False):
             for row, action in enumerate(move.actions.tolist()):
                 recipes[row].append((self.order[action], move.settings[action][row].detach()))
-        return images, recipes
+        return move.unclipped.clamp(0, 1), recipes
 
-    def move(self, images: Tensor, states: Tensor, draws: Tensor | None = None) -> Move:
-        """One filter for each image: the likeliest, or the one that a uniform draw picks."""
+    def process(self, images: Tensor) -> Tensor:
+        """Return the images of `forward`, in a way that a CUDA graph can hold."""
+        *_, last = self._episode(images, in_step=True)
+        return last.unclipped.clamp(0, 1)
+
+    def _episode(self, images: Tensor, in_step: bool) -> Iterator[Move]:
+        states = images.new_zeros(len(images), self.state_size)
+        for _ in range(self.options.length):
+            move = self.move(images, states, in_step=in_step)
+            images, states = move.unclipped.clamp(0, 1), move.states
+            yield move
+
+    def move(
+        self, images: Tensor, states: Tensor, draws: Tensor | None = None, in_step: bool = True
+    ) -> Move:
+        """Apply one filter to each image: the likeliest, or the one that a uniform draw picks."""
         seen, share = _with_planes(_shrunk(images), states), self.options.exploration
         odds = (1 - share) * self.selector(seen).softmax(1) + share / len(self.order)
         actions = odds.argmax(1) if draws is None else pick(odds, draws)
@@ -58,7 +69,7 @@ class Actor(nn.Module):
         settings = []
         for name, head, mask in zip(self.order, self.heads, chosen.T, strict=True):
             settings.append(FILTERS[name].bound(head(features)))
-            rows = _rows_to_filter(mask, self.training)
+            rows = _rows_to_filter(mask, in_step)
             if len(rows):
                 made = FILTERS[name].apply(images[rows], settings[-1][rows])
                 result = result.index_add(0, rows, made * mask[rows, None, None, None])
@@ -85,13 +96,13 @@ class Critic(nn.Module):
 
 
 def pick(odds: Tensor, draws: Tensor) -> Tensor:
-    """By the inverse of the cumulative odds. Draws of 0 and 1 are valid actions too."""
+    """Sample actions by the inverse of the cumulative odds. Draws of 0 and 1 are valid too."""
     return (odds.cumsum(1)[:, :-1] <= draws[:, None]).sum(1)
 
 
-def _rows_to_filter(chosen: Tensor, training: bool) -> Tensor:
-    """A CUDA graph needs fixed shapes, so there every image meets every filter."""
-    if chosen.is_cuda and training:
+def _rows_to_filter(chosen: Tensor, in_step: bool) -> Tensor:
+    """Choose the images to filter. A training step on a GPU needs fixed shapes, so it takes all."""
+    if chosen.is_cuda and in_step:
         return torch.arange(len(chosen), device=chosen.device)
     return chosen.nonzero()[:, 0]
 

@@ -1,35 +1,21 @@
-"""From a detector's candidates to boxes in an image's own pixels, and from those to COCO's mAP."""
+"""Maps detections back to an image's own pixels, and computes COCO's mAP from them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from faster_coco_eval import COCO, COCOeval_faster
-from torch import Tensor
-from torchvision.ops import batched_nms, box_convert
 
 from .catalogue import Item
 from .dataset import fitted, padding
 
-_CONFIDENCE, _NMS_OVERLAP, _MOST_BOXES, _MOST_CANDIDATES = 0.001, 0.6, 300, 3000
-_MOST_NAMED = 20
-
-
-def suppress(boxes: Tensor, scores: Tensor) -> np.ndarray:
-    """One image's detections, best first, as n x 6: class, x0, y0, x1, y1, score."""
-    best, places = scores.flatten().nan_to_num().topk(min(_MOST_CANDIDATES, scores.numel()))
-    best, places = best[best > _CONFIDENCE], places[best > _CONFIDENCE]
-    corners = box_convert(boxes[places // scores.shape[1]].nan_to_num(), "cxcywh", "xyxy")
-    classes = places % scores.shape[1]
-    kept = batched_nms(corners, best, classes, _NMS_OVERLAP)[:_MOST_BOXES]
-    return torch.cat([classes[:, None], corners, best[:, None]], 1)[kept].cpu().numpy()
+_MOST_BOXES, _MOST_NAMED = 300, 20
 
 
 def to_original(
     found: np.ndarray, height: int, width: int, size: int, shape: Sequence[int]
 ) -> np.ndarray:
-    """Undoes the resizing to `size` and the padding to `shape`."""
+    """Undo the resizing to `size` and the padding to `shape`."""
     inner, found = fitted(height, width, size), found.copy()
     shares = (found[:, 1:5] - padding(inner, shape) * 2) / (inner[::-1] * 2)
     found[:, 1:5] = shares.clip(0, 1) * ((width, height) * 2)
@@ -45,7 +31,7 @@ def coco_box(corners: Sequence[float]) -> dict[str, Any]:
 def mean_average_precision(
     items: Sequence[Item], detections: Sequence[np.ndarray], names: Sequence[str]
 ) -> dict[str, float]:
-    """Over the classes that have a box in `items`."""
+    """Compute mAP over the classes that have a box in `items`."""
     truth, found = [], []
     for image, (item, rows) in enumerate(zip(items, detections, strict=True), 1):
         for crowd, boxes in enumerate((item.boxes, item.crowds)):

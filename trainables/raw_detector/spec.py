@@ -35,7 +35,7 @@ class Sensor(raysearch.Params):
     white: float | None = Field(default=None, gt=0)
     """By default the largest value of 8 or 16 bits, and 1 for floats."""
     width: int | None = Field(default=None, ge=2)
-    """Of headerless mosaics, as is `height`."""
+    """The width of headerless mosaics, which need `height` too."""
     height: int | None = Field(default=None, ge=2)
 
     @model_validator(mode="after")
@@ -76,7 +76,9 @@ class Network(raysearch.Params):
     pretrained: bool = True
     """Whether a timm backbone starts from its published weights."""
     width: int | None = Field(default=None, ge=16, multiple_of=4)
-    """Of the head's deepest level. By default half the backbone's, and at most 512."""
+    """The channels of the head's deepest level. By default half the backbone's, at most 512."""
+    resize: bool = True
+    """Whether a detector of torchvision or Hugging Face resizes images as its library does."""
 
 
 class Policy(raysearch.Params):
@@ -96,14 +98,18 @@ class Penalties(raysearch.Params):
     reuse: float = Field(default=1, ge=0)
     entropy: float = Field(default=0.05, ge=0)
     cost: float = Field(default=0, ge=0)
-    """Times the running time of the filter chosen."""
+    """The weight of the running time of the filter chosen."""
     overflow: float = Field(default=1, ge=0)
 
 
 class LossWeights(raysearch.Params):
+    """The defaults give each detector its own loss, so twice a default doubles that term."""
+
     box: float = Field(default=0.05, ge=0)
     objectness: float = Field(default=1, ge=0)
     classes: float = Field(default=0.5, ge=0)
+    overlap: float = Field(default=1, ge=0)
+    """For the GIoU loss of Hugging Face's detectors."""
 
 
 class Rates(raysearch.Params):
@@ -123,6 +129,8 @@ class Prediction(raysearch.Params):
 class Params(raysearch.Params):
     data: str | None = None
     """A data.yaml, a folder with YOLO or COCO labels, or my_data.py:function."""
+    holdout: float | None = Field(default=None, ge=0, lt=1)
+    """The share of the training images to validate on if the data has no `val`. By default 0.2."""
     kind: Literal["auto", "srgb", "synthetic", "synthetic_hr", "real", "real_hr", "rod"] = "auto"
     """`auto` is real for RAW files, and synthetic for 8-bit images. srgb leaves those clean."""
     raw: Sensor = Sensor()
@@ -134,18 +142,18 @@ class Params(raysearch.Params):
     batch: int = Field(default=8, ge=1)
     loader: Loading = Loading()
     weights: str | None = None
-    """To start from: an export, or Darknet's yolov3.weights."""
+    """torchvision/NAME, a Hugging Face name, file.py:function, an export, or Darknet's."""
     detector: Network = Network()
     isp: Literal["none", "fixed", "learned", "policy"] = "learned"
     filters: tuple[FilterName, ...] = Field(default=get_args(FilterName), min_length=1)
-    """Those that the ISP may use."""
+    """The filters that the ISP may use."""
     train: Literal["detector", "isp", "both"] = "both"
     policy: Policy = Policy()
     penalty: Penalties = Penalties()
     schedule: raysearch.Schedule = raysearch.Schedule(policy="cosine", base_lr=1e-3)
     lr: Rates = Rates()
     weight_decay: float = Field(default=0.01, ge=0)
-    """AdamW's, for the detector."""
+    """AdamW's weight decay, for the detector."""
     loss: LossWeights = LossWeights()
     predict: Prediction = Prediction()
 
@@ -192,7 +200,7 @@ class Spec(raysearch.Trainable):
     metric, mode = "map50", "max"
     metrics: ClassVar[Mapping[str, str]] = {"map50": "max", "map": "max"}
     scored_on = (
-        *("data", "kind", "raw", "brightness", "noise", "size", "weights", "train"),
+        *("data", "holdout", "kind", "raw", "brightness", "noise", "size", "weights", "train"),
         *("loader.limit", "loader.single_class", "loader.half_split"),
     )
     resettable = tuple(Params.model_fields.keys() - {*scored_on, "batch", "loader"})

@@ -1,5 +1,6 @@
 """Trains a detector, the ISP in front of it, or both."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,11 +15,11 @@ from .checks import check, checked_data, group_names, training_data
 from .dataset import DetectionSet
 from .inference import Inference
 from .loader import Loader, images_per_batch
-from .loss import detection_losses
 from .policy import Actor
-from .pretrained import make_detector, make_isp, read_start
-from .spec import LossWeights, Params
+from .pretrained import is_adapted, make_detector, make_isp, read_start
+from .spec import LossWeights, Network, Params
 from .unprocess import Camera
+from .yolo import Yolo
 
 
 class RawDetector(Inference):
@@ -30,6 +31,11 @@ class RawDetector(Inference):
     def check_workers(cls, params: Params, workers: int) -> None:
         images = images_per_batch(params, len(checked_data(params).splits["train"]))
         check_batch(images, workers)
+        if is_adapted(read_start(params.weights)):  # they draw samples, or leave layers unused
+            raise raysearch.InputError(
+                f"Only the built-in detector trains on several workers, and {params.weights} is "
+                "another. Leave resources.workers at 1."
+            )
         if params.trains_policy and images % workers:  # dropout would put their draws out of step
             raise raysearch.InputError(
                 f"A policy needs equal shards. Give a params.batch that {workers} divides."
@@ -42,16 +48,17 @@ class RawDetector(Inference):
     @classmethod
     def checkpoint_bytes(cls, params: Params) -> tuple[int, int]:
         found, names = read_start(params.weights), checked_data(params).names
-        parts = [make_detector(params, found, names, False)[0]] * params.trains_detector
-        weights = sum(
-            p.nbytes for m in (*parts, make_isp(params, found, False)) for p in m.parameters()
-        )
-        pool = params.trains_policy * params.policy.pool * 3 * params.size**2 * 4
+        weights = sum(p.nbytes for p in make_isp(params, found, False).parameters())
+        if params.trains_detector:
+            detector, _ = make_detector(params, found, names, False)
+            weights += sum(p.nbytes for p in detector.parameters())
+        pool = params.policy.pool * 3 * params.size**2 * 4 if params.trains_policy else 0
         return weights, 2 * weights + pool  # Adam keeps two copies
 
     def setup(self, params: Params) -> None:
         catalogue, self.found = training_data(params), read_start(params.weights)
         self.kind, self.names, self.ids = catalogue.kind, catalogue.names, catalogue.ids
+        self.bits = catalogue.bits
         train, val = catalogue.splits["train"], catalogue.splits["val"]
         place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.loader = Loader(DetectionSet(train, self.kind, params, True), params, *place)
@@ -61,18 +68,20 @@ class RawDetector(Inference):
         self.camera = Camera(self.kind, params).to(self.device)
         own = torch.tensor([item.fingerprint for item in (*train, *val)])
         self.seen = torch.cat([self.found.get("seen", own), own]).unique()
-        if not params.trains_detector:  # a frozen one serves every trial
-            self.detector = make_detector(params, self.found, self.names, True)[0].to(self.device)
+        self.frozen_as: Network | None = None
 
     def reset(self, params: Params, seed: int) -> None:
         self.params, self.seed = params, seed
-        if params.trains_detector:
-            self.detector = make_detector(params, self.found, self.names, False)[0].to(self.device)
+        if params.trains_detector or params.detector != self.frozen_as:  # else trials share it
+            detector, _ = make_detector(params, self.found, self.names, not params.trains_detector)
+            self.detector, self.frozen_as = detector.to(self.device), params.detector
         self.isp = make_isp(params, self.found, not params.trains_isp).to(self.device)
         self.agent = None
         if isinstance(self.isp, Actor) and params.trains_isp:
             self.agent = Agent(self.isp, params, self.device)
-        self.loss_weights = _as_tensor(params.loss, self.device)
+        self.loss_weights = params.loss.model_dump()
+        if not isinstance(self.detector, Yolo):  # its terms come with its own weights
+            self.loss_weights = {k: self.loss_weights[k] / usual for k, usual in LossWeights()}
         self.training_parts: list[Any] = []
         if names := group_names(params):
             self._make_optimizer(names)
@@ -80,19 +89,23 @@ class RawDetector(Inference):
             self.training_parts += filter(None, (self.agent.critic, self.agent.pool))
 
     def _make_optimizer(self, names: list[str]) -> None:
-        """Adam treats groups apart, so one optimiser does the work of the paper's two."""
+        """Make one optimiser for the paper's two: Adam treats its groups apart."""
         params, base = self.params, self.params.schedule.base_lr
         isp_rate = base if params.lr.isp is None else params.lr.isp
+        named = dict(self.detector.named_parameters())
+        head = [weight for key, weight in named.items() if "backbone" not in key]
+        backbone = [weight for key, weight in named.items() if "backbone" in key]
+        critic = self.agent.critic if self.agent else None
         parts: dict[str, tuple[Any, float | None, float]] = {
-            "head": (self.detector.levels, base, params.weight_decay),
-            "backbone": (self.detector.backbone, params.lr.backbone, params.weight_decay),
-            "isp": (self.isp, isp_rate, 0),
-            "critic": (self.agent and self.agent.critic, params.lr.critic, 0),
+            "head": (head, base, params.weight_decay),
+            "backbone": (backbone, params.lr.backbone, params.weight_decay),
+            "isp": (self.isp.parameters(), isp_rate, 0),
+            "critic": (critic.parameters() if critic else (), params.lr.critic, 0),
         }
         groups, factors = [], []
         for name in names:
-            module, rate, decay = parts[name]
-            groups.append({"name": name, "params": [*module.parameters()], "weight_decay": decay})
+            weights, rate, decay = parts[name]
+            groups.append({"name": name, "params": [*weights], "weight_decay": decay})
             factors.append(
                 ((isp_rate if name == "critic" else base) if rate is None else rate) / base
             )
@@ -102,7 +115,7 @@ class RawDetector(Inference):
         self.optimizer.register_step_pre_hook(self._guard)  # it runs on all workers' gradients
         self.fast = raysearch.FastStep(
             self.update,
-            [self.detector],
+            [self.detector] if isinstance(self.detector, Yolo) else [],
             [self.optimizer],
             batch=self.loader.planner.images_per_batch,
             bfloat16_on_cpu=True,
@@ -132,7 +145,7 @@ class RawDetector(Inference):
         return losses | {"skipped": vars(self.optimizer)["found_inf"]}
 
     def _guard(self, optimizer: Any, *_: Any) -> None:
-        """Clips the policy's gradients, and has a step with any that are not finite skipped."""
+        """Clip the policy's gradients, and skip a step in which any gradient is not finite."""
         if self.agent:
             self.agent.clip()
         groups = optimizer.param_groups
@@ -141,20 +154,22 @@ class RawDetector(Inference):
         optimizer.found_inf = skipped.float()  # as GradScaler tells a fused optimiser
 
     def _supervise(self, raw: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """The detector's loss reaches a learned pipeline too. A policy learns from its rewards."""
+        """Backpropagate the detector's loss, to a learned pipeline too. A policy has rewards."""
         with torch.set_grad_enabled(not isinstance(self.isp, Actor)):
-            processed, _ = self.isp.eval()(raw)
+            processed = self.isp.eval().process(raw)
         self.detector.train(self.params.trains_detector)
-        terms = self._terms(processed, labels).mean(0)
-        loss = terms @ self.loss_weights
+        terms = self.detector.losses(processed, labels)
+        loss = self._weighted(terms).mean()
         loss.backward()
-        return dict(zip(LossWeights.model_fields, terms, strict=True)) | {"loss": loss}
+        return {name: term.mean() for name, term in terms.items()} | {"loss": loss}
 
     def _badness(self, images: Tensor, labels: Tensor) -> Tensor:
-        return self._terms(images, labels) @ self.loss_weights
+        """Rate each image from 0 to 1. The paper clips YOLO's loss; others' are often above 1."""
+        loss = self._weighted(self.detector.losses(images, labels))
+        return loss if isinstance(self.detector, Yolo) else loss / (1 + loss)
 
-    def _terms(self, images: Tensor, labels: Tensor) -> Tensor:
-        return detection_losses(self.detector, self.detector(images), labels, self.params.size)
+    def _weighted(self, terms: Mapping[str, Tensor]) -> Tensor:
+        return torch.stack([self.loss_weights[name] * term for name, term in terms.items()]).sum(0)
 
     def evaluate(self) -> dict[str, float]:
         return self.score(self.validation) if self.validation else {}
@@ -162,6 +177,7 @@ class RawDetector(Inference):
     def state_dict(self) -> dict[str, Any]:
         isp = {"mode": self.params.isp, "filters": self.isp.order, "state": self.isp.state_dict()}
         state = {"names": self.names, "ids": self.ids, "kind": self.kind, "seen": self.seen}
+        state["bits"] = self.bits
         if self.params.trains_detector:  # a frozen one joins in the export
             state |= self._detector_state(self.detector)
         return state | {"isp": isp, "training": [part.state_dict() for part in self.training_parts]}
@@ -182,8 +198,5 @@ class RawDetector(Inference):
 
     @staticmethod
     def _detector_state(detector: Any) -> dict[str, Any]:
-        return {"detector": detector.state_dict(), "design": detector.design._asdict()}
-
-
-def _as_tensor(weights: LossWeights, device: torch.device) -> Tensor:
-    return torch.tensor(list(weights.model_dump().values()), dtype=torch.float32, device=device)
+        design = detector.design._asdict() if isinstance(detector, Yolo) else detector.design
+        return {"detector": detector.state_dict(), "design": design}

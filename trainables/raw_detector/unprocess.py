@@ -35,7 +35,7 @@ class Shots(NamedTuple):
 
 
 def colour_matrices() -> Tensor:
-    """From linear sRGB to each of four cameras, before their rows are scaled."""
+    """Return the matrices from linear sRGB to four cameras, before their rows are scaled."""
     return torch.tensor(_XYZ_TO_CAMERAS) @ torch.tensor(_RGB_TO_XYZ)
 
 
@@ -53,7 +53,7 @@ class Camera(nn.Module):
         self.register_buffer("matrices", colour_matrices())
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """A training batch, N x H x W x 4, as N x 3 x H x W under new draws."""
+        """Expose a training batch, N x H x W x 4, under new draws, as N x 3 x H x W."""
         planes, count = as_planes(pixels.to(self.matrices.device, non_blocking=True)), len(pixels)
         images, device = planes[:, :3], planes.device
         shots = self.shots(
@@ -63,7 +63,7 @@ class Camera(nn.Module):
         return self.expose(images, shots, grain) * (planes[:, 3:] > 0.5)
 
     def fixed(self, pixels: Tensor, names: Sequence[str]) -> Tensor:
-        """The same with each image's own draws, whatever its batch, padding or device."""
+        """Expose each image under its own fixed draws, whatever its batch, padding or device."""
         planes, draws = as_planes(pixels), []
         inside, grain = planes[:, 3:] > 0.5, torch.zeros(len(pixels), 3, *pixels.shape[1:3])
         for name, mask, noise in zip(names, inside[:, 0].cpu(), grain, strict=True):
@@ -77,7 +77,7 @@ class Camera(nn.Module):
         return self.expose(images, shots, grain.to(device)) * inside.to(device)
 
     def shots(self, uniform: Tensor, normal: Tensor) -> Shots:
-        """From N x 8 uniform and N x 2 normal draws."""
+        """Make camera settings from N x 8 uniform and N x 2 normal draws."""
 
         def between(bounds: tuple[float, float], column: int) -> Tensor:
             return bounds[0] + (bounds[1] - bounds[0]) * uniform[:, column]
@@ -98,7 +98,7 @@ class Camera(nn.Module):
         )
 
     def expose(self, images: Tensor, shots: Shots, grain: Tensor | None) -> Tensor:
-        """`grain` is standard normal noise of the images' shape."""
+        """Darken images and add noise. `grain` is standard normal noise of their shape."""
         light, shot, read = (value[:, None, None, None] for value in shots[2:])
         images = (unprocess(images, shots) if self.synthetic else images) * light
         if self.noise != "off" and grain is not None:

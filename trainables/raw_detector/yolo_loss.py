@@ -1,20 +1,22 @@
 """YOLO's loss for each image. Shapes never depend on the labels: a mask says what matched."""
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .detector import STRIDES, Detector
+if TYPE_CHECKING:
+    from .yolo import Yolo
 
+STRIDES = (8, 16, 32)
 _LEVEL_WEIGHTS, _ANCHOR_FACTOR = (4.0, 1.0, 0.4), 4
 
 
-def detection_losses(
-    detector: Detector, outputs: list[Tensor], labels: Tensor, size: int
-) -> Tensor:
-    """N x 3: the box, objectness and class losses, before the user's weights."""
+def yolo_losses(detector: "Yolo", outputs: list[Tensor], labels: Tensor) -> Tensor:
+    """Return N x 3: the box, objectness and class losses, before the user's weights."""
+    classes, size = len(detector.names), detector.size
     totals = []
     levels = zip(outputs, detector.anchors, STRIDES, _LEVEL_WEIGHTS, strict=True)
     for logits, anchors, stride, level_weight in levels:
@@ -41,7 +43,7 @@ def detection_losses(
         miss = 1 - _complete_iou(boxes, wanted)
         overlap = ((1 - miss.detach()).clamp_min(0) * matched).flatten(1)
         presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, places, overlap, "amax")
-        one_hot = labels[..., :1] == torch.arange(detector.classes, device=logits.device)
+        one_hot = labels[..., :1] == torch.arange(classes, device=logits.device)
         target = one_hot[:, :, None, None].expand_as(own[..., 5:]).float()
         wrong = _bce(own[..., 5:], target).mean(-1)
 
@@ -49,14 +51,14 @@ def detection_losses(
         terms = [
             (miss * shares).sum((1, 2, 3)),
             _bce(logits[..., 4], presence).mean(1) * level_weight * (size / 640) ** 2,
-            (wrong * shares).sum((1, 2, 3)) * detector.classes / 80,
+            (wrong * shares).sum((1, 2, 3)) * classes / 80,
         ]
         totals.append(torch.stack(terms, 1))
     return torch.stack(totals).sum(0)
 
 
 def _cells(centres: Tensor, rows: int, columns: int, own_only: bool) -> tuple[Tensor, Tensor]:
-    """Each centre's cell and its two nearest neighbours, with which of them are on the grid.
+    """Return each centre's cell and its two nearest neighbours, and which are on the grid.
 
     Darknet's decoding cannot place a centre outside its cell, so there neighbours do not count.
     """
@@ -74,7 +76,7 @@ def _cells(centres: Tensor, rows: int, columns: int, own_only: bool) -> tuple[Te
 
 
 def _complete_iou(a: Tensor, b: Tensor) -> Tensor:
-    """Of boxes as centre and size. torchvision's picks rows by a mask, which waits for a GPU."""
+    """Compute CIoU from centres and sizes. torchvision's uses a mask, which waits for a GPU."""
     size_a, size_b = a[..., 2:].clamp_min(1e-2), b[..., 2:]
     apart, reach = (a[..., :2] - b[..., :2]).abs(), (size_a + size_b) / 2
     shared = torch.minimum(reach - apart, torch.minimum(size_a, size_b)).clamp_min(0)
