@@ -4,6 +4,7 @@ As a script, it is one of several workers: small_trainables.py FOLDER RANK.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from detection_data import write_yolo
 from raysearch._trainable import step_options
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker.snapshot import seed_everything
+from raysearch._worker import snapshot
 
 NAMES = ("adagan", "cyclegan", "clip_classifier", "raw_detector", "raw_detector policy")
 
@@ -59,17 +60,10 @@ def params_of(name, folder):
 
 def set_up(name, folder, device="cpu"):
     """A trainable, and the function that begins its trial."""
-    model = find_trainable(name.split()[0])()
-    model.device, model.steps = torch.device(device), 10
-    params = model.Params(**params_of(name, folder))
-    seed_everything(0)
-    model.setup(params)
-
-    def restart():
-        seed_everything(0)
-        model.reset(params, 0)
-
-    return model, restart
+    kind = find_trainable(name.split()[0])
+    params = kind.Params(**params_of(name, folder))
+    model = snapshot.set_up(kind, params, torch.device(device), steps=10)
+    return model, partial(snapshot.restart, model, params, 0)
 
 
 def started(name, folder, device="cpu"):

@@ -8,11 +8,15 @@ import pytest
 import torch
 
 import small_trainables
-from raysearch import FastStep
+from raysearch import FastStep, check_trainable
+from raysearch._space.space import load_space
 from raysearch._trainable import precision, step_options
 from raysearch._trainable.step_options import StepOptions
+from raysearch._worker.messages import Device, Job
+from raysearch._worker.runners import make_runner
 from replay import use_tapes
-from small_trainables import NAMES, first_update, set_up, started, write_data
+from small_trainables import NAMES, first_update, params_of, set_up, started, write_data
+from support import reports_of
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +24,31 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_HOME", str(tmp_path_factory.mktemp("torch")))
         yield write_data(tmp_path_factory.mktemp("small"))
+
+
+# What differs in the trial before the reused one, and what more each model should have in use.
+OTHER_TRIAL = {"schedule": {"policy": "fixed", "base_lr": 0.1}}
+OTHERS = {"adagan": {"normalize_stat": True, "lr": {"kernels": 0.1, "stem": 0.1}}}
+EXTRAS = {"adagan": {"lr": {"kernels": 1e-3}}, "cyclegan": {"augment": "affine"}}
+
+
+@pytest.mark.parametrize("name", [*NAMES, "cyclegan instance"])
+def test_a_trial_is_the_same_fresh_reused_and_paused(name, folder):
+    params = params_of(name, folder) | EXTRAS.get(name, {})
+    check_trainable(name.split()[0], params, other=OTHER_TRIAL | OTHERS.get(name, {}), steps=3)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ["adagan", "cyclegan"])
+def test_on_a_gpu_a_paused_trial_resumes_near_where_it_would_be(name, folder):
+    overrides = ["steps=20", "report_every=10"]
+    runner = make_runner(Job.of(load_space(name, overrides), needs_metric=True), Device("cuda:0"))
+    half, whole = reports_of(runner, params := params_of(name, folder), 20)
+    (again,) = reports_of(runner, params, 20, start=10, checkpoint=half.checkpoint)
+    assert again.report.curves["train/loss"][-1] == pytest.approx(
+        whole.report.curves["train/loss"][-1], rel=0.1
+    )
 
 
 def losses(name, folder, options, device="cpu", steps=9):

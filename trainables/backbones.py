@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
@@ -22,7 +23,7 @@ def is_local(name: str) -> bool:
 
 
 def architecture(name: str) -> str:
-    """timm's name for a model or a file. It builds the same network when the file is gone."""
+    """Return timm's name for a model or a file. It builds the network without the file."""
     if not is_local(name):
         if not timm.is_model(model := name.removeprefix("timm/")):
             raise raysearch.InputError(f"There is no network called '{name}'. Name {_ACCEPTED}.")
@@ -35,7 +36,7 @@ def architecture(name: str) -> str:
 
 
 def timm_backbone(name: str, pretrained: bool = True, **options: Any) -> Any:
-    """A `features_only` network. Its `pretrained_cfg` holds the mean and deviation of its input.
+    """Build a `features_only` network, whose `pretrained_cfg` has its input's mean and deviation.
 
     If it starts from a user's file, its `loaded` tells what became of the keys. Else that is None.
     """
@@ -64,8 +65,14 @@ def timm_backbone(name: str, pretrained: bool = True, **options: Any) -> Any:
     return network
 
 
+def random_weights(model: str, folder: Path) -> str:
+    """Write a timm model's random weights to a file, which stands in for a download."""
+    torch.save(timm.create_model(model).state_dict(), file := folder / f"{model}.pth")
+    return str(file)
+
+
 def renamed_for(network: nn.Module, tensors: Mapping[str, Tensor]) -> Weights:
-    """timm's feature extractors rename a file's `stages.0` to `stages_0` or `model.stages.0`."""
+    """Rename keys as timm's extractors do: `stages.0` to `stages_0` or `model.stages.0`."""
 
     def unwrapped(key: str) -> str:
         return key.removeprefix("model.").replace("_", ".")
@@ -75,7 +82,7 @@ def renamed_for(network: nn.Module, tensors: Mapping[str, Tensor]) -> Weights:
 
 
 def _cached(model: str) -> str | None:
-    """timm asks the hub about a model on every load, unless it is handed the cached file."""
+    """Find a model's cached file. Unless it is handed that, timm asks the hub on every load."""
     config = timm.get_pretrained_cfg(model, allow_unregistered=False)
     hub = config and config.hf_hub_id
     found = hub and try_to_load_from_cache(hub, "model.safetensors")

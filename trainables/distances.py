@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from .features import Features
 
-_SIDES, _GRID = (64, 224), 4
+_SIDES, _GRID, _AT_ONCE = (64, 224), 4, 16
 
 
 class Embedder(nn.Module):
@@ -19,15 +19,17 @@ class Embedder(nn.Module):
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
         side = min(max(images.shape[-1], _SIDES[0]), _SIDES[1])
+        # A GPU waits for launches unless a pass is large. A CPU is fastest within its cache.
+        at_once = _AT_ONCE * (_SIDES[1] // side) ** 2 if images.is_cuda else _AT_ONCE
         parts = [
             self.features(F.interpolate(part, side, mode="bilinear", antialias=True))[0]
-            for part in images.split(16)
+            for part in images.split(at_once)
         ]
         return F.adaptive_avg_pool2d(torch.cat(parts), _GRID).double()
 
 
 def kernel_distance(samples: Tensor, real: Tensor) -> Tensor:
-    """The unbiased squared MMD under the kernel -|a - b|, in units of the real images' spread.
+    """Return the unbiased squared MMD under the kernel -|a - b|, over the real images' spread.
 
     A bounded kernel saturates far from the data, where it then prefers whatever is most varied.
     """

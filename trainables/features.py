@@ -17,6 +17,7 @@ Depth = Literal["shallow", "deep"]
 
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _CAFFE = {"mean": (123.68 / 255, 116.779 / 255, 103.939 / 255), "std": (1 / 255,) * 3}
+_VGG_ON_THE_HUB = "timm/vgg16.tv_in1k"  # torchvision's ImageNet weights, under the same keys
 _VGG_CONVS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
 # Places in torchvision's `vgg16().features` of the ReLUs after conv1_1 to conv4_3, and conv5_3.
 _VGG_TAPS = {"shallow": (1, 3, 6, 8, 11, 13, 15, 18, 20, 22), "deep": (29,)}
@@ -45,15 +46,20 @@ class Features(nn.Module):
         return list(self.network((images - self.mean) / self.std))
 
 
+def random_vgg16(folder: Path) -> str:
+    """Write VGG16's random weights to a file, which stands in for a download."""
+    torch.save(_VGG16("deep", pretrained=False).state_dict(), file := folder / "vgg16.pth")
+    return str(file)
+
+
 class _VGG16(nn.Module):
     def __init__(self, depth: Depth, pretrained: bool) -> None:
         super().__init__()
         self.taps = _VGG_TAPS[depth]
-        weights = torchvision.models.VGG16_Weights.IMAGENET1K_V1 if pretrained else None
         self.features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
         self.features = self.features[: self.taps[-1] + 1]
-        if weights:
-            raysearch.load_weights(self, weights.url)
+        if pretrained:
+            raysearch.load_weights(self, _VGG_ON_THE_HUB)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         maps = []

@@ -21,7 +21,11 @@ Batch = Sequence[Tensor]
 SIMULATE = "RAYSEARCH_SIMULATE_GRAPHS"
 """Set this variable to 1, and steps on a CPU are captured and replayed too."""
 
+DIFFERS = "a replay made a different update from an ordinary step"
+
 _CHECKED_UPDATES = 3
+STEPS_TO_REPLAY = 5 + _CHECKED_UPDATES
+"""The steps that warm up, capture and check, before the first that is only replayed."""
 # A replay may differ from the ordinary update by so many times the difference between two replays,
 # plus this share of the update's size.
 _TIMES_NOISE, _SHARE_OF_UPDATE = 3, 1e-3
@@ -197,8 +201,8 @@ class Captured:
         self._checks_left -= 1
         if any(gaps[g] > _TIMES_NOISE * noise[g] + _SHARE_OF_UPDATE * sizes[g] for g in gaps):
             self.give_up(
-                "a replay made a different update from an ordinary step. Whatever changes between "
-                "steps must be an argument of the update, or a tensor that is changed in place"
+                f"{DIFFERS}. Whatever changes between steps must be an argument of the update, "
+                "or a tensor that is changed in place"
             )
         elif not self._checks_left:
             if self._moved:  # at a rate of 0, any two updates agree

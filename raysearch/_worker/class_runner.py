@@ -124,10 +124,9 @@ class ClassRunner:
         heavy = {name: value for name, value in values.items() if not within(name, kind.resettable)}
         if self._trainable is None or heavy != self._set_up_for:
             self._release_memory()
-            self._trainable = kind()
-            self._trainable.device, self._trainable.steps = self._device, self._job.steps
-            snapshot.seed_everything(self._job.seed)
-            self._trainable.setup(params)
+            self._trainable = snapshot.set_up(
+                kind, params, self._device, self._job.steps, self._job.seed
+            )
             self._set_up_for = heavy
         restart = partial(snapshot.restart, self._trainable, params, segment.seed)
         precision.begin_trial(self._trainable, restart)

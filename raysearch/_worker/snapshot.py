@@ -21,6 +21,17 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def set_up(
+    kind: type[Trainable], params: Any, device: torch.device, steps: int, seed: int = 0
+) -> Trainable:
+    """Make an instance that is ready for `restart`."""
+    trainable = kind()
+    trainable.device, trainable.steps = device, steps
+    seed_everything(seed)
+    trainable.setup(params)
+    return trainable
+
+
 def restart(trainable: Trainable, params: Any, seed: int) -> None:
     """Put a trainable at the start of a trial."""
     seed_everything(seed)

@@ -35,6 +35,21 @@ def test_real_ranks_ahead_of_blurred_and_blurred_ahead_of_noise(scoring):
         assert blurred < scorer(noise)["kid"]
 
 
+def test_grain_and_sharpening_cannot_pass_for_real_detail(scoring):
+    scorer, train, _ = scoring
+    grain = torch.randn(train.shape, generator=torch.Generator().manual_seed(0))
+
+    def kid(images, sharpening=0, noise=0):
+        edges = images - gaussian_blur(images, 5, 1.0)
+        return scorer((images + sharpening * edges + noise * grain).clamp(-1, 1))["kid"]
+
+    real, soft = kid(train), gaussian_blur(train, 7, 1.0)
+    assert real < kid(train, sharpening=2) < kid(train, sharpening=6)
+    assert real < kid(train, noise=0.03) < kid(train, noise=0.1)
+    # Sharpening gives a blurred image some of its real edges back. Grain gives it nothing.
+    assert real < kid(soft, sharpening=2) < kid(soft) < kid(soft, noise=0.1)
+
+
 def test_one_image_over_and_over_scores_badly(scoring):
     scorer, train, _ = scoring
     collapsed = scorer(train[:1].repeat(25, 1, 1, 1))

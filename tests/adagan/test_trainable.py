@@ -1,5 +1,4 @@
 import hashlib
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +8,9 @@ from pydantic import ValidationError
 from public_weights import chainer_sngan
 from raysearch import InputError
 from raysearch._space.space import load_space
-from raysearch._trainable.state_file import dump_state, parse_state
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Job, Segment
 from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.adagan.trainable import AdaGAN
-from support import runner_for
+from support import reports_of, runner_for, through_a_file
 
 SMALL = {
     "weights": "random",
@@ -53,22 +49,10 @@ def moved(gan):
     }
 
 
-def test_same_result_fresh_reused_and_after_a_pause():
-    space = load_space("adagan", ["steps=4", "report_every=2"])
-
-    def run(runner, params=SMALL | ALL_TERMS, stop=4, **resume):
-        return list(runner.run(Segment(trial="t", params=params, seed=3, stop=stop, **resume)))
-
-    used = runner_for(space)
-    half, whole = run(used)
+def test_a_report_has_the_grids_and_each_groups_rate():
+    runner = runner_for(load_space("adagan", ["steps=4", "report_every=4"]))
+    (whole,) = reports_of(runner, SMALL | ALL_TERMS, 4)
     assert set(whole.pictures) == {"samples", "reconstructions", "interpolations"}
-    run(used, SMALL | {"normalize_stat": True, "lr": {"kernels": 0.1, "stem": 0.1}}, stop=2)
-    for again in (run(used)[-1], run(used, start=2, checkpoint=half.checkpoint)[-1]):
-        assert (again.report.metrics, again.report.curves) == (
-            whole.report.metrics,
-            whole.report.curves,
-        )
-        assert again.checkpoint == whole.checkpoint
     rates = {
         name: dict(points)[3]
         for name, points in whole.report.curves.items()
@@ -142,7 +126,7 @@ def test_an_export_folds_in_sngans_options(tmp_path, changes):
 
 
 def assert_export_draws_the_same(gan):
-    state = parse_state(dump_state(AdaGAN.export(gan.params, gan.state_dict())))
+    state = through_a_file(AdaGAN.export(gan.params, gan.state_dict()))
     loaded = AdaGAN()
     loaded.device = gan.device
     loaded.load_export(gan.params, state, 0)
@@ -159,16 +143,6 @@ def test_a_checkpoint_names_its_base_by_hash(tmp_path):
     np.savez(tmp_path / "g.npz", **chainer_sngan())
     with pytest.raises(InputError, match="Put the original weights back"):
         AdaGAN.export(gan.params, state)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_on_a_gpu_a_paused_trial_goes_on():
-    job = Job.of(load_space("adagan", ["steps=4", "report_every=2"]), needs_metric=True)
-    runner = Runner(job, torch.device("cuda"))
-    segment = Segment(trial="t", params=SMALL | ALL_TERMS, seed=3, stop=4)
-    half, whole = runner.run(segment)
-    (again,) = runner.run(replace(segment, start=2, checkpoint=half.checkpoint))
-    assert again.report.metrics == pytest.approx(whole.report.metrics, rel=0.02, abs=0.02)
 
 
 def test_kernels_train_at_their_own_rate_and_the_stems_bias_at_the_stems(gan):

@@ -14,14 +14,13 @@ from typer.testing import CliRunner
 import raysearch
 from raysearch._cli import app
 from raysearch._space.space import load_space
-from raysearch._worker.messages import Segment
 from raysearch_trainables.clip_classifier import networks
 from raysearch_trainables.clip_classifier.demo import demo_entries
 from raysearch_trainables.clip_classifier.networks import load_start, make_network
 from raysearch_trainables.clip_classifier.score import confusion_matrix, confusion_picture, scores
 from raysearch_trainables.clip_classifier.spec import Params
 from raysearch_trainables.clip_classifier.trainable import ClipClassifier
-from support import drive, runner_for
+from support import drive, reports_of, runner_for
 
 
 @pytest.fixture
@@ -83,14 +82,25 @@ def test_a_multiplier_of_zero_freezes_the_backbone(small):
     assert all(torch.equal(v, start[k]) for k, v in model.network.backbone.state_dict().items())
 
 
+def test_a_frozen_backbone_sees_the_validation_clips_once_and_a_trained_one_every_time(small):
+    frozen, passes = {"schedule": {"multipliers": [0, 1]}}, []
+    model = started(small, **frozen)
+    model.evaluate()
+    for changes in (frozen, {}, frozen | {"frames": 2}):
+        fresh = started(small, **changes)
+        torch.manual_seed(0)
+        model.reset(fresh.params, 0)
+        model.step(0)
+        fresh.step(0)
+        with model.network.backbone.register_forward_hook(lambda *_, c=changes: passes.append(c)):
+            assert model.evaluate() == fresh.evaluate()
+    assert frozen not in passes and {} in passes
+
+
 @pytest.mark.parametrize("mode", ["rgb", "flow", "rgbd"])
-def test_the_same_result_fresh_reused_or_paused(small, mode):
-    runner = runner_for(load_space("clip_classifier", ["steps=4", "report_every=2"]))
-    trial = {"trial": "t", "params": small | {"mode": mode}, "seed": 1, "stop": 4}
-    half, whole = runner.run(Segment(**trial))
-    (again,) = runner.run(Segment(**trial, start=2, checkpoint=half.checkpoint))
-    assert (again.checkpoint, again.report.metrics) == (whole.checkpoint, whole.report.metrics)
-    assert half.checkpoint.weights != whole.checkpoint.weights
+def test_a_report_has_the_pictures_and_the_heads_rate(small, mode):
+    runner = runner_for(load_space("clip_classifier", ["steps=4", "report_every=4"]))
+    (whole,) = reports_of(runner, small | {"mode": mode}, 4)
     assert whole.report.curves["lr/head"][-1] == (3, pytest.approx(0.001))
     assert list(whole.pictures) == ["augmented", "confusion"]
 

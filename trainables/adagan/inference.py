@@ -94,7 +94,7 @@ class Inference(Spec):
             save_image(picture, folder / f"{name}.png")
 
     def infer(self, inputs: Any) -> np.ndarray:
-        """N x H x W x 3 uint8 images, for a number of samples or for N latents."""
+        """Draw N x H x W x 3 uint8 images, for a number of samples or for N latents."""
         given = np.asarray(inputs.cpu() if isinstance(inputs, Tensor) else inputs)
         if given.size == 1 and given.dtype.kind in "iuf" and given.item() >= 1:
             images = self._sample(self.params, int(given.item()), self.params.predict.seed)
@@ -145,5 +145,7 @@ class Inference(Spec):
 
     @torch.no_grad()
     def _render(self, latents: Tensor) -> Tensor:
-        parts = latents.split(self.params.micro_batch or self.params.batch)
+        at_once = self.params.micro_batch or self.params.batch
+        # With no activations to keep, a GPU has room for larger passes, and so fewer launches.
+        parts = latents.split(4 * at_once if latents.is_cuda else at_once)
         return torch.cat([self.generator(part) for part in parts])

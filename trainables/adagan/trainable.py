@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 
 import raysearch
 
+from ..backbones import random_weights
 from ..data import batch_at, check_batch, fingerprints
-from ..features import Features
+from ..features import Features, random_vgg16
 from ..pictures import grid
 from ..rates import check_multipliers, scheduler_at
 from . import losses
@@ -52,7 +54,9 @@ class AdaGAN(Inference):
             if params.weights == "starter"
             else f"Generator: {params.weights} ({size})",
         ]
-        return lines + [f"Weights: {generator.loaded}"] * (params.weights not in _BUILT_IN)
+        if params.weights not in _BUILT_IN:
+            lines.append(f"Weights: {generator.loaded}")
+        return lines
 
     @classmethod
     def check_workers(cls, params: Params, workers: int) -> None:
@@ -64,6 +68,14 @@ class AdaGAN(Inference):
         train, _ = split_sizes(params, load_generator(params).size)
         return -(-train // params.batch)
 
+    @classmethod
+    def sample_params(cls, folder: Path, small: bool) -> dict[str, Any]:
+        scorer = random_weights("test_resnet" if small else "resnet18", folder)
+        if small:
+            return {"batch": 8, "perceptual_network": scorer, "score_network": scorer}
+        networks = {"perceptual_network": random_vgg16(folder), "score_network": scorer}
+        return {"weights": "random", "architecture": "sngan", "batch": 25, **networks}
+
     def setup(self, params: Params) -> None:
         self.generator = load_generator(params).to(self.device)
         self.pretrained = {
@@ -72,6 +84,7 @@ class AdaGAN(Inference):
         train, held_out = load_split(params, self.generator.size)
         self.base, self.seen = base_of(params), fingerprints(torch.cat([train, held_out]))
         self.targets = train.to(self.device, memory_format=torch.channels_last)
+        self.target_grid = F.pad(grid(self.targets[:25], 5), (0, 16), value=1)
         self.scorer = Scorer(params.score_network, self.targets, held_out.to(self.device))
         self.features = Features(params.perceptual_network, "shallow").to(self.device)
         first = self.features(self.targets[:8])
@@ -118,7 +131,7 @@ class AdaGAN(Inference):
             ),
         ]
         # A second derivative, which smoothness and the critic's penalty take, cannot be compiled.
-        networks = [self.features, *[self.generator] * (not params.loss.smoothness)]
+        networks = [self.features] if params.loss.smoothness else [self.features, self.generator]
         optimizers = [self.optimizer, self.critic_optimizer][: 2 if params.loss.patch else 1]
         self.fast = raysearch.FastStep(self.update, networks, optimizers, batch=self.batch)
 
@@ -153,7 +166,7 @@ class AdaGAN(Inference):
         return logged
 
     def _parts(self, index: Tensor, draws: int) -> Iterator[tuple[float, Tensor, Tensor]]:
-        """This worker's micro-batches: each one's share, its images, and latent noise for them."""
+        """Yield this worker's micro-batches: each one's share, images and latent noise."""
         shape = (len(index), self.generator.latent)
         noise = torch.stack([torch.randn(shape, device=self.device) for _ in range(draws)], 1)
         own, size = self.fast.shard(index), self.params.micro_batch or self.batch
@@ -196,10 +209,9 @@ class AdaGAN(Inference):
         return total
 
     def pictures(self) -> dict[str, Tensor]:
-        targets, copies = grid(self.targets[:25], 5), grid(self.reconstructions[:25], 5)
         return {
             "samples": grid(self.samples[:25], 5),
-            "reconstructions": torch.cat([F.pad(targets, (0, 16), value=1), copies], 2),
+            "reconstructions": torch.cat([self.target_grid, grid(self.reconstructions[:25], 5)], 2),
             "interpolations": self._interpolations(),
         }
 

@@ -1,6 +1,6 @@
 """A trained network in use: scoring and labelling. It needs no training state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from .sources import CLIP_SUFFIXES
 from .spec import Params, Spec
 from .splits import require_classes, split_clips
 
+_WINDOWS_AT_ONCE = 4
+
 
 class Inference(Spec):
     predicts_on = "CLIPS"
@@ -33,21 +35,37 @@ class Inference(Spec):
     """The marks of the clips that trained the network or ranked it."""
 
     def window(self, frames: np.ndarray, start: int) -> Tensor:
-        """T x C x H x W uint8, on the device. A clip that is too short loops."""
+        """Cut a window of T x C x H x W uint8, on the device. A clip that is too short loops."""
         chosen = frames[(start + np.arange(self.params.frames)) % len(frames)]
         return torch.from_numpy(chosen).to(self.device).permute(0, 3, 1, 2)
 
-    @torch.no_grad()
     def probabilities(self, frames: np.ndarray) -> np.ndarray:
-        """From each class's largest logit in a window, averaged over windows that cover it all."""
+        """Classify one clip."""
+        return self._classify(self._maps(frames)).cpu().numpy()
+
+    def maps_of(self, clip: Clip) -> Iterable[Tensor]:
+        return self._maps(clip.frames())
+
+    @torch.no_grad()
+    def _maps(self, frames: np.ndarray) -> Iterator[Tensor]:
+        """Yield the backbone's maps of windows that cover a clip, a few windows at a time."""
         length, network = self.params.frames, self.network.eval()
         starts = np.linspace(0, max(0, len(frames) - length), -(-len(frames) // length))
-        logits = [network(self.window(frames, round(at))[None] / 127.5 - 1) for at in starts]
+        for first in range(0, len(starts), _WINDOWS_AT_ONCE):
+            some = starts[first : first + _WINDOWS_AT_ONCE]
+            yield network.maps(
+                torch.stack([self.window(frames, round(at)) for at in some]) / 127.5 - 1
+            )
+
+    @torch.no_grad()
+    def _classify(self, maps: Iterable[Tensor]) -> Tensor:
+        """Take each class's largest logit in a window, and average over the windows."""
+        logits = [self.network.eval().logits(part, self.params.frames) for part in maps]
         # Each class has its own sigmoid. This scales them to a sum of 1.
-        return F.logsigmoid(torch.cat(logits).amax(2).mean(0)).softmax(0).cpu().numpy()
+        return F.logsigmoid(torch.cat(logits).amax(2).mean(0)).softmax(0)
 
     def score_on(self, clips: Sequence[Clip]) -> dict[str, float]:
-        probabilities = np.stack([self.probabilities(clip.frames()) for clip in clips])
+        probabilities = torch.stack([self._classify(self.maps_of(c)) for c in clips]).cpu().numpy()
         labels = [self.classes.index(clip.entry.label) for clip in clips]
         self.confusion = confusion_matrix(probabilities, labels)
         return scores(probabilities, labels, self.classes)
@@ -90,7 +108,7 @@ class Inference(Spec):
         (folder / "predictions.csv").write_bytes(text.encode(errors="surrogateescape"))
 
     def infer(self, inputs: Any) -> list[dict[str, Any]]:
-        """A `label` and `probabilities` for each clip: a path, or T x H x W x 3 uint8 RGB."""
+        """Give a `label` and `probabilities` for each clip: a path, or T x H x W x 3 uint8 RGB."""
         is_one = isinstance(inputs, str | Path) or getattr(inputs, "ndim", None) in (3, 4)
         results = []
         for number, clip in enumerate([inputs] if is_one else inputs):

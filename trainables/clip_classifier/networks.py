@@ -32,21 +32,37 @@ class Network(nn.Module):
     square: bool = False
     """Whether it takes only the shape that it was built for."""
 
-    def features(self, clips: Tensor) -> Tensor:
-        """N x width x T', where T' is at most T."""
-        raise NotImplementedError
-
     def forward(self, clips: Tensor) -> Tensor:
+        return self.logits(self.maps(clips), clips.shape[1])
+
+    def maps(self, clips: Tensor) -> Tensor:
+        """Run the backbone, which is the first half of `forward`."""
         if self.square:
             clips = center_crop(clips, [min(clips.shape[-2:])])
-        logits = self.head(self.features((clips - self.mean) / self.std))
-        return F.interpolate(logits, clips.shape[1], mode="linear", align_corners=True)
+        return self._extract((clips - self.mean) / self.std)
+
+    def logits(self, maps: Tensor, frames: int) -> Tensor:
+        logits = self.head(self._pool(maps))
+        return F.interpolate(logits, frames, mode="linear", align_corners=True)
+
+    def has_fixed_maps(self) -> bool:
+        """Tell whether training leaves the result of `maps` as it is."""
+        return False
+
+    def _extract(self, clips: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _pool(self, maps: Tensor) -> Tensor:
+        """Reduce the backbone's maps to N x width x T', where T' is at most T."""
+        raise NotImplementedError
 
     def expect(self, mean: Sequence[float], std: Sequence[float], mode: str) -> None:
         """Scale the input as the published weights had it. Flow keeps its rest at 0."""
         rgb = torch.tensor([mean, std]) * 2 - torch.tensor([[1], [0]])
         both = torch.cat([rgb, rgb.mean(1, keepdim=True)], 1)[:, : _CHANNELS[mode], None, None]
-        self.register_buffer("mean", both[0] * (mode != "flow"), persistent=False)
+        self.register_buffer(
+            "mean", torch.zeros_like(both[0]) if mode == "flow" else both[0], persistent=False
+        )
         self.register_buffer("std", both[1], persistent=False)
 
 
@@ -67,15 +83,20 @@ class FrameNetwork(Network):
         self.expect(config["mean"], config["std"], mode)
 
     def train(self, mode: bool = True) -> Self:
-        """The frames of a few clips are too alike to give a batch's statistics."""
+        """Keep the backbone's statistics: the frames of a few clips are too alike to give any."""
         super().train(mode).backbone.eval()
         return self
 
-    def features(self, clips: Tensor) -> Tensor:
+    def has_fixed_maps(self) -> bool:
+        return not any(weight.requires_grad for weight in self.backbone.parameters())
+
+    def _extract(self, clips: Tensor) -> Tensor:
         (maps,) = self.backbone(clips.flatten(0, 1).contiguous(memory_format=torch.channels_last))
         if getattr(self.backbone, "output_fmt", None) == "NHWC":
             maps = maps.movedim(-1, 1)
-        maps = maps.unflatten(0, clips.shape[:2]).transpose(1, 2)  # N x width x T x h x w
+        return maps.unflatten(0, clips.shape[:2]).transpose(1, 2)  # N x width x T x h x w
+
+    def _pool(self, maps: Tensor) -> Tensor:
         change = 2 * (maps - maps.mean(2, keepdim=True)).abs()
         return self.mixer(torch.cat([maps, change], 1)).amax((3, 4))
 
@@ -98,15 +119,17 @@ class VideoNetwork(Network):
         scaling = _published(name).transforms()
         self.expect(scaling.mean, scaling.std, mode)
 
-    def features(self, clips: Tensor) -> Tensor:
-        maps = self.backbone(clips.transpose(1, 2))
+    def _extract(self, clips: Tensor) -> Tensor:
+        return self.backbone(clips.transpose(1, 2))
+
+    def _pool(self, maps: Tensor) -> Tensor:
         if self.square:
             return maps[..., None]
         return (maps.movedim(-1, 1) if self.name.startswith("swin") else maps).mean((3, 4))
 
 
 def network_name(params: Params) -> str:
-    """The name from which `make_network` builds it, with no file and no download."""
+    """Return the name from which `make_network` builds it, with no file and no download."""
     if (name := params.network.removeprefix("torchvision/").lower()) in VIDEO_NETWORKS:
         return name
     try:
@@ -122,12 +145,12 @@ def make_network(name: str, mode: str, classes: int) -> Network:
 
 
 def own_weights(params: Params) -> str | None:
-    """None if the network starts from its published weights."""
+    """Name the user's starting weights, or return None if the published ones serve."""
     return params.weights or (params.network if is_local(params.network) else None)
 
 
 def starting_weights(params: Params) -> Mapping[str, Any]:
-    """The state of an earlier export, or else a backbone's tensors under `backbone`."""
+    """Read the state of an earlier export, or else a backbone's tensors under `backbone`."""
     name = network_name(params)
     if not (source := own_weights(params)) and name not in VIDEO_NETWORKS:
         return {"backbone": _timm(params.network, pretrained=True).state_dict()}
@@ -145,7 +168,7 @@ def starting_weights(params: Params) -> Mapping[str, Any]:
 def load_start(
     network: Network, start: Mapping[str, Any], classes: Sequence[str]
 ) -> raysearch.LoadReport:
-    """The head is kept only for the same classes, and the first kernels are fitted to the mode."""
+    """Load the weights. The head is kept only for the same classes; first kernels fit the mode."""
     part = network if "network" in start else network.backbone
     tensors = renamed_for(part, start.get("network") or start["backbone"])
     key, first = next((k, v) for k, v in part.state_dict().items() if v.ndim > 3)
@@ -158,7 +181,7 @@ def load_start(
 
 
 def _timm(name: str, pretrained: bool, **options: Any) -> Any:
-    """Without its last stage, which costs the most and keeps the least of where things are."""
+    """Build it without its last stage, which costs most and keeps least of where things are."""
     return timm_backbone(name, pretrained, out_indices=(-2,), **options)
 
 

@@ -102,7 +102,7 @@ def _from_folders(root: Path) -> Iterator[Entry]:
     by_split = all(len(path.parts) > 2 and path.parts[0].lower() in _SPLITS for path in paths)
     for path in paths:
         split = _SPLITS[path.parts[0].lower()] if by_split else ""
-        yield Entry(root / path, path.as_posix(), path.parts[by_split], split=split)
+        yield Entry(root / path, path.as_posix(), path.parts[1 if by_split else 0], split=split)
 
 
 def _from_function(data: str, made: Any) -> Iterator[Entry]:

@@ -1,15 +1,18 @@
 """Trains a classifier of short videos. The methods that every trainable needs come first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import Tensor
 
 import raysearch
 
+from ..backbones import random_weights
 from ..data import batch_at, check_batch
 from ..pictures import grid
 from ..rates import check_multipliers
@@ -22,6 +25,7 @@ from .spec import Params
 from .splits import split_clips
 
 _SHOWN_CLIPS, _SHOWN_FRAMES = 4, 8
+_MAPS_CACHE_BYTES = 2**29
 
 
 class ClipClassifier(Inference):
@@ -31,9 +35,12 @@ class ClipClassifier(Inference):
         self.name, self.start = network_name(params), starting_weights(params)
         marks = [clip.mark for clip in self.train + self.validation]
         self.seen = torch.tensor([*marks, *self.start.get("seen", [])])
+        self.cached_maps: dict[tuple[int, int], list[Tensor]] = {}
+        self.cached_bytes = 0
 
     def reset(self, params: Params, seed: int) -> None:
         self.params, self.seed = params, seed
+        self.augmented: Tensor | None = None
         self.network = make_network(self.name, params.mode, len(self.classes)).to(self.device)
         load_start(self.network, self.start, self.classes)
         rate, _ = params.schedule.multipliers or (1, 1)
@@ -55,7 +62,7 @@ class ClipClassifier(Inference):
         return losses
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
-        """This worker's augmented windows and one-hot targets, from the seed and the step alone."""
+        """Make this worker's augmented windows and one-hot targets from the seed and the step."""
         indices = batch_at(step, self.params.batch, len(self.train), self.seed).tolist()
         windows, labels = [], []
         for place, index in self.fast.shard(list(enumerate(indices))):
@@ -95,14 +102,29 @@ class ClipClassifier(Inference):
 
     # The rest is optional, as is all of `Inference`.
 
-    def pictures(self) -> dict[str, Any]:
+    def maps_of(self, clip: Clip) -> Iterable[Tensor]:
+        """Keep a frozen backbone's maps of the validation clips for later reports and trials."""
+        key = clip.mark, self.params.frames
+        if not self.network.has_fixed_maps():
+            return super().maps_of(clip)
+        if key not in self.cached_maps and self.cached_bytes < _MAPS_CACHE_BYTES:
+            self.cached_maps[key] = list(super().maps_of(clip))
+            self.cached_bytes += sum(maps.nbytes for maps in self.cached_maps[key])
+        return self.cached_maps.get(key) or super().maps_of(clip)
+
+    def _augmented_grid(self) -> Tensor:
         shown = np.unique(np.linspace(0, self.params.frames - 1, _SHOWN_FRAMES).round()).astype(int)
         frames = self.batch(0)[0][:_SHOWN_CLIPS, shown]
         if self.params.mode == "flow":  # x as red and y as green, on grey
             frames = F.pad(frames, (0, 0, 0, 0, 0, 1))
         elif self.params.mode == "rgbd":  # the dark channel in a row of its own
             frames = torch.cat([frames[:, :, :3], frames[:, :, [3, 3, 3]]], 1)
-        pictures: dict[str, Any] = {"augmented": grid(frames.flatten(0, 1), len(shown))}
+        return grid(frames.flatten(0, 1), len(shown))
+
+    def pictures(self) -> dict[str, Any]:
+        if self.augmented is None:  # the first batch is the same at every report
+            self.augmented = self._augmented_grid()
+        pictures: dict[str, Any] = {"augmented": self.augmented}
         if self.validation:
             pictures["confusion"] = confusion_picture(self.confusion, self.classes)
         return pictures
@@ -145,6 +167,13 @@ class ClipClassifier(Inference):
     @classmethod
     def check_workers(cls, params: Params, workers: int) -> None:
         check_batch(params.batch, workers)
+
+    @classmethod
+    def sample_params(cls, folder: Path, small: bool) -> dict[str, Any]:
+        if small:
+            return {"network": random_weights("test_resnet", folder), "size": 32, "frames": 4}
+        torch.save(torchvision.models.get_model("s3d").state_dict(), file := folder / "s3d.pth")
+        return {"network": "s3d", "weights": str(file), "size": 224, "frames": 36}
 
     @classmethod
     def steps_per_epoch(cls, params: Params) -> int:
