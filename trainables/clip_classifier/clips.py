@@ -18,7 +18,7 @@ from .frames import read_frames
 from .sources import Entry, find_entries
 from .spec import Params
 
-_CACHE_FORMAT = 1  # raise it when `read_frames` changes its result
+_CACHE_FORMAT = 2  # raise it when `read_frames` changes its result
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Clip:
 
 
 def read_clips(params: Params, warn: bool = False) -> list[Clip]:
-    """Every readable clip. With `warn`, the others are named."""
+    """List every readable clip. With `warn`, the others are named."""
     entries = demo_entries() if params.data is None else find_entries(params.data, params.group)
     files = [entry.source for entry in entries if isinstance(entry.source, Path)]
     digests = dict(zip(files, survey(_digest, files), strict=True))

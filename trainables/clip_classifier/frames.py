@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..files import Unreadable, is_file
+from .containers import is_cut_off
 from .spec import Params
 
 _FLOW_BOUND = 20 / 180  # of the short side: RISE's 20 px, on its clips of 180 px
@@ -18,7 +19,7 @@ _DARK_WINDOW = 15
 
 
 def read_frames(source: Any, params: Params) -> np.ndarray:
-    """`source` is a video file, an `.npy` file or an array."""
+    """Decode `source`, which is a video file, an `.npy` file or an array."""
     if isinstance(source, Path) and not is_file(source):
         raise Unreadable("no such file")
     is_video = isinstance(source, Path) and source.suffix.lower() != ".npy"
@@ -32,6 +33,11 @@ def read_frames(source: Any, params: Params) -> np.ndarray:
 
 
 def _video(path: Path) -> Iterator[np.ndarray]:
+    try:
+        if is_cut_off(path):
+            raise Unreadable("the video is cut off")
+    except OSError:
+        raise Unreadable("cannot be opened") from None
     # We name a damaged file ourselves; the decoder's own complaints do not.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
@@ -64,7 +70,7 @@ def _resized(frame: np.ndarray, size: int) -> np.ndarray:
 
 
 def _flow(frames: list[np.ndarray]) -> np.ndarray:
-    """Farneback's flow (x, y) from each frame to the next. Rest is 127.5, so 255 - v negates it."""
+    """Compute Farneback's flow (x, y) between frames. Rest is 127.5, so 255 - v negates it."""
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
     finder: Any = cv2.FarnebackOpticalFlow.create(numLevels=3, winSize=9, numIters=3)
     pairs = pairwise(greys if len(greys) > 1 else greys * 2)
@@ -74,7 +80,7 @@ def _flow(frames: list[np.ndarray]) -> np.ndarray:
 
 
 def _with_dark_channel(frames: list[np.ndarray]) -> np.ndarray:
-    """The least value over RGB and a window, which haze and smoke raise (He et al., 2009)."""
+    """Add the least value over RGB and a window, which haze and smoke raise (He et al., 2009)."""
     window = np.ones((_DARK_WINDOW, _DARK_WINDOW), np.uint8)
     darks = [cv2.erode(f.min(-1), window, borderType=cv2.BORDER_REPLICATE) for f in frames]
     return np.concatenate([np.stack(frames), np.stack(darks)[..., None]], -1)
