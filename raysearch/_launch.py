@@ -25,7 +25,7 @@ from ._space.space import Space
 from ._space.tree import searched
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, is_study
-from ._study.identity import identify, identify_run, short_hash
+from ._study.location import find_study
 from ._terminal.plan import print_plan
 from ._trainable.user_code import describe, find_trainable, in_file
 
@@ -59,7 +59,7 @@ def launch(
 
             session = Session(space, folder, manifest, began)
             try:
-                study = session.run(machine, address, retry_failed)
+                study = session.run(machine, address, retry_failed, keep_scores)
             except StudyError:
                 _leave_report(folder)
                 raise
@@ -110,21 +110,21 @@ def describe_study(
 ) -> tuple[StudyFolder, Manifest]:
     """The folder that `space` belongs in, and its manifest as of this run."""
     server = os.environ.get("MLFLOW_TRACKING_URI") or None
+    path, identity = find_study(space, command, out)
+    folder = StudyFolder(path)
     manifest = Manifest(
         name=space.name,
         command=command,
-        identity=identify_run(space) if command == "train" else identify(space),
+        identity=identity,
         defaults=space.defaults,
         searched=[
             list(path) for path in dict.fromkeys(leaf.path for leaf, _ in searched(space.tree))
         ],
         folder=str(space.folder),
-        path="",
+        path=str(folder.path),
         tracking_server=server and hide_password(server),
     )
-    name = f"{space.name}{'-train' * (command == 'train')}-{short_hash(manifest.identity)}"
-    folder = StudyFolder(Path(out) if out else Path("studies", name))
-    return folder, _as_found(folder, replace(manifest, path=str(folder.path)))
+    return folder, _as_found(folder, manifest)
 
 
 def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:

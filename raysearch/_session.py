@@ -16,6 +16,7 @@ from ._jobs import job_for
 from ._space.space import Space
 from ._study.disk import stopping_if_full
 from ._study.folder import Manifest, StudyFolder
+from ._study.leaderboard import Leaderboard
 from ._study.moves import as_in_space
 from ._study.provenance import keep_setup
 from ._study.storage import Storage
@@ -27,8 +28,14 @@ from ._worker.messages import Segment
 log = logging.getLogger("raysearch")
 
 
-def open_study(space: Space, folder: StudyFolder, manifest: Manifest) -> TrialStore:
-    """Create a study, or open it and migrate it to today's format.
+def open_study(
+    space: Space,
+    folder: StudyFolder,
+    manifest: Manifest,
+    retry_failed: bool = False,
+    keep_scores: bool = False,
+) -> tuple[TrialStore, Leaderboard]:
+    """Create a study, or open it and migrate it to today's format and problem.
 
     The stored manifest says which format the record has and where the trials' files lay, so it is
     replaced only after both have been brought up to date.
@@ -37,30 +44,46 @@ def open_study(space: Space, folder: StudyFolder, manifest: Manifest) -> TrialSt
     if before is None:
         folder.write_manifest(manifest)
     storage, settings = Storage(folder, before or manifest), space.settings
+    trials = dict(storage.trials)
     if before:
         if before.tracking_server != manifest.tracking_server:
             old, new = (m.tracking_server or "its own folder" for m in (before, manifest))
             log.warning(
                 "MLFLOW_TRACKING_URI has changed: the study logged to %s, now to %s.", old, new
             )
-        for trial in list(storage.trials.values()):
+        for name, trial in trials.items():
             params = as_in_space(trial.params, before, space, folder.path)
-            storage.save(replace(trial, params=params))
+            trials[name] = replace(trial, params=params)
+    leaderboard = Leaderboard(space, folder, before)
+    admitted, notes = leaderboard.admit(
+        trials.values(), storage.notes, keep_scores=keep_scores, retry_failed=retry_failed
+    )
+    for key, value in notes.items():
+        storage.note(key, value)
+    for trial in admitted:
+        storage.save(trial)
+    if before:
         folder.write_manifest(manifest)
     keep_setup(folder, space)
-    return TrialStore(folder, manifest, storage, settings.checkpoints, settings.search.confirm > 0)
+    store = TrialStore(folder, manifest, storage, settings.checkpoints, settings.search.confirm > 0)
+    return store, leaderboard
 
 
 class Session:
     def __init__(self, space: Space, folder: StudyFolder, manifest: Manifest, began: float) -> None:
         self._space, self._folder, self._manifest, self._began = space, folder, manifest, began
 
-    def run(self, machine: Machine, address: str | None, retry_failed: bool) -> Study:
+    def run(
+        self, machine: Machine, address: str | None, retry_failed: bool, keep_scores: bool
+    ) -> Study:
         space, folder = self._space, self._folder
         with stopping_if_full(folder.path), study_log(folder.log):
-            self._store = store = open_study(space, folder, self._manifest)
+            store, leaderboard = open_study(
+                space, folder, self._manifest, retry_failed, keep_scores
+            )
+            self._store = store
             slots = 1 if address else plan_slots(space.settings, [machine]).count
-            self._driver = driver = Driver(space, store, slots, self._began)
+            self._driver = driver = Driver(space, store, slots, self._began, leaderboard.problem)
             self._tracker = Tracker(folder, self._manifest, store.trials.values())
             store.watch(self._tracker.update)
             status = "FAILED"
@@ -77,6 +100,7 @@ class Session:
                 raise
             finally:
                 study = self._close(status)
+                leaderboard.close()
             if study.best is None:
                 raise StudyError(f"No trial reached full length. {driver.failures.first()}")
         return study

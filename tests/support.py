@@ -161,18 +161,26 @@ class MortalBackend(LocalBackend):
         return events
 
 
-def driver_of(*overrides, source="line.yml", slots=1):
+def driver_of(*overrides, source="line.yml", slots=1, retry=False, keep_scores=False):
     space = source if isinstance(source, Space) else load_space(source, overrides)
-    store = open_study(space, *describe_study(space, "tune", "out"))
-    return Driver(space, store, slots, time.monotonic())
+    store, board = open_study(space, *describe_study(space, "tune", "out"), retry, keep_scores)
+    return Driver(space, store, slots, time.monotonic(), board.problem)
 
 
-def drive(*overrides, source="line.yml", slots=1, reports=None, retry=False, watcher=None):
+def drive(
+    *overrides,
+    source="line.yml",
+    slots=1,
+    reports=None,
+    retry=False,
+    keep_scores=False,
+    watcher=None,
+):
     """Run a study in `out` through the real main loop, in this process and without MLflow.
 
     With `reports`, it stops dead after so many.
     """
-    driver = driver_of(*overrides, source=source, slots=slots)
+    driver = driver_of(*overrides, source=source, slots=slots, retry=retry, keep_scores=keep_scores)
     if watcher:
         driver.store.watch(watcher)
     if retry:

@@ -1,4 +1,4 @@
-"""What makes two runs the same study: the things that decide what a score means."""
+"""What makes two runs the same study: the trainable, the metric, the length and the data."""
 
 import hashlib
 import json
@@ -11,16 +11,53 @@ from .._base.files import data_files
 from .._base.nested import dig, flatten, with_text_keys
 from .._space.space import Space
 from .._trainable.user_code import in_file
+from .fingerprints import files_in, of_files
+
+CONTENT = "the data's content"
+"""The key of a class's identity that studies of format 1 lack."""
 
 _SAMPLE_BYTES = 2**20
 
 
-def identify(space: Space) -> dict[str, Any]:
-    """Files count by their content, not their place, so a study can move with its data."""
-    params = space.example.model_dump(mode="json", fallback=str)
+def short_hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def command_of(space: Space) -> list[str]:
+    """Return a program's command as its user wrote it, but for where the project lies."""
+    words = [word for word in space.settings.command or () if word != "${no_args}"]
+    return without_place(space, words)
+
+
+def without_place(space: Space, value: Any) -> Any:
+    """Make paths relative to the project or the home folder, so that they hold after a move."""
+    if isinstance(value, list):
+        return [without_place(space, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    for folder, short in ((space.folder, ""), (Path.home(), "~/")):
+        if value.startswith(f"{folder}/"):
+            return short + value.removeprefix(f"{folder}/")
+    return value
+
+
+def data_content(space: Space) -> str | None:
+    """Fingerprint the whole content of the files that a class is scored on, if there are any."""
+    if space.own_loop:
+        return None
+    values = list(_scored_on(space).values())
+    values += [item for value in values if isinstance(value, list) for item in value]
+    paths = [Path(v) for v in values if isinstance(v, str) and _is_path(v)] + _led_to(space)
+    groups = [{n: f for n, f in files_in(path).items() if _is_data(f)} for path in paths]
+    # One call for all, since `data_paths` may name each of a million images.
+    files = {f"{i}/{name}": file for i, group in enumerate(groups) for name, file in group.items()}
+    return of_files(files) if files else None
+
+
+def identify(space: Space, command: str = "tune") -> dict[str, Any]:
+    """Return a study's identity. A class's data counts by its content, and not by its place."""
     identity = {
-        "trainable": _placeless(space, space.settings.command)
-        or _fingerprint(space.settings.trainable),
+        "trainable": command_of(space) or _fingerprint(space.settings.trainable),
         "metric": space.metric,
         "mode": space.mode,
         "search.score": space.settings.search.score,
@@ -28,52 +65,50 @@ def identify(space: Space) -> dict[str, Any]:
     }
     if space.settings.pattern:
         identity["pattern"] = space.settings.pattern
-    for name in space.spec.scored_on:
-        if (value := dig(params, name.split("."), None)) is not None:
-            identity[f"params.{name}"] = _essence(space, value)
-    with chdir(space.folder):
-        led_to = space.spec.data_paths(space.example)
-    if files := [file for path in led_to for file in _data_in(path)]:
+    identity |= {f"params.{name}": _essence(space, v) for name, v in _scored_on(space).items()}
+    if files := [file for path in _led_to(space) for file in _data_in(path)]:
         content = short_hash([[(f.name, f.stat().st_size) for f in files], _first(files)])
         identity["params.data"] = (
             f"{identity.get('params.data')}, with {len(files)} files ({content})"
         )
+    if whole_content := data_content(space):
+        identity[CONTENT] = whole_content
+    if command == "train":  # there, other parameters are another run, not more of this one
+        params = {name: _essence(space, v) for name, v in flatten(space.defaults or {}).items()}
+        identity["params"] = short_hash(with_text_keys(params))
+        identity["search.seed"] = space.settings.search.seed
     return identity
 
 
-def identify_run(space: Space) -> dict[str, Any]:
-    """For `train`, where other parameters are another run, not more of this one."""
-    params = {name: _essence(space, value) for name, value in flatten(space.defaults or {}).items()}
-    run = {"params": short_hash(with_text_keys(params)), "search.seed": space.settings.search.seed}
-    return identify(space) | run
+def _scored_on(space: Space) -> dict[str, Any]:
+    params = space.example.model_dump(mode="json", fallback=str)
+    values = {name: dig(params, name.split("."), None) for name in space.spec.scored_on}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def short_hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+def _led_to(space: Space) -> list[Path]:
+    with chdir(space.folder):
+        return [path.absolute() for path in space.spec.data_paths(space.example)]
 
 
 def _essence(space: Space, value: Any) -> Any:
-    """A script may well download into its data folder, or keep a cache there."""
-    return _placeless(space, value) if space.own_loop else _fingerprint(value)
+    """A script may well download into its data folder, so that counts by its name here."""
+    return without_place(space, value) if space.own_loop else _fingerprint(value)
 
 
-def _placeless(space: Space, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_placeless(space, item) for item in value]
-    for folder, short in ((space.folder, ""), (Path.home(), "~/")):
-        if isinstance(value, str) and value.startswith(f"{folder}/"):
-            return short + value.removeprefix(f"{folder}/")
-    return value
+def _is_path(text: str) -> bool:
+    return os.path.isabs(text) and os.path.exists(text)  # noqa: PTH110, PTH117
 
 
 def _fingerprint(value: Any) -> Any:
+    """Describe a value as every release does, since the names of folders are made from this."""
     if isinstance(value, list):
         return [_fingerprint(item) for item in value]
     if not isinstance(value, str):
         return value
-    if place := in_file(value):  # code may be edited within a study; each trial records its source
+    if place := in_file(value):  # its content belongs to the problem
         return f"{place[0].name}:{place[1]}"
-    if not (os.path.isabs(value) and os.path.exists(value)):  # noqa: PTH110, PTH117
+    if not _is_path(value):
         return value
     path = Path(value)
     if path.is_file():
@@ -84,9 +119,13 @@ def _fingerprint(value: Any) -> Any:
 
 
 def _data_in(path: Path) -> list[Path]:
-    """The search space and the user's code may lie among the data, and may be edited."""
     files = data_files(path) if path.is_dir() else [path]
-    return [f for f in files if f.is_file() and f.suffix not in (".py", ".yml", ".yaml")]
+    return [file for file in files if file.is_file() and _is_data(file)]
+
+
+def _is_data(file: Path) -> bool:
+    """The search space and the user's code may lie among the data, and may be edited."""
+    return file.suffix not in (".py", ".yml", ".yaml")
 
 
 def _first(files: list[Path]) -> list[str]:

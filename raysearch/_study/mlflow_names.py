@@ -29,6 +29,9 @@ class Names:
             found[name] = self._given[kind, name]
         return found
 
+    def knows(self, name: str) -> bool:
+        return ("", name) in self._given
+
     def metrics(self, reports: Iterable[Report]) -> list[Metric]:
         """Return every point of the reports' metrics and curves."""
         points = []

@@ -1,7 +1,6 @@
 """Keeps a study's own `mlflow.db` fit to open. Here is all the SQL that MLflow has no call for."""
 
 import logging
-import os
 import sqlite3
 import tempfile
 from contextlib import suppress
@@ -11,6 +10,7 @@ import mlflow
 import sqlalchemy
 from mlflow.store.db import utils
 
+from .._base.environment import cache_folder
 from .._base.files import write_whole
 from .folder import StudyFolder
 from .sqlite import check_integrity, connect, remove_database, sqlite_url
@@ -109,8 +109,7 @@ def _upgrade(path: Path) -> None:
 
 def _empty_database() -> bytes:
     """MLflow lays out its tables by replaying all its migrations, so the result is cached."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cached = cache / "raysearch" / f"empty-mlflow-{mlflow.__version__}.db"
+    cached = cache_folder() / "mlflow" / f"empty-{mlflow.__version__}.db"
     with suppress(OSError, sqlite3.DatabaseError):
         if content := cached.read_bytes():
             check_integrity(cached)

@@ -23,6 +23,7 @@ from .mlflow_runs import STUDY_TAG, find_experiment, find_runs, open_client, rel
 from .mlflow_store import FOLDER_TAG, adopt_run, clear_run, set_aside, stored_points
 from .mlflow_uploads import Uploads, artifacts
 from .sqlite import is_damage
+from .tracker import extends
 from .trial import Report, TrialRecord
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
@@ -42,7 +43,7 @@ class _Run:
     names: Names = field(default_factory=Names)
     trial: TrialRecord | None = None
     """The trial as it was last logged. None until the run has been checked against the record."""
-    best: tuple[Report, ...] = ()
+    scored: Report | None = None
     warnings: dict[str, None] = field(default_factory=dict)
     uploaded_at: float = -math.inf
 
@@ -122,14 +123,17 @@ class MlflowView:
         objective, files = self._manifest.objective, self._folder.files(trial)
         metrics = run.names.metrics(new)
         run.warnings |= dict.fromkeys(warning for report in new for warning in report.warnings)
-        # While a trial runs, only its new reports can displace its best one.
-        scored = replace(trial, reports=(*run.best, *new)) if trial.state == "running" else trial
-        report = objective.report(scored)
-        run.best = (report,) if report else ()
-        if new and report and objective.metric in report.metrics:
-            key, when = run.names.assign(["score"], "ours")["score"], int(new[-1].time * 1000)
-            metrics.append(Metric(key, report.metrics[objective.metric], when, trial.step))
-        weights = files.weights(report.step) if report else None
+        report = objective.report(trial)
+        if report and run.scored is not report and not any(report is each for each in new):
+            # Numbers that code gives after its last report join the report that is scored.
+            added = {n: v for n, v in report.metrics.items() if not run.names.knows(n)}
+            metrics += run.names.metrics([replace(report, metrics=added, curves={})])
+        score, before = objective.score(trial), run.scored and run.scored.step
+        if report and score is not None and (new or report.step != before):
+            key, now = run.names.assign(["score"], "ours")["score"], int(time.time() * 1000)
+            metrics.append(Metric(key, score, now, trial.step))
+        run.scored = report
+        model = report.model.file if report and report.model else ""
         tags = {
             "mlflow.parentRunId": self._parent.id,
             "seed": trial.seed,
@@ -137,8 +141,10 @@ class MlflowView:
             "state": trial.state,
             "source": trial.source,
             "error": trial.error or "",
-            "warnings": "\n".join(run.warnings),
-            "checkpoint": f"checkpoints/{weights.name}" if weights and weights.exists() else "",
+            "warnings": "\n".join(run.warnings | dict.fromkeys(trial.warnings)),
+            "cut_short": "true" if trial.cut_short else "",
+            "competes": "" if trial.competes else "false",
+            "checkpoint": model if (files.path / model).exists() else "",
             _LOGGED_TAG: f"{_mark(trial.reports[-1:])}:",
         }
         self._log(run, metrics, as_params(flatten(trial.params)), tags)
@@ -153,12 +159,10 @@ class MlflowView:
         """Return the trial's run and the reports that it lacks. A run that is wrong starts over."""
         run = self._child(trial)
         if run.trial:
-            count = len(run.trial.reports)
-            if _mark(trial.reports[count - 1 : count]) == _mark(run.trial.reports[-1:]):
-                return run, trial.reports[count:]
+            if extends(trial, run.trial):
+                return run, trial.reports[len(run.trial.reports) :]
         elif (logged := self._logged_reports(run, trial)) is not None:
-            best = self._manifest.objective.report(replace(trial, reports=logged))
-            run.best = (best,) if best else ()
+            run.scored = self._manifest.objective.report(replace(trial, reports=logged))
             run.warnings = dict.fromkeys(text for report in logged for text in report.warnings)
             return run, trial.reports[len(logged) :]
         place = self._place(self._folder.files(trial).path)

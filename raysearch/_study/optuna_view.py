@@ -25,6 +25,7 @@ from .._space.document import read_document
 from .._space.tree import Range, values_in
 from .folder import Manifest, StudyFolder
 from .sqlite import check_integrity, is_damage, remove_database, sqlite_url
+from .tracker import extends
 from .trial import Report, TrialRecord
 
 log = logging.getLogger("raysearch")
@@ -55,7 +56,7 @@ class OptunaView:
     """Keeps `optuna.db` in sync with the record."""
 
     def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
-        self._path, self._manifest = folder.path / "optuna.db", manifest
+        self._path, self._manifest = folder.optuna, manifest
         self._tree = _search_tree(folder)
         self._storage: RDBStorage | None = None
         self._studies: dict[str, _Study] = {}
@@ -153,17 +154,17 @@ class _Study:
             self._trial_ids.append(storage.create_new_trial(self._id, self._frozen(trial)))
             self._written[trial.number] = trial
             return storage.get_trial_number_from_id(self._trial_ids[-1]) == trial.number
-        if _STATES[old.state].is_finished():
+        if _state(old).is_finished():
             return _content(self._frozen(old)) == _content(self._frozen(trial))
         known = len(old.reports)
-        if old.params != trial.params or old.reports[-1:] != trial.reports[known - 1 : known]:
+        if old.params != trial.params or not extends(trial, old):
             return False
         trial_id = self._trial_ids[trial.number]
         for step, value in self._curve(trial.reports[known:]).items():
             storage.set_trial_intermediate_value(trial_id, step, value)
         if _attributes(trial) != _attributes(old):
             storage.set_trial_user_attr(trial_id, "raysearch", _attributes(trial))
-        if _STATES[trial.state].is_finished():
+        if _state(trial).is_finished():
             frozen = self._frozen(trial)
             storage.set_trial_state_values(trial_id, frozen.state, frozen.values)
         self._written[trial.number] = trial
@@ -189,7 +190,7 @@ class _Study:
         return [self._frozen(trials[number]) if number in trials else gap for number in numbers]
 
     def _frozen(self, trial: TrialRecord) -> FrozenTrial:
-        state, score = _STATES[trial.state], self._objective.score(trial)
+        state, score = _state(trial), self._objective.score(trial)
         if state == TrialState.COMPLETE and (score is None or math.isnan(score)):
             score = math.inf if self._objective.mode == "min" else -math.inf
         scored = state in (TrialState.COMPLETE, TrialState.PRUNED) and score is not None
@@ -234,12 +235,19 @@ def _point(tree: dict[str, Any], params: Mapping[str, Any]) -> Point:
     return point
 
 
+def _state(trial: TrialRecord) -> TrialState:
+    """A trial of an earlier problem shows as pruned, so that it is never Optuna's best."""
+    return _STATES[trial.state] if trial.competes or trial.broken else TrialState.PRUNED
+
+
 def _attributes(trial: TrialRecord) -> dict[str, Any]:
     return {
         "params": with_text_keys(trial.params),
         "seed": trial.seed,
         "error": trial.error,
         "confirms": trial.confirms,
+        "competes": trial.competes,
+        "cut_short": trial.cut_short,
     }
 
 

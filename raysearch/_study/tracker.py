@@ -34,6 +34,14 @@ class View(Protocol):
     def close(self) -> None: ...
 
 
+def extends(trial: TrialRecord, earlier: TrialRecord) -> bool:
+    """Whether a trial still has the reports that it had earlier, so that it was not set back."""
+    if not earlier.reports:
+        return True
+    last, count = earlier.reports[-1], len(earlier.reports)
+    return [(r.step, r.time) for r in trial.reports[count - 1 : count]] == [(last.step, last.time)]
+
+
 class Tracker:
     """Call `update` whenever a trial changes, and `close` when the run ends.
 
@@ -59,7 +67,7 @@ class Tracker:
         local = None if manifest.tracking_server else folder.mlflow
         self._followers = [_Follower("MLflow", open_mlflow, local, trials)]
         if folder.manifest().format > 1:  # in format 1, optuna.db is the record itself
-            self._followers += [_Follower("Optuna", open_optuna, folder.path / "optuna.db", trials)]
+            self._followers.append(_Follower("Optuna", open_optuna, folder.optuna, trials))
 
     def update(self, trial: TrialRecord) -> None:
         for follower in self._followers:

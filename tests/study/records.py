@@ -2,19 +2,29 @@
 
 import random
 
-from raysearch._study.trial import Report, TrialRecord
+from raysearch._search.state import TrialState
+from raysearch._study.trial import Model, Report, TrialRecord
 
 
 def record(number, losses, state="running", lr=0.01, **fields):
     reports = tuple(
         Report(
-            step=step, metrics=loss if isinstance(loss, dict) else {"loss": loss}, time=1e9 + step
+            step=step,
+            metrics=loss if isinstance(loss, dict) else {"loss": loss},
+            time=1e9 + step,
+            model=Model(f"checkpoints/step_{step:06d}.safetensors"),
         )
         for step, loss in enumerate(losses, 1)
     )
     params = {"lr": lr, "optimizer": "sgd"}
     return TrialRecord(
-        number=number, params=params, seed=number, target=4, state=state, reports=reports, **fields
+        number=number,
+        params=params,
+        seed=number,
+        target=4,
+        state=TrialState(state),
+        reports=reports,
+        **fields,
     )
 
 

@@ -174,6 +174,15 @@ def test_the_warnings_of_every_report_are_a_tag(empty_study):
     assert client_of(folder).get_run(run_id).data.tags["warnings"] == "mode collapse"
 
 
+def test_what_is_known_only_at_the_end_is_logged_too(empty_study):
+    folder, manifest = empty_study()
+    ended = record(0, [{"loss": 1, "latency": 7}, 2], "complete", cut_short=True, competes=False)
+    run_id = sync(folder, manifest, [record(0, [1, 2])], [ended])["trial-0000"]
+    data = client_of(folder).get_run(run_id).data
+    assert data.metrics == {"loss": 2, "latency": 7, "score": 1}
+    assert (data.tags["cut_short"], data.tags["competes"]) == ("true", "false")
+
+
 def test_one_more_report_does_not_walk_the_earlier_ones(empty_study):
     class Unwalkable(tuple):
         def __iter__(self):
@@ -184,6 +193,7 @@ def test_one_more_report_does_not_walk_the_earlier_ones(empty_study):
     folder, manifest = empty_study()
     longer = record(0, [3, 1, 2])
     later = replace(longer, reports=Unwalkable(longer.reports))
+    later.cache[manifest.objective] = longer.reports[1]  # as the driver keeps it up to date
     run_id = sync(folder, manifest, [record(0, [3, 1])], [later])["trial-0000"]
     assert curve(client_of(folder), run_id, "score") == [(2, "1.0"), (3, "1.0")]
 

@@ -1,0 +1,189 @@
+"""Describes the problem that a study's trials are scored on: all that is not searched."""
+
+import importlib.util
+import os
+import shlex
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._base.nested import MISSING, dig, dotted, flatten, within
+from .._space.python_objects import will_last
+from .._space.space import Space
+from .._space.tree import Choice, build, searched, values_in
+from .._trainable.user_code import find_function, in_file
+from .fingerprints import digest, files_in, of_files, of_source
+from .given_paths import find_paths, in_code, in_values
+from .identity import command_of, data_content, without_place
+from .object_fingerprints import ObjectFingerprints
+from .user_files import code_files, code_root, command_words, is_installed, parse_modules
+
+_SETTINGS = ("metric_from", "config", "impose_schedule")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """Named fingerprints. The names of its fields are stored keys."""
+
+    settings: dict[str, Any]
+    """The command, and the other settings that decide a score, each as a user would read it."""
+    code: dict[str, str]
+    data: dict[str, str] = field(default_factory=dict)
+    """The content of each config and data file or folder."""
+    searched: list[str] = field(default_factory=list)
+    """The dotted names of the searched parameters. A trial's record holds the fixed values."""
+
+    @property
+    def id(self) -> str:
+        prints = (sorted(each.items()) for each in (self.settings, self.code, self.data))
+        return digest([*prints, self.searched])
+
+    def changes_from(self, old: "Problem", unused: Collection[str] = ()) -> list[str]:
+        """Name each difference. Files that only one side names, and `unused` ones, are none."""
+        lines = [
+            _was(name, old.settings.get(name, MISSING), self.settings.get(name, MISSING))
+            for name in old.settings | self.settings
+            if old.settings.get(name) != self.settings.get(name)
+        ]
+        before, now = old.code | old.data, self.code | self.data
+        edited = [name for name in now if before.get(name, now[name]) != now[name]]
+        return lines + [f"{name} has changed" for name in edited if name not in unused]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The files behind a problem, by the names that it knows them by."""
+
+    code: dict[str, Path]
+    data: dict[str, Path]
+    options: dict[str, str]
+    """For a file that only an option of a searched choice leads to, that option."""
+    objects: dict[str, str]
+    """The fingerprints of an object that was given from Python, and of its globals."""
+
+
+def find_inputs(space: Space) -> Inputs:
+    home, root = space.folder.resolve(), code_root(space) or space.folder.resolve()
+    code, objects = code_files(space), {}
+    if (place := in_file(space.settings.trainable)) and not will_last(place[0]):
+        found = ObjectFingerprints(place[1], find_function(space.settings.trainable))
+        own = [file for name in sorted(found.modules) if (file := _own_module(name))]
+        code = [file for file in code if file.name != place[0].name]
+        code, objects, root = [*code, *parse_modules(own, home)], found.prints, home
+    options: dict[Path, str] = {}
+    data: dict[Path, str] = {}
+    if space.own_loop:
+        fixed = build(space.tree, lambda leaf: MISSING)
+        # The command's first word is an interpreter, unless it lies in the project.
+        named = [pair for pair in command_words(space) if not _is_interpreter(pair[1])]
+        named += [*in_values(fixed), ("", space.settings.config or "")]
+        data = find_paths([*named, *in_code(parse_modules(code, home).values())], home)
+        options = {
+            p: o for p, o in find_paths(in_values(space.tree), home).items() if p not in data
+        }
+    return Inputs(
+        code={_name(file, root): file for file in code},
+        data={_name(path, home): path for path in data | options if path not in code},
+        options={_name(path, home): option for path, option in options.items()},
+        objects=objects,
+    )
+
+
+def describe_problem(
+    space: Space, inputs: Inputs, downloads: Mapping[str, Collection[str]], with_content: bool
+) -> Problem:
+    """Fingerprint a space's problem.
+
+    `downloads` is what the program itself has added to each input. `with_content` is for a class
+    whose study's identity does not hold the content of its data.
+    """
+    settings: dict[str, Any] = {}
+    if space.own_loop:
+        given = space.settings.model_dump(mode="json", include={*_SETTINGS}, exclude_defaults=True)
+        settings = {name: without_place(space, value) for name, value in given.items()}
+        if words := command_of(space):
+            settings["the command"] = shlex.join(words)
+    else:
+        settings["score_version"] = space.spec.score_version
+    code = {name: of_source(name, file.read_bytes()) for name, file in inputs.code.items()}
+    data = {
+        name: of_files(without(files_in(path), downloads.get(name, ())))
+        for name, path in inputs.data.items()
+        if "" not in downloads.get(name, ())
+    }
+    if with_content and (content := data_content(space)):
+        data["the data"] = content
+    names = sorted({dotted(leaf.path) for leaf, _ in searched(space.tree)})
+    return Problem(settings=settings, code=code | inputs.objects, data=data, searched=names)
+
+
+def without(files: Mapping[str, Path], left_out: Collection[str]) -> dict[str, Path]:
+    """Leave out the files of these names, and those in the folders of these names."""
+    names = set(left_out)
+    return {
+        name: file
+        for name, file in files.items()
+        if not names or not (name in names or names.intersection(map(str, Path(name).parents)))
+    }
+
+
+def changed_values(space: Space, params: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the old and the new value of each fixed parameter in which a trial differs.
+
+    A parameter that is searched now cannot differ, and neither can that of a dropped branch.
+    """
+    old, new = flatten(params), flatten(as_now(space, params))
+    dropped = any(
+        isinstance(leaf, Choice) and leaf.branches and value not in leaf.values
+        for leaf, value in values_in(space.tree, params).items()
+    )
+    return {
+        name: (old.get(name, MISSING), new.get(name, MISSING))
+        for name in (new if dropped else old | new)
+        if old.get(name, MISSING) != new.get(name, MISSING)
+        and {} not in (old.get(name), new.get(name))
+    }
+
+
+def as_now(space: Space, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a trial's searched values together with today's fixed ones."""
+    return build(space.tree, lambda leaf: dig(params, leaf.path))
+
+
+def describe_values(changed: Mapping[str, tuple[Any, Any]], searched: list[str]) -> list[str]:
+    return [
+        f"params.{name} is no longer searched"
+        if within(name, searched)
+        else _was(f"params.{name}", *values)
+        for name, values in changed.items()
+    ]
+
+
+def _was(name: str, old: Any, new: Any) -> str:
+    old, new = ("not set" if value is MISSING else value for value in (old, new))
+    return f"{name} was {old} and is now {new}"
+
+
+def _name(path: Path, root: Path) -> str:
+    """Name a file so that the name holds when the project, or the whole home, has moved."""
+    if path.is_relative_to(root.parent) and root.parent != Path(root.anchor):
+        return os.path.relpath(path, root)
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
+
+
+def _is_interpreter(text: str) -> bool:
+    return Path(text).parent.name == "bin" and Path(text).is_absolute()
+
+
+def _own_module(name: str) -> Path | None:
+    """Return the file of a module of the user's. A package's parents are not imported for it."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    if name not in sys.modules and "." not in name:
+        with suppress(ImportError, ValueError):
+            file = (spec := importlib.util.find_spec(name)) and spec.has_location and spec.origin
+    if not file or name == "__main__" or name.startswith("raysearch"):
+        return None
+    return None if is_installed(Path(file).resolve()) else Path(file).resolve()
