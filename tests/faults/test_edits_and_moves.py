@@ -78,22 +78,17 @@ def test_a_study_of_a_newer_format_is_refused_untouched():
     assert contents("out") == before
 
 
-def test_an_edited_source_is_mentioned_and_each_trial_records_its_own(toy, caplog):
+def test_a_comment_is_no_change_and_each_trial_records_its_own_source(toy):
     drive(*SHORT, "search.early_stopping=false", "budget.trials=1")
-    drive(*SHORT, "search.early_stopping=false", "budget.trials=2")
-    assert "source has changed" not in caplog.text
-    (toy / "noise.py").write_text((toy / "noise.py").read_text() + "# mended\n")
-    trials = drive(*SHORT, "search.early_stopping=false", "budget.trials=3").trials
-    assert "source has changed" in caplog.text
+    (toy / "noise.py").write_text((toy / "noise.py").read_text() + "# explained\n")
+    trials = drive(*SHORT, "search.early_stopping=false", "budget.trials=2").trials
     copies = [Path("out/setup/source", trial.source, "noise.py").read_text() for trial in trials]
-    assert ["mended" in copy for copy in copies] == [False, False, True]
+    assert ["explained" in copy for copy in copies] == [False, True]
+    assert all(trial.competes for trial in trials)
 
 
-@pytest.mark.parametrize(
-    ("code", "losses"),
-    [({"trainable": "own.py:train"}, [1, 1]), ({"command": "python own.py"}, [1, 2])],
-)
-def test_an_edit_during_a_study_is_recorded_for_the_trials_that_ran_it(toy, code, losses):
+@pytest.mark.parametrize("code", [{"trainable": "own.py:train"}])
+def test_a_run_uses_the_code_as_it_stood_at_its_start(toy, code):
     source = (
         'def train():\n    return 1\n\nif __name__ == "__main__":\n    print("loss:", train())\n'
     )
@@ -103,12 +98,14 @@ def test_an_edit_during_a_study_is_recorded_for_the_trials_that_ran_it(toy, code
         if trial.state == "complete":
             (toy / "own.py").write_text(source.replace("return 1", "return 2"))
 
-    keys = {"metric": "loss", "mode": "min", "budget": {"trials": 2}}
-    space = load_space(code | keys | {"params": {"x": {"uniform": [0, 1]}}})
-    trials = drive(source=space, watcher=edit).trials
-    assert [trial.score for trial in trials] == losses
-    for trial, loss in zip(trials, losses, strict=True):
-        assert f"return {loss}" in Path("out/setup/source", trial.source, "own.py").read_text()
+    keys = code | {"metric": "loss", "mode": "min", "budget": {"trials": 2}}
+    keys |= {"params": {"x": {"uniform": [0, 1]}}}
+    assert [trial.score for trial in drive(source=load_space(keys), watcher=edit).trials] == [1, 1]
+    study = drive(source=load_space(keys))
+    assert [trial.score for trial in study.trials if trial.competes] == [2, 2]
+    for trial in study.trials:
+        copy = Path("out/setup/source", trial.source, "own.py")
+        assert f"return {trial.score:.0f}" in copy.read_text()
 
 
 def test_finalists_stay_whatever_machine_looks_at_the_study_next(monkeypatch):

@@ -132,7 +132,7 @@ def test_a_checkpoint_that_edited_code_cannot_load_is_kept_until_a_retry(toy):
     drive("budget.trials=1", reports=3)
     source = (toy / "line.py").read_text()
     (toy / "line.py").write_text(source.replace('"w"', '"weight"'))
-    (failed,) = drive("budget.trials=1").trials
+    (failed,) = drive("budget.trials=1", keep_scores=True).trials
     assert (failed.state, failed.steps) == ("failed", 6)
     assert "does not fit the code: KeyError" in failed.error
     assert not held_against_it(driver_of(), 0)

@@ -201,8 +201,8 @@ def test_trials_of_format_1_count_unless_their_source_or_values_differ():
         archive.extractall(filter="data")
     Path("program").rename("out")
     source, before = Path("run.py").read_text(), raysearch.load("out")
-    with pytest.raises(raysearch.InputError, match=r"params\.depth was not set and is now 2"):
-        tune("params.depth=2", source="program.yml")
+    with pytest.raises(raysearch.InputError, match=r"params\.x is no longer searched"):
+        tune("params.x=0.123", source="program.yml")
     Path("run.py").write_text(f"{source}\nimport os\n")
     with pytest.raises(raysearch.InputError, match=r"unfinished: run\.py has changed"):
         tune(source="program.yml")
