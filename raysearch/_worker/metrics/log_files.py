@@ -14,7 +14,7 @@ from .folders import Folders, GrowingFile
 from .query import Query
 from .records import Record, parse_number, record_of
 
-_TABLES = (".csv", ".tsv")
+TABLES = (".csv", ".tsv")
 _OTHERS = (".jsonl", ".ndjson", ".json", ".log", ".txt")
 _LONGEST_LINE = 2**20
 _DELIMITERS = ",\t;|"
@@ -24,7 +24,7 @@ _DECIMAL_COMMA = re.compile(r" *[-+]?\d+,\d+(?:e[-+]?\d+)? *%? *", re.I)
 def is_log_file(name: str, glob: str | None) -> bool:
     """Whether a file may hold metrics. A glob may match at any depth."""
     if glob is None:
-        return name.lower().endswith(_TABLES + _OTHERS)
+        return name.lower().endswith(TABLES + _OTHERS)
     glob = glob.removeprefix("${trial_dir}/").removeprefix("./")
     forms = {glob, glob.replace("**/", "")}
     return any(fnmatch.fnmatch(f"/{name}", f"*/{form}") for form in forms)
@@ -44,9 +44,9 @@ class LogFiles:
                 continue
             if file.name not in self._logs:
                 suffix = PurePosixPath(file.name).suffix.lower()
-                may_be_table = suffix in _TABLES or self._glob is not None
+                may_be_table = suffix in TABLES or self._glob is not None
                 self._logs[file.name] = _Log(file, may_be_table, self._query)
-                self.active = self.active or suffix in (*_TABLES, ".jsonl")
+                self.active = self.active or suffix in (*TABLES, ".jsonl")
             with suppress(OSError):  # it may be replaced or deleted at any moment
                 for record in self._logs[file.name].read(ended):
                     self.active = True

@@ -130,6 +130,10 @@ class MetricReader:
             return "No line matched the `pattern:`. Fix it to fit the lines below."
         return advice_for(self._metric, self.tracks, self._kind)
 
+    def sample(self) -> str | None:
+        """Returns a line, row or call that had the metric."""
+        return self.tracks[self._chosen].sample() if self._chosen else None
+
     def close(self) -> None:
         self._hooks.close()
 
@@ -212,6 +216,13 @@ class MetricReader:
 
 _SPARE = ("summary", "stdout")
 """Where the metric of a program that uses wandb is looked for, if it never logs it."""
+
+
+def describe_source(source: str) -> str:
+    """Says in words what a reader's `source` stands for."""
+    kind, _, known = source.partition("\t")
+    path = "/".join(json.loads(json.loads(known)["key"])[0]) if known else ""
+    return f"{kind}: {PLACES[kind]}" + (f", in {path}" if path else "")
 
 
 def _asked(

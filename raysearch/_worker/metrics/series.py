@@ -1,5 +1,6 @@
 """Sorts the numbers that have the metric's name into series, by the shape of their records."""
 
+import json
 import re
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -95,7 +96,7 @@ class Counts:
 
     def __init__(self, bar: Series, position: Position) -> None:
         self.series = Series(
-            key=f"{bar.key} counts",
+            key=json.dumps([*json.loads(bar.key), "counts"]),
             name=bar.name,
             tags=bar.tags,
             origin=(),
@@ -209,7 +210,7 @@ class Collector:
     def _series_for(self, found: Field, record: Record, column: int) -> Series | None:
         own_epoch = record.epoch is not None
         shape = (record.origin, record.counters, found.tags, found.name.lower(), column)
-        key = repr(shape)
+        key = json.dumps(shape)
         if key not in self._by_key and len(self._by_key) < _MOST_SERIES:
             series = self._continued(found, record, column)
             if series:

@@ -1,11 +1,12 @@
 """Follows the metric in one source: finds its curve, and then hands out its reports."""
 
+import json
 import re
 import time
 from collections.abc import Sequence
 
 from ..reading import Reading, Unreadable
-from .choice import all_curves, candidates, refusal
+from .choice import all_curves, candidates, refusal, sample_of
 from .curves import Curve, Selection
 from .records import Source
 from .series import Collector, Series
@@ -74,6 +75,12 @@ class Track:
             series.released += 1
         return readings
 
+    def sample(self) -> str | None:
+        """Returns a record that had the metric."""
+        assert self._series and self.selection
+        curve = Curve(self._series, self.selection, clocked=False)
+        return sample_of(curve) if curve.points else None
+
     def left_over(self) -> dict[str, float]:
         """Returns the numbers that came after the last report."""
         return self._series.aside if self._series else {}
@@ -94,5 +101,5 @@ class Track:
 
 def portable_key(series: Series) -> str:
     """Returns the key of a series without the numbers in its path, which differ between trials."""
-    origin = repr(series.origin)
-    return series.key.replace(origin, re.sub(r"\d+", "0", origin), 1)
+    origin, *shape = json.loads(series.key)
+    return json.dumps([[re.sub(r"\d+", "*", part) for part in origin], *shape])

@@ -46,6 +46,18 @@ def number(value: Any) -> float | None:
         return None
 
 
+def set_trace() -> None:
+    """Serves `breakpoint()` under `raysearch check`, which sends what is typed through a pipe."""
+    import pdb
+
+    pdb.Pdb(stdin=_typed(), stdout=sys.stdout).set_trace(sys._getframe(1))
+
+
+@functools.lru_cache
+def _typed() -> Any:
+    return Path(os.environ["RAYSEARCH_TYPED"]).open()
+
+
 def _flush_soon(module: ModuleType) -> None:
     """Has TensorBoard's writer flush every second, and not every two minutes."""
     original = module.EventFileWriter.__init__
