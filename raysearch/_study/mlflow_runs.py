@@ -13,6 +13,7 @@ from .._base.errors import StudyError
 from .._base.passwords import hide_password
 from .folder import Manifest, StudyFolder
 from .mlflow_store import FOLDER_TAG, prepare
+from .mlflow_uploads import private_files
 from .sqlite import sqlite_url
 
 STUDY_TAG = "raysearch.study"
@@ -84,6 +85,8 @@ def log_report(folder: StudyFolder, report: Path) -> None:
 
 def log_model(folder: StudyFolder, run_id: str, export: Path) -> str:
     """Log an export as the model of a trial's run, and return its URI."""
+    if folder.manifest().tracking_server and (private := private_files(export)):
+        raise StudyError(f"only you may read {private[0]}, so the model is not sent to a server.")
     with _client(folder) as client:
         experiment = client.get_run(run_id).info.experiment_id
         model = client.create_logged_model(experiment, "model", source_run_id=run_id).model_id

@@ -71,6 +71,12 @@ def artifacts(folder: Path, skip: tuple[str, ...] = ()) -> dict[str, os.stat_res
     return dict(sorted(found.items()))
 
 
+def private_files(folder: Path) -> list[str]:
+    """List the files in a folder that are not to leave this machine."""
+    files = {f.relative_to(folder).as_posix(): f for f in folder.rglob("*") if f.is_file()}
+    return sorted(name for name, file in files.items() if _is_private(name, file.stat(), folder))
+
+
 def _is_private(name: str, status: os.stat_result, folder: Path) -> bool:
     """Under a umask of 077 only its owner reads any file, and then only source counts as private.
 
@@ -78,7 +84,7 @@ def _is_private(name: str, status: os.stat_result, folder: Path) -> bool:
     """
     if status.st_mode & _READABLE or name.endswith(".safetensors"):
         return False
-    return name.startswith("source/") or bool(folder.stat().st_mode & _READABLE)
+    return name.startswith(("source/", "code/")) or bool(folder.stat().st_mode & _READABLE)
 
 
 def _is_named_by_step(name: str) -> bool:

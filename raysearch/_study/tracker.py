@@ -73,13 +73,20 @@ class Tracker:
         for follower in self._followers:
             follower.update(trial)
 
-    def close(self, trials: Iterable[TrialRecord], best: TrialRecord | None, status: str) -> None:
-        """Sync all that is left. After Ctrl-C (status KILLED), a slow view is not waited for."""
+    def close(
+        self,
+        trials: Iterable[TrialRecord],
+        best: TrialRecord | None,
+        status: str,
+        wait: bool = False,
+    ) -> None:
+        """Sync all that is left. After Ctrl-C (KILLED), only `wait` waits for a slow view."""
         trials, deadline = list(trials), time.monotonic() + _HURRY_S
         for follower in self._followers:
             follower.finish(trials, best, status)
         for follower in self._followers:
-            follower.join(max(0, deadline - time.monotonic()) if status == "KILLED" else None)
+            in_a_hurry = status == "KILLED" and not wait
+            follower.join(max(0, deadline - time.monotonic()) if in_a_hurry else None)
             if not follower.in_sync:
                 log.warning(
                     "%s is behind the study. Run the same command again to sync it.", follower.name

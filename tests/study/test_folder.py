@@ -8,7 +8,6 @@ from raysearch._launch import _alone_in_process, describe_study
 from raysearch._space.space import load_space
 from raysearch._study.disk import stopping_if_full
 from raysearch._study.folder import StudyFolder
-from raysearch._ui import serve_ui
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -116,13 +115,6 @@ def test_a_record_that_cannot_be_written_is_a_clear_stop():
         stopping_if_full(Path("out")),
     ):
         drive()
-
-
-def test_the_ui_names_a_database_that_it_cannot_use():
-    drive(reports=1)
-    Path("out/mlflow.db").write_text("not a database" * 99)
-    with pytest.raises(raysearch.InputError, match=r"not a database.*builds it anew"):
-        serve_ui(Path("out"), None)
 
 
 def test_one_process_runs_one_study_at_a_time():

@@ -15,7 +15,7 @@ from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepositor
 from study.records import record
 
 import raysearch
-from raysearch._study.mlflow_runs import log_report
+from raysearch._study.mlflow_runs import log_model, log_report
 from raysearch._study.tracker import Tracker
 from support import wait_for
 
@@ -107,6 +107,9 @@ def test_a_server_gets_curves_and_files_but_nothing_private(empty_study, client)
     setup = listing(client, tags["mlflow.parentRunId"])
     assert setup == ["packages.txt", "report.html", "source/1/open.py", "space.yml"]
     assert not folder.mlflow.exists()
+
+    with pytest.raises(raysearch.StudyError, match=r"only you may read source/1/private\.py"):
+        log_model(folder, run_id, folder.setup)
 
     (set_back,) = sync(folder, manifest, record(0, [4]))
     assert len(client.get_metric_history(set_back, "loss")) == 1
