@@ -15,7 +15,7 @@ from .tree import Choice, Range, build, searched
 def find_defaults(
     document: Document, tree: dict[str, Any], model: type[BaseModel], steps: int | None
 ) -> dict[str, Any] | None:
-    """The fixed values, then each `default:`, then the trainable's own. None if unknown."""
+    """Gives the fixed values, each `default:` and the trainable's own, or None if one lacks."""
     own = own_defaults(model)
     left_out = []
 
@@ -54,7 +54,7 @@ def probe_params(tree: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def point_params(tree: dict[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters with the named values of `point`, and a typical value for every other."""
+    """Builds parameters with the named values of `point`, and typical values for others."""
     return build(tree, lambda leaf: point.get(leaf.name, next(_probes(leaf))))
 
 
@@ -78,7 +78,7 @@ def _located(
 
 
 def _written(tree: Any, params: Any, path: Keys, at: Keys) -> Keys:
-    """Where in the file the parameter at `path` comes from, given the branches taken."""
+    """Finds where in the file the parameter at `path` comes from, given the branches taken."""
     if not path or not isinstance(tree, dict):
         return (*at, *path)
     for key, node in tree.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import suggest
+from .._base.nested import MISSING, dig
 from .._trainable.user_code import find_function
 from .command_checks import check_command
 from .document import Document
@@ -14,10 +15,13 @@ from .macros import OF_TRIAL, UNSEEDED, is_misspelt, is_seeded, macros_in
 from .settings import Settings
 
 DEFAULT_TRIALS = 20
+OF_CLASSES = (("resources", "fast"), ("resources", "compile"), ("search", "average_weights"))
+"""The keys that mean nothing to a function or a program."""
 
 
 def complete_settings(document: Document) -> Iterator[str]:
     """Fills in the defaults that differ for such code, and gives a notice for each surprise."""
+    _forget_default_score(document)
     settings, data = Settings.model_validate(document.data), document.data
     search = data["search"] = dict(data.get("search") or {})
     budget = data["budget"] = dict(data.get("budget") or {})
@@ -65,6 +69,30 @@ def check_code(
         raise document.error(
             ("trainable",), f"the function must take one dict, `config`, but takes {parameters}."
         ) from None
+
+
+def check_workers(document: Document, settings: Settings, uses_ray_train: bool) -> None:
+    if settings.resources.workers == 1 or uses_ray_train:
+        return
+    message = (
+        "a program runs on one worker. To give it several GPUs, set resources.gpus and start it "
+        "with torchrun."
+        if settings.command
+        else "a function runs on one worker, unless it is a loop that uses ray.train. Remove this."
+    )
+    raise document.error(("resources", "workers"), message)
+
+
+def _forget_default_score(document: Document) -> None:
+    """Removes `score: best` from a space that release 0.1 stored, since it wrote every default.
+
+    Only that release wrote the keys of a class into the space of a function or a program.
+    """
+    score = ("search", "score")
+    stored = all(dig(document.data, keys) is not MISSING for keys in OF_CLASSES)
+    typed = document.place(score).label.startswith("argument")
+    if stored and not typed and dig(document.data, score) == "best":
+        del document.data["search"]["score"]
 
 
 def _check_pattern(document: Document, text: str | None, metric: str) -> None:

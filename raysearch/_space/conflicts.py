@@ -15,9 +15,16 @@ MAX_GRID = 100_000
 def refuse_conflicts(
     document: Document, settings: Settings, tree: dict[str, Any], first: int
 ) -> None:
-    """`first` is the number of trials that are laid down: the defaults and `try_first`."""
+    """Raises `InputError` for a conflict. `first` counts the defaults and `try_first`."""
     search, trials = settings.search, settings.budget.trials or math.inf
     ranges = [(leaf, when) for leaf, when in searched(tree) if isinstance(leaf, Range)]
+    gpus = settings.resources.gpus
+    if gpus != "auto" and gpus > 1 and not settings.command:
+        raise document.error(
+            ("resources", "gpus"),
+            "only a `command` can take several GPUs on one worker. For a class or a Ray Train "
+            f"loop, write resources.workers: {gpus:g}.",
+        )
     if search.sampler_name == "grid":
         for leaf in (leaf for leaf, _ in ranges if not (leaf.q or leaf.integer)):
             raise document.error(

@@ -44,7 +44,7 @@ class Document:
     places: dict[Keys, Place] = field(default_factory=dict)
 
     def place(self, keys: Keys) -> Place:
-        """Where `keys` was written or, failing that, the nearest block around it."""
+        """Finds where `keys` was written or, failing that, the nearest block around it."""
         while keys not in self.places:
             keys = keys[:-1]
         return self.places[keys]
@@ -69,7 +69,7 @@ class _Composer(yaml.SafeLoader):
         return super().resolve(kind, value, implicit)
 
     def scan_plain(self) -> Any:
-        """Between brackets YAML would end the word `${seed}` at its brace."""
+        """Keeps `${seed}` one word between brackets, where YAML would end it at its brace."""
         token, scanner = super().scan_plain(), cast(Any, self)
         while self.flow_level and token.value.endswith("$") and scanner.peek() == "{":
             if not (rest := _MACRO_REST.match(scanner.prefix(200))):
@@ -85,7 +85,7 @@ class _Composer(yaml.SafeLoader):
         return super().fetch_more_tokens()
 
     def scan_flow_scalar(self, style: str) -> Any:
-        """PyYAML lets an escape such as \\ud800 name what is no character."""
+        """Refuses an escape such as \\ud800, which names no character."""
         mark = cast(Any, self).get_mark()
         try:
             token = super().scan_flow_scalar(style)
@@ -106,7 +106,7 @@ class _Dumper(yaml.SafeDumper):
         return tag
 
     def analyze_scalar(self, scalar: str) -> Any:
-        """Line breaks are written as escapes, which no reader folds or strips."""
+        """Has line breaks written as escapes, which no reader folds or strips."""
         analysis = super().analyze_scalar(scalar)
         analysis.allow_single_quoted &= not analysis.multiline
         return analysis
@@ -127,7 +127,7 @@ def to_yaml_line(data: Any) -> str:
 
 
 def scalar(text: str) -> Any:
-    """The value of unquoted text."""
+    """Reads the value of unquoted text."""
     if len(text) < 400 and _INTEGER.fullmatch(text):
         return int(text)
     if _DECIMAL.fullmatch(text):
@@ -136,7 +136,7 @@ def scalar(text: str) -> Any:
 
 
 def read_scalar(text: str, label: str) -> Any:
-    """As `scalar`, for a user's value. A program would get `0,001` as text, and might not say."""
+    """Reads a user's value, and refuses `0,001`, which a program might take for text."""
     if _SURE_COMMA.fullmatch(text):
         hint = decimal_comma_hint(text)
         raise InputError(f"{label}: {hint} If it is text, write '{text}' with its quotes.")
@@ -164,7 +164,7 @@ def read_document(path: Path) -> Document:
 
 
 def parse(text: str, name: Callable[[int], str], folder: Path) -> tuple[Any, dict[Keys, Place]]:
-    """The value, and the place of each key in it. `name` gives the label of a line."""
+    """Reads YAML into its value and the place of each key. `name` gives the label of a line."""
     places: dict[Keys, Place] = {}
     count = 0
     text = "\n".join(line.rstrip(" \t") for line in text.rstrip("\n").split("\n"))
@@ -282,7 +282,7 @@ def decimal_comma_hint(number: str) -> str:
 
 
 def _decimal_comma(node: Any, text: str) -> str | None:
-    """Between brackets YAML reads `0,001` as two values. Finds a comma that looks meant so."""
+    """Finds a decimal comma between brackets, where YAML reads `0,001` as two values."""
     is_map = isinstance(node, yaml.MappingNode)
     items = [part for pair in node.value for part in pair] if is_map else node.value
     gaps = [(a, b, text[a.end_mark.index : b.start_mark.index]) for a, b in pairwise(items)]

@@ -62,7 +62,7 @@ def is_misspelt(name: str, ours: Sequence[str]) -> bool:
 
 
 def expand(value: Any, known: Mapping[str, Any]) -> Any:
-    """A value that is one macro keeps its type. Unknown ones, such as Hydra's, stay as they are."""
+    """Replaces the known macros, and leaves others. A value that is one macro keeps its type."""
     if isinstance(value, dict):
         return {key: expand(item, known) for key, item in value.items()}
     if isinstance(value, list):

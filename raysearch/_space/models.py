@@ -25,7 +25,7 @@ class Problem:
 
 
 def types_at(model: type[BaseModel], path: Keys) -> list[type]:
-    """Every class that the annotation of the field at `path` mentions."""
+    """Lists every class that the annotation of the field at `path` mentions."""
     found: list[type] = [model]
     for key in (key for key in path if not isinstance(key, int)):
         fields = [t.model_fields.get(key) for t in found if issubclass(t, BaseModel)]
@@ -35,7 +35,7 @@ def types_at(model: type[BaseModel], path: Keys) -> list[type]:
 
 
 def own_defaults(model: type[BaseModel]) -> dict[str, Any]:
-    """The defaults of a model as nested plain values, as far as it has any."""
+    """Gives the defaults of a model as nested plain values, as far as it has any."""
     defaults = {}
     for name, field in model.model_fields.items():
         if not field.is_required():
@@ -47,7 +47,7 @@ def own_defaults(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def problems(model: type[BaseModel], data: Any, steps: int | None = None) -> list[Problem]:
-    """What stops `data` from being a `model`, likeliest cause first."""
+    """Lists what stops `data` from being a `model`, likeliest cause first."""
     try:
         instance = model.model_validate(data)
     except ValidationError as error:

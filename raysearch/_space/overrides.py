@@ -64,7 +64,7 @@ def _loosely(name: str) -> str:
 
 
 def _value(text: str, place: Place) -> tuple[Any, dict[Keys, Place]]:
-    """Only brackets and quotes mean YAML, so a path needs no quoting beyond the shell's."""
+    """Reads a value. Only brackets and quotes mean YAML, so a path needs no further quoting."""
     if text[:1] + text[-1:] in ("[]", "{}", "''", '""') and not os.path.exists(text):  # noqa: PTH110
         value, places = parse(text, lambda line: place.label, place.folder)
         return value, places | {(): place}
@@ -82,7 +82,7 @@ def _key(block: Any, part: str, place: Place) -> Any:
 
 
 def _in_branches(block: Any, keys: Keys) -> list[Keys]:
-    """Where sibling branches set the same parameter: they would hide a value set beside them."""
+    """Finds the branches that set the same parameter, and would hide a value beside them."""
     return [
         (*keys[:-1], sibling, "choice", name, keys[-1])
         for sibling in (block if isinstance(block, dict) else ())

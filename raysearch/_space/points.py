@@ -21,7 +21,7 @@ def read_points(
     model: type[BaseModel],
     steps: int | None,
 ) -> list[dict[str, Any]]:
-    """Whole parameters for each point. Like the defaults, they may lie outside the ranges."""
+    """Gives all parameters of each point. Like the defaults, they may lie outside the ranges."""
     written = dig(document.data, ("search", "try_first"), None) or []
     if isinstance(written, dict):
         written = document.data["search"]["try_first"] = [written]
@@ -54,7 +54,7 @@ def read_points(
 def complete_point(
     tree: dict[str, Any], defaults: dict[str, Any] | None, params: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The point of this space that is nearest to the parameters of another."""
+    """Finds the point of this space that is nearest to the parameters of another."""
     return _fill(tree, defaults, params, inside=True)
 
 
@@ -64,7 +64,7 @@ def _fill(
     given: Mapping[str, Any],
     inside: bool = False,
 ) -> dict[str, Any]:
-    """What is left out takes its default or, with none, the middle of its range."""
+    """Fills in what `given` leaves out, with its default or else the middle of its range."""
     known = values_in(tree, defaults or {})
 
     def pick(leaf: Range | Choice) -> Any:
@@ -81,7 +81,7 @@ def _fill(
 
 
 def _nest(flat: Mapping[str, Any], paths: Mapping[str, Keys]) -> dict[str, Any]:
-    """`paths` tells a key that holds a dot from a block with a key inside."""
+    """Nests dotted names. `paths` tells a key that holds a dot from a block with a key."""
     nested: dict[str, Any] = {}
     for name, value in flat.items():
         for key in reversed(paths.get(name) or name.split(".")):

@@ -65,7 +65,7 @@ def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _distribution(domain: Any, at: Keys) -> dict[str, Any]:
-    """Ray leaves out the upper bound of whole numbers, and rounds to multiples of q from 0."""
+    """Translates a distribution of Ray's, whose whole numbers leave out their upper bound."""
     sample = sys.modules[type(domain).__module__]
     if isinstance(domain, sample.Categorical):
         return {"choice": domain.categories}
@@ -87,7 +87,7 @@ def _distribution(domain: Any, at: Keys) -> dict[str, Any]:
 
 
 def _as_file(code: Any) -> str:
-    """Workers and later commands find code by file, which a notebook's cell does not have."""
+    """Pickles an object into a Python file, since workers and later commands find code by file."""
     import cloudpickle
 
     given = getattr(code, "__name__", None) or getattr(getattr(code, "func", None), "__name__", "")
@@ -130,7 +130,7 @@ def _is_installed(path: str) -> bool:
 
 
 def will_last(file: Path) -> bool:
-    """False for a file that is gone, or that holds an object and goes when its process ends."""
+    """Whether a file exists and is no pickled object, which is removed when its process ends."""
     return file.exists() and not file.parent.parent.name.startswith(_SCRATCH)
 
 

@@ -16,7 +16,7 @@ from .._trainable.user_code import find_spec, in_file, registered_names
 from .distributions import KINDS
 from .document import read_document
 from .models import own_defaults, types_at
-from .settings import SAMPLERS, Settings
+from .settings import METRIC_SOURCES, SAMPLERS, Settings
 from .space import find_space, shipped_spaces
 from .values import absolute
 
@@ -37,7 +37,7 @@ class _Lenient(GenerateJsonSchema):
 
 
 def spec_of(name: str) -> type[Trainable]:
-    """`name` is a trainable's, or that of a search space which names one."""
+    """Finds a trainable by its own name, or by that of a search space which names it."""
     folder = Path.cwd()
     is_space = name in shipped_spaces() or name.endswith((".yml", ".yaml"))
     if is_space and name not in registered_names():
@@ -47,7 +47,7 @@ def spec_of(name: str) -> type[Trainable]:
 
 
 def list_params(spec: type[Trainable]) -> Iterator[tuple[str, str, Any, str]]:
-    """Each parameter's dotted name, type, default (or MISSING) and help."""
+    """Yields each parameter's dotted name, type, default (or MISSING) and help."""
     defaults = own_defaults(spec.Params)
 
     def walk(model: type[BaseModel], path: Keys) -> Iterator[tuple[str, str, Any, str]]:
@@ -64,7 +64,7 @@ def list_params(spec: type[Trainable]) -> Iterator[tuple[str, str, Any, str]]:
 
 
 def json_schema(trainable: str | None) -> dict[str, Any]:
-    """For one trainable, or for whichever registered one a file names."""
+    """Builds the schema for one trainable, or for whichever registered one a file names."""
     schema = Settings.model_json_schema(schema_generator=_Lenient)
     definitions, keys = schema["$defs"], schema["properties"]
     _offer(keys["trainable"], registered_names())
@@ -72,7 +72,10 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     _offer(definitions["Search"]["properties"]["sampler"], ["raysearch", "grid", *SAMPLERS])
     _also(definitions["Budget"]["properties"]["time"], {"type": "string"})
     _also(definitions["Resources"]["properties"]["max_silence"], {"type": "string"})
-    _also(keys["command"], {"type": ["array", "string"]})
+    for key in ("command", "resume", "shares"):
+        _also(keys[key], {"type": ["array", "string"]})
+    _also(keys["impose_schedule"], {"type": "boolean"})
+    _offer(keys["metric_from"], list(METRIC_SOURCES))
     definitions["Distribution"] = _distribution()
     definitions["Value"] = {
         "anyOf": [
@@ -97,7 +100,7 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
 
 
 def _params(spec: type[Trainable], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:
-    """Any value may be a distribution, and a branch may bring what a block lacks."""
+    """Builds the schema of `params`, in which any key may be left out or be a distribution."""
     if issubclass(spec, OwnLoop):
         return {}
     schema = spec.Params.model_json_schema(
@@ -110,7 +113,8 @@ def _params(spec: type[Trainable], prefix: str, definitions: dict[str, Any]) -> 
     for block in (schema, *blocks.values()):
         block.pop("required", None)
         for value in block.get("properties", {}).values():
-            lists = [{"type": "array"}] * ("'array'" in repr(value))  # items may be distributions
+            # The items of a list may be distributions too.
+            lists = [{"type": "array"}] if "'array'" in repr(value) else []
             _also(value, {"$ref": "#/$defs/Distribution"}, *lists)
     definitions |= {f"{prefix}.{name}": block for name, block in blocks.items()}
     return schema

@@ -46,7 +46,7 @@ class _Block(Params):
 
     @classmethod
     def _respell(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A known key with nothing after it counts as left out."""
+        """Drops each known key that has nothing after it, so that it takes its default."""
         return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
 
 
@@ -67,12 +67,12 @@ class Budget(_Block):
 
 class Resources(_Block):
     workers: int = Field(default=1, ge=1)
-    """How many train one trial together."""
+    """The number of workers that train one trial together."""
     gpus: float | Literal["auto"] = "auto"
-    """For each worker. auto packs trials by measurement, a fraction shares, and 0 is the CPU.
-    A program may take several."""
+    """The GPUs of each worker. auto packs trials by measurement, a fraction shares a GPU, and 0
+    trains on the CPU. A program may take several."""
     cpus: float | None = Field(default=None, gt=0)
-    """For each worker. By default an equal share."""
+    """The CPUs of each worker. By default, an equal share."""
     max_concurrent: int | None = Field(default=None, ge=1)
     """The most trials at a time."""
     fast: bool = True
@@ -219,7 +219,7 @@ class Settings(_Block):
     @field_validator("command", "resume", mode="before")
     @classmethod
     def _words(cls, value: Any) -> Any:
-        """No shell reads them, so `~/` is expanded here."""
+        """Splits a command into words, and expands `~/` in them, since no shell will."""
         words = shlex.split(value) if isinstance(value, str) else value
         if not isinstance(words, list):
             return words

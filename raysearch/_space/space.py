@@ -13,13 +13,13 @@ from pydantic_core import to_jsonable_python
 
 from .._base.errors import InputError, suggest
 from .._base.files import user_path
-from .._base.nested import MISSING, dig, dotted, within
+from .._base.nested import dotted, within
 from .._trainable.schedule import Schedule
 from .._trainable.spec import OwnLoop, spec_for
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, find_trainable, in_file
 from .checks import check_ranges, find_defaults, point_params
-from .code_checks import check_code, complete_settings
+from .code_checks import OF_CLASSES, check_code, check_workers, complete_settings
 from .command_checks import refuse_unreadable
 from .conflicts import refuse_conflicts
 from .distributions import read_tree
@@ -38,7 +38,6 @@ from .values import absolute, respell_params, respell_settings
 _DEFAULT_TRAININGS = 10
 _DEFAULT_REPORTS = 10
 _OF_PROGRAMS = ("pattern", "wandb", "config", "resume", "checkpoint", "impose_schedule")
-_OF_CLASSES = (("resources", "fast"), ("resources", "compile"), ("search", "average_weights"))
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -57,9 +56,9 @@ class Space:
     tree: dict[str, Any]
     defaults: dict[str, Any] | None
     points: tuple[dict[str, Any], ...] = ()
-    """Those of `search.try_first`, made whole."""
+    """The points of `search.try_first`, each with all its parameters."""
     notices: tuple[str, ...] = ()
-    """What the file asks for and will not get."""
+    """Warnings about what the file asks for and will not get."""
 
     @property
     def own_loop(self) -> bool:
@@ -78,10 +77,11 @@ class Space:
 
     @property
     def first(self) -> list[dict[str, Any]]:
-        """The trials that are laid down: the defaults if they are known, then `points`."""
+        """The trials that run before any proposal: the defaults, if known, and then `points`."""
         first = [] if self.defaults is None else [self.defaults]
         for point in self.points:
-            first += [point] * (point not in first)
+            if point not in first:
+                first.append(point)
         return first
 
     @property
@@ -102,7 +102,7 @@ class Space:
         return _example(self.spec, self.tree, self.defaults)
 
     def to_yaml(self) -> str:
-        """A file that means the same from any folder, with nothing left implicit."""
+        """Writes a file that means the same from any folder, with the defaults spelt out."""
         data = self.settings.model_dump(exclude_none=True, exclude={"epochs", "params"})
         known = {key: getattr(self, key) for key in ("metric", "mode", "steps", "report_every")}
         if self.endless:
@@ -112,7 +112,7 @@ class Space:
         if not self.settings.command:
             del data["metric_from"]
         if self.own_loop:
-            for block, key in _OF_CLASSES:
+            for block, key in OF_CLASSES:
                 del data[block][key]
         if self.own_loop or self.settings.folder:
             data["folder"] = str(self.folder)
@@ -121,7 +121,7 @@ class Space:
 
 
 def shipped_folder(name: str) -> Path:
-    """It lies inside an installed package, and beside the package in a clone."""
+    """Finds a folder that lies inside an installed package, and beside the package in a clone."""
     package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -155,7 +155,6 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     own_loop = issubclass(spec, OwnLoop)
     notices = tuple(translate_params(document, spec.Params))
     if own_loop:
-        _forget_default_score(document)
         notices += tuple(complete_settings(document))
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
     respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
@@ -194,42 +193,13 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         notices=notices,
     )
     refuse_conflicts(document, settings, tree, len(space.first))
-    _check_resources(document, space)
+    if own_loop:
+        check_workers(document, settings, space.uses_ray_train)
     return space
 
 
-def _forget_default_score(document: Document) -> None:
-    """Removes `score: best` from a space that release 0.1 stored, since it wrote every default.
-
-    Only that release wrote the keys of a class into the space of a function or a program.
-    """
-    score = ("search", "score")
-    stored = all(dig(document.data, keys) is not MISSING for keys in _OF_CLASSES)
-    typed = document.place(score).label.startswith("argument")
-    if stored and not typed and dig(document.data, score) == "best":
-        del document.data["search"]["score"]
-
-
-def _check_resources(document: Document, space: Space) -> None:
-    resources, is_program = space.settings.resources, bool(space.settings.command)
-    if resources.workers > 1 and space.own_loop and not space.uses_ray_train:
-        advice = (
-            "To give it several GPUs, set resources.gpus and start it with torchrun"
-            if is_program
-            else "Only a loop that uses ray.train can have several. Remove this key"
-        )
-        kind = "program" if is_program else "function"
-        raise document.error(("resources", "workers"), f"a {kind} runs on one worker. {advice}.")
-    if resources.gpus != "auto" and resources.gpus > 1 and not is_program:
-        raise document.error(
-            ("resources", "gpus"),
-            "only a `command` can take several GPUs in one process. For a class or a Ray Train "
-            f"loop, write resources.workers: {resources.gpus:g}.",
-        )
-
-
 def _spec(document: Document) -> type[Trainable]:
-    """It also makes the trainable's path absolute."""
+    """Finds the class that describes the parameters, and makes the trainable's path absolute."""
     reference, command = str(document.data.get("trainable") or ""), document.data.get("command")
     if bool(reference) == bool(command):
         raise document.error(

@@ -37,7 +37,7 @@ def is_sweep(document: Document) -> bool:
 
 
 def read_sweep(document: Document) -> tuple[Document, list[str]]:
-    """The search space, whose errors point at the sweep's lines, and the notices."""
+    """Gives the search space, whose errors point at the sweep's lines, and the notices."""
     sweep = _Sweep(document)
     return sweep.translate(), sweep.notices
 

@@ -38,7 +38,7 @@ class Range(Searched):
         return self.kind.endswith("int") or all(type(x) is int for x in (self.low, self.q))
 
     def nearest(self, value: Any) -> Any:
-        """The nearest value that can be drawn. MISSING for anything but a number."""
+        """Gives the nearest value that can be drawn, or MISSING for anything but a number."""
         if value == self.otherwise:
             return value
         if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
@@ -65,7 +65,7 @@ Pick = Callable[[Range | Choice], Any]
 
 
 def build(tree: Any, pick: Pick) -> Any:
-    """Plain parameters, with `pick` asked for each active distribution. MISSING leaves one out."""
+    """Builds parameters, asking `pick` for each active distribution. MISSING leaves one out."""
     if isinstance(tree, Range | Choice):
         return pick(tree)
     if isinstance(tree, list):
@@ -87,7 +87,7 @@ def build(tree: Any, pick: Pick) -> Any:
 def searched(
     tree: Any, when: Mapping[str, Any] | None = None
 ) -> Iterator[tuple[Range | Choice, Mapping[str, Any]]]:
-    """Every distribution, with the choices (by name) under which it is active."""
+    """Yields every distribution, with the choices (by name) under which it is active."""
     when = when or {}
     if isinstance(tree, Range | Choice):
         yield tree, when
@@ -100,7 +100,7 @@ def searched(
 
 
 def values_in(tree: Any, params: Mapping[str, Any]) -> dict[Range | Choice, Any]:
-    """The value that `params` holds for each distribution that it makes active."""
+    """Gives the value that `params` holds for each distribution that it makes active."""
     found = {}
 
     def look_up(leaf: Range | Choice) -> Any:
@@ -113,5 +113,5 @@ def values_in(tree: Any, params: Mapping[str, Any]) -> dict[Range | Choice, Any]
 
 
 def fingerprint(params: Mapping[str, Any]) -> str:
-    """Equal for equal parameters, whatever their order, and for 1 and 1.0."""
+    """Gives a text that is equal for equal parameters, in any order, and for 1 and 1.0."""
     return json.dumps(json.loads(json.dumps(params), parse_int=float), sort_keys=True)

@@ -28,7 +28,7 @@ def absolute(text: str, folder: Path) -> str:
 
 
 def respell_settings(document: Document) -> None:
-    """Every key but `params`. A word of a command reaches the program as it was written."""
+    """Restores the spelling of text outside `params`, so that `1.10` in a command stays so."""
 
     def walk(node: Any, keys: Keys) -> Any:
         if isinstance(node, list):
@@ -41,7 +41,7 @@ def respell_settings(document: Document) -> None:
 
 
 def respell_params(document: Document, model: type[BaseModel], home: Path | None) -> None:
-    """Paths become absolute, each from where it was written. Those written in `home` stay."""
+    """Gives each parameter its proper spelling, and makes paths absolute unless from `home`."""
 
     def walk(node: Any, written: Keys, path: Keys) -> Any:
         if isinstance(node, list):
@@ -73,7 +73,7 @@ def respell_params(document: Document, model: type[BaseModel], home: Path | None
 def read_value(
     value: Any, place: Place, model: type[BaseModel], path: Keys, home: Path | None = None
 ) -> Any:
-    """Text is a path if its parameter is a `Path`, or if it looks like one and exists."""
+    """Reads one value. Text is a path if its type is `Path`, or if it looks so and exists."""
     types = types_at(model, path)
     value = proper(model, path, _as_text(value, place, types))
     if isinstance(value, float) and float not in types and _WHOLE.fullmatch(place.spelling):
@@ -90,7 +90,7 @@ def read_value(
 
 
 def proper(model: type[BaseModel], path: Keys, value: Any) -> Any:
-    """The one spelling of an option that has several, as `poly` is of `Poly`."""
+    """Gives the one spelling of an option that has several, as `poly` for `Poly`."""
     for block in types_at(model, path[:-1]):
         if issubclass(block, Params) and path[-1] in block.model_fields:
             return block._proper(path[-1], value)
@@ -98,7 +98,7 @@ def proper(model: type[BaseModel], path: Keys, value: Any) -> Any:
 
 
 def _as_text(value: Any, place: Place, types: list[type]) -> Any:
-    """A folder called 2024_01 and a version 1.10 are no numbers, if the field takes only text."""
+    """Gives a value such as 2024_01 or 1.10 as it was written, if its field takes only text."""
     takes = [t for t in types if t is not NoneType]
     if value is None or isinstance(value, str) or not takes:
         return value

@@ -11,7 +11,7 @@ from .trainable import Trainable
 
 
 class OwnLoop(Trainable):
-    """It takes any parameter, and has no defaults that we could know."""
+    """The spec of a function or a program, which takes any parameter and has no known defaults."""
 
     class Params(_Params):
         model_config = ConfigDict(extra="allow")
@@ -22,7 +22,7 @@ class _Scheduled(OwnLoop.Params):
 
 
 def has_schedule(params: Mapping[str, Any]) -> bool:
-    """A `schedule` with no `base_lr` is a parameter of the user's own."""
+    """Whether `schedule` is our block. One with no `base_lr` is a parameter of the user's own."""
     return isinstance(block := params.get("schedule"), dict) and "base_lr" in block
 
 

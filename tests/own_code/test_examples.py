@@ -1,6 +1,8 @@
 """Each example, copied as `raysearch init` copies it, and run for a trial or a few."""
 
+import re
 import runpy
+import shlex
 from contextlib import chdir
 from pathlib import Path
 
@@ -10,10 +12,9 @@ import torch
 
 import raysearch
 from raysearch._export.commands import run_export
-from raysearch._space.macros import command_line
+from raysearch._space.command import example_command
 from raysearch._space.space import load_space
 from raysearch._starters import shipped_examples, write_starter
-from raysearch._worker.lines import Lines
 from support import drive, train_worker
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -64,11 +65,9 @@ def test_schedule(monkeypatch, capsys):
     """In this process, which has imported torch already."""
     write_starter("schedule")
     space = load_space("schedule/space.yml", ["params.schedule.policy=cosine", "params.epochs=2"])
-    words = command_line(space.settings.command, space.defaults, {"trial_dir": "."}, False)
-    monkeypatch.setattr("sys.argv", words[1:])
+    monkeypatch.setattr("sys.argv", shlex.split(example_command(space))[1:])
     runpy.run_path("schedule/train.py")
-    lines = capsys.readouterr().out.splitlines()[-2:]
-    assert [Lines("loss", None).read(line)[1].metrics["lr"] for line in lines] == [0.03, 0.015]
+    assert re.findall(r"lr: (\S+)", capsys.readouterr().out) == ["0.03", "0.015"]
 
 
 def test_sweep():

@@ -7,8 +7,7 @@ import raysearch
 from raysearch._search.plan import plan_search
 from raysearch._space.space import load_space
 from raysearch._terminal.plan import print_plan
-from raysearch._worker.messages import Segment
-from support import drive, runner_for
+from support import drive, reports_of, runner_for
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -47,6 +46,9 @@ def write(x="{value: 1}", more="metric: {name: loss}", script="", method="random
             "evenly",
         ),
         ("{distribution: normal, mu: 5}", {"uniform": [3, 7]}, "flat range from 3 to 7"),
+        ("{distribution: normal, min: 1, max: 9}", {"uniform": [1, 9]}, "flat range from 1 to 9"),
+        ("{distribution: log_normal, max: 1}", {"loguniform": [math.exp(-2), 1]}, "flat range"),
+        ("{min: !!float 1e-5, max: !!float 1}", {"uniform": [1e-5, 1]}, None),
         ("{distribution: beta, a: 2, b: 3}", {"uniform": [0, 1]}, "flat range"),
     ],
 )
@@ -59,6 +61,17 @@ def test_distributions(given, expected, notice):
 def test_the_program_may_lie_in_the_shells_folder(toy):
     Path("configs").mkdir()
     assert load_space(Path(write()).rename("configs/sweep.yaml")).folder == toy
+
+
+def test_a_sweep_as_others_write_it():
+    sweep = Path(
+        write(more="  data.size: {values: [8, 16]}\ncount: 9\nmetric: {name: a, goal: maximum}")
+    )
+    sweep.write_text(sweep.read_text().replace("fit.py", ".\\fit.py"))
+    space = load_space(sweep)
+    assert (space.mode, space.settings.command[2]) == ("max", "./fit.py")
+    assert space.settings.params["data.size"] == {"choice": [8, 16]}
+    assert ["line 6: count: not used" in notice for notice in space.notices] == [True]
 
 
 def test_the_other_keys_and_overrides(caplog):
@@ -87,6 +100,8 @@ early_terminate: {type: hyperband, max_iter: 32, s: 2, eta: 2}"""
         ({"x": "{min: 0.1, max: 1}", "method": "grid"}, "line 4: params.x: a grid cannot"),
         ({"x": "3"}, "should be a block"),
         ({"method": "bayse"}, "line 2: method: .* Did you mean 'bayes'"),
+        ({"more": "runcap: 9"}, "Did you mean 'run_cap'"),
+        ({"x": "{value: !!int 1.5}"}, "'1.5' is no int"),
         ({"more": "run_cap: 0"}, "line 5"),
         ({"more": "early_terminate: {type: hyperband}"}, "`min_iter` is missing"),
     ],
@@ -127,5 +142,5 @@ with wandb.init(config={"x": 0, "epochs": 5}) as run:
 )
 def test_a_metric_that_is_only_printed_or_summarised(script):
     space = load_space(write(script=script))
-    outcomes = runner_for(space).run(Segment(trial="t", params={"x": 1}, seed=0, stop=space.steps))
-    assert [outcome.report.metrics for outcome in outcomes if not outcome.ended] == [{"loss": 3}]
+    results = reports_of(runner_for(space), {"x": 1}, space.steps)
+    assert [result.report.metrics for result in results] == [{"loss": 3}]
