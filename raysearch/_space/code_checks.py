@@ -1,18 +1,20 @@
 """Checks and completes the keys of a search space that runs a function or a program."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from .._base.errors import suggest
-from .._base.nested import MISSING, dig
+from .._base.nested import MISSING, Keys, dig, dotted
 from .._trainable.user_code import find_function
 from .command_checks import check_command
 from .document import Document
 from .macros import OF_TRIAL, UNSEEDED, is_misspelt, is_seeded, macros_in
 from .settings import Settings
+from .tree import build
 
 DEFAULT_TRIALS = 20
 OF_CLASSES = (("resources", "fast"), ("resources", "compile"), ("search", "average_weights"))
@@ -58,6 +60,9 @@ def check_code(
         if name not in OF_TRIAL and (is_misspelt(name, OF_TRIAL) or name.startswith("envvar:")):
             message = f"there is no ${{{name}}} for a parameter. {suggest(name, OF_TRIAL)}"
             raise document.error(("params",), message)
+    names = Counter(dotted(keys) for keys in _paths(build(tree, lambda leaf: None)))
+    for name in (name for name, count in names.items() if count > 1):
+        raise document.error(("params", name), "is given twice, with dots and nested. Keep one.")
     if settings.command:
         yield from check_command(document, settings, tree, folder)
         _check_pattern(document, settings.pattern, metric)
@@ -69,6 +74,12 @@ def check_code(
         raise document.error(
             ("trainable",), f"the function must take one dict, `config`, but takes {parameters}."
         ) from None
+
+
+def _paths(block: dict[Any, Any]) -> Iterator[Keys]:
+    for key, value in block.items():
+        inside = _paths(value) if isinstance(value, dict) else [()]
+        yield from ((key, *keys) for keys in inside)
 
 
 def check_workers(document: Document, settings: Settings, uses_ray_train: bool) -> None:
@@ -90,8 +101,7 @@ def _forget_default_score(document: Document) -> None:
     """
     score = ("search", "score")
     stored = all(dig(document.data, keys) is not MISSING for keys in OF_CLASSES)
-    typed = document.place(score).label.startswith("argument")
-    if stored and not typed and dig(document.data, score) == "best":
+    if stored and not document.place(score).is_argument and dig(document.data, score) == "best":
         del document.data["search"]["score"]
 
 

@@ -106,7 +106,10 @@ def example_command(space: "Space") -> str | None:
     known = {"seed": settings.search.seed, "steps": space.steps, "trial_dir": "TRIAL_DIR"}
     params = expand(space.first[0] if space.first else point_params(space.tree, {}), known)
     parser = read_parser(settings.command, space.folder)
-    return shlex.join(command_line(settings, params, known | {"config": settings.config}, parser))
+    config = Path(settings.config or "")
+    if config.is_absolute() or ".." in config.parts:
+        config = Path("TRIAL_DIR", config.name)
+    return shlex.join(command_line(settings, params, known | {"config": config}, parser))
 
 
 def _word_list(
@@ -149,6 +152,8 @@ def _flags(
     def place(name: str) -> int:
         """Positional arguments come first, in their order. A list would swallow those after it."""
         flag = found[name][0] if found[name] else None
+        if flag and flag.form == "rest":
+            return 2
         if flag and not flag.options:
             return parser.flags.index(flag) - len(parser.flags)
         return 0 if flag and flag.form == "list" and left else 1
@@ -158,7 +163,7 @@ def _flags(
     if not rest or not left:
         return flags, []
     # Given twice, an option such as --opts would lose the overrides that the command has.
-    opening = rest.options[-1:] if set(rest.options).isdisjoint(command) else ()
+    opening = rest.options[-1:] if set(rest.options).isdisjoint(command + flags) else ()
     return flags, [*opening, *override_words(parser, left)]
 
 

@@ -122,6 +122,8 @@ def _check_program(document: Document, words: list[str], folder: Path) -> None:
 def _check_flags(document: Document, settings: Settings, tree: Any, parser: Parser) -> None:
     options = [option for flag in parser.flags for option in flag.options]
     takes_no_other = parser.complete and all(flag.form != "rest" for flag in parser.flags)
+    if settings.wandb and parser.drops_others:  # the others are for wandb.config
+        takes_no_other = False
     for params in probe_params(tree):
         for name, value in named_values(settings, params).items():
             # argparse also takes the start of a flag's name.
@@ -130,7 +132,7 @@ def _check_flags(document: Document, settings: Settings, tree: Any, parser: Pars
                 names = [flag.dest for flag in parser.flags]
                 message = f"the program has no flag --{name}. {suggest(name, names)}"
                 if settings.wandb:
-                    message += " If it reads only wandb.config, add ${no_args} to the command."
+                    message += " If it reads only wandb.config, pass none: write ${no_args}."
                 raise _at_parameter(document, name, message)
             try:
                 flag_words(parser, name, value)

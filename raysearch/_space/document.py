@@ -36,6 +36,8 @@ class Place:
     """What a relative path written here is relative to."""
     spelling: str = ""
     """The value as it was written, if it had no quotes."""
+    is_argument: bool = False
+    """Whether it was given on the command line."""
 
 
 @dataclass

@@ -19,8 +19,7 @@ class Unpassable(ValueError):
 
 def find_flags(parser: Parser, name: str) -> list[Flag]:
     """Finds the flags that set `name`, which is the program's name for it or a flag's own."""
-    flags = [flag for flag in parser.flags if flag.form != "rest"]
-    wanted = _loosely(name)
+    flags, wanted = parser.flags, _loosely(name)
     if named := [flag for flag in flags if _loosely(flag.dest) == wanted]:
         return named
     for prefix, const in (("", True), ("no-", False)):
@@ -53,7 +52,7 @@ def flag_words(parser: Parser, name: str, value: Any, joined: bool = True) -> li
     option = _option(flag, name)
     if flag.form == "count" and isinstance(value, int):
         return [option] * value
-    if flag.form == "list":
+    if flag.form in ("list", "rest"):
         return [option, *map(_positional, items)]
     if flag.type == "bool" and value is False:
         items = [""]  # `bool("False")` is true

@@ -17,7 +17,7 @@ def override(document: Document, argument: str) -> None:
     name, equals, text = argument.partition("=")
     if not equals or "" in name.split("."):
         raise InputError(f"'{argument}' is not KEY=VALUE. Write, say, budget.trials=8.")
-    place = Place(f"argument {argument}", Path.cwd())
+    place = Place(f"argument {argument}", Path.cwd(), is_argument=True)
     if name.count(".") >= MAX_DEPTH:
         raise InputError(f"{place.label}: this is nested over {MAX_DEPTH} deep. Flatten it.")
     value, places = _value(text, place)
@@ -42,7 +42,7 @@ def override(document: Document, argument: str) -> None:
             return
     if keys[-2:] == ("schedule", "policy") and isinstance(value, str):
         for key in Schedule._unused_by(value):  # they were written for the policy it replaces
-            if not document.place((*keys[:-1], key)).label.startswith("argument"):
+            if not document.place((*keys[:-1], key)).is_argument:
                 block.pop(key, None)
     for target in _in_branches(block, keys) or [keys]:
         _put(document, target, value, places)

@@ -4,6 +4,7 @@ It knows argparse, optparse, click, typer, absl and the dataclasses of `HfArgume
 """
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +29,12 @@ _READ = (
 _SWITCHES = {"store_true": True, "store_false": False}
 _OVERRIDE_NAMES = ("opts", "options", "cfg_options", "overrides", "set", "set_cfgs")
 _SPLIT_AT_EQUALS = {"from_dotlist", "DictAction", "apply_overrides", "="}
-_HIDE_FLAGS = {"parse_known_args", "argv", "parents", "add_subparsers", "fromfile_prefix_chars"}
+_HIDE_FLAGS = {"argv", "parents", "REMAINDER", "prefix_chars"}
+_PLAIN_METHODS = {"add_argument", "add_argument_group", "add_mutually_exclusive_group"}
+_PLAIN_METHODS |= {"set_defaults", "error", "print_help"}
+_DROPS_OTHERS = re.compile(rb", *_ *= *\w+\.parse_known_args\(\)|\.parse_known_args\(\)\[0\]")
+_FORWARDED = re.compile("arg[sv]|cmd|command")
+_OF_HF_TRAINER = {"learning_rate": 5e-5, "weight_decay": 0.0, "num_train_epochs": 3, "seed": 42}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +58,9 @@ class Parser:
 
     flags: tuple[Flag, ...] = ()
     complete: bool = False
-    """Whether the program is sure to refuse any other flag."""
+    """Whether the program is sure to have no other flag."""
+    drops_others: bool = False
+    """Whether it ignores a flag that it does not know, where most programs refuse it."""
     hydra: bool = False
     """Whether it takes `name=value` words in place of flags."""
     joins_overrides: bool = False
@@ -75,7 +83,7 @@ def script_of(command: Sequence[str], folder: Path) -> Path | None:
 def read_parser(command: Sequence[str], folder: Path) -> Parser:
     script = script_of(command, folder)
     modules = own_modules(script, folder, most=_NEAREST_MODULES) if script else {}
-    if script not in modules:
+    if not script or script not in modules:
         return Parser()
     main, *others = [_nodes(module, file == script) for file, module in modules.items()]
     everything = [node for nodes in (main, *others) for node in nodes]
@@ -88,9 +96,13 @@ def read_parser(command: Sequence[str], folder: Path) -> Parser:
     for nodes in others:  # another script that is imported for its functions has its own parser
         taken = {option for flag in flags for option in flag.options}
         flags += [flag for flag in _flags(nodes, words) if taken.isdisjoint(flag.options)]
+    if "HfArgumentParser" in words and any(word.endswith("TrainingArguments") for word in words):
+        flags += [Flag(options=(f"--{k}",), dest=k, default=v) for k, v in _OF_HF_TRAINER.items()]
+    drops_others = bool(_DROPS_OTHERS.search(script.read_bytes()))
     return Parser(
         flags=tuple(flags),
-        complete=_is_complete(main),
+        complete=_is_complete(main, drops_others),
+        drops_others=drops_others,
         hydra=not flags and "from_cli" in words,
         joins_overrides=bool(words & _SPLIT_AT_EQUALS) and "merge_from_list" not in words,
         texts=texts,
@@ -114,24 +126,22 @@ def _words(nodes: list[ast.AST]) -> frozenset[str]:
     return frozenset(value for value in values if isinstance(value, str))
 
 
-def _is_complete(nodes: list[ast.AST]) -> bool:
+def _is_complete(nodes: list[ast.AST], drops_others: bool) -> bool:
     """Whether one plain `ArgumentParser` gets all its flags here, each by a literal name."""
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    words = _words(nodes)
-    if words & _HIDE_FLAGS or sum(_called(call) == "ArgumentParser" for call in calls) != 1:
+    if _words(nodes) & _HIDE_FLAGS or sum(_called(call) == "ArgumentParser" for call in calls) != 1:
         return False
-    adding = [call for call in calls if _called(call) == "add_argument"]
-    parsers = {ast.unparse(call.func).rpartition(".")[0] for call in adding}
-    parsers |= {ast.unparse(c.func).rpartition(".")[0] for c in calls if _called(c) == "parse_args"}
+    methods = [ast.unparse(call.func).rpartition(".") for call in calls]
+    parsing = "parse_known_args" if drops_others else "parse_args"
+    parsers = {owner for owner, _, name in methods if name in ("add_argument", parsing)}
+    used = {name for owner, _, name in methods if owner in parsers}
+    names = [name for call in calls if _called(call) == "add_argument" for name in call.args]
     passed = [value for call in calls for value in (*call.args, *(k.value for k in call.keywords))]
+    passed = [value for value in passed if isinstance(value, ast.Name | ast.Attribute)]
     return (
-        "parse_args" in words
-        and all(isinstance(name, ast.Constant) for call in adding for name in call.args)
-        and not any(
-            ast.unparse(value) in parsers
-            for value in passed
-            if isinstance(value, ast.Name | ast.Attribute)
-        )
+        used - _PLAIN_METHODS == {parsing}
+        and all(isinstance(name, ast.Constant) for name in names)
+        and parsers.isdisjoint(map(ast.unparse, passed))
     )
 
 
@@ -166,6 +176,8 @@ def _argparse(names: list[str], keywords: dict[str, ast.expr]) -> Iterator[Flag]
     flag = _declared(names, keywords)
     action, nargs = _last_name(keywords.get("action")), _last_name(keywords.get("nargs"))
     many = nargs not in ("", "?", "None", "OPTIONAL")
+    # A launcher's remainder holds the flags of another program.
+    remainder = nargs in ("REMAINDER", "...") and not _FORWARDED.search(flag.dest)
     if action in _SWITCHES:
         default = not _SWITCHES[action] if "default" not in keywords else flag.default
         yield replace(flag, form="switch", const=_SWITCHES[action], default=default)
@@ -173,7 +185,7 @@ def _argparse(names: list[str], keywords: dict[str, ast.expr]) -> Iterator[Flag]
         yield replace(flag, form="switch", const=_literal(keywords.get("const")))
     elif action == "BooleanOptionalAction":
         yield from _pair(flag, flag.options[-1], f"--no-{flag.options[-1].lstrip('-')}")
-    elif nargs in ("REMAINDER", "...") or (many and flag.dest in _OVERRIDE_NAMES):
+    elif remainder or (many and flag.dest in _OVERRIDE_NAMES):
         yield replace(flag, form="rest")
     elif action == "count":
         yield replace(flag, form="count")

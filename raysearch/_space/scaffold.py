@@ -1,6 +1,7 @@
 """Drafts a search space from a script's arguments, or from the config file that it reads."""
 
 import ast
+import os
 import re
 import textwrap
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ _METRIC = re.compile(
     r"(?=\s*[:=]\s*($|[{%])|\s*$|\s+[{%])",
     re.IGNORECASE,
 )
+_LOGGED_BY_LIBRARY = {
+    "validation_data=": "val_loss",
+    "validation_split=": "val_loss",
+    "HfArgumentParser": "eval_loss",
+}
 _SPAN = 10
 """A rate or a weight is searched up to this factor from its default."""
 
@@ -44,7 +50,7 @@ class Draft:
 def scaffold(script: Path, folder: Path) -> Draft:
     """Drafts a space to be saved in `folder`. The script is read, and never run."""
     try:
-        ast.parse((folder / script).read_bytes())
+        source = ast.unparse(ast.parse((folder / script).read_bytes()))
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot read {script} as Python: {error}. Fix that first.") from None
     words = ["python", script.as_posix()]
@@ -64,7 +70,9 @@ def scaffold(script: Path, folder: Path) -> Draft:
             f"No arguments and no config file were found in {script} or in the modules beside it. "
             "Write the space by hand: `raysearch init command` gives one to start from."
         )
-    return _draft(keys, settings, parser)
+    if "HfArgumentParser" in source and "learning_rate" in settings and "config" not in keys:
+        words += ["--eval_strategy=epoch", "--save_strategy=epoch"]
+    return _draft(keys, settings, *_guess_metric(parser, source))
 
 
 def _configs(parser: Parser, script: Path, folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -80,13 +88,12 @@ def _configs(parser: Parser, script: Path, folder: Path) -> Iterator[tuple[Path,
     named = [f.options for f in parser.flags if re.search("config|cfg", f.dest) and f.options]
     usual = [f"config{suffix}" for suffix in SUFFIXES] if named else []
     for text in (*options, *texts, *usual):
-        if text.endswith(SUFFIXES) and text in (*texts, *usual) and (folder / text).is_file():
+        if text.endswith(SUFFIXES) and os.path.isfile(folder / text):  # noqa: PTH113
             spellings = options.get(text) or (named[0] if named else ())
             yield Path(text), [max(spellings, key=len), "${config}"] if spellings else []
 
 
-def _draft(keys: dict[str, Any], settings: dict[str, Flag], parser: Parser) -> Draft:
-    metric, mode = _guess_metric(parser)
+def _draft(keys: dict[str, Any], settings: dict[str, Flag], metric: str, mode: str) -> Draft:
     lines = [_line(key, value) for key, value in keys.items()]
     lines += [f"{_line('metric', metric)}    # a guess: `raysearch check` shows what it reads"]
     lines += [_line("mode", mode)]
@@ -161,9 +168,10 @@ def _drawn(kind: str, values: list[Any], flag: Flag) -> dict[str, Any]:
     return {kind: values, "default": flag.default}
 
 
-def _guess_metric(parser: Parser) -> tuple[str, str]:
-    """Prefers a held-out score to one of training, and an accuracy to a loss."""
-    found = [match for text in parser.texts for match in _METRIC.finditer(text)]
+def _guess_metric(parser: Parser, source: str) -> tuple[str, str]:
+    """Guesses a name and its mode: a held-out score before others, an accuracy before a loss."""
+    logged = [name for sign, name in _LOGGED_BY_LIBRARY.items() if sign in source]
+    found = [match for text in (*parser.texts, *logged) for match in _METRIC.finditer(text)]
     # A label ends in a colon or stands alone. The last word of a sentence does neither.
     found = [m for m in found if m.start() == 0 or m.end() < len(m.string)]
     if not found:

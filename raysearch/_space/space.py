@@ -159,6 +159,10 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
     respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
     settings = _settings(document)
+    folder = _folder(document, settings)
+    if settings.config:
+        document.data["config"] = _config_path(document, settings.config, folder)
+        settings = _settings(document)
     metric, mode = _metric(document, settings, spec)
 
     tree = read_tree(document)
@@ -168,7 +172,6 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
             raise document.error(
                 leaf.written, "cannot be searched: scores would not be comparable. Give one value."
             )
-    folder = _folder(document, settings)
     if own_loop:  # its steps are reports, and say nothing of the updates that a schedule spans
         notices += tuple(check_code(document, settings, tree, metric, folder))
         steps = settings.steps or ENDLESS
@@ -228,6 +231,14 @@ def _folder(document: Document, settings: Settings) -> Path:
     if not os.path.isdir(folder):  # noqa: PTH112
         raise document.error(("folder",), f"there is no folder {folder}. Name one that exists.")
     return folder
+
+
+def _config_path(document: Document, config: str, folder: Path) -> str:
+    """Gives the path from the project's folder, or the whole path for a file that is far away."""
+    place = document.place(("config",))
+    path = Path(absolute(config, place.folder if place.is_argument else folder))
+    near = path.is_relative_to(folder) or not user_path(config).is_absolute()
+    return os.path.relpath(path, folder) if near else str(path)
 
 
 def _settings(document: Document) -> Settings:

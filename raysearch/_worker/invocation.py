@@ -93,11 +93,10 @@ def _write_config(
     a program that knows where its config lies, and the relative paths in it still hold.
     """
     assert settings.config
-    text = ConfigFile(home / settings.config).with_values(config_values(settings, params))
-    place = cwd / settings.config
-    in_place = cwd.resolve() != home.resolve() and place.parent.resolve().is_relative_to(
-        cwd.resolve()
-    )
+    base, place, own = home / settings.config, cwd / settings.config, cwd.resolve()
+    text = ConfigFile(base).with_values(config_values(settings, params))
+    in_place = own != home.resolve() and place.parent.resolve().is_relative_to(own)
     target = place if in_place else trial_dir / place.name
-    write_whole(target, text.encode())
+    mode = base.stat().st_mode & 0o066 | 0o600  # a private config may hold keys
+    write_whole(target, text.encode(), mode)
     return settings.config if in_place else str(target)

@@ -128,6 +128,7 @@ OPTS = with_argparse("'--cfg'", "'--opts', nargs='+'")
         (REST, [], {"SOLVER": {"LR": 1e-5}, "cfg": "a", "sizes": [1]}, "--sizes 1 --cfg=a SOLVER.LR 1.0e-05"),
         (OPTS, [], {"A.B": [1, "c"], "D": True}, """--opts A.B [1,'c'] D True"""),
         (OPTS, ["--opts", "E", "1"], {"A": 2}, "--opts E 1 A 2"),
+        (OPTS, [], {"opts": ["E", 1], "cfg": "a", "A": 2}, "--cfg=a --opts E 1 A 2"),
         (OPTS + "OmegaConf.from_dotlist", [], {"a.b": 2}, "--opts a.b=2"),
         ("@hydra.main()\ndef main(cfg): ...", [], {"a": {"b": None}}, "a.b=null"),
         ("from absl import flags\nflags.DEFINE_bool('x', True, '')", [], {"x": False}, "--nox"),
@@ -209,10 +210,26 @@ def test_a_value_that_cannot_arrive_is_refused(declaration, value, message):
 
 
 @pytest.mark.parametrize(
-    "more", ["library.add_flags(p)", "p.add_argument(f'--{name}')", "p.parse_known_args()"]
+    "more",
+    [
+        "library.add_flags(p)",
+        "p.add_argument(f'--{name}')",
+        "p.add_class_arguments(Model)",
+        "args, rest = p.parse_known_args()",
+        "p.add_argument('script_args', nargs=argparse.REMAINDER)",
+    ],
 )
 def test_no_flag_is_refused_where_the_parser_may_have_more(more):
     assert words_of(space_for(with_argparse("'--y'") + more, {"x": 1})) == ["--x=1"]
+
+
+def test_a_flag_that_the_program_would_drop_in_silence_is_refused():
+    script = with_argparse("'--rate'").replace(
+        "got = vars(p.parse_args())", "a, _ = p.parse_known_args()"
+    )
+    with pytest.raises(InputError, match="Did you mean 'rate'"):
+        space_for(script, {"rte": 1})
+    assert words_of(space_for(script, {"rte": 1}, wandb=True)) == ["--rte=1"]
 
 
 @pytest.mark.parametrize(
@@ -244,6 +261,7 @@ def test_no_flag_is_refused_where_the_parser_may_have_more(more):
         ("resources.workers=2", "start it with torchrun"),
         ("resources.gpus=1.5", "a whole number, or a share"),
         ("params.n=${steps}", "`steps` is not given"),
+        ("params={a.b: 1, a: {b: 2}}", "given twice"),
         ("params.n=${Seed}", "Did you mean 'seed'"),
         ("params.schedule={base_lr: 1, policy: cosin}", "Did you mean 'cosine'"),
     ],

@@ -69,6 +69,17 @@ def test_in_a_working_folder_the_copy_takes_the_place_of_its_base():
     assert words_of(space, ".") == ["cat", "--cfg=files/base.yaml"]
 
 
+def test_a_config_on_the_command_line_is_found_from_the_shell_and_stays_private():
+    Path("project").mkdir()
+    Path("project/space.yml").write_text("command: cat ${config}\nparams: {lr: 2}")
+    Path("project/base.yaml").write_text("lr: 1")
+    Path("project/base.yaml").chmod(0o600)
+    space = load_space("project/space.yml", ["config=project/base.yaml"])
+    assert space.settings.config == "base.yaml"
+    invocation(space.settings, {"lr": 2}, {"trial_dir": "."}, home=space.folder, cwd=Path("work"))
+    assert Path("work/base.yaml").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_parameter_that_the_command_places_stays_out_of_the_config():
     Path("base.yaml").write_text("lr: 1")
     words = words_of(space_for({"lr": 2, "tag": "a"}, "${config}", "${params.tag}"), ".")

@@ -70,6 +70,14 @@ def test_the_settings_may_come_from_a_config_file(script, command):
     assert example_command(space) == f"python train.py {command}".strip()
 
 
+def test_a_hugging_face_script_is_made_to_evaluate():
+    Path("train.py").write_text("HfArgumentParser([Seq2SeqTrainingArguments])")
+    write_starter("train.py")
+    space = load_space("train.yml")
+    assert (space.metric, space.steps, space.defaults["learning_rate"]) == ("eval_loss", 3, 5e-5)
+    assert "--eval_strategy=epoch" in space.settings.command
+
+
 @pytest.mark.parametrize(
     ("name", "script", "message"),
     [
