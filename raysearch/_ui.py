@@ -86,7 +86,7 @@ class _TokenGate:
         await self._app(scope, receive, send_with_headers)
 
     def _has_cookie(self, request: HTTPConnection) -> bool:
-        """A browser sends the cookie for pages on other local ports too, which anybody may serve."""
+        """A browser sends the cookie for pages on other local ports too, whoever serves them."""
         own = f"http://{request.headers.get('host')}"
         return (
             self._is_token(request.cookies.get(self._cookie, ""))
