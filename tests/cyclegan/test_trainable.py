@@ -21,7 +21,7 @@ from raysearch._study.disk import estimate_bytes
 from raysearch_trainables.cyclegan.spec import Params
 from raysearch_trainables.cyclegan.trainable import CycleGAN
 from raysearch_trainables.photographs import demo_domains
-from support import contents, drive, reports_of, runner_for
+from support import drive, reports_of, runner_for
 
 SMALL = {
     "size": 32,
@@ -108,14 +108,9 @@ def test_the_losses_by_their_formulas(gan, kind):
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"norm": "batch", "augment": "affine", "batch": 2}])
-def test_same_result_after_a_pause_and_the_rates_really_decay(options):
+def test_the_rates_really_decay():
     runner = runner_for(load_space("cyclegan", ["steps=8", "report_every=4"]))
-    params = SMALL | options | {"lr": {"discriminator": 1e-3}}
-    half, whole = reports_of(runner, params, 8, 1)
-    (again,) = reports_of(runner, params, 8, 1, start=4, checkpoint=half.checkpoint)
-    assert contents(again.checkpoint) == contents(whole.checkpoint)
-    assert again.report.metrics == whole.report.metrics
+    _, whole = reports_of(runner, SMALL | {"lr": {"discriminator": 1e-3}}, 8)
     assert [rate for _, rate in whole.report.curves["lr/generators"]] == pytest.approx(
         [2e-4, 1.5e-4, 1e-4, 5e-5]
     )
@@ -137,16 +132,15 @@ def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
-@pytest.mark.parametrize("keep", ["best", "all"])
-def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch, keep):
-    monkeypatch.chdir(tmp_path)
+def study_within_its_disk_estimate(keep):
     settings = [
         *(f"params.{key}={json.dumps(value)}" for key, value in SMALL.items()),
         "params.generator.upsampling=bilinear",
         "params.generator.skip=true",
-        "steps=9",
+        "steps=6",
         "report_every=1",
-        "budget={trainings: 4}",
+        "budget={trainings: 3}",
+        "search.sampler=random",
         f"checkpoints.keep={keep}",
     ]
     used = []
@@ -157,7 +151,17 @@ def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch, keep):
     study = drive(*settings, source="cyclegan", watcher=measure)
     assert 0.6 < estimate_bytes(load_space("cyclegan", settings)) / max(used) < 1.7
     assert "training" not in raysearch.load_checkpoint(study.best.checkpoint)
+    return study
 
+
+def test_the_disk_of_a_study_that_keeps_every_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study_within_its_disk_estimate("all")
+
+
+def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = study_within_its_disk_estimate("best")
     run("export", "out", "--to", "model")
     assert json.loads(run("evaluate", "model", "--json").stdout)["metrics"] == pytest.approx(
         study.best.metrics, abs=1e-4

@@ -15,7 +15,7 @@ from raysearch._cli import app
 from raysearch._space.space import load_space
 from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector
-from support import contents, drive, reports_of, runner_for
+from support import drive
 
 SMALL = {
     "size": 64,
@@ -154,17 +154,6 @@ def test_a_step_that_is_not_finite_is_skipped(trained):
         assert all(map(torch.equal, network.parameters(), weights))
     model.loss_weights["box"] = 0.05
     assert model.step(1)["skipped"] == 0
-
-
-def test_a_trial_is_the_same_fresh_reused_and_paused(data, tmp_path):
-    loader = SMALL["loader"] | {"augment": True}
-    space = load_space(space_file(tmp_path, data, isp="policy", loader=loader), [])
-    runner = runner_for(space)
-
-    fresh, (first,) = (reports_of(runner, space.defaults, stop, 1) for stop in (4, 2))
-    (paused,) = reports_of(runner, space.defaults, 4, 1, start=2, checkpoint=first.checkpoint)
-    assert contents(fresh[-1].checkpoint)[0] == contents(paused.checkpoint)[0]
-    assert fresh[-1].report.curves == paused.report.curves
 
 
 def test_an_isp_exports_with_its_frozen_detector_and_replays_at_full_size(

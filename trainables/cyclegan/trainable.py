@@ -1,6 +1,7 @@
 """Trains two generators and two discriminators on unpaired images."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 import raysearch
 
+from ..backbones import random_weights
 from ..data import batch_at, check_batch
 from ..features import Features
 from ..rates import check_multipliers, scheduler_at
@@ -64,6 +66,13 @@ class CycleGAN(Inference):
         )
         pools = 2 * params.pool * 3 * _side(params) ** 2 * 4
         return generators, 2 * generators + 3 * discriminators + pools  # Adam keeps two copies
+
+    @classmethod
+    def sample_params(cls, folder: Path, small: bool) -> dict[str, Any]:
+        if not small:
+            return {"score_network": random_weights("resnet18", folder)}
+        networks = {"generator": {"width": 8, "blocks": 2}, "discriminator": {"width": 8}}
+        return {"size": 32, **networks, "score_network": random_weights("test_resnet", folder)}
 
     def setup(self, params: Params) -> None:
         sources = find_domains(params.data, params.size)

@@ -1,6 +1,7 @@
 """Trains a detector, the ISP in front of it, or both."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from .policy import Actor
 from .pretrained import is_adapted, make_detector, make_isp, read_start
 from .spec import LossWeights, Network, Params
 from .unprocess import Camera
-from .yolo import Yolo
+from .yolo import DARKNET, Yolo
 
 
 class RawDetector(Inference):
@@ -54,6 +55,14 @@ class RawDetector(Inference):
             weights += sum(p.nbytes for p in detector.parameters())
         pool = params.policy.pool * 3 * params.size**2 * 4 if params.trains_policy else 0
         return weights, 2 * weights + pool  # Adam keeps two copies
+
+    @classmethod
+    def sample_params(cls, folder: Path, small: bool) -> dict[str, Any]:
+        network = {"backbone": "timm/test_resnet" if small else DARKNET, "pretrained": False}
+        loader = {"augment": True, "cache": "ram"}
+        if small:
+            return {"size": 64, "batch": 4, "detector": network, "loader": loader | {"workers": 0}}
+        return {"detector": network, "loader": loader}
 
     def setup(self, params: Params) -> None:
         catalogue, self.found = training_data(params), read_start(params.weights)
