@@ -3,21 +3,22 @@
 # For your own images:  raysearch tune cyclegan params.data=FOLDER    (holding trainA/ and trainB/)
 trainable: cyclegan
 metric: gap
-steps: 900
+steps: 600
 report_every: 100
-budget: {trainings: 8, time: 10m}    # the first reached ends the study
+budget: {trainings: 10, time: 10m}   # the first reached ends the study
 search: {early_stopping: false}      # early on, the settings that change the image least score best
 
-# Trial 0 runs the defaults: the paper's rates and weights, on networks shaped for a short run.
+# Trial 0 runs the defaults. A short run needs higher rates than the paper's, and a generator that
+# starts at the identity never leaves it under the paper's cycle weight of 10.
 params:
   size: 64
   crop: 32
   batch: 4
   pool: 0
-  generator: {width: 12, blocks: 2, skip: true}
+  generator: {width: 12, blocks: 2, skip: true, upsampling: bilinear}
   discriminator: {width: 24, halvings: 2, normalise: false}
   schedule:
-    base_lr: {loguniform: [6e-4, 3e-3], default: 2e-4}    # of the generators
+    base_lr: {loguniform: [5e-4, 4.5e-3], default: 1.5e-3}    # of the generators
     policy:
       default: linear
       choice:
@@ -25,8 +26,7 @@ params:
         poly: {power: {uniform: [0.5, 2], default: 1}}
         cosine: {}
   lr:
-    discriminator: {loguniform: [4e-4, 2e-3], default: 2e-4}
+    discriminator: {loguniform: [3e-4, 3e-3], default: 1e-3}
   loss:
-    adversarial: {loguniform: [0.5, 2], default: 1}
-    cycle: {loguniform: [0.2, 3], default: 10}
-    identity: {loguniform: [0.05, 0.5], or: 0, default: 0.5}    # a share of the cycle weight
+    cycle: {loguniform: [0.04, 1], default: 0.2}    # against an adversarial weight of 1
+    identity: {loguniform: [0.02, 0.5], or: 0, default: 0.1}    # a share of the cycle weight
