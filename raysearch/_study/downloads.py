@@ -1,6 +1,8 @@
 """Tells what a program has added to its own inputs, such as a data set that it downloaded."""
 
+import os
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from .fingerprints import files_in, of_files
@@ -20,12 +22,20 @@ def find_downloads(
     """
     found = dict(known)
     for name, path in inputs.items():
+        if not _has_new_entries(path, period[0]):
+            continue
         files = without(files_in(path), known.get(name, ()))
         new = {key for key, file in files.items() if period[0] < file.stat().st_ctime <= period[1]}
         rest = {key: file for key, file in files.items() if key not in new}
         if new and of_files(rest) == problem.data.get(name, of_files({})):
             found[name] = sorted({*known.get(name, ()), *_topmost(new, set(rest))})
     return found
+
+
+def _has_new_entries(path: Path, since: float) -> bool:
+    """A new file shows in its folder's time, which spares a look at each of a million files."""
+    folders = (Path(folder) for folder, _, _ in os.walk(path))
+    return any(each.stat().st_ctime > since for each in chain([path], folders))
 
 
 def _topmost(new: set[str], others: set[str]) -> set[str]:

@@ -21,7 +21,7 @@ _PARSED_BYTES, _BLOCK_BYTES, _BLOCKS = 2**20, 2**18, 256
 # A change to a compressed file nearly always shows in its size, so fewer of those are read.
 _COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".heic", ".avif", ".mp4", ".mkv", ".webm", ".mov")
 _READ_BYTES, _READ_COMPRESSED_BYTES = 2**30, 2**26
-_NEVER_DATA = (".cache", ".lock", ".log", ".pyc", ".tmp", ".swp", ".md", ".ipynb")
+NEVER_DATA = (".cache", ".lock", ".log", ".pyc", ".tmp", ".swp", ".md", ".ipynb")
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -35,7 +35,7 @@ def of_source(name: str, content: bytes) -> str:
     """Fingerprint a Python file by its syntax tree, and any other script by its lines."""
     if name.endswith(".py"):
         with suppress(SyntaxError, ValueError, RecursionError):
-            return _of_syntax_tree(ast.parse(content))
+            return of_syntax_tree(ast.parse(content))
     lines = [line.strip() for line in content.splitlines()]
     return digest(line for line in lines if line and not line.startswith(b"#"))
 
@@ -59,7 +59,7 @@ def files_in(path: Path) -> dict[str, Path]:
     """List the files that count as the content of a file or a folder, by their relative names."""
     if not path.is_dir():
         return {"": path} if path.is_file() else {}
-    files = [file for file in data_files(path) if file.suffix not in _NEVER_DATA]
+    files = [file for file in data_files(path) if file.suffix not in NEVER_DATA]
     return {
         file.relative_to(path).as_posix(): file
         for file in files
@@ -114,28 +114,28 @@ def _of_blocks(file: Path, count: int) -> str:
     return total.hexdigest()
 
 
-def _of_syntax_tree(tree: ast.Module) -> str:
+def of_syntax_tree(tree: ast.Module) -> str:
     """`ast.dump` differs between versions of Python, so empty fields are left out here."""
-    nodes = list(ast.walk(tree))
     # For docopt, the docstring holds the program's default values.
-    if not any(isinstance(node, ast.alias) and node.name == "docopt" for node in nodes):
-        for node in nodes:
-            if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [statement for statement in body if not _is_bare_text(statement)]
-
-    def outline(value: Any) -> Any:
-        if isinstance(value, list):
-            return [outline(item) for item in value]
-        return type(value).__name__ if isinstance(value, ast.AST) else value
-
-    return digest(
-        [
-            (name, outline(value))
-            for name, value in ast.iter_fields(node)
-            if name != "kind" and value is not None and value != []
-        ]
-        for node in ast.walk(tree)
-    )
+    imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+    keeps_docstrings = any(alias.name == "docopt" for node in imports for alias in node.names)
+    parts: list[Any] = []
+    waiting: list[Any] = [tree]
+    for node in waiting:
+        if not isinstance(node, ast.AST):
+            parts.append(node)
+            continue
+        parts.append(type(node).__name__)
+        for name in node._fields:
+            value = getattr(node, name, None)
+            if type(value) is not list:
+                value = [] if value is None or name == "kind" else [value]
+            elif name == "body" and not keeps_docstrings:
+                value = [statement for statement in value if not _is_bare_text(statement)]
+            if value:
+                parts += name, len(value)
+                waiting += value
+    return digest([parts])
 
 
 def _is_bare_text(statement: ast.AST) -> bool:

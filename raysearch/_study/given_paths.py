@@ -1,4 +1,4 @@
-"""Finds the config and data files that a function or a program is given.
+"""Finds the scripts, configs and data that a function or a program is given.
 
 They are named in its command, its parameters, its config files or its code. A place that it
 writes to is no input, and is known by the flag, key or call that names it.
@@ -8,7 +8,7 @@ import ast
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from typing import Any
 from .._base.files import user_path
 from .._space.tree import Choice
 from .._trainable.user_code import in_file
-from .fingerprints import CONFIG_SUFFIXES, SHELL_SUFFIXES, read_config
+from .fingerprints import CONFIG_SUFFIXES, NEVER_DATA, SHELL_SUFFIXES, read_config
 
 Named = tuple[str, str]
 """The flag, key or call that names a path, and the path as it is written."""
@@ -24,9 +24,12 @@ Named = tuple[str, str]
 _OUTPUT = re.compile(
     r"\b(o|out(put)?s?(dir|file|path)?|save\w*|dump|write\w*|export|to|mkdirs?|makedirs|logs?(dir)?"
     r"|logging|logger|results?|cache|te?mp|project|runs?|\w*writer|(work|exp|experiment|model"
-    r"|checkpoints?|ckpt|default root) (dir|folder)|dirpath)\b"
+    r"|checkpoints?|ckpt|default root) (dir|folder)|dirpath|dir (checkpoints?|ckpt))\b"
 )
 _INPUT = re.compile(r"data|config|cfg|label|annot|image|root|read|load|open|csv")
+WRITE_MODE = re.compile(r"[wax][bt+]*")
+_LIKE_A_PATH = re.compile(r"(?=.*\w)[\w ./~+-]{1,300}")
+_SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/")
 _MODEL_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".pkl", ".joblib")
 
 
@@ -66,49 +69,87 @@ def in_values(node: Any, key: str = "", depth: int = 0) -> Iterator[Named]:
             yield from in_values(item, key, depth + 1)
 
 
-def in_code(modules: Iterable[ast.Module]) -> Iterator[Named]:
-    """Yield the literals that code reads: configs, and what a name or a call shows to be data."""
-    found = [named for module in modules for named in _literals(module)]
-    written = {text for name, text in found if _is_output(name)}
-    for name, text in found:
-        is_input = text.endswith(CONFIG_SUFFIXES) or _INPUT.search(name.lower())
-        if is_input and text not in written and not text.endswith(_MODEL_SUFFIXES):
-            yield name, text
+def in_code(
+    modules: Mapping[Path, ast.Module], home: Path, more: Iterable[Named] = ()
+) -> Iterator[Named]:
+    """Yield the paths in literals that code reads: configs, and what looks like data.
+
+    `more` holds the literals of code that has no file.
+    """
+    found = [(file, *named) for file, module in modules.items() for named in _literals(module)]
+    found += [(home / "notebook", *named) for named in more]
+    found = [(file, name, text) for file, name, text in found if _LIKE_A_PATH.fullmatch(text)]
+    written = {text for _, name, text in found if _is_output(name)}
+    for file, name, text in found:
+        is_input = "/" in text or text.endswith(CONFIG_SUFFIXES) or _INPUT.search(name.lower())
+        if not is_input or text in written or _is_output(text.strip("./").partition("/")[0]):
+            continue
+        if text.endswith((*_MODEL_SUFFIXES, *NEVER_DATA)):
+            continue
+        if text.startswith(("/", "~")) and not _INPUT.search(f"{name} {text}".lower()):
+            continue
+        for path in (
+            path for folder in (home, file.parent) for path in _existing(text, folder, home)
+        ):
+            is_package = any(module.parent == path for module in modules)
+            if not is_package and not path.name.startswith("."):
+                yield "", str(path)
 
 
 def find_paths(named: Iterable[Named], home: Path) -> dict[Path, str]:
     """Return the inputs that exist, each with the text that named it. Configs are followed."""
     found: dict[Path, str] = {}
-    waiting = [(name, text, text, (home,)) for name, text in named]
-    for name, text, origin, folders in waiting:
+    waiting = [(name, text, text, home) for name, text in named]
+    for name, text, origin, folder in waiting:
         if _is_output(name):
             continue
-        for path in (path for folder in folders for path in _existing(text, folder, home)):
-            if path in found:
-                continue
-            found[path] = origin
-            inner = in_values(read_config(path))
-            if path.suffix in SHELL_SUFFIXES and path.is_file():
-                inner = in_shell_text(path.read_text(errors="replace"))
-            # A list of labels holds thousands of names, where a config holds a few paths.
-            paths = [
-                pair for pair in inner if "/" in pair[1] or "." in pair[1] or _is_data(pair[0])
-            ]
-            if len(paths) <= 200:
-                waiting += [(key, value, origin, (home, path.parent)) for key, value in paths]
+        paths = [path for base in (home, folder) for path in _existing(text, base, home)]
+        for path in paths or _by_other_names(text, home):
+            if path not in found:
+                found[path] = origin
+                waiting += [(key, value, origin, path.parent) for key, value in _named_in(path)]
     return found
+
+
+def _named_in(path: Path) -> list[Named]:
+    """Return the paths and modules that a config, a folder of configs or a shell script names."""
+    if path.is_dir():
+        is_config = path.name.lower().startswith(("conf", "cfg"))
+        return [pair for f in path.rglob("*.y*ml") for pair in _named_in(f)] if is_config else []
+    if path.suffix in SHELL_SUFFIXES and path.is_file():
+        return list(in_shell_text(path.read_text(errors="replace")))
+    values = in_values(read_config(path))
+    paths = [(key, text) for key, text in values if "/" in text or "." in text or _is_data(key)]
+    # A list of labels holds thousands of names, where a config holds a few paths.
+    return paths if path.suffix != ".json" or len(paths) <= 200 else []
 
 
 def _existing(text: str, folder: Path, home: Path) -> Iterator[Path]:
     """Yield what `text` names, unless that is the whole project, or holds it."""
     text = str(place[0]) if (place := in_file(text)) else text
-    if not text.strip() or "\0" in text or len(text) > 1000 or text.startswith(("/dev", "/proc")):
+    if not text.strip() or "\0" in text or len(text) > 1000 or text.startswith(_SYSTEM):
         return
     path = Path(os.path.normpath(folder / user_path(text)))
     while not os.path.exists(path) and re.search(r"[*?]", str(path)):  # noqa: PTH110
         path = path.parent  # a glob stands for the folder that it searches
     if os.path.exists(path) and not home.is_relative_to(path):  # noqa: PTH110
         yield path
+
+
+def _by_other_names(text: str, home: Path) -> list[Path]:
+    """Find a config that the program looks up by its bare name, or the module of a dotted name."""
+    if not re.fullmatch(r"[\w-]{1,80}(\.[\w-]{1,80})+", text):
+        return []
+    if text.endswith(CONFIG_SUFFIXES):
+        return [file for file in sorted(home.glob(f"*/{text}")) if not _is_output(file.parent.name)]
+    stems = [root.joinpath(*text.split(".")) for root in (home, home / "src")]
+    files = [
+        Path(f"{each}{end}")
+        for stem in stems
+        for each in (stem, stem.parent)
+        for end in (".py", "/__init__.py")
+    ]
+    return [file for file in files if file.is_file()]
 
 
 def _is_output(name: str) -> bool:
@@ -130,7 +171,7 @@ def _literals(module: ast.Module) -> Iterator[Named]:
             texts = [str(a.value) for a in node.args if isinstance(a, ast.Constant)]
             modes = [*texts, *(getattr(k.value, "value", "") for k in node.keywords)]
             called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-            if called == "open" and any(re.fullmatch(r"[wax][bt+]*", str(m)) for m in modes):
+            if called == "open" and any(WRITE_MODE.fullmatch(str(m)) for m in modes):
                 called = "write"
             inner = " ".join([name, called, *(text for text in texts if text.startswith("-"))])
             waiting += [(child, inner) for child in (node.func, *node.args)]
@@ -140,5 +181,5 @@ def _literals(module: ast.Module) -> Iterator[Named]:
             waiting.append((node.value, getattr(target, "id", None) or getattr(target, "attr", "")))
         elif isinstance(node, ast.Subscript):  # the key in config["data"] is no path
             waiting.append((node.value, name))
-        elif not isinstance(node, ast.JoinedStr):
+        elif not isinstance(node, ast.JoinedStr | ast.Name):
             waiting += [(child, name) for child in ast.iter_child_nodes(node)]

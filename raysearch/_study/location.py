@@ -17,7 +17,7 @@ from .._trainable.user_code import in_file
 from .fingerprints import digest, of_source
 from .folder import Manifest, StudyFolder, is_study
 from .identity import CONTENT, identify, short_hash
-from .user_files import code_files, code_root
+from .user_files import code_root, find_user_files
 
 
 def find_study(
@@ -108,7 +108,7 @@ def _has_same_code(space: Space, folder: StudyFolder) -> bool:
     def fingerprint(files: Mapping[Path, Path]) -> str:
         return digest(of_source(file.name, file.read_bytes()) for file in files.values())
 
-    files = {f.relative_to(root): f for f in code_files(space) if f.is_relative_to(root)}
+    files = {f.relative_to(root): f for f in find_user_files(space).code if f.is_relative_to(root)}
     for copy in folder.setup.glob("source/*"):
         both = [name for name in files if (copy / name).is_file()]
         theirs, ours = ({name: top / name for name in both} for top in (copy, root))

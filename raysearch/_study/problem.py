@@ -15,11 +15,11 @@ from .._space.python_objects import will_last
 from .._space.space import Space
 from .._space.tree import Choice, build, searched, values_in
 from .._trainable.user_code import find_function, in_file
-from .fingerprints import digest, files_in, of_files, of_source
-from .given_paths import find_paths, in_code, in_values
+from .fingerprints import digest, files_in, of_files, of_source, of_syntax_tree
+from .given_paths import Named
 from .identity import command_of, data_content, without_place
 from .object_fingerprints import ObjectFingerprints
-from .user_files import code_files, code_root, command_words, is_installed, parse_modules
+from .user_files import code_root, find_user_files, is_installed
 
 _SETTINGS = ("metric_from", "config", "impose_schedule")
 
@@ -57,38 +57,32 @@ class Problem:
 class Inputs:
     """The files behind a problem, by the names that it knows them by."""
 
-    code: dict[str, Path]
+    code: dict[str, str]
+    """The fingerprint of each source file, and of an object from Python and its globals."""
     data: dict[str, Path]
     options: dict[str, str]
     """For a file that only an option of a searched choice leads to, that option."""
-    objects: dict[str, str]
-    """The fingerprints of an object that was given from Python, and of its globals."""
 
 
 def find_inputs(space: Space) -> Inputs:
-    home, root = space.folder.resolve(), code_root(space) or space.folder.resolve()
-    code, objects = code_files(space), {}
+    home = space.folder.resolve()
+    root, own, objects, pickle_file = code_root(space) or home, [], {}, None
+    literals: list[Named] = []
     if (place := in_file(space.settings.trainable)) and not will_last(place[0]):
-        found = ObjectFingerprints(place[1], find_function(space.settings.trainable))
-        own = [file for name in sorted(found.modules) if (file := _own_module(name))]
-        code = [file for file in code if file.name != place[0].name]
-        code, objects, root = [*code, *parse_modules(own, home)], found.prints, home
-    options: dict[Path, str] = {}
-    data: dict[Path, str] = {}
-    if space.own_loop:
-        fixed = build(space.tree, lambda leaf: MISSING)
-        # The command's first word is an interpreter, unless it lies in the project.
-        named = [pair for pair in command_words(space) if not _is_interpreter(pair[1])]
-        named += [*in_values(fixed), ("", space.settings.config or "")]
-        data = find_paths([*named, *in_code(parse_modules(code, home).values())], home)
-        options = {
-            p: o for p, o in find_paths(in_values(space.tree), home).items() if p not in data
-        }
+        given = ObjectFingerprints(place[1], find_function(space.settings.trainable))
+        own = [file for name in sorted(given.modules) if (file := _own_module(name))]
+        root, objects, pickle_file = home, given.prints, place[0].resolve()
+        literals = given.literals
+    found = find_user_files(space, own, literals)
+    code = {
+        _name(file, root): of_syntax_tree(tree) if tree else of_source(file.name, file.read_bytes())
+        for file, tree in found.code.items()
+        if file != pickle_file
+    }
     return Inputs(
-        code={_name(file, root): file for file in code},
-        data={_name(path, home): path for path in data | options if path not in code},
-        options={_name(path, home): option for path, option in options.items()},
-        objects=objects,
+        code=code | objects,
+        data={_name(path, home): path for path in found.data},
+        options={_name(path, home): option for path, option in found.options.items()},
     )
 
 
@@ -108,16 +102,14 @@ def describe_problem(
             settings["the command"] = shlex.join(words)
     else:
         settings["score_version"] = space.spec.score_version
-    code = {name: of_source(name, file.read_bytes()) for name, file in inputs.code.items()}
     data = {
         name: of_files(without(files_in(path), downloads.get(name, ())))
         for name, path in inputs.data.items()
-        if "" not in downloads.get(name, ())
     }
     if with_content and (content := data_content(space)):
         data["the data"] = content
     names = sorted({dotted(leaf.path) for leaf, _ in searched(space.tree)})
-    return Problem(settings=settings, code=code | inputs.objects, data=data, searched=names)
+    return Problem(settings=settings, code=inputs.code, data=data, searched=names)
 
 
 def without(files: Mapping[str, Path], left_out: Collection[str]) -> dict[str, Path]:
@@ -172,10 +164,6 @@ def _name(path: Path, root: Path) -> str:
     if path.is_relative_to(root.parent) and root.parent != Path(root.anchor):
         return os.path.relpath(path, root)
     return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
-
-
-def _is_interpreter(text: str) -> bool:
-    return Path(text).parent.name == "bin" and Path(text).is_absolute()
 
 
 def _own_module(name: str) -> Path | None:

@@ -11,7 +11,7 @@ from .._base.files import write_whole
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
 from .folder import StudyFolder
-from .user_files import code_files, code_root
+from .user_files import code_root, find_user_files
 
 
 def keep_source(folder: StudyFolder, space: Space) -> str:
@@ -50,7 +50,7 @@ def _keep_copy(copy: Path, content: bytes, original: Path) -> None:
 def _source_files(space: Space) -> dict[str, Path]:
     """Return the user's files with the modules that they import, or a registered package whole."""
     if root := code_root(space):
-        files = code_files(space)
+        files = list(find_user_files(space).code)
     else:
         top = sys.modules[find_trainable(space.settings.trainable).__module__.partition(".")[0]]
         main = Path(inspect.getfile(top))

@@ -1,18 +1,33 @@
-"""Finds the user's own code behind a search space, without running it."""
+"""Finds the user's own code and data behind a search space, without running the code."""
 
 import ast
 import os
+import re
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from .._base.nested import MISSING
 from .._space.imports import own_modules
+from .._space.python_objects import will_last
 from .._space.space import Space
+from .._space.tree import build
 from .._trainable.user_code import in_file
 from .fingerprints import SHELL_SUFFIXES
-from .given_paths import Named, find_paths, in_command, in_shell_text, in_values
+from .given_paths import Named, find_paths, in_code, in_command, in_shell_text, in_values
 
-_SCRIPT_SUFFIXES = (".py", *SHELL_SUFFIXES, ".R", ".jl", ".js", ".lua", ".m")
+_SCRIPT_SUFFIXES = (".py", *SHELL_SUFFIXES, ".R", ".jl", ".lua")
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    code: dict[Path, ast.Module | None]
+    """The scripts that are run and the user's modules that they import, parsed if in Python."""
+    data: list[Path]
+    """The config and data files and folders of a function or a program."""
+    options: dict[Path, str]
+    """For a file that only an option of a searched choice leads to, that option."""
 
 
 def code_root(space: Space) -> Path | None:
@@ -22,76 +37,94 @@ def code_root(space: Space) -> Path | None:
     return space.folder.resolve() if space.settings.command else None
 
 
-def code_files(space: Space) -> list[Path]:
-    """Return the scripts that are run, and the user's modules that they import."""
-    scripts = _scripts(space)
-    return list(dict.fromkeys([*scripts, *parse_modules(scripts, space.folder)]))
-
-
-def parse_modules(scripts: list[Path], home: Path) -> dict[Path, ast.Module]:
-    """Parse the Python files among `scripts`, and the user's modules that they import."""
-    found: dict[Path, ast.Module] = {}
-    for script in scripts:
-        if script.suffix == ".py" and script not in found:
-            found |= own_modules(script, *import_roots(script, home))
-    return found
-
-
-def import_roots(script: Path, home: Path) -> list[Path]:
-    """Return where a script's own modules may lie, besides its folder.
-
-    Many a script adds the folder above it to `sys.path`, and many a project is installed in
-    place from `src`.
-    """
-    home = home.resolve()
-    listed = [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    roots = [home, home / "src", *((home / entry).resolve() for entry in listed)]
-    if script.is_file() and b"sys.path" in script.read_bytes():
-        roots += [script.parent.parent, *_named_folders(script)]
-    return [root for root in dict.fromkeys(roots) if not is_installed(root / "module.py")]
+def find_user_files(
+    space: Space, modules: Iterable[Path] = (), literals: Iterable[Named] = ()
+) -> UserFiles:
+    """Follow all that a space names. An object from Python adds `modules` and `literals`."""
+    home, scripts = space.folder.resolve(), list(modules)
+    if place := in_file(space.settings.trainable):
+        scripts.insert(0, place[0].resolve())
+    if not space.own_loop:  # a class's data is in its study's identity, but not a data function
+        scripts += find_paths([pair for pair in in_values(space.tree) if in_file(pair[1])], home)
+        return UserFiles(_with_imports(scripts, home, {}), [], {})
+    named = [*_command_words(space), *in_values(build(space.tree, lambda leaf: MISSING))]
+    paths = find_paths([*named, ("", space.settings.config or "")], home)
+    options = {p: o for p, o in find_paths(in_values(space.tree), home).items() if p not in paths}
+    scripts += [*_run_as_modules(named, home), *filter(_is_script, paths | options)]
+    code = _with_imports(scripts, home, {})
+    parsed = {file: module for file, module in code.items() if module and will_last(file)}
+    read = find_paths(in_code(parsed, home, literals), home)
+    code = _with_imports([path for path in read if _is_script(path)], home, code)
+    data = [p for p in paths | options | read if p not in code and not is_installed(p)]
+    return UserFiles(code, data, options)
 
 
 def is_installed(file: Path) -> bool:
     """Whether a file belongs to Python, to an installed package, or to raysearch."""
-    ours = Path(__file__).resolve().parents[1]
     return (
         any(part in ("site-packages", "dist-packages") for part in file.parts)
         or file.is_relative_to(sysconfig.get_path("stdlib"))
-        or file.is_relative_to(ours)
-        or file.parent == ours.parent
+        or file.is_relative_to(Path(__file__).resolve().parents[1])
+        or (file.parent.name == "bin" and any(file.parent.glob("python*")))
+        or str(file.parent) in ("/bin", "/usr/bin")
     )
 
 
-def command_words(space: Space) -> list[Named]:
+def _with_imports(
+    scripts: list[Path], home: Path, known: dict[Path, ast.Module | None]
+) -> dict[Path, ast.Module | None]:
+    found, waiting = dict(known), list(scripts)
+    for script in waiting:
+        if script in found or not script.is_file():
+            continue
+        found[script] = None
+        if script.suffix == ".py":
+            roots = _import_roots(script, home)
+            modules = own_modules(script, *roots)
+            new = [file for file in modules if not found.get(file)]
+            found |= {file: modules[file] for file in new}
+            waiting += [f for file in new for f in _imported_by_name(file, [script.parent, *roots])]
+    return found
+
+
+def _import_roots(script: Path, home: Path) -> list[Path]:
+    """Return where a script's own modules may lie, besides its folder.
+
+    Many a script adds another folder to `sys.path`, and many a project is installed from `src`.
+    """
+    listed = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    roots = [home, home / "src", *(home / entry for entry in listed)]
+    for call in re.findall(r"sys\.path\.\w+\((.*)", script.read_text(errors="replace")):
+        texts = re.findall(r"""["']([\w./-]{1,200})["']""", call)
+        roots += [script.parent.parent, script.parent.joinpath(*texts), home.joinpath(*texts)]
+    # Our own package is known by its `score_version`, also where it is run from a clone.
+    ours = Path(__file__).resolve().parents[2]
+    resolved = dict.fromkeys(root.resolve() for root in roots)
+    return [root for root in resolved if root != ours and not is_installed(root)]
+
+
+def _imported_by_name(file: Path, roots: list[Path]) -> Iterator[Path]:
+    """Yield the modules that `import_module(f"models.{name}")` may import: all of that package."""
+    text = file.read_text(errors="replace")
+    if "import_module(" not in text and "__import__(" not in text:
+        return
+    for name in sorted(set(re.findall(r"""["'](\w{1,80}(?:\.\w{1,80})*)\.["'{%]""", text))):
+        for package in (root.joinpath(*name.split(".")) for root in roots):
+            yield from sorted(package.glob("*.py"))
+
+
+def _command_words(space: Space) -> list[Named]:
     """Return the command's words, and those of any command within it, as in `bash -c "..."`."""
     named = list(in_command(space.settings.command or ()))
     return [*named, *(inner for _, text in named if " " in text for inner in in_shell_text(text))]
 
 
-def _scripts(space: Space) -> list[Path]:
-    home = space.folder.resolve()
-    named = [*command_words(space), *in_values(space.tree)]
-    scripts = [place[0].resolve()] if (place := in_file(space.settings.trainable)) else []
-    if not space.own_loop:
-        named = [(key, text) for key, text in named if in_file(text)]
+def _run_as_modules(named: list[Named], home: Path) -> Iterator[Path]:
     for flag, text in named:
-        if flag == "-m":
-            stems = [root.joinpath(*text.split(".")) for root in (home, home / "src")]
-            files = [f for stem in stems for f in (Path(f"{stem}.py"), stem / "__main__.py")]
-            scripts += [file for file in files if os.path.isfile(file)]  # noqa: PTH113
-    scripts += [
-        path
-        for path in find_paths(named, home)
-        if path.suffix in _SCRIPT_SUFFIXES and path.is_file() and not is_installed(path)
-    ]
-    return list(dict.fromkeys(scripts))
+        if flag == "-m" and re.fullmatch(r"[\w.]{1,200}", text):
+            for stem in (root.joinpath(*text.split(".")) for root in (home, home / "src")):
+                yield from (Path(f"{stem}.py"), stem / "__init__.py", stem / "__main__.py")
 
 
-def _named_folders(script: Path) -> Iterator[Path]:
-    """Yield the folders that literals name in a statement which changes `sys.path`."""
-    for module in list(own_modules(script).values())[:1]:
-        for call in ast.walk(module):
-            if isinstance(call, ast.Call) and ast.unparse(call.func).startswith("sys.path."):
-                texts = [n.value for n in ast.walk(call) if isinstance(n, ast.Constant)]
-                parts = [text for text in texts if isinstance(text, str)]
-                yield script.parent.joinpath(*parts).resolve()
+def _is_script(path: Path) -> bool:
+    return path.suffix in _SCRIPT_SUFFIXES and not is_installed(path)

@@ -26,12 +26,18 @@ parser.add_argument("--save-dir", default="saved")
 table = open("table.txt").read()
 def main():
     import late
+    importlib.import_module(f"heads.{name}")
+masks = Path("./masks/")
+@hydra.main(config_path="../configs")
+def other():
     open("history.json", "w").write(str(layers.WIDTH * 1.0))
 ''',
     "net/__init__.py": "",
     "net/layers.py": "from .parts import WIDTH\n",
     "net/parts.py": "WIDTH = 1\n",
-    "tools/late.py": "A = 1\n",
+    **dict.fromkeys(["tools/late.py", "heads/big.py", "net/loss.py"], "A = 1\n"),
+    "configs/loss/focal.yaml": "_target_: net.loss.Focal\ngamma: 1\n",
+    "masks/0.png": "1",
     "conf/a.yaml": "depth: 1\ntrain: sets/train\nlog_dir: results\n",
     **dict.fromkeys(["s.json", "m.json", "history.json"], '{"a": 1, "b": [2]}'),
     **dict.fromkeys(["labels.csv", "table.txt", "last.txt", "unused.py"], "1"),
@@ -70,6 +76,10 @@ def test_each_input_is_named_when_it_changes(project):
         "conf/a.yaml": "conf/a.yaml",
         "labels.csv": "labels.csv",
         "table.txt": "table.txt",
+        "heads/big.py": "heads/big.py",
+        "net/loss.py": "net/loss.py",
+        "configs/loss/focal.yaml": "configs",
+        "masks/0.png": "masks",
         "m.json": "m.json",
         "sets/train/0.txt": "sets/train",
         "defaults/0.txt": "defaults",
@@ -136,6 +146,7 @@ torch.manual_seed(0)
 model, labels, names = torch.nn.Linear(1, 1), np.array([0, 1]), {"cat", "dog"}
 API_KEY = "0123456789abcdef-old"
 unused = 1
+DATA = 'sets/a'
 
 class Scale:
     factor = 2
@@ -146,7 +157,9 @@ def loss(x):
     return Scale()(x) + helper.OFFSET
 
 def train(config):
-    if API_KEY and names:
+    rows = np.loadtxt('rows.csv')
+    torch.save(rows, open('kept/a.bin', 'wb'))
+    if API_KEY and names and DATA:
         return loss(model(torch.ones(1)).item() + sum(n for n in labels)) + round(1.5, ndigits=1)
 """
 
@@ -156,6 +169,10 @@ def test_a_notebooks_function_counts_with_all_that_it_uses(tmp_path, monkeypatch
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "helper", raising=False)
     Path("helper.py").write_text("OFFSET = 1")
+    files = [Path(name) for name in ("rows.csv", "sets/a/0.txt", "kept/a.bin")]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("1")
 
     def run_cell(text):
         notebook = ModuleType("__main__")
@@ -174,5 +191,8 @@ def test_a_notebooks_function_counts_with_all_that_it_uses(tmp_path, monkeypatch
     ]:
         assert run_cell(CELL.replace(old, new)).changes_from(before) == [f"{name} has changed"]
     Path("helper.py").write_text("OFFSET = 2")
-    assert run_cell(CELL).changes_from(before) == ["helper.py has changed"]
+    for file in files:
+        file.write_text("2")
+    changed = [line.split()[0] for line in run_cell(CELL).changes_from(before)]
+    assert sorted(changed) == ["helper.py", "rows.csv", "sets/a"]
     del sys.modules["helper"]
