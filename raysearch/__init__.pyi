@@ -11,6 +11,9 @@ from ._export.pyfunc import _load_pyfunc as _load_pyfunc  # every export's MLmod
 from ._export.saved import load_model as load_model
 from ._study.view import Study as Study
 from ._study.view import Trial as Trial
+from ._trainable.callbacks import huggingface_callback as huggingface_callback
+from ._trainable.callbacks import lightning_callback as lightning_callback
+from ._trainable.calls import cache as cache
 from ._trainable.calls import get_checkpoint as get_checkpoint
 from ._trainable.calls import report as report
 from ._trainable.downloads import download as download

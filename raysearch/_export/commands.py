@@ -29,19 +29,22 @@ _SPLITS = ("test", "validation")
 
 def run_export(study: Study, trial_number: int | None, to: Path) -> None:
     trial, folder = pick_trial(study, trial_number), user_path(to).resolve()
+    score = f"{study.metric} {number(trial.score)}"
     with _running("export"):
         if study._notes.get("own_loop"):
             from .own_loop import write_own_export
 
-            write_own_export(study, trial, folder)
-            names = ", ".join(sorted(path.name + "/" * path.is_dir() for path in folder.iterdir()))
-            say(f"Exported trial {trial.number} to {shown(folder)}: {names}")
+            facts = write_own_export(study, trial, folder)
+            say(f"Exported trial {trial.number} ({score}) to {shown(folder)}: {_listing(folder)}")
+            if facts["model"]:
+                say(f"The model is {shown(folder / facts['model'])}")
+            for warning in facts["warnings"]:
+                log.warning("%s", warning)
             return
         from .._study.mlflow_runs import log_model
         from .export import write_export
 
         trainable = write_export(study, trial, folder)
-        score = f"{study.metric} {number(trial.score)}"
         say(f"Exported trial {trial.number} ({score}) to {shown(folder)}")
         for warning in trial.warnings:
             log.warning("%s", warning)
@@ -55,6 +58,11 @@ def run_export(study: Study, trial_number: int | None, to: Path) -> None:
         say(f"Next: {_next_command(trainable, folder)}", "bold")
 
 
+def _listing(folder: Path, most: int = 12) -> str:
+    names = sorted(f"{path.name}/" if path.is_dir() else path.name for path in folder.glob("*"))
+    return ", ".join(names if len(names) <= most else [*names[:most], "..."])
+
+
 def _next_command(trainable: type[Trainable], export: Path) -> str:
     if trainable.predict is Trainable.predict:
         return command("evaluate", export)
@@ -62,7 +70,7 @@ def _next_command(trainable: type[Trainable], export: Path) -> str:
 
 
 def _absolute(path: Path) -> Path:
-    """A link to a file keeps its own name, which says what it holds and names the result."""
+    """Makes a path absolute. A link to a file keeps its name, which names the result."""
     path = user_path(path)
     return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
@@ -86,8 +94,7 @@ def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: 
         finally:
             if is_new and not any(folder.iterdir()):
                 folder.rmdir()
-        names = sorted(path.name + "/" * path.is_dir() for path in folder.glob("*"))
-        say(f"In {shown(folder)}: {', '.join(names[:12])}{', ...' * (len(names) > 12)}")
+        say(f"In {shown(folder)}: {_listing(folder)}")
 
 
 def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_json: bool) -> None:
@@ -129,7 +136,7 @@ def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_j
 
 @contextmanager
 def _each_line_once() -> Iterator[None]:
-    """`evaluate` may read the data for a test split, and then again for validation."""
+    """Drops repeated log lines. `evaluate` may read the data once for each split."""
     said: Counter[str] = Counter()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -145,7 +152,7 @@ def _each_line_once() -> Iterator[None]:
 
 @contextmanager
 def _running(name: str) -> Iterator[None]:
-    """A trainable's own error becomes a message, with the place where it arose."""
+    """Turns a trainable's own error into a message, with the place where it arose."""
     with quiet_libraries(), terminal_log(), _each_line_once():
         try:
             yield

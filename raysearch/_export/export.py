@@ -14,8 +14,9 @@ from .staging import staged
 
 
 def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
-    """Returns the model's class."""
-    with staged(study, trial, folder) as draft:
+    """Writes the export, and returns the model's class."""
+    with staged(study, trial, folder) as (draft, facts):
+        facts |= {"model": WEIGHTS, "certain": True}
         saved = saved_trial(study, trial, ())
         space = saved.space
         trainable = space.settings.trainable

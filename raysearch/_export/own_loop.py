@@ -1,30 +1,98 @@
-"""The export of a function's or a program's trial: its parameters, and all that it saved."""
+"""Exports a trial of a function or a program: its parameters, its model and all that it saved."""
 
 import json
+import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from .._base.folders import FOLDER, unpack_folder
 from .._space.macros import expand
 from .._study.folder import StudyFolder
+from .._study.trial import Report
+from .._study.trial_files import TrialFiles
 from .._study.view import Study, Trial
 from .._trainable.state_file import load_checkpoint
+from .._worker.live_files import LISTING, copy_file, files_under, move_up
+from .._worker.model_names import is_model
+from .saved import WEIGHTS
 from .staging import staged
 
-
-def write_own_export(study: Study, trial: Trial, folder: Path) -> None:
-    with staged(study, trial, folder) as draft:
-        _fill(study, trial, draft)
+_CHECKPOINT = "checkpoint"
 
 
-def _fill(study: Study, trial: Trial, folder: Path) -> None:
-    if (saved := StudyFolder(study.path).files(study._records[trial.number]).saved).is_dir():
-        shutil.copytree(saved, folder / saved.name)
-    if trial.checkpoint:
-        state = load_checkpoint(trial.checkpoint)
-        if isinstance(state, dict) and FOLDER in state:
-            unpack_folder(state[FOLDER], folder / "checkpoint")
-        else:
-            shutil.copyfile(trial.checkpoint, folder / "weights.safetensors")
-    params = expand(trial.params, {"seed": trial.seed, "steps": study.steps})
-    (folder / "params.json").write_text(json.dumps(params, indent=2))
+def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]:
+    """Writes the export, and returns what its export.json holds."""
+    record = study._records[trial.number]
+    files, scored = StudyFolder(study.path).files(record), study._manifest.objective.report(record)
+    # With `search.score: last`, the scored report may have no model, unlike one before it.
+    candidates = [scored, *reversed(record.reports)] if scored else []
+    held = next((r for r in candidates if r.model and (files.path / r.model.file).exists()), None)
+    with staged(study, trial, folder) as (draft, facts):
+        saved = draft / files.saved.name
+        _copy_saved(files.saved, saved)
+        model = _copy_model(files, held, draft) if held else None
+        facts["model"] = model.relative_to(draft).as_posix() if model else None
+        facts["certain"] = bool(held and held.model and held.model.certain and held is scored)
+        if doubt := _doubt(scored, held, any(is_model(name) for name, _ in files_under(saved))):
+            facts["warnings"].append(doubt)
+        params = expand(trial.params, {"seed": trial.seed, "steps": study.steps})
+        (draft / "params.json").write_text(json.dumps(params, indent=2))
+    return facts
+
+
+def _copy_saved(source: Path, target: Path) -> None:
+    """Copies `files/`. A link stays a link, and one that leads nowhere is left out."""
+    if not source.is_dir():
+        return
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [p.name for p in paths if p.name == LISTING or not (p.is_file() or p.is_dir())]
+
+    shutil.copytree(source, target, symlinks=True, ignore=left_out)
+    for link in [path for path in source.rglob("*") if path.is_symlink() and path.exists()]:
+        copy, end = target / link.relative_to(source), link.resolve()
+        if end.is_relative_to(source):  # so that the export can be moved
+            end = Path(os.path.relpath(end, link.parent))
+        copy.unlink()
+        copy.symlink_to(end)
+    move_up(target)
+
+
+def _copy_model(files: TrialFiles, report: Report, export: Path) -> Path:
+    """Copies the model of the report, and returns its main file in the export."""
+    assert report.model
+    stored, main = files.weights(report.step), files.path / report.model.file
+    if stored.is_file():
+        state = load_checkpoint(stored)
+        if not (isinstance(state, dict) and FOLDER in state):
+            copy_file(stored, export / WEIGHTS)
+            return export / WEIGHTS
+        unpack_folder(state[FOLDER], export / _CHECKPOINT)
+    else:
+        # Files that the code saved by itself go back to their places, as they stood then.
+        target = export / (_CHECKPOINT if main == stored else files.saved.name)
+        for name, _ in files_under(stored):
+            copy_file(stored / name, target / name)
+        if main != stored:
+            return target / main.relative_to(stored)
+    contents = list((export / _CHECKPOINT).glob("*"))
+    return contents[0] if len(contents) == 1 else export / _CHECKPOINT
+
+
+def _doubt(scored: Report | None, held: Report | None, has_model_files: bool) -> str | None:
+    """Returns a warning if the model may not be the one that gave the score."""
+    if scored is None:
+        return None
+    if held is None or held.model is None:
+        unknown = f"It is not certain that any model in files/ is that of step {scored.step}."
+        return unknown if has_model_files else None
+    if held is not scored:
+        return f"The score is that of step {scored.step}, and the model that of step {held.step}."
+    if not held.model.certain:
+        return (
+            f"It is not certain that the model is that of step {held.step}: it was matched to "
+            "that report by the time at which it was saved."
+        )
+    return None

@@ -48,7 +48,7 @@ class Saved:
 def load_model(
     source: str | os.PathLike[str], *, overrides: Sequence[str] = (), device: Any = None
 ) -> Any:
-    """The trainable of an export, or of a study's winner, with its weights loaded.
+    """Load the trainable of an export, or of a study's winner, with its weights.
 
     `overrides` are `params.KEY=VALUE`. The device is a GPU if there is one. As before a trial, the
     global random generators are seeded. An export of a user's own trainable runs that code.
@@ -95,7 +95,7 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
 
 
 def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
-    """A trial's weights, with the copy of the user's code that it ran."""
+    """Reads a trial's weights, with the copy of the user's code that it ran."""
     from .._trainable.state_file import load_checkpoint
 
     space = trial_space(study, trial, overrides, as_it_ran=True)
@@ -118,7 +118,7 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
 def pick_trial(study: Study, number: int | None) -> Trial:
     if number is None:
         if study.best is None:
-            raise InputError(f"{study.path} has no complete trial yet. Let `raysearch tune` go on.")
+            raise InputError(f"{study.path} has no complete trial yet. Resume `raysearch tune`.")
         return study.best
     if not 0 <= number < len(study.trials):
         raise InputError(f"There is no trial {number}. The last is {len(study.trials) - 1}.")
@@ -128,7 +128,7 @@ def pick_trial(study: Study, number: int | None) -> Trial:
 def trial_space(
     study: Study, trial: Trial, overrides: Sequence[str], as_it_ran: bool = False
 ) -> Space:
-    """The study's space with every parameter fixed as in one trial."""
+    """Returns the study's space with every parameter fixed as in one trial."""
     folder = StudyFolder(study.path)
     document = read_document(folder.space)
     document.data["params"] = beside_study(trial.params, study._manifest, study.path)

@@ -1,4 +1,4 @@
-"""What every export has: a folder that appears whole or not at all, and its facts."""
+"""Makes an export's folder appear whole or not at all, and writes its export.json."""
 
 import json
 import shutil
@@ -7,25 +7,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from .._base.errors import InputError
 from .._study.view import Study, Trial
 from .saved import EXPORT_FORMAT, FACTS
 
+_OF_THE_TRIAL = ("seed", "score", "metrics", "warnings", "cut_short", "run_id")
+
 
 @contextmanager
-def staged(study: Study, trial: Trial, folder: Path) -> Iterator[Path]:
-    """Yields the folder to fill."""
+def staged(study: Study, trial: Trial, folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yields the folder to fill, and the contents of export.json, which the block may add to."""
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} holds other things. Give --to a new or empty folder.")
+    shown = study.to_dict()["trials"][trial.number]
+    scored = study._manifest.objective.report(study._records[trial.number])
+    facts = {"format": EXPORT_FORMAT, "raysearch": version("raysearch"), "trial": trial.number}
+    facts |= {"step": scored.step if scored else None, **{key: shown[key] for key in _OF_THE_TRIAL}}
+    facts["data"] = study._manifest.identity.get("params.data")
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         (draft := Path(scratch, "export")).mkdir()
-        yield draft
-        shown = study.to_dict()["trials"][trial.number]
-        facts = {"format": EXPORT_FORMAT, "raysearch": version("raysearch"), "trial": trial.number}
-        facts |= {key: shown[key] for key in ("seed", "score", "metrics", "warnings", "run_id")}
-        facts["data"] = study._manifest.identity.get("params.data")
+        yield draft, facts
         (draft / FACTS).write_text(json.dumps(facts, indent=2))
         if folder.is_dir():  # keep the folder itself: it may be a mount, or the shell's own
             for path in sorted(draft.iterdir(), key=lambda path: path.name == FACTS):

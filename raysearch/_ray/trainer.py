@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ from .._base.errors import InputError
 from .._base.files import remove
 from .._space.space import Space
 from .._study.trial_files import Checkpoint
-from .._worker.messages import Completed, Device, Failed, Job, Reported, Segment
+from .._worker.messages import Completed, Device, Failed, Job, Reported, Runner, Segment
 from .._worker.runners import make_runner
 from .train_slot import NoRendezvous
 
 _WEIGHTS, _RESUME, _STEP = "weights.safetensors", "resume.safetensors", "step.txt"
+_FOLDER = "checkpoint"
 
 
 def build_trainer(space: Space, options: dict[str, Any]) -> ray.train.torch.TorchTrainer:
@@ -40,22 +41,26 @@ def train_once(config: dict[str, Any]) -> None:
             params=config["params"],
             seed=job.seed,
             stop=job.steps,
-            folder=Path(scratch),
+            folder=Path(scratch, "trials", "trial"),
         )
         if latest := ray.train.get_checkpoint():
             folder = Path(latest.to_directory(segment.files.stage("")))
             if (folder / _STEP).exists():
                 start = int((folder / _STEP).read_text())
-                checkpoint = Checkpoint(folder / _WEIGHTS, folder / _RESUME)
+                weights = folder / (_FOLDER if (folder / _FOLDER).exists() else _WEIGHTS)
+                checkpoint = Checkpoint(weights, folder / _RESUME)
                 segment = replace(segment, start=start, checkpoint=checkpoint)
-        _report_all(job, segment)
+        segment.folder.mkdir(parents=True, exist_ok=True)
+        with closing(make_runner(job, Device(str(ray.train.torch.get_device())))) as runner:
+            _report_all(runner, segment)
 
 
-def _report_all(job: Job, segment: Segment) -> None:
+def _report_all(runner: Runner, segment: Segment) -> None:
     """Ray keeps only the metrics that come with a checkpoint, so there always is one."""
     metrics: dict[str, float] = {}
     folder = segment.folder / "reported"
-    for result in make_runner(job, Device(str(ray.train.torch.get_device()))).run(segment):
+    report = ray.train.report  # a function's trial replaces it
+    for result in runner.run(segment):
         if isinstance(result, Failed):
             raise RuntimeError("\n".join([result.error, *segment.files.last_lines(40)]))
         if isinstance(result, Reported):
@@ -64,11 +69,11 @@ def _report_all(job: Job, segment: Segment) -> None:
             folder.mkdir()
             parts = result.checkpoint.parts if result.checkpoint else []
             for part, name in zip(parts, (_WEIGHTS, _RESUME), strict=False):
-                part.rename(folder / name)
+                part.rename(folder / (_FOLDER if part.is_dir() else name))
             if (folder / _RESUME).exists():
                 (folder / _STEP).write_text(str(result.report.step))
         elif isinstance(result, Completed) and segment.files.saved.exists():
             segment.files.saved.rename(folder / "files")
         else:
             continue
-        ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
+        report(metrics, ray.train.Checkpoint.from_directory(folder))

@@ -20,36 +20,47 @@ _OURS = ("raysearch", "raysearch_trainables", "__main__", "__mp_main__")
 _COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 
 
-@contextmanager
-def fresh_modules(folder: WorkingFolder, script: Path) -> Iterator[None]:
-    """Within the block, the user's modules are imported anew, from the trial's working folder.
+class FreshModules:
+    """The user's modules of one trial, which are imported anew from its working folder."""
 
-    Afterwards they are forgotten, with what they did to the environment and to logging.
-    """
-    hidden = _take_out(lambda name, file: folder.covers(Path(file)))
-    loaded, path, variables = set(sys.modules), list(sys.path), dict(os.environ)
-    handlers = {handler for logger in _loggers() for handler in logger.handlers}
-    level = logging.root.level
-    sys.path[:] = [str(script.parent), *folder.relocate(path)]
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        users = _take_out(lambda name, file: name not in loaded)
-        sys.modules.update(hidden)
-        for added in [entry for entry in sys.path_importer_cache if folder.holds(entry)]:
-            del sys.path_importer_cache[added]
-        sys.path[:] = path + [e for e in sys.path if e not in path and _is_library(e)]
-        for name in os.environ.keys() - variables.keys():
+    def __init__(self, folder: WorkingFolder, script: Path) -> None:
+        self._folder = folder
+        self._path = [str(script.parent), *folder.relocate(sys.path), str(folder.path)]
+        self._modules: dict[str, ModuleType] = {}
+        self._variables = dict(os.environ)
+        self._handlers = {handler for logger in _loggers() for handler in logger.handlers}
+        self._level = logging.root.level
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Within the block, these take the place of any that the process had loaded."""
+        hidden = _take_out(lambda name, file: self._folder.covers(Path(file)))
+        loaded, path = set(sys.modules), list(sys.path)
+        sys.modules.update(self._modules)
+        sys.path[:] = self._path
+        try:
+            yield
+        finally:
+            self._modules = _take_out(lambda name, file: name not in loaded)
+            sys.modules.update(hidden)
+            self._path = list(sys.path)
+            sys.path[:] = path + [e for e in self._path if e not in path and _is_library(e)]
+
+    def forget(self) -> None:
+        """Drops the modules, and undoes what they did to the environment and to logging."""
+        for entry in [*filter(self._folder.holds, sys.path_importer_cache)]:
+            del sys.path_importer_cache[entry]
+        for name in os.environ.keys() - self._variables.keys():
             del os.environ[name]
-        os.environ.update(variables)
-        logging.root.setLevel(level)
+        os.environ.update(self._variables)
+        logging.root.setLevel(self._level)
         for logger in _loggers():
-            _drop_handlers(logger, handlers, is_users=logger.name in users)
+            _drop_handlers(logger, self._handlers, is_users=logger.name in self._modules)
+        self._modules = {}
 
 
 def load_function(script: Path, name: str) -> Callable[..., Any]:
-    """Runs the file under its own name, so that its classes can be pickled, unless that is taken."""
+    """Runs the file under its own name if that is free, so that its classes can be pickled."""
     is_free = script.stem.isidentifier() and script.stem not in sys.modules
     is_library = script.stem in sys.stdlib_module_names
     module_name = script.stem if is_free and not is_library else "_raysearch_user"
@@ -62,7 +73,7 @@ def load_function(script: Path, name: str) -> Callable[..., Any]:
 
 @contextmanager
 def when_imported(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
-    """Calls `action` with the module now if it is loaded, or else when the block's code loads it."""
+    """Calls `action` with the module now if it is loaded, or else when the block loads it."""
     if name in sys.modules:
         action(sys.modules[name])
         yield

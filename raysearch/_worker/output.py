@@ -3,6 +3,7 @@
 import threading
 import time
 from pathlib import Path
+from typing import Self
 
 _REDRAW_S = 2
 _LONGEST_HELD = 2**16
@@ -17,10 +18,17 @@ class OutputFile:
         self._lock = threading.RLock()
         self._line = ""
         """The line that has not ended yet, as a terminal would show it."""
-        self._written, self._written_at = "", -float("inf")
+        self._redrawn_at = time.monotonic()
+        self._written = ""
         """How much of that line, or which earlier state of it, is in the file."""
         self.last_line = ""
         """The last one that is not blank."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def write(self, text: str) -> None:
         with self._lock:
@@ -35,16 +43,18 @@ class OutputFile:
             if len(self._line) > _LONGEST_HELD:
                 self._catch_up(self._line)
                 self._line = self._written = ""
-            self._file.flush()
+            self.flush()
 
     def flush(self) -> None:
-        """Writes the unfinished line too, unless that was done a moment ago. Call it often."""
+        """Writes the unfinished line too, unless it was redrawn only a moment ago."""
         with self._lock:
             line, now = self._line.rstrip("\r"), time.monotonic()
-            if line != self._written and now - self._written_at > _REDRAW_S:
+            if line.startswith(self._written):
                 self._catch_up(line)
-                self._written_at = now
-                self._file.flush()
+            elif now - self._redrawn_at > _REDRAW_S:
+                self._catch_up(line)
+                self._redrawn_at = now
+            self._file.flush()
 
     def close(self) -> None:
         with self._lock:

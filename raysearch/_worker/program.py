@@ -1,102 +1,153 @@
-"""A trial of a `command`: an unchanged program, read through its output."""
+"""A trial of a `command`: an unchanged program, whose metrics are read as it runs."""
 
-import json
 import os
+import re
+import shlex
 import signal
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.environment import search_path
-from .._base.errors import suggest
-from .._space.macros import command_line
-from .._space.settings import Settings
-from .lines import MARK, Lines
+from .._base.passwords import hide_password
+from .._space.macros import expand, macros_in
+from .invocation import UPDATES, invocation
+from .messages import Device, Job, Segment
+from .metrics import MetricReader
+from .output import OutputFile
 from .process import ProcessGroup
 from .reading import Failure, Reading
+from .working_folder import WorkingFolder
 
-if TYPE_CHECKING:
-    import torch
-
-_STAND_IN = Path(__file__).with_name("stand_in")
+_SOURCE = "metric_from"
+_SECRET = re.compile(r"envvar:(.*(?:key|token|secret|password).*)", re.IGNORECASE)
 
 
 class Program:
+    """Starts the program. With a `checkpoint`, it is given the words of `resume`."""
+
     def __init__(
         self,
-        settings: Settings,
-        metric: str,
-        folder: str,
-        device: "torch.device",
-        params: dict[str, Any],
-        trial: Mapping[str, Any],
+        job: Job,
+        device: Device,
+        segment: Segment,
+        folder: WorkingFolder,
+        checkpoint: Path | None,
     ) -> None:
-        import torch
+        assert job.own
+        settings, self._steps, self._step = job.own.settings, job.steps, segment.start
+        trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
+        params = expand(folder.relocate(segment.params), trial)
+        self._call = invocation(
+            settings,
+            params,
+            trial,
+            home=folder.project.frozen_home,
+            cwd=folder.path,
+            checkpoint=checkpoint,
+            step=segment.start,
+            decided=segment.decided,
+        )
+        self.counts_updates = self._call.counts_updates
+        self.decided: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        self._finished = False
 
-        self._settings, self._metric = settings, metric
-        self._lines, self._output = Lines(metric, settings.pattern), list[str]()
-        self._last = ""
-        environment = {
-            **os.environ,
-            "PATH": search_path(),
-            "PYTHONUNBUFFERED": "1",
-            "OMP_NUM_THREADS": str(torch.get_num_threads()),
-            "CUDA_VISIBLE_DEVICES": _visible(device),
-        }
-        if settings.wandb:
-            path = [str(_STAND_IN), *filter(None, [os.environ.get("PYTHONPATH")])]
-            run = {"config": params, "dir": trial["trial_dir"], "mark": MARK}
-            environment |= {"PYTHONPATH": os.pathsep.join(path), "RAYSEARCH_RUN": json.dumps(run)}
-        words = command_line(settings.command or (), params, trial, bool(settings.wandb))
+        words = folder.relocate(self._call.words)
+        source = segment.decided.get(_SOURCE)
+        self._metrics = MetricReader(
+            settings, job.metric, job.steps, params, [folder.path], folder.files, source
+        )
+        self._output = OutputFile(segment.files.output)
+        self._output.write(f"$ {_shown(words, settings.command)}\n")
+        self._output.last_line = ""
+        environment = self._call.environment(_environment(folder, device))
         try:
-            self._group = ProcessGroup(words, folder, environment)
+            self._group = ProcessGroup(
+                words, folder.path, self._metrics.environment(environment), self._output
+            )
         except OSError as error:
+            self._metrics.close()
+            self._output.close()
             raise Failure(f"cannot run {words[0]}: {error.strerror}") from error
 
-    def readings(self) -> Iterator[Reading]:
-        reported = False
-        for at, line in self._group.lines():
-            try:
-                kept, reading = self._lines.read(line)
-            except Failure:
-                self._output.append(line)
-                raise
-            self._output.append(kept)
-            if reading:
-                reported = reported or self._metric in reading.metrics
-                yield replace(reading, at=at)
-            self._last = kept.strip() or self._last
-        if status := self._group.status:
-            how = f"exited with status {status}"
-            how = how if status > 0 else f"was ended by a signal ({signal.strsignal(-status)})"
-            raise Failure(f"the program {how}{': ' * bool(self._last)}{self._last[:300]}")
-        yield from () if reported else self._lines.fallback
+    def advance(self) -> list[Reading] | None:
+        if self._finished:
+            self._check_the_end()
+            return None
+        printed = self._group.printed()
+        self._output.flush()
+        self._finished = printed is None
+        if self.counts_updates:
+            return []
+        if printed is None:
+            readings = self._last_readings()
+        else:
+            readings = [reading for at, text in printed for reading in self._metrics.feed(text, at)]
+            readings += self._metrics.poll()
+        for reading in readings:
+            reading.rates |= self._call.rates(reading.at)
+        if readings and self._metrics.source:
+            self.decided[_SOURCE] = self._metrics.source
+        self._step += len(readings)
+        return readings
 
-    def take_output(self) -> str:
-        text, self._output = "".join(self._output), []
-        return text
+    def is_sound(self) -> bool:
+        return not self._group.status
 
     def how_to_report(self) -> str:
-        metric, others = self._metric, [*self._lines.others][:12]
-        if self._settings.pattern:
-            return "No line matched the `pattern:`. Mend it to fit the lines below."
-        logged = f', or wandb.log({{"{metric}": 0.3}})' * bool(self._settings.wandb)
-        seen = f" Or name as the metric one that it prints. {suggest(metric, others)}" * bool(
-            others
-        )
-        return (
-            f'Have it print lines such as `{metric}: 0.3` or `{{"{metric}": 0.3}}`{logged}, or '
-            f"give a `pattern:` that finds the number in what it prints.{seen}"
-        )
+        return self._metrics.advice()
 
     def close(self) -> None:
         self._group.close()
+        self._metrics.close()
+        self._output.close()
+
+    def _last_readings(self) -> list[Reading]:
+        """What a crash left half printed says nothing of where the metric is to be found."""
+        try:
+            return self._metrics.finish()
+        except Failure:
+            if self.is_sound():
+                raise
+            return []
+
+    def _check_the_end(self) -> None:
+        if status := self._group.status:
+            how = f"exited with status {status}"
+            if status < 0:
+                how = f"was ended by a signal ({signal.strsignal(-status)})"
+            last_words = f": {self._output.last_line[:300]}" if self._output.last_line else ""
+            raise Failure(f"the program {how}{last_words}")
+        if self.counts_updates:
+            self.decided[UPDATES] = self._call.counted()
+        else:
+            self.warnings = self._call.finish(ran_all_steps=self._step >= self._steps)
 
 
-def _visible(device: "torch.device") -> str:
-    """The one GPU of this slot, though its worker may see others."""
-    if device.type != "cuda":
-        return ""
-    index, visible = device.index or 0, os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[index].strip() if visible else str(index)
+def _environment(folder: WorkingFolder, device: Device) -> Mapping[str, str]:
+    """A project that is on Python's path, or installed as editable, is imported from the copy."""
+    environment = {
+        **os.environ,
+        "PATH": search_path(),
+        "PWD": str(folder.path),
+        "PYTHONUNBUFFERED": "1",
+    }
+    given = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    after_libraries = max((i for i, e in enumerate(sys.path) if "site-packages" in e), default=0)
+    editable = [entry for entry in sys.path[after_libraries:] if folder.covers(Path(entry))]
+    if given or editable:
+        environment["PYTHONPATH"] = os.pathsep.join(folder.relocate(given + editable))
+    if device.threads:
+        environment["OMP_NUM_THREADS"] = str(device.threads)
+    return environment
+
+
+def _shown(words: Sequence[str], command: Sequence[str] | None) -> str:
+    """Returns the command as a shell would take it. output.txt may go to a tracking server."""
+    line = shlex.join(words)
+    for secret in filter(None, map(_SECRET.fullmatch, macros_in(command))):
+        if value := os.environ.get(secret[1]):
+            line = line.replace(value, f"${secret[1]}")
+    return hide_password(line)

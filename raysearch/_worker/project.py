@@ -4,7 +4,6 @@ Folders are made anew. Code, small files and models are copied, and large data i
 Everything is laid out by its absolute path, so that `../data` leads where it always did.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -12,17 +11,17 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
 from .._base.files import walk_files
-from .._base.reaper import reaped
 from .._space.settings import Settings
 from .._trainable.user_code import in_file
+from .live_files import Stamp, copy_file, stamp_of
 from .model_names import is_model, says
 
 _ENTRIES = 6000
@@ -30,31 +29,11 @@ _ENTRIES = 6000
 _SMALL_BYTES, _ALL_SMALL_BYTES = 16 * 2**20, 256 * 2**20
 _WATCHED_FILES = 20_000
 _LEVELS_UP = 3
-_FICLONE = 0x40049409
 
 _CODE = (".py", ".sh", ".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
 _TOOL_FOLDERS = (".git", ".hg", ".svn", ".cache", ".local", "node_modules", "site-packages")
 _TOOL_MARKS = ("pyvenv.cfg", "conda-meta", "study.json")
 _OUTPUT_WORDS = ("checkpoints", "models", "weights", "logs", "runs", "outputs", "results")
-
-Stamp = tuple[int, int]
-"""A file's size and the time of its last change."""
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns
-
-
-def copy_file(source: Path, target: Path) -> None:
-    """Copies a file with its mode and times. Where the file system can, the two share blocks."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)  # it may be a hard link
-    try:
-        with source.open("rb") as old, target.open("wb") as new:
-            fcntl.ioctl(new, _FICLONE, old.fileno())
-    except OSError:
-        shutil.copyfile(source, target)
-    shutil.copystat(source, target)
 
 
 @dataclass
@@ -98,6 +77,11 @@ class Project:
         except FileNotFoundError:
             return None
 
+    @property
+    def frozen_home(self) -> Path:
+        """The copy of `home`, with its code and small files only."""
+        return Path(f"{self.path}/project{self.home}")
+
     def overwritten(self) -> str | None:
         """Returns a file of the linked data that has changed since the run began, if any has."""
         for name, stamp in self.watched.items():
@@ -107,15 +91,6 @@ class Project:
             except FileNotFoundError:
                 return name
         return None
-
-
-@contextmanager
-def project_copy(settings: Settings, home: Path, study: Path) -> Iterator[Path]:
-    """Copies the project, and yields the copy's folder, which goes when this process does."""
-    path = _place_for(study)
-    with reaped(path):
-        take_copy(settings, home, path, study)
-        yield path
 
 
 def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = None) -> Project:
@@ -137,6 +112,7 @@ def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = N
 
     frozen, models, large = _sort_files(layout.files, shutil.disk_usage(path).free)
     copies = {name: name for name in models}
+    Path(f"{path}/project{home}").mkdir(parents=True)
     for name in frozen:
         try:
             copy_file(Path(name), Path(copies.setdefault(name, f"{path}/project{name}")))
@@ -156,7 +132,7 @@ def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = N
     return project
 
 
-def _place_for(study: Path) -> Path:
+def place_for_copy(study: Path) -> Path:
     """Returns an empty private folder on the study's disk, the same one in every run.
 
     Checkpoints may name the folder that they were saved in. It is outside the study where

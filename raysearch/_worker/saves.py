@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from .live_files import Stamp, copy_file, files_under, final_name, stamp_of
 from .model_names import is_companion, is_model
-from .project import Stamp, copy_file, stamp_of
-from .working_folder import WorkingFolder, files_under, final_name
+from .working_folder import WorkingFolder
 
 _LOOK_S = 0.03
 _IDLE_SHARE = 10
@@ -40,26 +40,24 @@ class Save:
 class SaveWatcher:
     """Follows a working folder from a thread, since the code runs on while the driver decides.
 
-    `is_checkpoint` names further files that count as models. `is_sound` says whether the code
-    is alive or has ended well: a writer that dies closes its file too.
+    `is_checkpoint` names further files that count as models.
     """
 
-    def __init__(
-        self,
-        folder: WorkingFolder,
-        store: Path,
-        is_checkpoint: Callable[[PurePath], bool],
-        is_sound: Callable[[], bool],
-    ) -> None:
-        self._folder, self._store = folder, store
-        self._is_checkpoint, self._is_sound = is_checkpoint, is_sound
+    def __init__(self, folder: WorkingFolder, is_checkpoint: Callable[[PurePath], bool]) -> None:
+        self._folder, self._is_checkpoint = folder, is_checkpoint
+        self._is_sound: Callable[[], bool] | None = None
+        self.holds_models = True
         self._seen: dict[PurePath, Stamp] = dict(files_under(folder.files))
         self._began: dict[PurePath, float] = {}
         self._saves: list[Save] = []
-        self._started, self._next_look = time.time(), 0.0
+        self._started, self._look_s, self._spent_s = time.time(), 0.0, 0.0
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._error: OSError | None = None
         self._thread = threading.Thread(target=self._watch, name="saves", daemon=True)
+
+    def start(self, is_sound: Callable[[], bool]) -> None:
+        """`is_sound` says that the code has not died. A writer that dies closes its file too."""
+        self._is_sound = is_sound
         self._thread.start()
 
     @property
@@ -71,47 +69,54 @@ class SaveWatcher:
         """Returns the saves since the last call, oldest first."""
         if self._error:
             raise self._error
-        with self._lock:
+        with self._lock:  # this waits for a copy that is under way
             saves, self._saves = self._saves, []
-        return sorted(saves, key=lambda save: save.ended)
+        return sorted(saves, key=lambda save: save.ended) if self.holds_models else []
 
     def look(self, ended: bool = False) -> None:
         """Copies what has been saved. `ended` says that nothing is being written any more."""
+        if not self._is_sound:
+            return
         with self._lock:
             began = time.thread_time()
             self._folder.sync()
-            stamps = dict(files_under(self._folder.files))
-            self._next_look = time.monotonic() + _IDLE_SHARE * (time.thread_time() - began)
+            stamps = dict(files_under(self._folder.files)) if self.holds_models else {}
+            self._look_s = time.thread_time() - began
+            self._spent_s += self._look_s
             self._began = {name: at for name, at in self._began.items() if name in stamps}
             for name, stamp in stamps.items():
                 if self._seen.get(name) != stamp:
                     with suppress(FileNotFoundError):
                         self._consider(name, stamp, ended)
 
-    def look_if_due(self) -> None:
-        if time.monotonic() >= self._next_look:
+    def look_if_cheap(self) -> None:
+        """Looks, unless reports come so fast that looking at each would slow the code."""
+        if (
+            self.holds_models
+            and self._spent_s < 1 + 2 * (time.time() - self._started) / _IDLE_SHARE
+        ):
             self.look()
 
     def close(self) -> None:
         self._closed.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def _watch(self) -> None:
-        while not self._closed.wait(_LOOK_S):
+        while not self._closed.wait(max(_LOOK_S, _IDLE_SHARE * self._look_s)):
             try:
-                self.look_if_due()
+                self.look()
             except OSError as error:
                 self._error = error
                 return
 
     def _consider(self, name: PurePath, stamp: Stamp, ended: bool) -> None:
         model, changed = is_model(name) or self._is_checkpoint(final_name(name)), stamp[1] / 1e9
-        older_than_the_trial = changed < self._started - 5  # a file server's clock may be off
-        if not (model or is_companion(name)) or older_than_the_trial or not stamp[0]:
+        if not (model or is_companion(name)) or not stamp[0] or self._folder.was_given(stamp):
             self._seen[name] = stamp
             return
         began = self._began.setdefault(name, changed)
-        file, copy = self._folder.files / name, self._store / uuid.uuid4().hex
+        file, copy = self._folder.files / name, self._folder.scratch / uuid.uuid4().hex
         with _writers_kept_out(file) as closed:
             if closed is None:
                 closed = time.time() - changed > _SETTLED_S
@@ -119,7 +124,7 @@ class SaveWatcher:
                 return
             copy_file(file, copy)
             save = Save(final_name(name), copy, began, changed, model)
-            if stamp_of(file.stat()) != stamp or not self._is_sound():
+            if stamp_of(file.stat()) != stamp or not (self._is_sound and self._is_sound()):
                 save.discard()
                 return
         self._seen[name] = stamp

@@ -8,63 +8,96 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any
 
+from .._base.reaper import reaped
+from .._space.settings import Settings
 from .._study.trial_files import TrialFiles
+from .live_files import (
+    ABOVE,
+    APART,
+    LISTING,
+    Stamp,
+    copy_file,
+    files_under,
+    link_file,
+    move_up,
+    remove_file,
+    stamp_of,
+    walk,
+)
 from .model_names import is_model, may_be_download
-from .project import Project, Stamp, copy_file, stamp_of
+from .project import Project, place_for_copy, take_copy
 
-_ABOVE = "_parent"
-"""Stands for `..` under `files/`."""
-_APART = "_working"
 _DOWNLOAD_BYTES, _DOWNLOAD_FILES = 2**20, 200
 
 
 class WorkingFolder:
-    """The project, laid out for one trial.
+    """The project, laid out for one trial."""
 
-    Code that `knows_files` may copy from here to `files/` itself. Until it has ended, what it
-    writes here is therefore shown in a folder apart.
-    """
-
-    def __init__(self, project: Project, trial: TrialFiles, knows_files: bool) -> None:
-        self._project, self.files = project, trial.saved
+    def __init__(self, project: Project, trial: TrialFiles) -> None:
+        self.project, self.files = project, trial.saved
         self._tree = project.path / "trials" / trial.path.name
         self.path = Path(f"{self._tree}{project.home}")
-        self._view = self.files / _APART if knows_files else self.files
-        self._listing = trial.path / ".written.json"
+        self.scratch = project.path / "scratch" / trial.path.name
+        """For the worker's own copies, until the folder is closed."""
         self._downloads = trial.path.parent.with_name("downloads") / trial.path.name
         self.first_report_at = math.inf
         """A data set is written before this time."""
+        self._links = {f"{self._tree}{name}": name for name in project.links}
+        self._given: dict[str, Stamp] = {}
         self._shown: dict[PurePath, Stamp] = {}
         self._names: dict[str, PurePath] = {}
-        self._given = self._lay_out()
+
+    def lay_out(self) -> None:
+        """Starts from the folder of an earlier trial if there is one, and adds what it lacks."""
+        shutil.rmtree(self._tree, ignore_errors=True)  # that of a worker that died
+        self._tree.parent.mkdir(exist_ok=True)
+        for spare in self.project.path.glob("spare-*"):
+            with suppress(OSError):  # another slot took it
+                spare.rename(self._tree)
+                break
+        for folder in self.project.folders:
+            Path(f"{self._tree}{folder}").mkdir(parents=True, exist_ok=True)
+        for link, name in self._links.items():
+            if not os.path.lexists(link):
+                Path(link).symlink_to(name)
+        for name, source in self.project.copies.items():
+            copy = Path(f"{self._tree}{name}")
+            with suppress(FileNotFoundError, PermissionError):  # the code will miss it, if anyone
+                if not copy.exists():
+                    copy_file(Path(source), copy)
+                self._given[str(copy)] = stamp_of(copy.stat())
         self.files.mkdir(parents=True, exist_ok=True)
 
-    def put_back(self, held: Path) -> dict[PurePath, Path]:
+    def put_back(self, held: Path | None) -> dict[PurePath, Path]:
         """Restores what the trial wrote before a pause, with the `held` files as its newest models.
 
         Returns where each of those now lies.
         """
-        self._merge()
-        models = dict(files_under(held))
+        listing = self.files / LISTING
+        listed = json.loads(listing.read_bytes()) if listing.exists() else []
+        listed += [str(name) for name, _ in files_under(self.files / APART)]
+        listing.unlink(missing_ok=True)
+        move_up(self.files)
+
+        models = dict(files_under(held)) if held else {}
         newest = max((changed for _, changed in models.values()), default=math.inf)
         for name, (_, changed) in list(files_under(self.files)):
             if changed > newest and is_model(name):  # it may be half written
                 (self.files / name).unlink()
-        for name in models:
-            copy_file(held / name, self.files / name)
-
-        listed = json.loads(self._listing.read_bytes()) if self._listing.exists() else []
         places = {name: self.files / name for name in models}
-        for name in map(PurePath, listed):
-            for source in (self.files / _APART / name, self.files / name):
+        for name, place in places.items():
+            copy_file(Path(held or "", name), place)
+
+        for name in map(PurePath, dict.fromkeys(listed)):
+            for source in (self.files / APART / name, self.files / name):
                 if source.is_file():
                     places[name] = self._path_of(name)
-                    _link(source, places[name])
-                    _remove(source, self.files)
+                    link_file(source, places[name])
+                    remove_file(source, self.files)
                     break
         for name, _ in files_under(self._downloads):
             copy_file(self._downloads / name, self._path_of(name))
@@ -80,49 +113,49 @@ class WorkingFolder:
         if not isinstance(value, str) or not (found := re.fullmatch(r"([-\w.+]+=)?(/.*)", value)):
             return value
         path = Path(found[2])
-        ours = self._project.path, self._downloads.parents[1]
+        ours = self.project.path, self._downloads.parents[1]
         if any(map(path.is_relative_to, ours)) or not self.covers(path):
             return value
         return f"{found[1] or ''}{self._tree}{found[2]}"
 
     def covers(self, path: Path) -> bool:
         """Returns whether the path lies in the project, and not in an environment kept there."""
-        inside = any(map(path.is_relative_to, self._project.roots))
+        inside = any(map(path.is_relative_to, self.project.roots))
         return inside and not _is_installed(path)
 
     def holds(self, path: str) -> bool:
         return path.startswith(str(self._tree))
 
-    def sync(self) -> None:
-        """Makes `files/` show what the code has written in its working folder by now."""
+    def was_given(self, stamp: Stamp) -> bool:
+        """Returns whether a file is one of the project's, which the code has renamed or copied."""
+        return stamp in self._given.values()
+
+    def sync(self) -> dict[PurePath, str]:
+        """Makes `files/` show what the code has written by now, but for the data set it returns."""
         written = self._written()
-        for name in self._data_set(written):
-            del written[name]
-        names = set(self._shown)
-        for name in names - written.keys():
-            _remove(self._view / name, self.files)
+        data_set = {name: written.pop(name)[0] for name in self._data_set(written)}
+        for name in self._shown.keys() - written.keys():
+            remove_file(self.files / APART / name, self.files)
             del self._shown[name]
         for name, (path, stamp) in written.items():
             if self._shown.get(name) != stamp:
                 with suppress(FileNotFoundError, NotADirectoryError):  # it has just been renamed
-                    _link(Path(path), self._view / name)
+                    link_file(Path(path), self.files / APART / name)
                     self._shown[name] = stamp
-        if names != self._shown.keys():
-            self._listing.write_text(json.dumps([*map(str, self._shown)]))
+        return data_set
 
     def close(self, will_resume: bool) -> list[str]:
         """Keeps what the code wrote, and leaves the rest for another trial. Returns warnings."""
-        self.sync()
-        self._merge()
-        written = self._written()
-        data_set = self._data_set(written)
-        for name in data_set:
-            self._keep_download(Path(written[name][0]), name)
-        if not will_resume:
-            self._listing.unlink(missing_ok=True)
+        data_set = self.sync()
+        move_up(self.files)
+        for name, path in data_set.items():
+            self._keep_download(Path(path), name)
+        if will_resume and self._shown:
+            (self.files / LISTING).write_text(json.dumps([*map(str, self._shown)]))
         with suppress(OSError):
             self.files.rmdir()
         self._recycle()
+        shutil.rmtree(self.scratch, ignore_errors=True)
         if not data_set:
             return []
         folder = min(data_set).parts[0]
@@ -131,45 +164,13 @@ class WorkingFolder:
             f"`shares: [{folder}]` if all trials can use the same one."
         ]
 
-    def _lay_out(self) -> dict[str, Stamp]:
-        """Starts from the folder of an earlier trial if there is one, and adds what it lacks."""
-        shutil.rmtree(self._tree, ignore_errors=True)  # that of a worker that died
-        self._tree.parent.mkdir(exist_ok=True)
-        for spare in self._project.path.glob("spare-*"):
-            with suppress(OSError):  # another slot took it
-                spare.rename(self._tree)
-                break
-        for folder in self._project.folders:
-            Path(f"{self._tree}{folder}").mkdir(parents=True, exist_ok=True)
-        for name in self._project.links:
-            with suppress(FileExistsError):
-                Path(f"{self._tree}{name}").symlink_to(name)
-        given = {}
-        for name, source in self._project.copies.items():
-            copy = Path(f"{self._tree}{name}")
-            with suppress(FileNotFoundError, PermissionError):  # the code will miss it, if anyone
-                if not copy.exists():
-                    copy_file(Path(source), copy)
-                given[str(copy)] = stamp_of(copy.stat())
-        return given
-
-    def _merge(self) -> None:
-        """Moves up the files that were shown apart, unless others have taken their names."""
-        for name, _ in list(files_under(self.files / _APART)):
-            source, target = self.files / _APART / name, self.files / name
-            with suppress(FileExistsError, NotADirectoryError):
-                if not target.exists():
-                    _link(source, target)
-                if filecmp.cmp(source, target):
-                    _remove(source, self.files)
-
     def _path_of(self, name: PurePath) -> Path:
-        parts = [".." if part == _ABOVE else part for part in name.parts]
+        parts = [".." if part == ABOVE else part for part in name.parts]
         return Path(os.path.normpath(self.path.joinpath(*parts)))
 
     def _written(self) -> dict[PurePath, tuple[str, Stamp]]:
         written = {}
-        for entry in _walk(str(self._tree)):
+        for entry in walk(str(self._tree), self._links):
             with suppress(FileNotFoundError):
                 if (stamp := stamp_of(entry.stat())) != self._given.get(entry.path):
                     written[self._name_of(entry.path)] = entry.path, stamp
@@ -178,7 +179,7 @@ class WorkingFolder:
     def _name_of(self, path: str) -> PurePath:
         if path not in self._names:
             parts = PurePath(os.path.relpath(path, self.path)).parts
-            self._names[path] = PurePath(*(_ABOVE if part == ".." else part for part in parts))
+            self._names[path] = PurePath(*(ABOVE if part == ".." else part for part in parts))
         return self._names[path]
 
     def _data_set(self, written: dict[PurePath, tuple[str, Stamp]]) -> list[PurePath]:
@@ -196,79 +197,49 @@ class WorkingFolder:
         """Trials that downloaded the same file hold it once between them."""
         twins = (other / name for other in self._downloads.parent.glob("*"))
         same = (twin for twin in twins if twin.is_file() and filecmp.cmp(twin, file, False))
-        _link(next(same, file), self._downloads / name)
+        link_file(next(same, file), self._downloads / name)
 
     def _recycle(self) -> None:
         """Takes away all that the trial changed, which costs less than copying the rest anew."""
-        folders = {f"{self._tree}{name}".rstrip("/") for name in self._project.folders}
-        links = {f"{self._tree}{name}": name for name in self._project.links}
+        folders = {f"{self._tree}{name}".rstrip("/") for name in self.project.folders}
 
         def clean(folder: str) -> None:
             for entry in list(os.scandir(folder)):
-                path = Path(entry.path)
                 if entry.is_symlink():
-                    if links.get(entry.path) != str(path.readlink()):
-                        path.unlink()
+                    if self._links.get(entry.path) != os.readlink(entry):  # noqa: PTH115
+                        Path(entry).unlink()
                 elif not entry.is_dir():
                     if self._given.get(entry.path) != stamp_of(entry.stat()):
-                        path.unlink()
+                        Path(entry).unlink()
                 elif entry.path in folders:
                     clean(entry.path)
                 elif entry.name != "__pycache__":
-                    shutil.rmtree(path)
+                    shutil.rmtree(entry)
 
         try:
             clean(str(self._tree))
-            self._tree.rename(self._project.path / f"spare-{uuid.uuid4().hex}")
+            self._tree.rename(self.project.path / f"spare-{uuid.uuid4().hex}")
         except OSError:
             shutil.rmtree(self._tree, ignore_errors=True)
 
 
-def files_under(folder: Path) -> Iterator[tuple[PurePath, Stamp]]:
-    """Yields the relative path and the stamp of each file in a folder that may be changing."""
-    for entry in _walk(str(folder)):
-        with suppress(FileNotFoundError):
-            yield PurePath(entry.path[len(str(folder)) + 1 :]), stamp_of(entry.stat())
-
-
-def final_name(name: PurePath) -> PurePath:
-    """Returns the path that a file under `files/` will have when its trial has ended."""
-    return name.relative_to(_APART) if name.parts[0] == _APART else name
-
-
-def _remove(file: Path, top: Path) -> None:
-    """Deletes the file, and the folders below `top` that this leaves empty."""
-    file.unlink(missing_ok=True)
-    with suppress(OSError):
-        for folder in file.relative_to(top).parents[:-1]:
-            (top / folder).rmdir()
-
-
-def _walk(folder: str) -> Iterator[os.DirEntry[str]]:
-    try:
-        entries = list(os.scandir(folder))
-    except OSError:
-        return
-    for entry in entries:
-        if entry.is_file(follow_symlinks=False):
-            yield entry
-        elif entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
-            yield from _walk(entry.path)
+@contextmanager
+def project_copy(settings: Settings, home: Path, study: Path) -> Iterator[Path]:
+    """Copies the project for a run, and yields the copy's folder, which goes when the run ends."""
+    path = place_for_copy(study)
+    with reaped(path):
+        take_copy(settings, home, path, study)
+        try:
+            yield path
+        finally:
+            for left in path.glob("trials/*"):  # by a worker that was killed
+                files = TrialFiles(study / "trials" / left.name).saved
+                listed = [str(name) for name, _ in files_under(files / APART)]
+                if listed:
+                    (files / LISTING).write_text(json.dumps(listed))
+                    move_up(files)
 
 
 def _is_installed(path: Path) -> bool:
     marks = (folder / mark for folder in path.parents for mark in ("pyvenv.cfg", "conda-meta"))
     return "site-packages" in path.parts or any(mark.exists() for mark in marks)
-
-
-def _link(source: Path, target: Path) -> None:
-    """Gives the file a second name or, on another disk, copies it."""
-    with suppress(FileNotFoundError):
-        if target.samefile(source):
-            return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        copy_file(source, target)

@@ -1,6 +1,11 @@
 """Functions, given from Python as a notebook gives them."""
 
+import json
+import logging
+import os
+import tempfile
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,8 +18,8 @@ from raysearch._ray.trainer import train_once
 from raysearch._report.data import Facts
 from raysearch._report.spaces import Spaces
 from raysearch._space.space import load_space
-from raysearch._worker.messages import Segment
-from support import drive, runner_for, train_worker
+from scripts import exported
+from support import drive, reports_of, runner_for, train_worker
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -24,18 +29,18 @@ PARAMS = {"x": {"randint": [1, 9], "default": 5}}
 
 def study_of(function, params=PARAMS, trials=4, **keys):
     keys = {"steps": 4, "budget": {"trials": trials}, "search": WEAK_THEN_STRONG} | keys
-    return drive(source={"trainable": function, "params": params, **keys})
+    return drive(source={"trainable": function, "params": params, "shares": ["log"], **keys})
 
 
 def events():
-    return Path("events").read_text().splitlines()
+    return Path("log/events").read_text().splitlines()
 
 
 def test_a_function_that_resumes_is_paused_and_goes_on_from_its_checkpoint():
     def train(config):
         first = raysearch.get_checkpoint() or 0
         for epoch in range(first, 4):
-            with Path("events").open("a") as file:
+            with Path("log/events").open("a") as file:
                 print(config["x"], first, epoch, file=file)
             raysearch.report({"loss": torch.tensor(config["x"] - epoch / 8)}, checkpoint=epoch + 1)
 
@@ -54,7 +59,7 @@ def test_one_that_cannot_resume_is_stopped_past_its_handlers_or_let_go_on():
         except Exception:
             raise AssertionError from None
         finally:
-            with Path("events").open("a") as file:
+            with Path("log/events").open("a") as file:
                 print(config["x"], file=file)
 
     study = study_of(train)
@@ -88,8 +93,102 @@ def test_a_schedule_arrives_ready_and_its_rates_are_logged():
 
     params = {"epochs": "${steps}", "schedule": {"policy": "poly", "power": 1, "base_lr": 4}}
     space = load_space({"trainable": train, "steps": 4, "params": params})
-    outcomes = runner_for(space).run(Segment(trial="t", params=space.defaults, seed=0, stop=4))
+    with closing(runner_for(space)) as runner:
+        outcomes = reports_of(runner, space.defaults, 4)
     assert [o.report.curves["lr"] for o in outcomes] == [[(0, 4)], [(1, 3)], [(2, 2)], [(3, 1)]]
+
+
+def test_each_trial_has_new_globals_and_modules_and_a_cache_is_kept():
+    Path("parts").mkdir()  # a namespace package
+    Path("parts/state.py").write_text("seen = []")
+    Path("job.py").write_text("""
+import logging, os, random, raysearch
+from parts import state
+own = []
+
+@raysearch.cache
+def load(name):
+    print(name, file=open("log/events", "a"))
+    return random.random()
+
+def train(config):
+    logging.getLogger("job").addHandler(logging.FileHandler("job.log"))
+    logging.getLogger("job").error(config["x"])
+    leaked = "JOB_RAN" in os.environ
+    os.environ["JOB_RAN"] = "1"
+    load("data")
+    for _ in range(4):
+        from parts import state as again
+        own.append(1), again.seen.append(1)
+        raysearch.report({"loss": config["x"] + len(own) + len(state.seen) + leaked})
+""")
+    study = study_of("job.py:train", search=WEAK_THEN_STRONG | {"score": "last"})
+    assert [t.score - t.params["x"] for t in study.trials] == [2 * t.steps for t in study.trials]
+    assert events() == ["data"]
+    logs = [file.read_text() for file in sorted(study.path.glob("trials/*/files/job.log"))]
+    assert logs == ["5\n", "8\n", "9\n", "2\n"]
+    assert (logging.getLogger("job").handlers, os.environ.get("JOB_RAN")) == ([], None)
+
+
+def test_a_notebooks_model_is_new_in_each_trial():
+    weight = torch.zeros(1)
+
+    @raysearch.cache
+    def load():
+        with Path("log/events").open("a") as file:
+            print("loaded", file=file)
+
+    study = study_of(lambda config: load() or weight.add_(config["x"]).item(), steps=None)
+    assert [trial.score for trial in study.trials] == [5, 8, 9, 2]
+    assert events() == ["loaded"]
+
+
+def test_the_score_is_that_of_the_best_report_with_a_checkpoint():
+    def train(config):
+        for epoch, loss in enumerate([0.9, 0.3, 0.2, 0.21]):
+            raysearch.report({"loss": loss}, checkpoint={"epoch": 3} if epoch == 3 else None)
+
+    facts = exported(study_of(train, trials=1, search={}))
+    assert (facts["score"], facts["step"], facts["certain"]) == (0.21, 4, True)
+    assert raysearch.load_checkpoint(Path("model", facts["model"])) == {"epoch": 3}
+
+
+@pytest.mark.parametrize("saves_first", [True, False])
+def test_a_file_that_a_function_saves_itself_is_held_too(saves_first):
+    def train(config):
+        for loss in (3, 1, 2, 4):
+            if saves_first:
+                torch.save(loss, "net.pt")
+            raysearch.report({"loss": loss})
+            if not saves_first:
+                torch.save(loss, "net.pt")
+
+    facts = exported(study_of(train, trials=1, search={}))
+    assert (facts["score"], facts["model"]) == (1, "files/net.pt")
+    assert torch.load("model/files/net.pt") == 1
+
+
+@pytest.mark.parametrize("api", [tune, ray.train], ids=["tune", "train"])
+def test_rays_own_calls_report_pause_and_resume(api):
+    report = api.report  # as `from ray.tune import report` would leave it
+
+    def train(config):
+        first = 0
+        if checkpoint := api.get_checkpoint():
+            first = json.loads(Path(checkpoint.path, "state/epoch").read_text())
+        assert api.get_context().get_experiment_name()
+        for epoch in range(first, 4):
+            with Path("log/events").open("a") as file, tempfile.TemporaryDirectory() as folder:
+                print(config["x"], first, epoch, file=file, flush=True)
+                Path(folder, "state").mkdir()
+                Path(folder, "state/epoch").write_text(str(epoch + 1))
+                saved = api.Checkpoint.from_directory(folder)
+                report({"loss": config["x"] + abs(epoch - 2)}, checkpoint=saved)
+
+    facts = exported(study_of(train))
+    assert [line for line in events() if line[0] == "2"] == ["2 0 0", "2 0 1", "2 2 2", "2 2 3"]
+    assert (facts["score"], Path("model/checkpoint/state/epoch").read_text()) == (2, "3")
+    assert api.report is report
 
 
 def test_outside_a_study_the_calls_do_nothing():

@@ -1,31 +1,23 @@
 """Real programs, run by the real driver."""
 
-import json
 import subprocess
 import sys
+import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
 import raysearch
-from raysearch._space.macros import command_line
 from raysearch._space.space import load_space
 from raysearch._terminal.summary import confirmation
-from raysearch._worker.lines import Lines
-from raysearch._worker.messages import Segment
-from raysearch._worker.reading import Unreadable
-from support import drive, runner_for, wait_for
+from raysearch._worker.messages import Completed, Waiting
+from raysearch._worker.output import OutputFile
+from scripts import write
+from support import cli, drive, runner_for, segment_of, wait_for
 
 pytestmark = pytest.mark.usefixtures("toy")
-
-
-def write(
-    script, keys="steps: 4\nparams: {x: 1}", command="[sh, run.sh, ${params.x}, ${trial_dir}]"
-):
-    Path("run.sh").write_text(script)
-    Path("run.yml").write_text(f"command: {command}\n{keys}")
-    return "run.yml"
 
 
 def gone(pid):
@@ -36,12 +28,12 @@ def gone(pid):
 
 
 def test_a_weak_trial_is_stopped_with_all_its_processes_and_never_paused():
-    script = """sleep 100 & echo $! > "$2/child"; echo "$1" >> starts
+    script = """sleep 100 & echo $! > "$2/child"; echo "$1" >> common/starts
     echo "loss: $1"; echo "loss: $1"; [ "$1" -gt 5 ] && sleep 10
     for i in 3 4; do echo "loss: $1"; done; sleep 0.05; echo saved > "$2/model"
     """
     points = "{x: 3}, {x: 8}, {x: 9}, {x: 2}"
-    keys = f"steps: 4\nbudget: {{trials: 5}}\nsearch: {{try_first: [{points}]}}\n"
+    keys = f"steps: 4\nshares: [common]\nbudget: {{trials: 5}}\nsearch: {{try_first: [{points}]}}\n"
     source, states = write(script, keys + "params: {x: {randint: [1, 9], default: 5}}"), set()
     study = drive(source=source, watcher=lambda trial: states.add(trial.state))
     assert [(t.state, t.steps) for t in raysearch.load("out").trials] == [
@@ -51,21 +43,21 @@ def test_a_weak_trial_is_stopped_with_all_its_processes_and_never_paused():
     ]
     assert "paused" not in states
     assert (study.path / "trials/trial-0004/files/model").exists()
-    assert (study.path / "trials/trial-0002/output.txt").read_text() == "loss: 8\n" * 2
+    assert (study.path / "trials/trial-0002/output.txt").read_text().count("loss: 8\n") == 2
     children = [file.read_text() for file in study.path.glob("trials/*/files/child")]
     assert len(children) == 5
     wait_for(lambda: all(map(gone, children)), 10)
     drive("budget.trials=6", "params.x.randint=[1, 1]", source=source)
-    assert Path("starts").read_text().split() == [*"538921"]  # none ran twice
+    assert Path("common/starts").read_text().split() == [*"538921"]  # none ran twice
 
 
 def test_the_group_ends_when_its_owner_is_killed():
     owner = (
-        "import os, time; from raysearch._worker.process import ProcessGroup\n"
-        "group = ProcessGroup(['sh', '-c', 'sleep 100 & echo $!; wait'], '.', os.environ)\n"
-        "print(next(group.lines())[1], flush=True); time.sleep(100)"
+        "import os, sys, time; from raysearch._worker.process import ProcessGroup\n"
+        "ProcessGroup(['sh', '-c', 'sleep 100 & echo $!; wait'], '.', os.environ, sys.stdout)\n"
+        "time.sleep(100)"
     )
-    with subprocess.Popen([sys.executable, "-c", owner], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([sys.executable, "-u", "-c", owner], stdout=subprocess.PIPE) as process:
         grandchild = process.stdout.readline()
         assert not gone(grandchild)
         for victim in (*psutil.Process(process.pid).children(), process):  # as Ray does
@@ -90,14 +82,15 @@ def test_the_ways_in_which_a_program_ends(caplog):
         ("echo loss=1; echo oops >&2; exit 3", "failed", 1, "exited with status 3: oops"),
         ("echo loss=1; kill -9 $$", "failed", 1, "ended by a signal"),
         ("echo loss=1; echo loss=nan", "diverged", 1, "loss was nan at step 2"),
-        ("for i in 1 2 3 4; do echo loss=$i; done; exit 1", "complete", 4, "After its last"),
-        ("while :; do echo loss=1; sleep 0.01; done", "complete", 4, "more reports than `steps`"),
+        ("for i in 1 2 3 4; do echo loss=$i; done; exit 1", "failed", 4, "exited with status 1"),
+        ("while :; do echo loss=1; sleep 0.01; done", "complete", 4, "It was cut short"),
     ]
     script = f"case $1 in {''.join(f'{x}) {way[0]};; ' for x, way in enumerate(ways))} esac"
     search = "search: {sampler: grid, early_stopping: false}"
     drive(
         source=write(script, f"steps: 4\n{search}\nparams: {{x: {{randint: [0, 5], default: 0}}}}")
     )
+    assert [t.params["x"] for t in raysearch.load("out").trials if t.cut_short] == [5]
     trials = sorted(raysearch.load("out").trials, key=lambda trial: trial.params["x"])
     for trial, (_, state, steps, said) in zip(trials, ways, strict=True):
         assert (trial.state, trial.steps) == (state, steps)
@@ -107,23 +100,14 @@ def test_the_ways_in_which_a_program_ends(caplog):
 def test_with_no_steps_it_runs_to_its_end_and_thinning_keeps_its_best():
     script = "seq 300 | awk '{print \"loss:\", ($1 - 251) ^ 2}'"
     space = load_space(write(script, "params: {x: 1}"))
-    segment = Segment(trial="t", params={"x": 1}, seed=0, stop=space.steps)
-    *outcomes, end = runner_for(space).run(segment)
-    reports = [outcome.report for outcome in outcomes]
-    assert end.ended
+    with closing(runner_for(space)) as runner:
+        *results, end = runner.run(segment_of({"x": 1}, space.steps))
+    reports = [result.report for result in results if hasattr(result, "report")]
+    assert end == Completed()
     assert len(reports) < 100
     assert min((r.metrics["loss"], r.step) for r in reports) == (0, 251)
     points = [step for r in reports for step, _ in (*r.curves.get("loss", ()), (r.step, 0))]
     assert points == [*range(1, 301)]
-
-
-def test_files_travel_when_the_study_is_on_another_machine(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    space = load_space(
-        write('echo loss=1; mkdir "$2/a"; echo "[$CUDA_VISIBLE_DEVICES]" > "$2/a/b"')
-    )
-    segment = Segment(trial="t", params={"x": 1}, seed=0, stop=4, folder="/nowhere")
-    assert [*runner_for(space).run(segment)][-1].files == {"a/b": b"[]\n"}  # a CPU slot has no GPU
 
 
 def test_a_value_that_names_a_folder_reaches_the_program_as_written():
@@ -143,78 +127,40 @@ def test_only_code_that_is_given_the_seed_is_confirmed():
     assert [run.score for run in study.confirmations] == [2.2, 1.2, 2.4, 1.4]
 
 
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ([], ["--a.b=0.1", "--on=False", "--text=x; $(y) '${seed}"]),
-        (["${args_hydra}"], ["a.b=0.1", "on=false", "text='x; $(y) \\'${seed}'"]),
-        (["${args_no_boolean_flags}"], ["--a.b=0.1", "--text=x; $(y) '${seed}"]),
-        (
-            ["-r", "${params.a.b}", "s=${seed}", "${hydra.job}"],
-            ["-r", "0.1", "s=7", "${hydra.job}"],
-        ),
-        (["${args_json_file}"], ["params.json"]),
-    ],
-)
-def test_parameters_as_words(words, expected):
-    params = {"a": {"b": 0.1}, "on": False, "text": "x; $(y) '${seed}"}
-    assert (
-        command_line(["run", *words], params, {"seed": 7, "trial_dir": "."}, False)[1:] == expected
+def test_output_is_written_once_under_the_command_and_before_the_program_ends(monkeypatch):
+    monkeypatch.setenv("API_KEY", "hunter2")
+    script = r"""echo loss=2; echo loss=1; printf '\r1%%\r2%%\n\303'; sleep 0.1; printf '\251 CLUE'; sleep 100"""
+    space = load_space(write(script, command="[sh, run.sh, 'a b', '${envvar:API_KEY}', '${args}']"))
+    with closing(runner_for(space)) as runner:
+        segment = segment_of({"x": 1}, 1)
+        assert [*runner.run(segment)][-1] == Waiting()
+        wait_for(lambda: "CLUE" in segment.files.output.read_text(), 10)
+    lines = ["$ sh run.sh 'a b' $API_KEY --x=1", "loss=2", "loss=1", "2%", "é CLUE"]
+    assert segment.files.output.read_text().splitlines() == lines
+
+
+def test_a_progress_bar_costs_neither_memory_nor_disk(tmp_path):
+    with OutputFile(tmp_path / "output.txt") as output:
+        tracemalloc.start()
+        for percent in range(300):
+            output.write(f"\r{percent} {'#' * 60}" * 1000)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 2**20  # of 19 MB
+    assert len(kept := (tmp_path / "output.txt").read_text()) < 1000
+    assert kept.endswith(f"299 {'#' * 60}\n")
+
+
+@pytest.mark.parametrize("code", ["command: [sh, run.sh]", "trainable: plain.py:train"])
+def test_a_study_and_its_export_import_no_torch(code):
+    Path("run.sh").write_text("echo loss=1; echo weights > model.pt")
+    Path("plain.py").write_text("import raysearch\ndef train(): raysearch.report({'loss': 1}, [1])")
+    Path("run.yml").write_text(f"{code}\nsteps: 1\nbudget: {{trials: 1}}\nparams: {{x: 1}}")
+    script = (
+        "import sys, pathlib, support; from raysearch._export.commands import run_export\n"
+        "run_export(support.drive(source='run.yml'), None, pathlib.Path('model'))\n"
+        "assert 'torch' not in sys.modules"
     )
-    if expected == ["params.json"]:
-        assert json.loads(Path("params.json").read_text()) == params
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("epoch 3: loss: 0.3, acc=91.5%", {"loss": 0.3, "acc": 91.5}),
-        (
-            "[INFO] val_loss=9 train/loss=8 Loss = 1.5e-3.\r\n",
-            {"val_loss": 9, "train/loss": 8, "loss": 0.0015},
-        ),
-        ('{"loss": 0.3, "val": {"acc": 1}, "name": "x"}', {"loss": 0.3, "val.acc": 1}),
-        ("{'loss': tensor(-0.3000, grad_fn=<Mean>)}", {"loss": -0.3}),
-        ("\r 1% loss=9\r100% \x1b[32mloss\x1b[0m=2\n", {"loss": 2}),
-        ("best loss: 1 loss: 2", {"loss": 2}),
-        ("loss: 0,3", None),
-        ("loss: 1,234.5", None),
-        ("loss: information", None),
-        ("mean_loss: 3", None),
-    ],
-)
-def test_a_line_is_read(line, expected):
-    reading = Lines("loss", None).read(line)[1]
-    assert (reading and reading.metrics) == expected
-
-
-def test_two_kinds_of_the_metric_are_never_mixed():
-    line = "train loss: 1  val loss: 2"
-    with pytest.raises(Unreadable, match="both 'train loss' and 'val loss'"):
-        Lines("loss", None).read(line)
-    assert Lines("val loss", None).read(line)[1].metrics == {"val loss": 2}
-    pattern = r"(?P<train>\d) +val loss: (\d)"
-    assert Lines("loss", pattern).read(line)[1].metrics == {"train": 1, "loss": 2}
-
-
-@pytest.mark.parametrize(
-    ("override", "message"),
-    [
-        ("command=[pyhton, run.sh]", "there is no program 'pyhton'"),
-        ("command=[line.py]", r"Write \[python, line.py\]"),
-        ("command=python lin.py", "Did you mean 'line.py'"),
-        ("command=sh run.sh | tee log", "there is no shell"),
-        ("command=sh run.sh ${sed}", "Did you mean 'seed'"),
-        ("command=sh run.sh ${params.y}", "not every trial has params.y"),
-        ("command=sh run.sh -${args}", "a word of its own"),
-        ("pattern=loss", "needs a group"),
-        ("pattern=(", "not a regular expression"),
-        ("trainable=adagan", "either `trainable`"),
-        ("budget.trainings=4", "no known length"),
-        ("params.n=${steps}", "`steps` is not given"),
-        ("params.schedule={base_lr: 1, policy: cosin}", "Did you mean 'cosine'"),
-    ],
-)
-def test_bad_input(override, message):
-    with pytest.raises(raysearch.InputError, match=message):
-        load_space(write("", "params: {x: 1}"), [override])
+    result = cli("-c", script, python=True)
+    assert result.returncode == 0, result.stderr
+    assert "The model is" in result.stdout

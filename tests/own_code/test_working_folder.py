@@ -1,0 +1,115 @@
+"""Trials read the project as it stood, and touch neither it nor each other."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import raysearch
+from raysearch._worker import project
+from scripts import exported, write
+from support import drive
+
+GRID = "steps: 1\nsearch: {sampler: grid}\nparams: {x: {choice: [1, 2, 3]}}\n"
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch):
+    (tmp_path / "my project").mkdir()
+    monkeypatch.chdir(tmp_path / "my project")
+
+
+def put(name, content="old"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(content)
+
+
+def saved(study, number):
+    files = study.path / f"trials/trial-{number:04d}/files"
+    return {str(f.relative_to(files)): f.read_text() for f in files.rglob("*") if f.is_file()}
+
+
+def test_what_a_trial_writes_is_its_own_and_the_project_is_untouched():
+    for name in ("checkpoints/best.pt", "notes.txt", "../results/log.txt", "../data/a", "gone"):
+        put(name)
+    script = """set -e; [ ! -e new ]; [ "$(cat notes.txt checkpoints/best.pt ../data/a)" = oldoldold ]
+    echo "loss: $1"; printf $1 > checkpoints/best.pt; printf $1 >> notes.txt; rm gone
+    mkdir new; printf $1 > new/file; printf $1 > ../results/log.txt
+    printf $1 > copied; cp copied "$2"; ln -s best.pt checkpoints/last.pt"""
+    study = drive(source=write(script, GRID), slots=2)
+    for trial in study.trials:
+        x = str(trial.params["x"])
+        names = ["checkpoints/best.pt", "checkpoints/last.pt", "new/file", "copied"]
+        names += ["_parent/results/log.txt"]
+        assert saved(study, trial.number) == dict.fromkeys(names, x) | {"notes.txt": f"old{x}"}
+    for name in ("checkpoints/best.pt", "notes.txt", "../results/log.txt", "gone"):
+        assert Path(name).read_text() == "old"
+    assert not Path("new").exists()
+
+
+def test_a_run_uses_the_code_as_it_stood_at_its_start():
+    put("train.py", "import sys, lib.offset; print('loss:', lib.offset.value + int(sys.argv[1]))")
+    put("lib/offset.py", "value = 10")
+    command = f"[{sys.executable}, '{Path('train.py').resolve()}', '${{params.x}}']"
+
+    def edit(trial):
+        if trial.reports:
+            put("lib/offset.py", "value = 500")
+
+    study = drive(source=write("", GRID, command), watcher=edit)
+    assert sorted(trial.score for trial in study.trials) == [11, 12, 13]
+
+
+def test_a_model_that_was_there_before_is_no_trials():
+    put("best.pt")
+    study = drive(source=write("echo loss: 1; cp -p best.pt model.pt", GRID))
+    assert exported(study)["model"] is None
+
+
+@pytest.mark.parametrize("kind", ["file", "folder"])
+def test_large_data_is_linked_and_a_write_over_it_stops_the_study(kind, monkeypatch):
+    monkeypatch.setattr(project, "_SMALL_BYTES", 1000)
+    monkeypatch.setattr(project, "_ENTRIES", 20)
+    for index in range(1 if kind == "file" else 30):
+        put(f"images/{index}.jpg", "x" * 2000)
+    put("weights/big.pt", "x" * 2000)
+    script = """[ -L images -o -L images/0.jpg ] || exit 1
+    echo new > weights/big.pt; echo new > images/labels.cache
+    [ -e ../armed ] && echo new > images/0.jpg; echo "loss: $1" """
+    study = drive(source=write(script, GRID))
+    assert [trial.state for trial in study.trials] == ["complete"] * 3
+    assert Path("weights/big.pt").read_text() == "x" * 2000
+
+    put("../armed")
+    study.path.rename("../first")
+    with pytest.raises(raysearch.StudyError, match=r"images/0\.jpg has changed"):
+        drive(source="run.yml")
+    assert len(raysearch.load("out").trials) == 1
+
+
+def test_a_shared_folder_is_common_and_not_exported():
+    script = """echo $1 >> cache/deep/seen; echo "loss: $(wc -l < cache/deep/seen)"; echo a > cache/own"""
+    study = drive(source=write(script, GRID + "shares: [cache/deep]"))
+    assert [trial.score for trial in study.trials] == [1, 2, 3]
+    assert saved(study, 0) == {"cache/own": "a\n"}
+    assert len(Path("cache/deep/seen").read_text().split()) == 3
+
+
+def test_a_downloaded_data_set_is_kept_once_and_apart(caplog):
+    script = """mkdir data; head -c 2000000 /dev/zero > data/train.bin; sleep 0.02
+    echo "loss: $1"; sleep 0.2; echo late > data/predictions.csv"""
+    study = drive(source=write(script, GRID))
+    assert saved(study, 2) == {"data/predictions.csv": "late\n"}
+    downloads = [file.stat().st_ino for file in study.path.glob("downloads/*/data/train.bin")]
+    assert (len(downloads), len(set(downloads))) == (3, 1)
+    assert caplog.text.count("Add `shares: [data]`") == 1
+
+
+def test_an_export_keeps_modes_and_links_and_leaves_out_a_dangling_one():
+    script = """echo loss: 1; cd "$2"; echo a > private; chmod 600 private
+    ln -s nowhere dangling; ln -s loop loop; ln -s "$2/private" link; mkfifo pipe"""
+    exported(drive(source=write(script, GRID)))
+    Path("out").rename("gone")
+    assert sorted(os.listdir("model/files")) == ["link", "private"]  # noqa: PTH208
+    assert Path("model/files/link").stat().st_mode & 0o777 == 0o600
