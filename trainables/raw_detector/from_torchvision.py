@@ -59,7 +59,7 @@ class TorchvisionDetector(nn.Module):
 
     def losses(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         freeze_batch_norms(self.model.train())  # it gives losses only in training mode
-        losses = []
+        losses: list[dict[str, Any]] = []
         for image, classes, boxes in each_image(images, labels):
             target = {"labels": classes + 1, "boxes": corners_in_pixels(boxes, image)}
             own = self._run(image, [target])

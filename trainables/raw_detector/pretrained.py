@@ -91,7 +91,8 @@ def make_detector(
 def _make_yolo(
     params: Params, found: Found, names: Sequence[str], frozen: bool
 ) -> tuple[Yolo, Any]:
-    network, report = params.detector, None
+    network = params.detector
+    report: Any = None
     if found:
         detector = Yolo(Design(**found["design"]), names, params.size)
         state, fresh = dict(found["detector"]), detector.state_dict()
@@ -102,7 +103,7 @@ def _make_yolo(
         design = Design(network.backbone, network.width)
         detector = Yolo(design, names, params.size, network.pretrained)
         if network.backbone != DARKNET:
-            report = detector.backbone.network.loaded
+            report = detector.get_submodule("backbone.network").loaded
             detector.design = design._replace(backbone=f"timm/{architecture(network.backbone)}")
     return detector.to(memory_format=torch.channels_last), report
 
