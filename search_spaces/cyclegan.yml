@@ -28,5 +28,5 @@ params:
   lr:
     discriminator: {loguniform: [3e-4, 3e-3], default: 1e-3}
   loss:
-    cycle: {loguniform: [0.04, 1], default: 0.2}    # against an adversarial weight of 1
+    cycle: {loguniform: [0.12, 3], default: 0.6}    # against an adversarial weight of 1
     identity: {loguniform: [0.02, 0.5], or: 0, default: 0.1}    # a share of the cycle weight
