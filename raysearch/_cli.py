@@ -1,5 +1,7 @@
 """The command line. It only parses and calls, and imports the rest when a command needs it."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ import typer
 
 from ._base.errors import InputError, StudyError
 from ._base.files import user_path
+from ._base.garbage import collect_rarely
 from ._base.passwords import hide_password
 from ._base.signals import STOPPED, handle_for_a_command
 
@@ -61,6 +64,7 @@ def tune(
     keep_scores: KeepScores = False,
 ) -> None:
     """Run a study. The same command again resumes or extends it."""
+    collect_rarely()
     from ._base.logs import terminal_log
     from ._space.space import load_space
 
@@ -282,6 +286,7 @@ def schema(
 
 def main() -> None:
     handle_for_a_command()
+    atexit.register(gc.freeze)  # or Python takes seconds to walk all objects once more
     try:
         app(prog_name="raysearch")
     except SystemExit as stop:

@@ -2,11 +2,13 @@
 
 import logging
 import pickle
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,8 @@ from .._worker.messages import Job, Segment
 from .cluster import Cluster, node_selector, ray_cluster
 from .mailbox import Mailbox
 from .nodes import Nodes
+from .orders import Enrolled, SlotOrder
 from .transfer import pack_segment
-from .worker import SlotOrder
 
 log = logging.getLogger("raysearch")
 
@@ -36,7 +38,10 @@ def ray_backend(
     space: Space, job: Job, machine: Machine, address: str | None
 ) -> Iterator["RayBackend"]:
     """Start or join Ray, and yield a backend on it."""
+    importing = threading.Thread(target=import_module, args=["ray.tune"], daemon=True)
+    importing.start()  # while this thread waits for Ray's processes
     with ray_cluster(address, machine) as cluster:
+        importing.join()
         from .tune_slots import TUNE_SETTINGS
 
         if cluster.dashboard:
@@ -44,12 +49,15 @@ def ray_backend(
             log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
             if tunnel := tunnel_command(int(cluster.dashboard.rpartition(":")[2])):
                 log.info("To open it, run on your own machine: %s", tunnel)
-        with environment(TUNE_SETTINGS), closing(RayBackend(space, job, cluster)) as backend:
+        with (
+            environment(TUNE_SETTINGS),
+            closing(RayBackend(space, job, cluster, machine)) as backend,
+        ):
             yield backend
 
 
 class RayBackend:
-    def __init__(self, space: Space, job: Job, cluster: Cluster) -> None:
+    def __init__(self, space: Space, job: Job, cluster: Cluster, machine: Machine) -> None:
         from .tune_slots import TuneSlots
 
         self._job, self._cluster = job, cluster
@@ -65,10 +73,17 @@ class RayBackend:
         self._places: dict[str, list[Place]] = {}
         """For each open slot, where those of its workers are that have started."""
         self._folders: dict[str, Path] = defaultdict(Path)
+        self._actors: dict[str, list[Any]] = defaultdict(list)
         self._collecting: Any = None
+        # A trainer keeps about two cores busy while it starts. If all started at once on a small
+        # machine, the first trial would wait for every one of them.
+        staggers = cluster.is_own and self._in_trainer
+        self._first_slots = max(1, machine.cpus // 2) if staggers else None
 
     def plan(self) -> SlotPlan:
         now = time.monotonic()
+        if self._first_slots:
+            return replace(self._plan, count=min(self._plan.count, self._first_slots))
         if self._cluster.is_own or now - self._looked < _LOOK_S:
             return self._plan
         before, self._plan, self._looked = self._plan, self._nodes.plan(self._plan), now
@@ -101,7 +116,7 @@ class RayBackend:
 
     def stop(self, slot: str) -> None:
         del self._places[slot]
-        self._mailbox.close.remote(slot)
+        self._kill(slot)
 
     def send(self, slot: str, segment: Segment) -> None:
         self._folders[slot], shipment = segment.folder, None
@@ -137,31 +152,44 @@ class RayBackend:
     def close(self) -> None:
         """End the trainers and the workers, whatever they are doing."""
         with suppress(ray.exceptions.RayError):
-            ray.get(self._mailbox.close_all.remote(), timeout=2)
-        self._tune.close()
-        with suppress(ray.exceptions.RayError):
+            for slot in list(self._actors):
+                self._kill(slot)
             ray.kill(self._mailbox)
+        self._tune.close()
+
+    def _kill(self, slot: str) -> None:
+        """Kill a slot's actors, since a worker that hangs would never ask for another order."""
+        for actor in self._actors.pop(slot, ()):
+            ray.kill(actor)
 
     def _new_mailbox(self) -> Any:
         """Start the mailbox on the driver's node, where no other node's loss can end it."""
         options = {"num_cpus": 0, "label_selector": node_selector(self._node)}
         return ray.remote(Mailbox).options(**options).remote()
 
-    def _open(self, pickled: bytes, shipped: list[Any] | None) -> Event | None:
-        event: Event = pickle.loads(pickled)
-        if (places := self._places.get(event.slot)) is None:
+    def _open(self, pickled: bytes, attached: list[Any] | None) -> Event | None:
+        event: Event | Enrolled = pickle.loads(pickled)
+        slot = event.slot
+        try:
+            attachment = ray.get(attached[0]) if attached else None
+            if isinstance(event, Enrolled):
+                self._actors[slot].append(attachment)
+            elif attachment and slot in self._places:
+                attachment.unpack(self._folders[slot])
+        except ray.exceptions.RayError as error:
+            return Lost(slot, str(error), self._lost_its_node(slot))
+        if slot not in self._places:
+            self._kill(slot)
             return None
-        if isinstance(event, Started):
-            places.append(event.place)
-            return event if len(places) == self._plan.workers else None
-        if shipped:
-            try:
-                (shipment := ray.get(shipped[0])).unpack(self._folders[event.slot])
-            except ray.exceptions.RayError as error:
-                return Lost(event.slot, str(error), self._lost_its_node(event.slot))
-            if isinstance(event, Delivered):
-                result = shipment.relocate(event.result, self._folders[event.slot])
-                return replace(event, result=result)
+        match event:
+            case Enrolled():
+                return None
+            case Started(_, place):
+                self._places[slot].append(place)
+                self._first_slots = None
+                return event if len(self._places[slot]) == self._plan.workers else None
+            case Delivered(_, result) if attachment:
+                return Delivered(slot, attachment.relocate(result, self._folders[slot]))
         return event
 
     def _lost_its_node(self, slot: str) -> bool:

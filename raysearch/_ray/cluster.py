@@ -18,6 +18,7 @@ from .._driver.resources import Machine
 from . import compat
 
 _NODE_LABEL = "ray.io/node-id"
+_SETUP_HOOK = "raysearch._base.garbage.collect_rarely"
 _QUIET = {"log_to_driver": False, "configure_logging": False}
 
 
@@ -82,10 +83,11 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
         "RAY_memory_monitor_refresh_ms": os.environ.get("RAY_memory_monitor_refresh_ms", "0"),  # noqa: SIM112
         # Workers started in advance would lack our runtime environment, and never be used.
         "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
-    workers = {"env_vars": {"HOME": str(Path.home())}}
+    workers = {"env_vars": {"HOME": str(Path.home())}, "worker_process_setup_hook": _SETUP_HOOK}
     with environment(settings), compat.on_loopback_with_new_token():
         try:
             with environment({"HOME": str(scratch), **marks(scratch)}):

@@ -17,9 +17,7 @@ class _Box:
         default_factory=lambda: defaultdict(asyncio.Queue)
     )
     """By rank."""
-    actors: list[Any] = field(default_factory=list)
     handed_in: asyncio.Event = field(default_factory=asyncio.Event)
-    closed: bool = False
 
 
 class Mailbox:
@@ -30,14 +28,7 @@ class Mailbox:
         self._messages: list[Any] = []
         self._has_messages, self._stored = asyncio.Event(), asyncio.Event()
         self._being_stored = asyncio.Event()
-        self._stopping = self._closed = False
-
-    @_unlisted
-    async def enrol(self, slot: str, actor: Any) -> None:
-        """Register an actor that is to be killed when its slot closes."""
-        self._boxes[slot].actors.append(actor)
-        if self._closed or self._boxes[slot].closed:
-            await self.close(slot)
+        self._stopping = False
 
     @_unlisted
     async def send(self, slot: str, workers: int, order: Any) -> None:
@@ -85,18 +76,3 @@ class Mailbox:
     @_unlisted
     async def interrupt(self) -> None:
         self._stopping = True
-
-    @_unlisted
-    async def close(self, slot: str) -> None:
-        """Kill a slot's actors, since a worker that hangs would never ask for another order."""
-        box = self._boxes[slot]
-        box.closed = True
-        box.handed_in.set()
-        while box.actors:
-            ray.kill(box.actors.pop())
-
-    @_unlisted
-    async def close_all(self) -> None:
-        self._closed = True
-        for slot in list(self._boxes):
-            await self.close(slot)

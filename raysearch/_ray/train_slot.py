@@ -14,7 +14,7 @@ from ray.train.backend import Backend, BackendConfig
 from .cluster import node_selector
 
 if TYPE_CHECKING:
-    from .worker import SlotOrder
+    from .orders import SlotOrder
 
 # The other workers wait while the first evaluates. A failure ends them all by other means.
 _COLLECTIVE_S = 86_400
@@ -72,7 +72,7 @@ def serve(config: dict[str, Any]) -> None:
     from .worker import Worker, take_device
 
     order: SlotOrder = ray.get(config["order"][0])
-    ray.get(order.mailbox.enrol.remote(order.slot, ray.get_runtime_context().current_actor))
+    order.enrol()
     device = take_device(order, ray.train.get_context().get_world_rank())
     if device.workers > 1 and order.on_loopback:
         import torch.distributed

@@ -16,7 +16,8 @@ from ray.tune.search import Searcher
 from .._base.environment import environment
 from . import train_slot
 from .cluster import node_selector
-from .worker import SlotOrder, Worker, take_device
+from .orders import SlotOrder
+from .worker import Worker, take_device
 
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -40,7 +41,7 @@ class Slot(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         order: SlotOrder = ray.get(self.config["order"].reference)
-        ray.get(order.mailbox.enrol.remote(order.slot, ray.get_runtime_context().current_actor))
+        order.enrol()
         if order.in_trainer:
             with environment(_LEAN_TRAIN):
                 train_slot.fit(order)

@@ -1,53 +1,25 @@
 """A warm worker, which serves its slot's segments until it is killed."""
 
 import os
-import pickle
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from .._base.environment import cache_folder
-from .._driver.backend import Alive, Delivered, Event, Place, Started
-from .._driver.resources import SlotPlan
+from .._base.garbage import collect_as_usual
+from .._driver.backend import Alive, Delivered, Place, Started
 from .._trainable import gpus
 from .._worker.heartbeat import Heartbeat
 from .._worker.messages import Beat, Cause, Device, Failed, Job, Reported, Result, Segment
 from .._worker.runners import make_runner
 from .compat import show_worker_as
-from .transfer import Mirror, Shipment
-
-
-@dataclass(frozen=True, kw_only=True)
-class SlotOrder:
-    """All that it takes to start a slot."""
-
-    slot: str
-    plan: SlotPlan
-    job: Job
-    in_trainer: bool
-    """Whether its workers are those of a `TorchTrainer`, and not Tune's own actor."""
-    mailbox: Any
-    driver_node: str
-    scratch: Path
-    on_loopback: bool
-    beside: Place | None
-    """For a co-located slot, the GPU that it shares."""
-    excluded: tuple[str, ...]
-    """The nodes that cannot train."""
-    working_dir: list[Any]
-    """On a cluster, the reference of the `WorkingDir`."""
-
-    @property
-    def device_variables(self) -> dict[str, str]:
-        """Return the GPUs of a worker that Ray gives none. Ray would let it see them all."""
-        if self.beside:
-            return {"CUDA_VISIBLE_DEVICES": self.beside.gpus}
-        return {} if self.plan.gpus else {"CUDA_VISIBLE_DEVICES": ""}
+from .orders import SlotOrder, message
+from .transfer import Mirror
 
 
 def take_device(order: SlotOrder, rank: int = 0) -> Device:
@@ -88,7 +60,8 @@ class Worker:
             self._order.slot,
             Place(self._node, os.environ.get("CUDA_VISIBLE_DEVICES", "")),
         )
-        ray.get(self._mailbox.post.remote(self._message(Started(slot, place))))
+        ray.get(self._mailbox.post.remote(message(Started(slot, place))))
+        collect_as_usual()
         if self._rank == 0:
             self._heartbeat.start()
         with ThreadPoolExecutor(1) as courier:
@@ -129,8 +102,8 @@ class Worker:
             except OSError as error:
                 result = Failed(f"{type(error).__name__}: {error}", needs_restart=True)
         shipment = self._mirror.pack_result(result) if self._mirror else None
-        message = self._message(Delivered(self._order.slot, result), shipment)
-        ray.get(self._mailbox.hand_in.remote(self._order.slot, message))
+        delivery = message(Delivered(self._order.slot, result), shipment)
+        ray.get(self._mailbox.hand_in.remote(self._order.slot, delivery))
         if isinstance(result, Reported) and result.report.step < segment.stop:
             self._list_in_dashboard(segment)
 
@@ -141,13 +114,7 @@ class Worker:
 
     def _beat(self, beat: Beat) -> bool:
         printed = self._mirror.new_output() if self._mirror else None
-        return ray.get(
-            self._mailbox.post.remote(self._message(Alive(self._order.slot, beat), printed))
-        )
-
-    def _message(self, event: Event, shipment: Shipment | None = None) -> tuple[bytes, Any]:
-        """Wrap an event so that the mailbox need not import what it holds."""
-        return pickle.dumps(event), [ray.put(shipment)] if shipment else None
+        return ray.get(self._mailbox.post.remote(message(Alive(self._order.slot, beat), printed)))
 
     def _local(self, value: Any) -> Any:
         return self._working_dir.relocate(value, self._root) if self._working_dir else value

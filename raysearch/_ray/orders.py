@@ -1,0 +1,57 @@
+"""What the driver gives a slot, and how the slot's actors address the driver."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from .._driver.backend import Event, Place
+from .._driver.resources import SlotPlan
+from .._worker.messages import Job
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    """An actor has begun to work for a slot. Its handle comes along, for the driver to kill it."""
+
+    slot: str
+
+
+def message(event: Event | Enrolled, attachment: Any = None) -> tuple[bytes, list[Any] | None]:
+    """Wrap an event so that the mailbox need not import what it holds."""
+    return pickle.dumps(event), None if attachment is None else [ray.put(attachment)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlotOrder:
+    """All that it takes to start a slot."""
+
+    slot: str
+    plan: SlotPlan
+    job: Job
+    in_trainer: bool
+    """Whether its workers are those of a `TorchTrainer`, and not Tune's own actor."""
+    mailbox: Any
+    driver_node: str
+    scratch: Path
+    on_loopback: bool
+    beside: Place | None
+    """For a co-located slot, the GPU that it shares."""
+    excluded: tuple[str, ...]
+    """The nodes that cannot train."""
+    working_dir: list[Any]
+    """On a cluster, the reference of the `WorkingDir`."""
+
+    @property
+    def device_variables(self) -> dict[str, str]:
+        """Return the GPUs of a worker that Ray gives none. Ray would let it see them all."""
+        if self.beside:
+            return {"CUDA_VISIBLE_DEVICES": self.beside.gpus}
+        return {} if self.plan.gpus else {"CUDA_VISIBLE_DEVICES": ""}
+
+    def enrol(self) -> None:
+        """Tell the driver of the calling actor."""
+        myself = ray.get_runtime_context().current_actor
+        ray.get(self.mailbox.post.remote(message(Enrolled(self.slot), myself)))
