@@ -70,12 +70,12 @@ def tune(
 
     with terminal_log():
         checked = load_space(space, overrides or ())
-    from ._launch import launch, rehearse
+    from . import _launch
 
     if dry_run:
-        rehearse(checked, out, address)
+        _launch.dry_run(checked, out, address)
     else:
-        launch(checked, "tune", out, address, retry_failed, keep_scores)
+        _launch.launch(checked, "tune", out, address, retry_failed, keep_scores)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""From a checked space to a running study. Bad input is found here, before Ray starts."""
+"""Takes a checked space to a running study. Bad input is found here, before Ray starts."""
 
 import logging
 import os
@@ -20,6 +20,7 @@ from ._base.passwords import hide_password
 from ._driver.resources import Machine, plan_slots, this_machine
 from ._ray.job import job_address, refuse_client, refuse_temporary
 from ._search.plan import plan_search
+from ._space.command import example_command
 from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
@@ -70,7 +71,7 @@ def launch(
 
 @contextmanager
 def _alone_in_process() -> Iterator[None]:
-    """Ray, the environment and the standard output belong to the whole process."""
+    """Allow one study at a time: Ray, the environment and the output belong to the process."""
     if not _launched.acquire(blocking=False):
         raise InputError("This process is running a study. Start the second in another process.")
     try:
@@ -80,7 +81,7 @@ def _alone_in_process() -> Iterator[None]:
 
 
 def _leave_report(folder: StudyFolder) -> None:
-    """The study is whole without it, so a failure here ends nothing."""
+    """Write the report. The study is whole without it, so a failure here ends nothing."""
     from ._report.page import write_report
     from ._study.mlflow_runs import log_report
 
@@ -92,7 +93,7 @@ def _leave_report(folder: StudyFolder) -> None:
             log.warning("The report was not written, or not sent to MLflow: %s", str(error)[:200])
 
 
-def rehearse(space: Space, out: Path | None, address: str | None) -> None:
+def dry_run(space: Space, out: Path | None, address: str | None) -> None:
     """Check and print all that `launch` would, and write nothing."""
     with quiet_libraries(), terminal_log():
         _prepare(space, "tune", describe_study(space, "tune", out)[0], address or job_address())
@@ -100,6 +101,8 @@ def rehearse(space: Space, out: Path | None, address: str | None) -> None:
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
             say(to_yaml({"defaults": defaults}))
+        if words := example_command(space):
+            say(f"The first trial runs: {words}")
         if size := estimate_bytes(space):
             say(f"Disk: about {decimal(size)} of checkpoints, when the study is at its fullest.")
         say("The file and the data are in order. Nothing was started.")
@@ -108,7 +111,7 @@ def rehearse(space: Space, out: Path | None, address: str | None) -> None:
 def describe_study(
     space: Space, command: str, out: str | os.PathLike[str] | None
 ) -> tuple[StudyFolder, Manifest]:
-    """The folder that `space` belongs in, and its manifest as of this run."""
+    """Return the folder that `space` belongs in, and its manifest as of this run."""
     server = os.environ.get("MLFLOW_TRACKING_URI") or None
     path, identity = find_study(space, command, out)
     folder = StudyFolder(path)
@@ -154,7 +157,7 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
     trainable = find_trainable(space.settings.trainable)
     try:
         with chdir(space.folder):
-            if (workers := space.settings.resources.workers) > 1:
+            if (workers := space.settings.resources.workers) > 1 and not space.own_loop:
                 trainable.check_workers(space.example, workers)
             return list(trainable.check(space.example, metric) or ())
     except InputError:
@@ -165,7 +168,7 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
 
 
 def _check_search(space: Space, folder: StudyFolder) -> int:
-    """Tries the sampler's options, and returns how many trials an earlier study has to teach."""
+    """Try the sampler's options, and return how many trials an earlier study has to teach."""
     from ._search.optuna_samplers import try_sampler
     from ._study.warm_start import read_earlier
 

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
-from ._base.console import duration
+from ._base.console import counted, duration
 from ._base.errors import StudyError
 from ._base.logs import study_log
 from ._base.signals import deferred
@@ -84,8 +85,6 @@ class Session:
             self._store = store
             slots = 1 if address else plan_slots(space.settings, [machine]).count
             self._driver = driver = Driver(space, store, slots, self._began, leaderboard.problem)
-            self._tracker = Tracker(folder, self._manifest, store.trials.values())
-            store.watch(self._tracker.update)
             status = "FAILED"
             try:
                 if retry_failed:
@@ -105,6 +104,13 @@ class Session:
                 raise StudyError(f"No trial reached full length. {driver.failures.first()}")
         return study
 
+    @cached_property
+    def _tracker(self) -> Tracker:
+        """It starts at its first use, after Ray, so that MLflow loads while the workers start."""
+        tracker = Tracker(self._folder, self._manifest, self._store.trials.values())
+        self._store.watch(tracker.update)
+        return tracker
+
     def _train(self, first: Segment, machine: Machine, address: str | None) -> None:
         space, needs_metric = self._space, self._manifest.command == "tune"
         with (
@@ -118,11 +124,12 @@ class Session:
                 progress.update(steps, has_workers)
 
             with ray_backend(space, job, machine, address) as backend, deferred() as interrupted:
+                self._save_run_ids()
                 MainLoop(self._driver, backend, tick, interrupted).run(first)
 
     def _say_spent(self) -> None:
         spent, ending = self._driver.spending, self._driver.scheduler.ending
-        parts = [f"{spent.proposals} trials", duration(spent.seconds)]
+        parts = [counted(spent.proposals, "trial"), duration(spent.seconds)]
         if not self._space.endless:
             parts.insert(1, f"{spent.committed / spent.steps:.1f} full trainings")
         log.info(

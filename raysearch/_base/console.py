@@ -17,7 +17,7 @@ _consoles: list[Console] = []
 
 
 def console() -> Console:
-    """On the standard output, even while a study has redirected it to catch library noise."""
+    """Return the standard output's console, even while a study has redirected that stream."""
     return _consoles[-1] if _consoles else new_console()
 
 
@@ -30,9 +30,16 @@ def fixed_console() -> Iterator[None]:
         _consoles.pop()
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Drop further output. Rich would exit, so `raysearch tune | head` would stop a study."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        self.quiet = True
+
+
 def new_console(stderr: bool = False) -> Console:
     file = sys.stderr if stderr else sys.stdout
-    return Console(
+    return _Console(
         file=file,
         markup=False,
         highlight=False,
@@ -50,7 +57,7 @@ def say(content: RenderableType = "", style: str = "") -> None:
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Text that stays text: no markup, and no control characters for the terminal to act on."""
+    """Return text with no markup, and no control characters for the terminal to act on."""
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text)), style)
 
 
@@ -61,7 +68,8 @@ def number(value: Any) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{count:g} {noun}" if 0 < count <= 1 else f"{count:g} {noun}s"
+    amount = f"{count:.12g}"
+    return f"{amount} {noun}" if 0 < count <= 1 else f"{amount} {noun}s"
 
 
 def duration(seconds: float) -> str:
@@ -72,13 +80,13 @@ def duration(seconds: float) -> str:
 
 
 def shown(path: Path) -> str:
-    """Relative to this folder if it lies in it, unless a command would misread it so."""
+    """Return a path relative to this folder if it lies in it, unless a command would misread it."""
     short = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return str(path.absolute()) if short.startswith(("-", "~")) else short
 
 
 def command(*words: object) -> str:
-    """A command that can be pasted, from a shell whose PATH may not have raysearch."""
+    """Return a command that can be pasted into a shell whose PATH may not have raysearch."""
     own = Path(sys.executable).with_name("raysearch")
     on_path = shutil.which("raysearch")
     same = on_path and own.exists() and os.path.samefile(on_path, own)  # noqa: PTH121

@@ -27,8 +27,8 @@ def marks(scratch: Path) -> dict[str, str]:
 
 @contextmanager
 def reaped(scratch: Path) -> Iterator[None]:
-    """When the block or this process ends, so do the marked processes, and the folder goes."""
-    sweeper = subprocess.Popen(
+    """End the marked processes and delete the folder when the block or this process ends."""
+    reaper = subprocess.Popen(
         [sys.executable, "-I", "-S", __file__, str(scratch), str(os.getpid())],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
@@ -38,12 +38,12 @@ def reaped(scratch: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        _sweep(scratch)
-        sweeper.kill()
-        sweeper.wait()
+        _reap(scratch)
+        reaper.kill()
+        reaper.wait()
 
 
-def _sweep(scratch: Path) -> None:
+def _reap(scratch: Path) -> None:
     for _ in range(_ROUNDS):  # a dying Ray may still be starting workers
         if not (found := _marked(scratch)):
             break
@@ -71,4 +71,4 @@ if __name__ == "__main__":
         signal.signal(number, signal.SIG_IGN)
     while os.getppid() == int(sys.argv[2]):
         time.sleep(0.2)
-    _sweep(Path(sys.argv[1]))
+    _reap(Path(sys.argv[1]))

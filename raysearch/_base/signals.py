@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-STOPPED = "Stopped. The same command again goes on from here."
+STOPPED = "Stopped. The same command again resumes the study."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def handle_for_a_command() -> None:
-    """The second is as safe as `kill -9`, which a study is built to survive."""
+    """Install the handlers. The second signal is as safe as `kill -9`, which a study survives."""
 
     def first(*_: object) -> None:
         for number in _SIGNALS:
@@ -21,7 +21,7 @@ def handle_for_a_command() -> None:
         raise KeyboardInterrupt
 
     def second(*_: object) -> None:
-        show_cursor = "\x1b[?25h\n" * bool(sys.__stderr__ and sys.__stderr__.isatty())
+        show_cursor = "\x1b[?25h\n" if sys.__stderr__ and sys.__stderr__.isatty() else ""
         with suppress(OSError):
             os.write(2, f"{show_cursor}{STOPPED}\n".encode())
         os._exit(130)

@@ -5,6 +5,7 @@ Tune's own pausing and checkpoints are not used, since each would cost a warm wo
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -139,7 +140,10 @@ class _Ends(tune.Callback):
         self._slots = slots
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        self._slots.on_end(trial.config["slot"], str(trial.get_error()))
+        reason = "its actor died"
+        with suppress(OSError, TypeError):
+            reason = Path(trial.error_file).read_text("utf-8", "replace")
+        self._slots.on_end(trial.config["slot"], reason)
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
         self._slots.on_end(trial.config["slot"], "its trainer ended")

@@ -16,6 +16,7 @@ from .._driver.backend import Alive, Delivered, Place, Started
 from .._trainable import gpus
 from .._worker.heartbeat import Heartbeat
 from .._worker.messages import Beat, Cause, Device, Failed, Job, Reported, Result, Segment
+from .._worker.pinned_code import pin_code
 from .._worker.runners import make_runner
 from .compat import show_worker_as
 from .orders import SlotOrder, message
@@ -50,6 +51,7 @@ class Worker:
         job = replace(Job(**self._local(vars(order.job))), work=order.job.work)
         with suppress(OSError):  # another node need not have a built-in trainable's folder
             os.chdir(job.folder)
+        pin_code(job.sources)
         self._heartbeat = Heartbeat(self._beat)
         # A GPU trains on while a report is being written, up to the next report.
         self._runs_ahead = device.name != "cpu" and job.fast and not job.own

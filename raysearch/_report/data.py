@@ -38,7 +38,7 @@ class Facts:
         self.folder = StudyFolder(path)
         self.study: Study = read_study(path)
         self.objective = self.study._manifest.objective
-        self.records = self.study._records
+        self.records = [record for record in self.study._records if record.competes]
         self.document: Document | None = None
         if self.folder.space.exists():
             self.document = read_document(self.folder.space)
@@ -48,8 +48,7 @@ class Facts:
     @cached_property
     def entries(self) -> list[Entry]:
         """Best first. Trials are compared at the steps where some of them stopped."""
-        trials = [r for r in self.records if r.confirms is None and r.competes]
-        trials = [trial for trial in trials if not trial.infrastructure_failure]
+        trials = [r for r in self.records if r.confirms is None and not r.infrastructure_failure]
         stopped = {t.step for t in trials if t.state in ("paused", "pruned") and t.step == t.target}
         rungs = sorted(stopped | {self.study.steps})
 

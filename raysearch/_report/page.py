@@ -59,13 +59,13 @@ def _content(facts: Facts) -> dict[str, Any]:
     spaces = Spaces(facts, facts.winner) if facts.winner and facts.document else None
     advice = advise(facts, importance, spaces.allows) if spaces else None
     leaves = dict.fromkeys([*(importance.shares if importance else ()), *facts.leaves])
-    failures = group_failures(facts)
+    failures, leaders = group_failures(facts), study._ranking[:_LEADERS]
     return {
         "study": study,
         "name": study.path.name,
         "searching": study._manifest.command == "tune",
         "written": time.strftime("%Y-%m-%d %H:%M %Z"),
-        "states": Counter(trial.state for trial in study.trials).most_common(),
+        "states": Counter(trial._status for trial in study.trials).most_common(),
         "best": best,
         "rival": rival,
         "headline": best and headline(study, best, baseline),
@@ -94,7 +94,7 @@ def _content(facts: Facts) -> dict[str, Any]:
         "failures": failures[:_MOST_CAUSES],
         "other_failures": sum(len(failure.trials) for failure in failures[_MOST_CAUSES:]),
         "savings": count_savings(facts),
-        "leaders": [(trial, study._searched(trial)) for trial in study._ranking[:_LEADERS]],
+        "leaders": list(zip(leaders, study._compared(leaders), strict=True)),
     }
 
 
@@ -125,7 +125,7 @@ def _comparison(study: Study, trials: list[Trial]) -> dict[str, list[tuple[str, 
         return [(name, [column.get(name) for column in columns]) for name in ordered]
 
     return {
-        "Parameter": rows([study._searched(trial) for trial in trials]),
+        "Parameter": rows(study._compared(trials)),
         "Metric": rows([trial.metrics for trial in trials]),
     }
 

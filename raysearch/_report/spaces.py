@@ -33,7 +33,9 @@ class Spaces:
     def winner(self) -> str:
         searching = ("budget", "resources", "search", "checkpoints", "params")
         keys = {key: value for key, value in self._keys.items() if key not in searching}
-        search = {"seed": self._winner.record.seed, "score": self._facts.objective.use}
+        search: dict[str, Any] = {"seed": self._winner.record.seed}
+        if (score := self._written_score()) is not None:
+            search["score"] = score
         return to_yaml(keys | {"search": search, "params": self._winner.record.params})
 
     def narrowed(self, changes: Mapping[Leaf, Any]) -> str:

@@ -65,7 +65,7 @@ class Rungs:
         return len(self._reached[self._entry])
 
     @property
-    def blind(self) -> int:
+    def pending(self) -> int:
         """How many trials are running that have not reached the rung at which they enter."""
         return sum(len(self._standings[n].losses) <= self._entry for _, n in self._running)
 
@@ -95,7 +95,7 @@ class Rungs:
             return self._advance(self._unranked[0][1], -1)
         return None
 
-    def goes_on(self, number: int) -> bool:
+    def is_promoted(self, number: int) -> bool:
         """Whether it is in the best third of its rung so far, or behind the defaults alone."""
         losses = self._standings[number].losses
         reached = self._reached[len(losses) - 1]

@@ -11,7 +11,7 @@ from .halving import ETA
 
 _MOST_CUTS, _ENDLESS_CUTS = 5, 8
 _AMPLE_PROPOSALS = 200
-_BLIND_SHARE, _LEAST_BLIND = 1 / 4, 4
+_PENDING_SHARE, _LEAST_PENDING = 1 / 4, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class Plan:
     finalists: int
     confirmations: int
     """The number of confirmation runs. A time budget may allow fewer."""
-    blind: float
+    most_pending: float
     """How many trials may run with no score yet, until more than that have one."""
 
     @property
@@ -47,8 +47,8 @@ def plan_search(space: Space) -> Plan:
         most = min(most, count_trials(space.tree, space.first))
     finalists = count_finalists(search.confirm, baseline, trainings)
     confirmations = count_runs(search.confirm, baseline, finalists)
-    ladder = _endless_ladder if space.endless else _ladder
-    rungs = ladder(steps, space.report_every) if search.early_stopping else (steps,)
+    lay_out = _endless_rungs if space.endless else _rungs
+    rungs = lay_out(steps, space.report_every) if search.early_stopping else (steps,)
 
     def affords(entry: int) -> float:
         # The last proposal needs room to be finished.
@@ -65,7 +65,7 @@ def plan_search(space: Space) -> Plan:
             break
         entry += 1
     trials = min(most, affords(entry))
-    share = int(_BLIND_SHARE * trials) if math.isfinite(trials) else 0
+    share = int(_PENDING_SHARE * trials) if math.isfinite(trials) else 0
     return Plan(
         rungs=rungs,
         entry=entry,
@@ -73,17 +73,17 @@ def plan_search(space: Space) -> Plan:
         trials=trials,
         finalists=finalists,
         confirmations=confirmations,
-        blind=max(_LEAST_BLIND, share) if search.learns else math.inf,
+        most_pending=max(_LEAST_PENDING, share) if search.learns else math.inf,
     )
 
 
-def _ladder(steps: int, every: int) -> tuple[int, ...]:
+def _rungs(steps: int, every: int) -> tuple[int, ...]:
     """Reports 1, 2, 4 and so on up to half of the trial, then its end."""
     early = [every << k for k in range(steps.bit_length()) if k == 0 or 2 * (every << k) <= steps]
     return (*(step for step in early[-_MOST_CUTS:] if step < steps), steps)
 
 
-def _endless_ladder(steps: int, every: int) -> tuple[int, ...]:
+def _endless_rungs(steps: int, every: int) -> tuple[int, ...]:
     """Reports 1, 3, 9 and so on, as Hyperband's brackets, for code whose end is not known."""
     return (*(every * ETA**k for k in range(_ENDLESS_CUTS) if every * ETA**k < steps), steps)
 

@@ -173,7 +173,7 @@ class Scheduler:
             return steps
         if not run.losses:  # an edit has moved the first rung past it
             return self.plan.rungs[self.plan.entry]
-        return self.plan.rungs[len(run.losses)] if self._rungs.goes_on(number) else run.step
+        return self.plan.rungs[len(run.losses)] if self._rungs.is_promoted(number) else run.step
 
     def _reserved(self, spending: Spending) -> int:
         """The defaults' confirmation runs serve again when an extended study has new finalists."""
@@ -202,7 +202,7 @@ class Scheduler:
         if advance := rungs.promote(to_explore):
             return self._advance(advance)
         if may_propose and steps <= to_explore:
-            return self._propose() if rungs.blind < max(self.plan.blind, rungs.scored) else None
+            return self._propose() if rungs.pending < max(self.plan.most_pending, rungs.scored) else None
         advance = rungs.finish(finishers, to_finish, spend_all=may_propose)
         return self._advance(advance) if advance else None
 

@@ -3,7 +3,6 @@
 import math
 import re
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,12 +13,12 @@ from .._search.plan import plan_search
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
 
-DISK_FULL = re.compile("No space left on device|Disk quota exceeded|database or disk is full")
+DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 _LITTLE_ROOM = 2**30
 
 
 def estimate_bytes(space: Space) -> int | None:
-    """At the study's fullest. None if the trainable does not say, or only time bounds the study."""
+    """Estimate the checkpoints at their peak. None if their size or number is not known."""
     plan, kept = plan_search(space), space.settings.checkpoints
     sizes = find_trainable(space.settings.trainable).checkpoint_bytes(space.example)
     if not sizes or math.isinf(plan.trials):
@@ -41,7 +40,7 @@ def has_little_room(study: Path) -> bool:
 
 @contextmanager
 def stopping_if_full(study: Path) -> Iterator[None]:
-    """Files, SQLite and Optuna each have their own error for it, and may wrap one another's."""
+    """Turn a full disk's error, however it is wrapped, into a `StudyError` with the way out."""
     try:
         yield
     except StudyError:
@@ -51,12 +50,7 @@ def stopping_if_full(study: Path) -> Iterator[None]:
         while earlier := causes[-1].__cause__ or causes[-1].__context__:
             causes.append(earlier)
         if not (cause := next((c for c in causes if DISK_FULL.search(str(c))), None)):
-            if not isinstance(causes[-1], sqlite3.OperationalError):
-                raise
-            raise StudyError(  # SQLite has no words of its own for a quota
-                f"The record in {study} cannot be written: {causes[-1]}. Check its disk and your "
-                "quota, and close whatever has it open. The same command again goes on."
-            ) from error
+            raise
         where = study if has_little_room(study) else getattr(cause, "filename", None) or study
         raise StudyError(
             f"The disk of {where} is full. All that was recorded is safe. Free some space and run "

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from .view import Study
 
 _FIRST = ("number", "state", "score", "steps", "seed")
-_LAST = ("run_id", "checkpoint", "error")
+_LAST = ("run_id", "checkpoint", "error", "competes", "cut_short")
 
 
 def trial_table(study: "Study") -> tuple[list[str], list[dict[str, Any]]]:
-    """The columns, and a row for each trial. A row lacks what its branch does not have."""
+    """Return the columns, and a row for each trial. A row lacks what its branch does not have."""
     trials = study.to_dict()["trials"]
     params = [flatten(trial["params"], "params.") for trial in trials]
     metrics = [flatten(trial["metrics"], "metrics.") for trial in trials]

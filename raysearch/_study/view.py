@@ -1,12 +1,12 @@
 """A study as its users read it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._base.nested import MISSING, dig, dotted
+from .._base.nested import MISSING, dig, dotted, flatten, within
 from .._search.confirmation import Verdict, judge
 from .._search.state import TrialState
 from .._space.settings import ENDLESS
@@ -52,6 +52,14 @@ class Trial:
     """Its code outran `steps`, and was stopped."""
     parent: int | None
     forked_at: int | None
+    """With `parent`, the trial and the step whose checkpoint it started from; else None."""
+
+    @property
+    def _status(self) -> str:
+        """Its state as tables show it."""
+        if not self.competes:
+            return "earlier problem"
+        return f"{self.state}, cut short" if self.cut_short else self.state
 
 
 class Study:
@@ -126,7 +134,7 @@ class Study:
             self.best = next((t for t in leader if t.state == TrialState.COMPLETE), None)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `raysearch show --json` prints."""
+        """Return what `raysearch show --json` prints."""
         verdict = self._verdict
         return _plain(
             {
@@ -144,14 +152,14 @@ class Study:
         )
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """A row for each trial, with the columns of `raysearch show --csv`."""
+        """Return a row for each trial, with the columns of `raysearch show --csv`."""
         import pandas
 
         columns, rows = trial_table(self)
         return pandas.DataFrame(rows, columns=columns)
 
     def to_optuna(self) -> "optuna.Study":
-        """A copy of the Optuna study, for Optuna's own plots. Changing it changes nothing here."""
+        """Return the trials as an Optuna study, for its plots. Changing it changes nothing here."""
         from .optuna_view import in_memory
 
         return in_memory(StudyFolder(self.path), self._manifest, self._records)
@@ -166,6 +174,21 @@ class Study:
         values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
         return {name: value for name, value in values.items() if value is not MISSING}
 
+    def _compared(self, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+        """Return each trial's searched values, and then the fixed ones in which they differ."""
+        searched = [dotted(tuple(path)) for path in self._manifest.searched]
+        values = [flatten(trial.params) for trial in trials]
+        fixed = [
+            name
+            for name in dict.fromkeys(name for each in values for name in each)
+            if not any(within(name, [other]) or within(other, [name]) for other in searched)
+            and len({repr(each.get(name)) for each in values}) > 1
+        ]
+        return [
+            self._searched(trial) | {f"{name} (fixed)": each.get(name) for name in fixed}
+            for trial, each in zip(trials, values, strict=True)
+        ]
+
     def __repr__(self) -> str:
         return f"<Study {self.path}: {len(self.trials)} trials>"
 
@@ -173,7 +196,7 @@ class Study:
 def verdict_of(
     manifest: Manifest, records: Iterable[TrialRecord], notes: Mapping[str, Any]
 ) -> Verdict | None:
-    """None until every planned run has ended, and again once other trials are complete."""
+    """Judge the confirmation runs. None until all have ended, or once more trials are complete."""
     plan, records = notes.get("confirmation"), [record for record in records if record.competes]
     if not plan or plan["among"] != sum(
         r.state == TrialState.COMPLETE and r.confirms is None for r in records
@@ -202,7 +225,7 @@ def read_study(path: Path) -> Study:
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON has no paths, NaN or infinity."""
+    """Make a value strict JSON, which has no paths, NaN or infinity."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -14,8 +14,8 @@ _STYLES = {"complete": "green", "running": "cyan", "failed": "red", "diverged": 
 def leaderboard(study: Study, rows: int) -> Table:
     table = _table("trial", "state", "steps", study.metric, "parameters")
     room = max(20, console().width - 42 - len(study.metric))
-    for trial in study._ranking[:rows]:
-        values = study._searched(trial)
+    trials = study._ranking[:rows]
+    for trial, values in zip(trials, study._compared(trials), strict=True):
         tails = Counter(map(_tail, values))
         short = {n if tails[_tail(n)] > 1 else _tail(n): v for n, v in values.items()}
         detail = plain(
@@ -24,26 +24,26 @@ def leaderboard(study: Study, rows: int) -> Table:
         )
         detail.truncate(room, overflow="ellipsis")
         name = f"{trial.number}{' defaults' if trial is study.baseline else ''}"
-        state = plain(trial.state, _STYLES.get(trial.state, "dim"))
+        state = plain(trial._status, _STYLES.get(trial._status, "dim"))
         table.add_row(name, state, str(trial.steps), number(trial.score), detail)
     return table
 
 
 def _tail(name: str) -> str:
-    """The last word of a dotted name, with the list places that follow it."""
+    """Return the last word of a dotted name, with the list places that follow it."""
     head, _, last = name.rpartition(".")
     return f"{_tail(head)}.{last}" if head and last.isdecimal() else last
 
 
 def print_study(study: Study, rows: int = 10) -> None:
-    states = Counter(trial.state for trial in study.trials)
+    states = Counter(trial._status for trial in study.trials)
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
     better = "lower" if study.mode == "min" else "higher"
     searching = study._manifest.command == "tune"
     if searching or not study.best:
         say(f"\nTrials: {counts or 'none yet'}. Ranked by {study.metric}; {better} is better.")
         say(leaderboard(study, rows))
-    causes = Counter(t.error.partition("\n")[0][:200] for t in study.trials if t.error)
+    causes = Counter(t.error.partition("\n")[0][:200] for t in study.trials if t.error and t.competes)
     for cause, count in causes.most_common(3):
         say(f"{count} ended with: {cause}", "red")
     if not (best := study.best):
@@ -59,7 +59,7 @@ def print_study(study: Study, rows: int = 10) -> None:
     table = _table("", *columns)
     for values in (
         [t.metrics for t in columns.values()],
-        [study._searched(t) for t in columns.values()],
+        study._compared([*columns.values()]),
     ):
         for name in sorted(
             {name for column in values for name in column}, key=lambda n: (n != study.metric, n)

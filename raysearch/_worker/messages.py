@@ -16,6 +16,7 @@ from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint, TrialFiles
+from .._study.user_files import code_files, code_root
 
 UNLOADABLE = "its checkpoint does not fit the code"
 
@@ -53,12 +54,15 @@ class Job:
     compile: bool | None
     """None means on a GPU only."""
     own: OwnJob | None = None
+    sources: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """For a user's class, its files as they stood when the run began, by their real paths."""
     work: str = ""
     """For a function or a program, the copy of its project that this run uses."""
 
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
         plan, settings = plan_search(space), space.settings
+        class_files = code_files(space) if code_root(space) and not space.own_loop else []
         return cls(
             trainable=settings.trainable,
             folder=str(space.folder),
@@ -73,6 +77,7 @@ class Job:
             averaged_at=plan.pauses if space.averages_weights else (),
             fast=settings.resources.fast,
             compile=_compiles(space, plan),
+            sources={str(file.resolve()): file.read_bytes() for file in class_files},
             own=OwnJob(settings, plan.rungs) if space.own_loop else None,
         )
 

@@ -170,7 +170,7 @@ def test_the_first_signal_waits_and_the_second_ends_everything(number):
             assert living([orphan])
             process.send_signal(number)
             assert process.wait(60) == 130
-            assert "The same command again goes on" in process.stdout.readline()
+            assert "The same command again resumes" in process.stdout.readline()
         finally:
             process.kill()
     wait_for(lambda: not living([orphan]) and not Path("scratch").exists(), 60)

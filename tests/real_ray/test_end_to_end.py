@@ -169,7 +169,7 @@ def test_the_token_is_nowhere_in_the_study(run):
 
 def test_a_signal_saves_stops_everything_and_says_how_to_go_on(run):
     assert run.first_status == 130
-    assert "The same command again goes on" in run.first_output
+    assert "The same command again resumes" in run.first_output
     stopped = run.stopped._records[0]
     assert stopped.state == "paused" and stopped.saved > stopped.step >= 8
     assert run.made[0][:17] == list(range(17))  # none twice, up to where a worker may die
@@ -180,7 +180,7 @@ def test_the_same_command_finishes_the_budget(run):
     assert len(run.study.trials) == 14
     assert {t.state for t in run.study.trials} == {"complete", "pruned", "failed"}
     assert run.study.best.score < run.study.baseline.score
-    assert "goes on from its last report" in run.second.stdout
+    assert "resumes from its last report" in run.second.stdout
     assert most_redone(run.made) == 2
 
 

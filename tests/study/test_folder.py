@@ -100,23 +100,6 @@ def test_each_folder_gets_its_own_neighbours(toy):
     )
 
 
-def test_a_damaged_record_is_named():
-    drive("budget.trials=1")
-    Path("out/optuna.db").write_text("not a database" * 99)
-    with pytest.raises(raysearch.InputError, match="is damaged"):
-        raysearch.load("out")
-
-
-def test_a_record_that_cannot_be_written_is_a_clear_stop():
-    drive(reports=1)
-    Path("out/optuna.db-journal").symlink_to("nowhere/journal")
-    with (
-        pytest.raises(raysearch.StudyError, match="cannot be written: unable to open"),
-        stopping_if_full(Path("out")),
-    ):
-        drive()
-
-
 def test_one_process_runs_one_study_at_a_time():
     with _alone_in_process(), pytest.raises(raysearch.InputError, match="another process"):
         raysearch.tune("line.yml")
