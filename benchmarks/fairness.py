@@ -18,14 +18,16 @@ from typing import Any
 
 import optuna
 import torch
+from alone import run_alone
 
 from raysearch._search.halving import ETA, with_trend_bonus
 from raysearch._search.plan import plan_search
 from raysearch._search.searcher import Searcher
 from raysearch._space.space import Space, load_space
-from raysearch._study.trial import Objective, Report, TrialRecord
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Job, Segment
+from raysearch._study.objective import Objective
+from raysearch._study.trial import Report, TrialRecord
+from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.messages import Device, Job
 
 DIGITS = Path(__file__).resolve().with_name("digits_trainable.py")
 GAMMA, POWER = {"uniform": [0.1, 0.5]}, {"uniform": [0.5, 3]}
@@ -59,19 +61,18 @@ def digits_space(seed: int) -> Space:
 def record(space: Space, count: int, file: Path | None) -> list[TrialRecord]:
     """With a file, each trial is added to it, and those that it holds are not trained again."""
     lines = file.read_text().splitlines() if file and file.exists() else []
-    runner = Runner(Job.of(space, needs_metric=True), torch.device("cpu"))
-    proposer, seed, trials = Searcher(space, count), space.settings.search.seed, []
+    runner = ClassRunner(Job.of(space, needs_metric=True), Device())
+    searcher, seed, trials = Searcher(space, count), space.settings.search.seed, []
     for number in range(count):
-        params = proposer.propose()
-        proposer.tell(number, params, {}, broken=False)
+        params = searcher.propose()
+        searcher.tell(number, params, {}, broken=False)
         if number < len(lines):
             stored = json.loads(lines[number])
             if stored["params"] != params:
                 raise SystemExit(f"{file} was recorded with another seed. Name another file.")
             reports = [Report(**report) for report in stored["reports"]]
         else:
-            segment = Segment(trial=str(number), params=params, seed=seed, stop=space.steps)
-            reports = [outcome.report for outcome in runner.run(segment) if outcome.report]
+            reports = [result.report for result in run_alone(runner, params, seed, space.steps)]
             if file:
                 with file.open("a") as stream:
                     stored = {"params": params, "reports": [asdict(report) for report in reports]}

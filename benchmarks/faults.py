@@ -19,14 +19,15 @@ from typing import Any
 
 import psutil
 import torch
+from alone import run_alone
 from witness_trainable import STEPS_LOG
 
 import raysearch
 from raysearch._base.environment import quiet_libraries
 from raysearch._space.space import load_space
 from raysearch._study.trial import Report
-from raysearch._worker.class_runner import Runner
-from raysearch._worker.messages import Job, Segment
+from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.messages import Device, Job
 
 TRIALS, REPORT_EVERY = 60, 10
 SPACE = f"""
@@ -77,20 +78,22 @@ class Victim:
         self.driver = self._start()
 
     def kill(self, whom: str, when: str, rng: random.Random) -> bool:
-        """False if the study ended first."""
+        """Kill a process. Return False if the study ended first."""
         if when == "starting":
-            time.sleep(rng.uniform(0, 40))
+            time.sleep(rng.uniform(0, 20))
         else:
             made = len(self.steps())
             self._wait(lambda: len(self.steps()) > made, 0.1)
             time.sleep(rng.uniform(0, 3))
         worker = rng.choice(self.steps()[-2:])[2] if whom == "worker" else None
-        if whom == "mailbox":  # the actor that holds every slot's trainer
+        if whom == "mailbox":  # the actor through which every result passes
             worker = next((p.pid for p in self._family() if _is_mailbox(p)), -1)
-        marks = {"writing a checkpoint": "trials/*/*/.*.part", "writing the record": "optuna.db-j*"}
         family = [] if worker else self._family()
-        if when in marks:
-            self._wait(lambda: any(self.study.glob(marks[when])), 0.001)
+        if when == "writing a checkpoint":
+            self._wait(lambda: any(self.study.glob("trials/*/.staging/*")), 0.001)
+        elif when == "writing the record":  # between its new line and the deletion of old files
+            size = self._record_size()
+            self._wait(lambda: self._record_size() != size, 0)
         if self.driver.poll() is not None:
             return False
         if worker is None:
@@ -122,6 +125,9 @@ class Victim:
         lost = [key for key, report in self.seen.items() if now.get(key) != report]
         self.findings.faults += [f"the report {key} was lost or changed" for key in lost]
         self.seen = now
+
+    def _record_size(self) -> int:
+        return sum(path.stat().st_size for path in self.study.glob("trials/*/record.jsonl"))
 
     def _start(self) -> psutil.Popen:
         with (self.folder / "output.txt").open("a") as output:
@@ -171,7 +177,8 @@ def check_finished(victim: Victim, findings: Findings) -> None:
     from mlflow import MlflowClient
 
     def expect(holds: Any, fault: str) -> None:
-        findings.faults += [] if holds else [fault]
+        if not holds:
+            findings.faults.append(fault)
 
     expect(victim.driver.wait() == 0, "the last run failed")
     victim.check_record()
@@ -184,21 +191,20 @@ def check_finished(victim: Victim, findings: Findings) -> None:
     expect(len(runs) == 1 + len(study._records), f"{len(runs)} runs in MLflow")
     expect(all(run.info.status != "RUNNING" for run in runs), "running in MLflow")
 
-    runner = Runner(Job.of(load_space(victim.folder / "space.yml"), True), torch.device("cpu"))
+    runner = ClassRunner(Job.of(load_space(victim.folder / "space.yml"), True), Device())
     for trial, record in zip(study.trials + study.confirmations, study._records, strict=True):
         findings.compared[trial.state] += 1
-        segment = Segment(trial="", params=trial.params, seed=trial.seed, stop=trial.steps)
-        unbroken = {o.report.step: o for o in runner.run(segment) if o.report}
-        reports = [outcome.report for outcome in unbroken.values() if outcome.report]
+        reports, weights = [], {}
+        for result in run_alone(runner, trial.params, trial.seed, trial.steps):
+            assert result.checkpoint
+            reports.append(result.report)
+            weights[result.report.step] = result.checkpoint.weights.read_bytes()
         expect(_curve(reports) == _curve(record.reports), f"{record.name} has another curve")
         logged = sorted((m.step, m.value) for m in client.get_metric_history(trial.run_id, "loss"))
         expect(logged == [(r.step, r.metrics["loss"]) for r in reports], f"{record.name} in MLflow")
         if best := min(reversed(reports), key=lambda r: r.metrics["loss"], default=None):
-            weights, kept = unbroken[best.step].checkpoint, trial.checkpoint
-            expect(
-                weights and kept and kept.read_bytes() == weights.weights,
-                f"{record.name}'s weights",
-            )
+            kept = trial.checkpoint
+            expect(kept and kept.read_bytes() == weights[best.step], f"{record.name}'s weights")
 
     reached: dict[str, int] = {}
     for name, step, _ in victim.steps():

@@ -37,7 +37,7 @@ def manual_study(
 
     from raysearch._driver.resources import Machine
     from raysearch._ray.cluster import ray_cluster
-    from raysearch._ray.worker import NoRendezvous
+    from raysearch._ray.train_slot import NoRendezvous
 
     cpus = max(1, joblib.cpu_count() // at_once) if gpu else 1
 

@@ -1,60 +1,87 @@
-"""What an empty trial of 5 reports costs, here and in the set-up that Ray's manual teaches.
+"""Times studies of empty trials, beside release 1 and a plain Ray Tuner in the same run.
 
-    python benchmarks/overhead.py [--trials 200] [--manual-trials 6] [--json]
+    python benchmarks/overhead.py [--repeats 3] [--trials 200] [--manual-trials 0] [--json]
 
-Both run two trials at a time on the CPU, save a checkpoint with every report, let Optuna propose
-and log to MLflow in SQLite. Each runs in a process of its own.
+Start-up is the whole command for four trials. The cost of a trial comes from a long study of a
+class: five reports a trial, each with a checkpoint, two at a time, logged to MLflow.
+`--manual-trials` adds the set-up that Ray's manual teaches, which is slow.
 """
 
 import argparse
+import compileall
+import io
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
-import timeit
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from manual import apart, manual_study
 
-REPORTS, AT_ONCE = 5, 2
-EMPTY = Path(__file__).resolve().with_name("empty_trainable.py")
+from raysearch._base.environment import NO_CALLS_HOME
+
+HERE = Path(__file__).resolve().parent
+RELEASE_1, REPORTS, AT_ONCE = "f1ec9de", 5, 2
+COMMON = f"""
+steps: {REPORTS}
+budget: {{trials: 4}}
+resources: {{gpus: 0, max_concurrent: {AT_ONCE}}}
+search: {{early_stopping: false}}
+params: {{x: {{uniform: [0, 1]}}}}
+"""
+SPACES = {
+    "program": f"command: [sh, empty.sh, '${{params.x}}']{COMMON}",
+    "class": f"trainable: {HERE / 'empty_trainable.py'}:Empty\nreport_every: 1{COMMON}",
+}
+SCRIPT = "".join(f'echo "epoch {epoch} loss: $1"\n' for epoch in range(REPORTS))
 
 
-def ours(trials: int, folder: Path) -> dict[str, float]:
-    """Start-up ends with the first report. The rest ends when MLflow is level and Ray is down."""
-    began = time.time()
-    from mlflow import MlflowClient
+def run(command: list[str], folder: Path, code: Path | None = None) -> tuple[float, float]:
+    """Return the seconds until the first trial is complete, and until the command has ended."""
+    variables = os.environ | NO_CALLS_HOME | ({"PYTHONPATH": str(code)} if code else {})
+    began, first, lines = time.monotonic(), None, []
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([sys.executable, *command], cwd=folder, env=variables, **pipes) as child:
+        for line in child.stdout or ():
+            lines.append(line)
+            if first is None and " complete at step " in line:
+                first = time.monotonic() - began
+    if child.returncode:
+        raise SystemExit("".join(lines))
+    return first or 0.0, time.monotonic() - began
 
-    import raysearch
 
-    space = {
-        "trainable": f"{EMPTY}:Empty",
-        "steps": REPORTS,
-        "report_every": 1,
-        "budget": {"trials": trials},
-        "resources": {"gpus": 0, "max_concurrent": AT_ONCE},
-        "search": {"early_stopping": False},
-        "params": {"x": {"uniform": [0, 1]}},
-    }
-    study = raysearch.tune(space, out=folder / "study")
-    ended = time.time()
-    client = MlflowClient(study.tracking_uri)
-    runs = [trial.run_id for trial in study.trials if trial.state == "complete"]
-    first = min(
-        m.timestamp for run in runs[:AT_ONCE] for m in client.get_metric_history(run, "loss")
-    )
-    return {
-        "trials": len(runs),
-        "start_up_s": first / 1000 - began,
-        "trial_s": (ended - first / 1000) / len(runs),
-        "trials_with_checkpoints": sum(
-            bool(client.list_artifacts(run, "checkpoints")) for run in runs
-        ),
-    }
+def study(kind: str, code: Path | None, trials: int = 4) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "space.yml").write_text(SPACES[kind])
+        Path(scratch, "empty.sh").write_text(SCRIPT)
+        tune = ["-m", "raysearch", "tune", "space.yml", f"budget.trials={trials}"]
+        return run(tune, Path(scratch), code)
+
+
+def plain_tuner() -> None:
+    """Run four empty trials with Ray Tune alone: no Optuna, MLflow, Ray Train or report."""
+    from ray import tune
+
+    from raysearch._driver.resources import Machine
+    from raysearch._ray.cluster import ray_cluster
+
+    def trial(config: dict[str, float]) -> None:
+        for _ in range(REPORTS):
+            tune.report({"loss": config["x"]})
+
+    with ray_cluster(None, Machine(AT_ONCE, 0)) as cluster:
+        tune.Tuner(
+            trial,
+            param_space={"x": tune.uniform(0, 1)},
+            tune_config=tune.TuneConfig(num_samples=4),
+            run_config=tune.RunConfig(storage_path=str(cluster.scratch), verbose=0),
+        ).fit()
 
 
 def manual(trials: int, folder: Path) -> dict[str, float]:
@@ -72,44 +99,51 @@ def manual(trials: int, folder: Path) -> dict[str, float]:
     return manual_study(loop, trials, AT_ONCE, False, folder)
 
 
-def answer_times() -> dict[str, float]:
-    """The median seconds of five runs of each command, beside an import of torch."""
-    commands = {
+def unpack_release(folder: Path) -> Path:
+    archive = subprocess.check_output(["git", "archive", RELEASE_1, "raysearch"], cwd=HERE.parent)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=2)
+    return folder
+
+
+def measure(repeats: int, trials: int, manual_trials: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {}
+    example = HERE.parent / "examples" / "command"
+    others = {
+        "four trials, a plain Tuner": ["-c", "import overhead; overhead.plain_tuner()"],
         "raysearch --help": ["-m", "raysearch", "--help"],
-        "a misspelt parameter": ["-m", "raysearch", "tune", "adagan", "params.bacth=4"],
-        "import torch": ["-c", "import torch"],
+        "raysearch check on examples/command": ["-m", "raysearch", "check", f"{example}/space.yml"],
+        "its script, for as many epochs": [f"{example}/train.py", "--epochs=2"],
     }
-    times = {}
-    for name, arguments in commands.items():
-        run = partial(subprocess.run, [sys.executable, *arguments], capture_output=True)
-        times[name] = statistics.median(timeit.repeat(run, number=1, repeat=5))
-    return times
+    with tempfile.TemporaryDirectory() as scratch:
+        versions = {"now": None, "release 1": unpack_release(Path(scratch))}
+        for _ in range(repeats):
+            for kind in SPACES:
+                for name, code in versions.items():
+                    seconds = study(kind, code)[1]
+                    times.setdefault(f"four trials of a {kind}, {name}", []).append(seconds)
+            for name, command in others.items():
+                times.setdefault(name, []).append(run(command, HERE)[1])
+        figures = {name: statistics.median(values) for name, values in times.items()}
+        for name, code in versions.items() if trials else ():
+            first, last = study("class", code, trials)
+            figures[f"a trial, {name}"] = (last - first) / trials
+    if manual_trials:
+        figures["a trial, Ray's manual"] = apart(manual, manual_trials)["trial_s"]
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--manual-trials", type=int, default=6)
+    parser.add_argument("--manual-trials", type=int, default=0)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    results = {}
-    for name, measure, trials in (
-        ("raysearch", ours, arguments.trials),
-        ("manual", manual, arguments.manual_trials),
-    ):
-        results[name] = apart(measure, trials)
-    ratio = results["manual"]["trial_s"] / results["raysearch"]["trial_s"]
-    answers = answer_times()
-    if arguments.json:
-        print(json.dumps(results | {"ratio": ratio, "answer_s": answers}))
-        return
-    for name, r in results.items():
-        print(
-            f"{name:10} {r['trial_s']:7.3f} s a trial, start-up {r['start_up_s']:.0f} s; "
-            f"checkpoints in MLflow for {r['trials_with_checkpoints']} of {r['trials']} trials"
-        )
-    print(f"A trial costs 1/{ratio:.0f} of the manual's.")
-    print("; ".join(f"{name}: {seconds:.2f} s" for name, seconds in answers.items()))
+    figures = measure(arguments.repeats, arguments.trials, arguments.manual_trials)
+    lines = [f"{seconds:8.3f} s  {name}" for name, seconds in figures.items()]
+    print(json.dumps(figures) if arguments.json else "\n".join(lines))
 
 
 if __name__ == "__main__":

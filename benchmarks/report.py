@@ -12,16 +12,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import optuna
 from playwright.sync_api import sync_playwright
 
 import raysearch
 from raysearch._launch import describe_study
 from raysearch._report.page import write_report
-from raysearch._search.axes import locate
+from raysearch._search.state import TrialState
 from raysearch._space.space import load_space
 from raysearch._space.tree import Choice, Range, build
-from raysearch._study.storage import Record
+from raysearch._study.storage import Storage
 from raysearch._study.trial import Report, TrialRecord
 
 STEPS, EVERY = 400, 50
@@ -34,7 +33,7 @@ def make_study(path: Path, trials: int) -> None:
     folder.write_manifest(manifest)
     folder.setup.mkdir()
     folder.space.write_text(space.to_yaml())
-    record = Record(folder.record, manifest.objective, STEPS)
+    storage = Storage(folder, manifest)
 
     def draw(leaf: Range | Choice) -> object:
         if isinstance(leaf, Choice):
@@ -56,10 +55,8 @@ def make_study(path: Path, trials: int) -> None:
             metrics = {"kid": floor + 20 / step + rng.random() / 10}
             reports.append(Report(step=step, metrics=metrics, curves=curves, time=number))
         trial = TrialRecord(number=number, params=params, seed=0, target=stop)
-        record.add(trial, locate(space.tree, params))
-        state = "complete" if stop == STEPS else "pruned"
-        record.save(replace(trial, state=state, reports=tuple(reports)))
-    record.close()
+        state = TrialState.COMPLETE if stop == STEPS else TrialState.PRUNED
+        storage.save(replace(trial, state=state, reports=tuple(reports)))
 
 
 def time_opening(report: Path) -> None:
@@ -85,7 +82,6 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--study", type=Path, help="Keep the study here, or use the one that is.")
     arguments = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         study = arguments.study or Path(scratch, "study")
         if not study.exists():

@@ -27,6 +27,7 @@ from search_tasks import Axis, Task, read_tasks
 
 from raysearch import Trainable
 from raysearch._search.scheduler import Run, Scheduler
+from raysearch._search.state import TrialState
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
 from raysearch._space.settings import Budget, Search, Settings
@@ -90,7 +91,9 @@ def _train(task: Task, run: Run, rules: Scheduler) -> Run:
     if math.inf in seen:
         seen, state = seen[: seen.index(math.inf)], "diverged"
     losses = tuple(min(seen[:rung]) for rung in rules.plan.rungs if rung <= len(seen))
-    return replace(run, state=state, step=len(seen), losses=losses, score=min(seen, default=None))
+    return replace(
+        run, state=TrialState(state), step=len(seen), losses=losses, score=min(seen, default=None)
+    )
 
 
 def stock(sampler: Any, pruner: Callable[[int], Any], task: Task, seed: int) -> Scores:

@@ -17,6 +17,7 @@ from search import bare_space
 
 from raysearch._search.confirmation import judge
 from raysearch._search.scheduler import Scheduler
+from raysearch._search.state import TrialState
 from raysearch._space.settings import Budget, Search
 
 SLOPES = (0, 3, 10)
@@ -31,7 +32,7 @@ def study(slope: float, seed: int) -> tuple[bool, bool]:
     repeats: dict[int, list[float]] = defaultdict(list)
     while run := rules.decide():
         score = slope * run.params["x"] + rng.normal()
-        rules.observe(replace(run, state="complete", step=1, losses=(score,), score=score))
+        rules.observe(replace(run, state=TrialState.COMPLETE, step=1, losses=(score,), score=score))
         (scores if run.confirms is None else repeats[run.confirms]).append(score)
     return min(scores) < scores[0], judge(repeats, baseline=0).beyond_noise
 

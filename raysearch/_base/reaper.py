@@ -18,7 +18,7 @@ _ROUNDS, _ROUND_S = 100, 0.05
 
 
 def marks(scratch: Path) -> dict[str, str]:
-    """Whatever is started with these variables is reaped, and its descendants too.
+    """Return the variables that mark a process, and its descendants, for the reaper to end.
 
     Without the second, a Ray process would write its title over its environment.
     """

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import ray
 
@@ -26,8 +26,8 @@ class Shipment:
     """The trial's folder on the sender's node."""
     files: dict[str, tuple[int, list[Any]]] = field(default_factory=dict)
     """Each file's mode and chunks, by its path in that folder."""
-    output: bytes = b""
-    """What is to be appended to output.txt."""
+    output: list[Any] = field(default_factory=list)
+    """The chunks to append to output.txt."""
 
     def unpack(self, folder: Path) -> None:
         for name, (mode, chunks) in self.files.items():
@@ -38,7 +38,8 @@ class Shipment:
                         file.write(ray.get(chunk))
         if self.output:
             with TrialFiles(folder).output.open("ab") as file:
-                file.write(self.output)
+                for chunk in self.output:
+                    file.write(ray.get(chunk))
 
     def relocate(self, message: T, folder: Path) -> T:
         """Point a segment's or a result's checkpoint at its copy in `folder`."""
@@ -48,13 +49,17 @@ class Shipment:
         return message
 
 
+def _chunks(file: BinaryIO) -> list[Any]:
+    return [ray.put(chunk) for chunk in iter(lambda: file.read(_CHUNK), b"")]
+
+
 def pack(folder: Path, paths: Iterable[Path]) -> Shipment:
     files = {}
     for path in paths:
         for file in path.rglob("*") if path.is_dir() else [path]:
             if file.is_file() and not file.is_symlink():
                 with file.open("rb") as opened:
-                    chunks = [ray.put(chunk) for chunk in iter(lambda: opened.read(_CHUNK), b"")]
+                    chunks = _chunks(opened)
                 files[file.relative_to(folder).as_posix()] = file.stat().st_mode, chunks
     return Shipment(folder, files)
 
@@ -89,9 +94,8 @@ class Mirror:
                 return None
             with self._files.output.open("rb") as file:
                 file.seek(self._output_sent)
-                output = file.read(_CHUNK)
-            self._output_sent += len(output)
-            return Shipment(self._files.path, output=output)
+                output, self._output_sent = _chunks(file), file.tell()
+            return Shipment(self._files.path, output=output) if output else None
 
     def pack_result(self, result: Result) -> Shipment:
         """Pack a result's checkpoint, the new output and, once the code has ended, its files."""

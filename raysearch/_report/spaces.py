@@ -34,7 +34,9 @@ class Spaces:
         searching = ("budget", "resources", "search", "checkpoints", "params")
         keys = {key: value for key, value in self._keys.items() if key not in searching}
         search: dict[str, Any] = {"seed": self._winner.record.seed}
-        if (score := self._written_score()) is not None:
+        # Format 1 wrote out every key, and there `score: best` declared nothing.
+        score, is_format_1 = self._keys["search"].get("score"), "fast" in self._keys["resources"]
+        if score == "last" or (score and not is_format_1):
             search["score"] = score
         return to_yaml(keys | {"search": search, "params": self._winner.record.params})
 
@@ -70,7 +72,7 @@ class Spaces:
             leaf = changes.get(node, node)
             block: dict[str, Any]
             if isinstance(leaf, Range):
-                block = {leaf.kind: [leaf.low, leaf.high, *[leaf.q] * bool(leaf.q)]}
+                block = {leaf.kind: [leaf.low, leaf.high, *([leaf.q] if leaf.q else [])]}
                 extras = {"or": leaf.otherwise, "default": default}
             elif isinstance(leaf, Choice):
                 branches = leaf.branches and {v: written(leaf.branches[v]) for v in leaf.values}

@@ -153,10 +153,6 @@ def with_trend_bonus(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
     return tuple(credited)
 
 
-def report_steps(steps: int, every: int, after: int = 0) -> list[int]:
-    return [*range((after // every + 1) * every, steps, every), steps]
-
-
 def signed(score: float | None, mode: str) -> float:
     """A score as a loss: lower is better, and no score is worst."""
     if score is None or not math.isfinite(score):

@@ -47,6 +47,10 @@ from .tee import copied_to
 _LOGS_PER_REPORT = 10
 
 
+class _NoMetric(Exception):
+    pass
+
+
 class ClassRunner:
     """With `defer`, a report's files are left to its `written`, for another thread to make."""
 
@@ -100,6 +104,8 @@ class ClassRunner:
                 if isinstance(result, Reported) and not self._defer:
                     result = result.written()
                 return stop, result
+            except _NoMetric as error:
+                return start, Failed(str(error), Cause.SETUP)
             except Diverged as error:
                 return start, Failed(str(error), Cause.DIVERGED)
             except (Exception, SystemExit) as error:
@@ -195,7 +201,7 @@ class ClassRunner:
         metrics = {str(name): float(value) for name, value in trainable.evaluate().items()}
         metric = self._job.metric
         if metric not in metrics and self._job.needs_metric:
-            raise LookupError(f"evaluate() gave no '{metric}'. {suggest(metric, metrics)}")
+            raise _NoMetric(f"evaluate() gave no '{metric}'. {suggest(metric, metrics)}")
         if not math.isfinite(metrics.get(metric, 0)):
             raise Diverged(f"{metric} was {metrics[metric]} at step {stop}")
         is_kept = self._is_kept(metrics.get(metric), stop == segment.stop)

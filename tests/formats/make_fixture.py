@@ -1,4 +1,4 @@
-"""Stores what this version writes as FORMAT.tar.xz. Run it once, for a new format:
+"""Stores what this version writes as FORMAT.tar.xz. Run it once, when a format is released:
 
     PYTHONPATH=tests python tests/formats/make_fixture.py
 
@@ -21,9 +21,10 @@ from torch.utils._pytree import tree_map_only
 
 import small_trainables
 from raysearch._study.folder import FORMAT
-from raysearch._trainable.state_file import dump_state, parse_state
-from support import RAYSEARCH, ROOT, TOY, cli, drive, wait_for
+from raysearch._trainable.state_file import save_state
+from support import RAYSEARCH, ROOT, TOY, cli, drive, through_a_file, wait_for
 
+OWN_CODE = ("notebook.py", "run.py", "program.yml")
 LINE = """trainable: line.py:Line
 steps: 36
 report_every: 6
@@ -83,20 +84,37 @@ def write_function_study():
     Path("function.json").write_text(cli("show", "function", "--json").stdout)
 
 
+def write_own_code_studies():
+    """A class and a function given from Python, and a program, with the code of format 1's."""
+    with tarfile.open(Path(__file__).with_name("1-own-code.tar.xz")) as archive:
+        archive.extractall(
+            members=[archive.getmember(f"./{name}") for name in OWN_CODE], filter="data"
+        )
+    exec(
+        compile(Path("notebook.py").read_text(), "notebook.py", "exec"),
+        cell := {"__name__": "__main__"},
+    )
+    for name, source in (cell["SPACES"] | {"program": "program.yml"}).items():
+        drive(source=source, reports=9)
+        Path("out").rename(name)
+        Path(f"{name}.json").write_text(cli("show", name, "--json").stdout)
+        cli("export", name, "--to", f"{name}-model").check_returncode()
+
+
 def write_built_in(data):
     small_trainables.write_data(data)
     for name in small_trainables.NAMES:
         model = small_trainables.started(name, data)
         model.step(0)
         params = model.Params(**small_trainables.params_of(name, data))
-        state = parse_state(dump_state(model.state_dict()))
+        state = through_a_file(model.state_dict())
         weights = {key: part for key, part in state.items() if key not in model.resume_only}
         (folder := Path("built_in", name)).mkdir(parents=True)
         given = params.model_dump(mode="json", by_alias=True, round_trip=True, fallback=str)
         (folder / "params.json").write_text(json.dumps(given).replace(str(data), "DATA"))
         for part, content in (("state", state), ("export", model.export(params, weights))):
             zeroed = tree_map_only(torch.Tensor, zeros_for_numbers, content)
-            (folder / f"{part}.safetensors").write_bytes(dump_state(zeroed))
+            save_state(zeroed, folder / f"{part}.safetensors")
 
 
 def zeros_for_numbers(tensor):
@@ -115,6 +133,7 @@ if __name__ == "__main__":
         os.chdir(project)
         write_built_in(Path(data))
         write_function_study()
+        write_own_code_studies()
         write_study()
         with tarfile.open(target, "w:xz") as archive:
             archive.add(".", filter=anonymous)

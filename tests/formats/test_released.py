@@ -1,15 +1,18 @@
 """What each released format stored must open, resume and export. See make_fixture.py."""
 
 import json
+import pickle
 import tarfile
 from pathlib import Path
 
+import optuna
 import pytest
 import torch
 from mlflow import MlflowClient
 
 import raysearch
 import small_trainables
+from raysearch._api import _single_run
 from raysearch._export.commands import run_export
 from raysearch._report.page import write_report
 from raysearch._study.folder import FORMAT, StudyFolder
@@ -17,11 +20,14 @@ from raysearch._study.tracker import Tracker
 from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
 
+RELEASED = [1]
 
-@pytest.fixture(autouse=True, params=range(1, FORMAT + 1))
+
+@pytest.fixture(autouse=True, params=RELEASED)
 def _unpacked(request, tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    for file in Path(__file__).parent.glob(f"{request.param}*.tar.xz"):
+        with tarfile.open(file) as archive:
+            archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 
 
@@ -43,11 +49,13 @@ def assert_holds(now, then):
         assert now == then
 
 
-@pytest.mark.parametrize("name", ["stopped", "function"])
+@pytest.mark.parametrize("name", ["stopped", "function", "class", "closure", "program"])
 def test_it_opens_whole(name):
     study = raysearch.load(name)
+    before = {path: path.read_bytes() for path in Path(name).rglob("*.*") if path.is_file()}
     assert_holds(study.to_dict(), as_shown(name))
     assert len(study.to_optuna().trials) == len(study.trials) > 1
+    assert all(path.read_bytes() == content for path, content in before.items())
 
 
 def test_its_checkpoints_report_and_mlflow_runs_open(tmp_path):
@@ -86,6 +94,57 @@ def test_a_functions_study_resumes_and_exports():
     ]
     run_export(study, None, Path("new"))
     assert raysearch.load_checkpoint("new/weights.safetensors") == 6
+
+
+def given_from_python(name):
+    """The space of the notebook that made the study."""
+    cell = {"__name__": "__main__"}
+    exec(compile(Path("notebook.py").read_text(), "notebook.py", "exec"), cell)
+    return cell["SPACES"][name]
+
+
+@pytest.mark.parametrize("name", ["class", "closure", "program"])
+def test_a_study_of_ones_own_code_resumes_extends_exports_and_trains(name):
+    Path(name).rename("out")
+    before = raysearch.load("out")
+    source = "program.yml" if name == "program" else given_from_python(name)
+    study = drive("budget.trials=6", source=source)
+    assert json.loads(Path("out/study.json").read_text())["format"] == FORMAT
+    assert len(study.trials) == 6 and all(trial.competes for trial in study.trials)
+    assert study.trials[0].score == before.trials[0].score == study.baseline.score
+    assert raysearch.load("out").to_dict() == study.to_dict()
+    run_export(study, 0, Path("new"))
+    assert json.loads(Path("new/export.json").read_text())["score"] == study.baseline.score
+
+
+@pytest.mark.parametrize("name", ["class", "closure"])
+def test_code_that_was_stored_as_a_pickle_trains_again(name):
+    winner = raysearch.load(name).best
+    assert drive(source=_single_run(name, ())).best.score == winner.score
+    if name == "class":
+        for source in (name, "class-model"):
+            assert raysearch.load_model(source).evaluate()["loss"] == winner.score
+
+
+def test_a_public_name_is_pickled_as_it_is_written():
+    assert b"raysearch._" not in pickle.dumps(
+        [raysearch.Trainable, raysearch.Schedule, raysearch.report]
+    )
+
+
+def test_a_trial_queued_through_optuna_does_no_harm():
+    stored = optuna.load_study(study_name="raysearch", storage="sqlite:///stopped/optuna.db")
+    stored.enqueue_trial({"fault": "none"})
+    assert_holds(raysearch.load("stopped").to_dict(), as_shown("stopped"))
+
+
+def test_a_lost_record_costs_no_model():
+    Path("stopped").rename("out")
+    Path("out/optuna.db").unlink()
+    models = sorted(Path("out").rglob("*.safetensors"))
+    with pytest.raises(raysearch.InputError, match=r"optuna\.db is missing"):
+        drive()
+    assert sorted(Path("out").rglob("*.safetensors")) == models
 
 
 def test_it_exports_and_its_export_loads():

@@ -3,6 +3,7 @@
 Each node is a network namespace with no route out. The second cannot see the project's folder.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -16,12 +17,12 @@ import pytest
 
 import raysearch
 from raysearch._space.space import load_space
-from raysearch._worker.messages import Segment
-from support import RAYSEARCH, TOY, cli, runner_for, wait_for
+from support import RAYSEARCH, TOY, cli, reports_of, runner_for, wait_for
 
 pytestmark = pytest.mark.cluster
 
 HEAD, OTHER = "10.77.0.1", "10.77.0.2"
+FAKE_HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
 RAY = str(Path(sys.executable).with_name("ray"))
 SHARED = """
 import os, torch, raysearch
@@ -78,8 +79,8 @@ def assert_as_alone(study, file):
     space, trained = load_space(file), [trial for trial in study.trials if trial.steps]
     assert trained
     for trial in trained:
-        segment = Segment(trial="t", params=trial.params, seed=trial.seed, stop=trial.steps)
-        alone = min(outcome.report.metrics["loss"] for outcome in runner_for(space).run(segment))
+        results = reports_of(runner_for(space), trial.params, trial.steps, trial.seed)
+        alone = min(result.report.metrics["loss"] for result in results)
         assert trial.score == pytest.approx(alone, rel=1e-4)
 
 
@@ -123,8 +124,8 @@ class Network:
         env = self.env | {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_HOME": str(self.scratch / address)}
         return subprocess.Popen([*inside, *command], env=env, cwd="/", **options)
 
-    def start(self, address):
-        head = ["--head", "--include-dashboard=false", f"--temp-dir={self.scratch}"]
+    def start(self, address, *more):
+        head = [*more, "--head", "--include-dashboard=false", f"--temp-dir={self.scratch}"]
         role = head if address == HEAD else [f"--address={HEAD}:6379"]
         own = [f"--node-ip-address={address}", "--num-cpus=1", "--object-store-memory=200000000"]
         assert self.popen(address, [RAY, "start", *role, *own]).wait(180) == 0
@@ -144,7 +145,13 @@ class Network:
 
 
 @pytest.fixture
-def network(tmp_path):
+def network(empty_network):
+    empty_network.start(HEAD)
+    return empty_network
+
+
+@pytest.fixture
+def empty_network(tmp_path):
     if os.geteuid() or not shutil.which("ip"):
         pytest.skip("network namespaces need root and iproute2")
     shutil.copytree(TOY, tmp_path, dirs_exist_ok=True)
@@ -152,7 +159,6 @@ def network(tmp_path):
         network = Network(Path(scratch), tmp_path)
         try:
             network.build()
-            network.start(HEAD)
             yield network
         finally:
             for address, name in network.names.items():
@@ -182,7 +188,7 @@ def test_a_study_takes_in_a_node_and_survives_its_loss(network, tmp_path):
     network.kill(OTHER)
     (tmp_path / ".wait").unlink()
     assert process.wait(900) == 0, log.read_text()
-    assert "goes on from its last report" in log.read_text()
+    assert "resumes from its last report" in log.read_text()
     finished = raysearch.load(study)
     assert [trial.state for trial in finished.trials] == ["complete"] * 8
     assert all(trial.checkpoint.is_file() for trial in finished.trials)
@@ -203,3 +209,38 @@ def test_a_trial_spans_two_nodes_and_missing_data_is_named_first(network, tmp_pa
     assert process.wait(900) == 0, log.read_text()
     assert raysearch.load(study).best.metrics["workers"] == 2
     assert_as_alone(raysearch.load(study), file)
+
+
+def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, tmp_path):
+    """Ray's fake provider starts its nodes as processes beside the head, in its namespace."""
+    kinds = {"head": {"CPU": 1}, "gpu": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}}
+    config = {
+        "cluster_name": "fake",
+        "max_workers": 4,
+        "provider": {"type": "fake_multinode", "use_node_id_as_ip": True}
+        | {"disable_node_updaters": True, "disable_launch_config_check": True},
+        "available_node_types": {
+            name: {"resources": resources, "node_config": {}, "max_workers": 4 * (name == "gpu")}
+            for name, resources in kinds.items()
+        },
+        "head_node_type": "head",
+    }
+    (tmp_path / "cluster.json").write_text(json.dumps(config))
+    empty_network.env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    empty_network.env |= {
+        "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD,
+    }
+    empty_network.start(HEAD, f"--autoscaling-config={tmp_path / 'cluster.json'}")
+    (tmp_path / "run.sh").write_text(
+        f'touch {tmp_path}/on-$PPID; echo "gpu: ${{CUDA_VISIBLE_DEVICES:--1}} loss: $1"\n'
+        f"until [ $(ls {tmp_path}/on-* | wc -l) -ge 2 ]; do sleep 1; done"
+    )
+    (file := tmp_path / "program.yml").write_text(
+        "command: [sh, run.sh, '${params.x}']\nsteps: 1\nbudget: {trials: 4}\n"
+        "resources: {gpus: 1, max_concurrent: 2}\nparams: {x: {uniform: [0, 1]}}"
+    )
+    process, log, study = empty_network.tune(file)
+    assert process.wait(600) == 0, log.read_text()
+    assert [trial.metrics["gpu"] for trial in raysearch.load(study).trials] == [0] * 4
+    assert len(list(tmp_path.glob("on-*"))) == 2

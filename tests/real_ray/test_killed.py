@@ -71,7 +71,7 @@ def run(tmp_path_factory):
         run.family = driver.children(recursive=True)
         (killed / "hold-9").rename(killed / "hold-17")
         (killed / "held").unlink()
-        while not any(killed.glob("out/trials/*/*/.*.part")) and not (killed / "held").exists():
+        while not any(killed.glob("out/trials/*/.staging/*")) and not (killed / "held").exists():
             time.sleep(0.0005)
         driver.kill()
         wait_for(lambda: not living(run.family), 120)
@@ -137,7 +137,7 @@ def test_a_worker_whose_cuda_context_may_be_spoilt_trains_no_more(run):
     assert spoilt.reports[0].metrics["pid"] not in {report.metrics["pid"] for report in later}
 
 
-def test_a_full_disk_is_a_clear_stop_and_the_study_goes_on_elsewhere(run):
+def test_a_full_disk_is_a_clear_stop_and_the_study_resumes_elsewhere(run):
     if isinstance(run.full_status, BaseException):
         raise run.full_status
     output = (run.full / "output.txt").read_text()

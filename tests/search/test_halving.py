@@ -4,7 +4,6 @@ from raysearch._search.halving import (
     Advance,
     Rungs,
     Standing,
-    report_steps,
     signed,
     with_trend_bonus,
 )
@@ -25,10 +24,6 @@ def ladder(standings, entry=0):
 
 def finish(standings, count=1, room=math.inf, spend_all=False):
     return ladder(standings).finish(count, room, spend_all)
-
-
-def test_reports_fall_on_multiples_and_the_end():
-    assert report_steps(25, 10, after=3) == [10, 20, 25]
 
 
 def test_the_best_third_goes_on_and_ties_favour_the_earlier():
