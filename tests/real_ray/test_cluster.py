@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+import ray
+import yaml
 
 import raysearch
 from raysearch._space.space import load_space
@@ -124,8 +126,8 @@ class Network:
         env = self.env | {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_HOME": str(self.scratch / address)}
         return subprocess.Popen([*inside, *command], env=env, cwd="/", **options)
 
-    def start(self, address, *more):
-        head = [*more, "--head", "--include-dashboard=false", f"--temp-dir={self.scratch}"]
+    def start(self, address):
+        head = ["--head", "--include-dashboard=false", f"--temp-dir={self.scratch}"]
         role = head if address == HEAD else [f"--address={HEAD}:6379"]
         own = [f"--node-ip-address={address}", "--num-cpus=1", "--object-store-memory=200000000"]
         assert self.popen(address, [RAY, "start", *role, *own]).wait(180) == 0
@@ -137,9 +139,9 @@ class Network:
             with suppress(psutil.NoSuchProcess):
                 psutil.Process(int(pid)).kill()
 
-    def tune(self, file, *arguments):
+    def tune(self, file, *arguments, head=HEAD):
         log, out = file.with_suffix(".log"), file.with_suffix("")
-        command = [*RAYSEARCH, "tune", file, *arguments, "--out", out, "--address", f"{HEAD}:6379"]
+        command = [*RAYSEARCH, "tune", file, *arguments, "--out", out, "--address", f"{head}:6379"]
         with log.open("w") as output:
             return self.popen(HEAD, command, stdout=output, stderr=output), log, out
 
@@ -214,24 +216,26 @@ def test_a_trial_spans_two_nodes_and_missing_data_is_named_first(network, tmp_pa
 def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, tmp_path):
     """Ray's fake provider starts its nodes as processes beside the head, in its namespace."""
     kinds = {"head": {"CPU": 1}, "gpu": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}}
-    config = {
-        "cluster_name": "fake",
-        "max_workers": 4,
-        "provider": {"type": "fake_multinode", "use_node_id_as_ip": True}
-        | {"disable_node_updaters": True, "disable_launch_config_check": True},
-        "available_node_types": {
-            name: {"resources": resources, "node_config": {}, "max_workers": 4 * (name == "gpu")}
-            for name, resources in kinds.items()
-        },
-        "head_node_type": "head",
+    example = Path(ray.__file__).parent / "autoscaler/_private/fake_multi_node/example.yaml"
+    config = yaml.safe_load(example.read_text())
+    config["provider"] |= {"launch_multiple": True, "head_node_id": FAKE_HEAD}
+    config["available_node_types"] = {
+        "ray.head.default": {"resources": kinds["head"], "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": kinds["gpu"], "node_config": {}, "max_workers": 4},
     }
     (tmp_path / "cluster.json").write_text(json.dumps(config))
-    empty_network.env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     empty_network.env |= {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_FAKE_CLUSTER": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "RAY_enable_autoscaler_v2": "1",
         "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD,
         "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD,
     }
-    empty_network.start(HEAD, f"--autoscaling-config={tmp_path / 'cluster.json'}")
+    start = [RAY, "start", "--head", "--include-dashboard=false", "--num-cpus=1"]
+    start += [f"--temp-dir={empty_network.scratch}", "--object-store-memory=200000000"]
+    start += [f"--autoscaling-config={tmp_path / 'cluster.json'}"]
+    assert empty_network.popen(HEAD, start).wait(180) == 0
     (tmp_path / "run.sh").write_text(
         f'touch {tmp_path}/on-$PPID; echo "gpu: ${{CUDA_VISIBLE_DEVICES:--1}} loss: $1"\n'
         f"until [ $(ls {tmp_path}/on-* | wc -l) -ge 2 ]; do sleep 1; done"
@@ -240,7 +244,7 @@ def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, t
         "command: [sh, run.sh, '${params.x}']\nsteps: 1\nbudget: {trials: 4}\n"
         "resources: {gpus: 1, max_concurrent: 2}\nparams: {x: {uniform: [0, 1]}}"
     )
-    process, log, study = empty_network.tune(file)
+    process, log, study = empty_network.tune(file, head="127.0.0.1")
     assert process.wait(600) == 0, log.read_text()
     assert [trial.metrics["gpu"] for trial in raysearch.load(study).trials] == [0] * 4
     assert len(list(tmp_path.glob("on-*"))) == 2
