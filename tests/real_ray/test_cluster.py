@@ -14,8 +14,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import ray
-import yaml
 
 import raysearch
 from raysearch._space.space import load_space
@@ -216,9 +214,16 @@ def test_a_trial_spans_two_nodes_and_missing_data_is_named_first(network, tmp_pa
 def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, tmp_path):
     """Ray's fake provider starts its nodes as processes beside the head, in its namespace."""
     kinds = {"head": {"CPU": 1}, "gpu": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}}
-    example = Path(ray.__file__).parent / "autoscaler/_private/fake_multi_node/example.yaml"
-    config = yaml.safe_load(example.read_text())
-    config["provider"] |= {"launch_multiple": True, "head_node_id": FAKE_HEAD}
+    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
+    provider |= dict.fromkeys(
+        ("launch_multiple", "disable_node_updaters", "disable_launch_config_check"), True
+    )
+    config = {"cluster_name": "fake", "provider": provider, "max_workers": 4, "auth": {}}
+    config |= {"head_node_type": "ray.head.default", "idle_timeout_minutes": 5, "file_mounts": {}}
+    for stage in ("initialization", "setup", "head_setup", "worker_setup"):
+        config[f"{stage}_commands"] = []
+    config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
+    config |= {"cluster_synced_files": [], "file_mounts_sync_continuously": False}
     config["available_node_types"] = {
         "ray.head.default": {"resources": kinds["head"], "node_config": {}, "max_workers": 0},
         "gpu": {"resources": kinds["gpu"], "node_config": {}, "max_workers": 4},
