@@ -16,7 +16,7 @@ from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint, TrialFiles
-from .._study.user_files import code_files, code_root
+from .._study.user_files import code_root, find_user_files
 
 UNLOADABLE = "its checkpoint does not fit the code"
 
@@ -62,7 +62,8 @@ class Job:
     @classmethod
     def of(cls, space: Space, needs_metric: bool) -> Self:
         plan, settings = plan_search(space), space.settings
-        class_files = code_files(space) if code_root(space) and not space.own_loop else []
+        is_own_class = code_root(space) and not space.own_loop
+        class_files = find_user_files(space).code if is_own_class else ()
         return cls(
             trainable=settings.trainable,
             folder=str(space.folder),
