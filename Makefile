@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-cluster
+.PHONY: install demo lint test test-cluster gpu-check
 
 install: .venv/installed
 
@@ -25,3 +25,15 @@ test: lint
 
 test-cluster: install
 	$(BIN)/pytest -m cluster
+
+# It needs no network. With no .venv, it uses the packages that $(PYTHON) has, and installs only this
+# tree. PART names some of the parts, OUT is for their results, and SMALL=1 rehearses on a CPU.
+GPU_CHECK = benchmarks/gpu_check.py $(PART) $(if $(OUT),--out $(OUT)) $(if $(SMALL),--small)
+gpu-check:
+ifneq ($(wildcard $(BIN)/python),)
+	$(BIN)/python $(GPU_CHECK)
+else
+	rm -rf build/site build/lib
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/site .
+	PYTHONPATH=$(CURDIR)/build/site$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) $(GPU_CHECK)
+endif

@@ -14,21 +14,20 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from torchvision.models import vgg
 
 from raysearch._space.space import load_space
 from raysearch._trainable.user_code import find_trainable
+from raysearch._worker import snapshot
+from raysearch_trainables.features import random_vgg16
 
 
 def peak_gb(micro_batch: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        network = Path(folder, "vgg16.pth")
-        torch.save(vgg.make_layers(vgg.cfgs["D"]).state_dict(prefix="features."), network)
+        network = random_vgg16(Path(folder))
         settings = {"weights": "random", "perceptual_network": network, "micro_batch": micro_batch}
         space = load_space("adagan_biggan", [f"params.{k}={v}" for k, v in settings.items()])
-        gan = find_trainable("adagan")()
-        gan.device, gan.steps = torch.device("cuda" if torch.cuda.is_available() else "cpu"), 10
-        gan.setup(space.example)
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        gan = snapshot.set_up(find_trainable("adagan"), space.example, device, steps=10)
     gan.reset(space.example, 0)
     gan.step(0)
     if gan.device.type == "cuda":

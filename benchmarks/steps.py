@@ -3,7 +3,8 @@
     python benchmarks/steps.py [WORK ...] [--steps 50] [--no-compile] [--small] [--json]
 
 The plain loop runs the same definition of the step at PyTorch's default settings. Times include
-making the batch. `--small` shrinks the models, to try the script on a CPU.
+making the batch, and leave out the warm-up, the checks and compiling. `--small` shrinks the
+models, to try the script on a CPU.
 """
 
 import argparse
@@ -17,11 +18,11 @@ from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from workloads import WORKS, started
+from workloads import WORKS, device_name, started
 
-from raysearch._trainable import step_options
+from raysearch._trainable import capture, step_options
 
-WARM_UP = 6
+WARM_UP = capture.STEPS_TO_REPLAY + 2
 MODES = {"plain": (False, False), "tuned": (True, False), "compiled": (True, True)}
 # Dense bfloat16, from NVIDIA's data sheets.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
@@ -59,7 +60,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - WORKS.keys():
         parser.error(f"there is no work {unknown.pop()}. Choose from {', '.join(WORKS)}.")
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    device = device_name()
     known = (peak for model, peak in PEAK_TFLOPS.items() if model in device)
     peak = arguments.peak_tflops or next(known, None)
     results: dict[str, Any] = {}

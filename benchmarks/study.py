@@ -1,6 +1,7 @@
 """A whole CycleGAN study on one GPU, beside Ray's manual set-up with the plain loop.
 
-    python benchmarks/study.py [--trials 16] [--steps 1000] [--manual-trials 2] [--small] [--json]
+    python benchmarks/study.py [--trials 16] [--steps 1000] [--manual-trials 2] [--only SIDE]
+                               [--small] [--json]
 
 No trial is stopped early, and start-up and any compiling count. The manual's time is its start-up
 plus the mean of the trials that were run, times --trials. `--small` is to try it on a CPU.
@@ -22,11 +23,11 @@ RATES = (5e-5, 1e-3)
 
 def ours(trials: int, steps: int, small: bool, folder: Path) -> Figures:
     began = time.time()
-    from workloads import cyclegan
+    from workloads import sample
 
     import raysearch
 
-    name, params = cyclegan(folder, small)
+    name, params = sample("cyclegan", folder, small)
     space = {
         "trainable": name,
         "steps": steps,
@@ -38,14 +39,16 @@ def ours(trials: int, steps: int, small: bool, folder: Path) -> Figures:
     }
     study = raysearch.tune(space, out=folder / "study")
     complete = sum(trial.state == "complete" for trial in study.trials)
+    if complete < trials:
+        raise RuntimeError(f"Only {complete} of {trials} trials are complete.")
     return {"trials": complete, "total_s": time.time() - began}
 
 
 def manual(trials: int, steps: int, small: bool, folder: Path) -> Figures:
     import torch
-    from workloads import cyclegan, started
+    from workloads import sample, started
 
-    gpu, (name, params) = torch.cuda.is_available(), cyclegan(folder, small)
+    gpu, (name, params) = torch.cuda.is_available(), sample("cyclegan", folder, small)
 
     def loop(config: dict[str, Any]) -> None:
         import ray.train
@@ -76,17 +79,24 @@ def main() -> None:
         parser.add_argument(flag, type=int, default=default)
     for flag in ("--small", "--json"):
         parser.add_argument(flag, action="store_true")
+    parser.add_argument("--only", choices=("raysearch", "manual"))
     arguments = parser.parse_args()
-    own = apart(ours, arguments.trials, arguments.steps, arguments.small)
-    other = apart(manual, arguments.manual_trials, arguments.steps, arguments.small)
-    other["total_s"] = other["start_up_s"] + arguments.trials * other["trial_s"]
-    ratio = other["total_s"] / own["total_s"]
+    sides = {}
+    if arguments.only != "manual":
+        sides["raysearch"] = apart(ours, arguments.trials, arguments.steps, arguments.small)
+    if arguments.only != "raysearch":
+        other = apart(manual, arguments.manual_trials, arguments.steps, arguments.small)
+        total_s = other["start_up_s"] + arguments.trials * other["trial_s"]
+        sides["manual"] = other | {"total_s": total_s}
     if arguments.json:
-        print(json.dumps({"raysearch": own, "manual": other, "speed_up": ratio}))
+        from workloads import device_name
+
+        print(json.dumps({"device": device_name(), **sides}))
         return
-    print(f"raysearch {own['total_s']:.0f} s for {own['trials']} complete trials")
-    print(f"manual    {other['total_s']:.0f} s, from {other['trials']} of {other['trial_s']:.0f} s")
-    print(f"{ratio:.1f}x")
+    for side, figures in sides.items():
+        print(f"{side:10}{figures['total_s']:.0f} s, from {figures['trials']} trials that were run")
+    if not arguments.only:
+        print(f"{sides['manual']['total_s'] / sides['raysearch']['total_s']:.1f}x")
 
 
 if __name__ == "__main__":
