@@ -7,7 +7,7 @@ steps: 180
 report_every: 20
 budget: {trainings: 14, time: 5m}    # the first reached ends the study
 
-# Trial 0 runs the defaults: the rates, loss weights and augmentation of Project RISE.
+# Trial 0 runs the defaults, which are Project RISE's. Each range lies evenly around its default.
 params:
   mode: rgb    # or flow, or rgbd
   network: timm/resnet18.a1_in1k
@@ -17,17 +17,17 @@ params:
   batch: 4
   schedule:
     multipliers: [0, 1]    # of the backbone, which 0 freezes, and of the new layers
-    base_lr: {loguniform: [0.01, 0.3], default: 0.1}
+    base_lr: {loguniform: [0.02, 0.5], default: 0.1}
     policy:
       default: multistep
       choice:
-        multistep: {gamma: {uniform: [0.1, 0.7], default: 0.1}, milestones: [0.25, 0.75]}
-        poly: {power: {uniform: [0.5, 2], default: 1}}
+        multistep: {gamma: {loguniform: [0.02, 0.5], default: 0.1}, milestones: [0.25, 0.75]}
+        poly: {power: {loguniform: [0.5, 2], default: 1}}
         cosine: {}
-  weight_decay: {loguniform: [1e-6, 1e-2], default: 1e-6}
+  weight_decay: {loguniform: [1e-6, 1e-2], default: 1e-4}    # the usual one; RISE has 1e-6
   loss:
-    frame: {uniform: [0, 1], default: 0.5}
-    maximum: {uniform: [0.1, 1], default: 0.5}
+    frame: {uniform: [0.1, 0.9], default: 0.5}
+    maximum: {uniform: [0.1, 0.9], default: 0.5}
   augment:
-    jitter: {uniform: [0, 0.4], default: 0.3}
-    crop: {uniform: [0, 0.4], default: 0.1}
+    jitter: {uniform: [0, 0.6], default: 0.3}
+    crop: {uniform: [0, 0.2], default: 0.1}

@@ -204,7 +204,12 @@ def _is_constant(value: Any) -> bool:
 
 
 def _equal(first: Any, second: Any) -> bool:
-    if isinstance(first, tuple) and isinstance(second, tuple):
+    """Compare plain data by value, as libraries rebuild their settings; all else by identity."""
+    if first is second:
+        return True
+    if isinstance(first, dict) and isinstance(second, dict):
+        return _equal(list(first.items()), list(second.items()))
+    if isinstance(first, tuple | list) and isinstance(second, tuple | list):
         return len(first) == len(second) and all(map(_equal, first, second))
     by_value = all(_is_constant(value) or isinstance(value, set) for value in (first, second))
-    return first is second or (by_value and first == second)
+    return by_value and first == second

@@ -211,6 +211,12 @@ class LateGlobal(Model):
         super().step(step, x)
 
 
+class RebuiltSettings(Model):
+    def factor(self):
+        self.settings = {"weights": [self.weight]}
+        return self.settings["weights"][0]
+
+
 class LateUnfreezing(Model):
     def step(self, step, x):
         self.network[0].requires_grad_(step >= 10)
@@ -296,6 +302,7 @@ def notices_of(kind, device, options=None):
         RateInATensor,
         TimmCosine,
         KeptResult,
+        RebuiltSettings,
         Evaluated,
     ],
 )
