@@ -16,6 +16,9 @@ from ._study.folder import is_study, latest_study
 if TYPE_CHECKING:
     from ._study.view import Study
 
+_KEPT = {"seed", "score", "average_weights"}
+"""The keys of `search` that a single run keeps."""
+
 
 def tune(
     space: Source | Callable[..., Any],
@@ -119,7 +122,7 @@ def _single_run(source: Source, overrides: Sequence[str]) -> Space:
             "Some searched parameters have no default, so there is nothing to train. Give each a "
             "`default:`, or a value such as params.lr=0.01."
         )
-    kept = space.settings.search.model_dump(include={"seed", "score"}, exclude_unset=True)
+    kept = space.settings.search.model_dump(include=_KEPT, exclude_unset=True)
     changes = {
         "budget": Budget(trials=1),
         "params": space.defaults,

@@ -12,6 +12,7 @@ from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._driver.resources import SlotPlan
 from raysearch._driver.same_curves import _is_coarse
+from raysearch._search.halving import signed
 from raysearch._terminal.summary import print_study
 from raysearch._worker.messages import Decided, Job, Reported
 from support import assert_unbroken, drive, driver_of
@@ -192,7 +193,7 @@ def test_a_report_writes_and_lists_the_same_however_many_came_before(monkeypatch
 
     def counted(score, mode):
         scored[0] += 1
-        return score
+        return signed(score, mode)
 
     scored = [0]
     monkeypatch.setattr("raysearch._study.objective.signed", counted)
