@@ -58,7 +58,8 @@ def read_config(file: Path) -> Any:
 def files_in(path: Path) -> dict[str, Path]:
     """List the files that count as the content of a file or a folder, by their relative names."""
     if not path.is_dir():
-        return {"": path} if path.is_file() else {}
+        is_input = path.is_file() and path.suffix not in NEVER_DATA and path.stat().st_size > 0
+        return {"": path} if is_input else {}
     files = [file for file in data_files(path) if file.suffix not in NEVER_DATA]
     return {
         file.relative_to(path).as_posix(): file

@@ -1,4 +1,4 @@
-"""Trials name their files by absolute paths. This finds the files again after a move."""
+"""Finds the files that trials name by absolute paths again, after a move."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from .folder import Manifest
 
 
 def beside_study(params: Any, manifest: Manifest, study: Path) -> Any:
-    """Each path that is gone, as it lies from the study's new place, if it came along."""
+    """Replace each path that is gone by the one that has moved along with the study."""
 
     def find(path: str, _: Keys) -> str:
         moved = _shifted(path, manifest.path, study)
@@ -23,7 +23,7 @@ def beside_study(params: Any, manifest: Manifest, study: Path) -> Any:
 
 
 def as_in_space(params: Any, before: Manifest, space: Space, study: Path) -> Any:
-    """Each path as `space` now spells it, unless an edit has made it another file."""
+    """Respell each path as `space` now does, unless an edit has made it another file."""
 
     def find(path: str, keys: Keys) -> str:
         now = [new for place, new in _paths_in(space.tree) if place == keys]
@@ -38,7 +38,7 @@ def as_in_space(params: Any, before: Manifest, space: Space, study: Path) -> Any
 
 
 def missing_paths(params: Any) -> set[str]:
-    """Of a trial's parameters, or of all that a space's tree may give."""
+    """Return the paths that do not exist, in a trial's parameters or in a space's tree."""
     return {path for _, path in _paths_in(params) if not _exists(path)}
 
 

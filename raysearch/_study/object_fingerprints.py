@@ -17,7 +17,7 @@ from typing import Any
 from .fingerprints import digest
 from .given_paths import WRITE_MODE, Named
 
-_SECRET = re.compile(r"(^|_)(key|apikey|token|secret|password)$", re.IGNORECASE)
+SECRET = re.compile(r"(^|_)(key|apikey|token|secret|password)$", re.IGNORECASE)
 _NOT_BEHAVIOUR = ("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__")
 _KEPT_DUNDERS = ("__annotations__", "__pydantic_fields__")
 _LAYOUT = ("NOP", "EXTENDED_ARG")
@@ -111,7 +111,7 @@ class ObjectFingerprints:
 
     def _note_global(self, name: str, value: Any) -> None:
         """A key is left out: a new one changes no score, and its hash should not be stored."""
-        is_secret = isinstance(value, str) and _SECRET.search(name) and len(value) >= 16
+        is_secret = isinstance(value, str) and SECRET.search(name) and len(value) >= 16
         if not is_secret:
             if isinstance(value, str | PurePath):
                 self.literals.append((name, str(value)))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.nested import MISSING, dig, dotted, flatten, within
+from .._space.macros import macros_in
 from .._space.python_objects import will_last
 from .._space.space import Space
 from .._space.tree import Choice, build, searched, values_in
@@ -18,7 +19,7 @@ from .._trainable.user_code import find_function, in_file
 from .fingerprints import digest, files_in, of_files, of_source, of_syntax_tree
 from .given_paths import Named
 from .identity import command_of, data_content, without_place
-from .object_fingerprints import ObjectFingerprints
+from .object_fingerprints import SECRET, ObjectFingerprints
 from .user_files import code_root, find_user_files, is_installed
 
 _SETTINGS = ("metric_from", "config", "impose_schedule")
@@ -106,6 +107,7 @@ def describe_problem(
         name: of_files(without(files_in(path), downloads.get(name, ())))
         for name, path in inputs.data.items()
     }
+    data |= _variables(space)
     if with_content and (content := data_content(space)):
         data["the data"] = content
     names = sorted({dotted(leaf.path) for leaf, _ in searched(space.tree)})
@@ -152,6 +154,17 @@ def describe_values(changed: Mapping[str, tuple[Any, Any]], searched: list[str])
         else _was(f"params.{name}", *values)
         for name, values in changed.items()
     ]
+
+
+def _variables(space: Space) -> dict[str, str]:
+    """Fingerprint the environment variables that a command passes on, but for keys."""
+    macros = [macro for macro in macros_in(space.settings.command) if macro.startswith("envvar:")]
+    names = [macro.removeprefix("envvar:") for macro in macros]
+    return {
+        f"${name}": digest([without_place(space, os.environ.get(name, ""))])
+        for name in names
+        if not SECRET.search(name) and not name.startswith("SLURM_")
+    }
 
 
 def _was(name: str, old: Any, new: Any) -> str:

@@ -3,8 +3,9 @@
 import hashlib
 import inspect
 import platform
+import re
 import sys
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from .._base.files import write_whole
@@ -27,7 +28,7 @@ def keep_source(folder: StudyFolder, space: Space) -> str:
 def keep_setup(folder: StudyFolder, space: Space) -> None:
     """Write the resolved search space and the list of packages. An older list is kept beside it."""
     write_whole(folder.space, space.to_yaml().encode())
-    packages = {f"{package.name}=={package.version}" for package in distributions()}
+    packages = set(map(_requirement, distributions()))
     lines = [f"# Python {platform.python_version()}", *sorted(packages, key=str.lower), ""]
     listing = "\n".join(lines).encode()
     packages_file = folder.setup / "packages.txt"
@@ -38,9 +39,20 @@ def keep_setup(folder: StudyFolder, space: Space) -> None:
     write_whole(packages_file, listing)
 
 
+def _requirement(package: Distribution) -> str:
+    """`package.name` parses a package's whole description, which takes a second for all of them."""
+    text = package.read_text("METADATA") or package.read_text("PKG-INFO") or ""
+    found = (re.search(rf"^{key}: *(\S+)", text, re.MULTILINE) for key in ("Name", "Version"))
+    return "==".join(match[1] for match in found if match)
+
+
 def _keep_copy(copy: Path, content: bytes, original: Path) -> None:
     """Write a copy that nobody may read who may not read the original."""
     allowed = original.stat().st_mode & 0o066 | 0o600
+    for parent in set(original.parents) - set(copy.parents):
+        for may_enter, rights in ((0o010, 0o060), (0o001, 0o006)):
+            if not parent.stat().st_mode & may_enter:
+                allowed &= ~rights
     if not copy.exists():
         write_whole(copy, content, allowed)
     elif (mode := copy.stat().st_mode & 0o666) & ~allowed & 0o044:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .._base.nested import MISSING
 from .._space.imports import own_modules
+from .._space.macros import expand
 from .._space.python_objects import will_last
 from .._space.space import Space
 from .._space.tree import build
@@ -115,7 +116,8 @@ def _imported_by_name(file: Path, roots: list[Path]) -> Iterator[Path]:
 
 def _command_words(space: Space) -> list[Named]:
     """Return the command's words, and those of any command within it, as in `bash -c "..."`."""
-    named = list(in_command(space.settings.command or ()))
+    variables = {f"envvar:{name}": value for name, value in os.environ.items()}
+    named = list(in_command(expand(space.settings.command or [], variables)))
     return [*named, *(inner for _, text in named if " " in text for inner in in_shell_text(text))]
 
 

@@ -22,20 +22,20 @@ _folders: set[Path] = set()
 
 
 def in_file(reference: object) -> tuple[Path, str] | None:
-    """The two halves of `file.py:name`, or None for any other text."""
+    """Split `file.py:name` into its two halves. Return None for any other text."""
     file, _, name = str(reference).rpartition(":")
     return (Path(file), name) if file.endswith(".py") and name.isidentifier() else None
 
 
 def find_spec(reference: str) -> type[Trainable]:
-    """A trainable's parameters and metrics, from its torch-free base class if it registers one."""
+    """Return a trainable's spec: its torch-free base class if it registers one, else itself."""
     for point in _registered("outlines").select(name=reference):
         return point.load()
     return find_trainable(reference)
 
 
 def find_trainable(reference: str) -> type[Trainable]:
-    """The class behind a registered name or `file.py:Class`.
+    """Return the class behind a registered name or `file.py:Class`.
 
     For a function, and for a `command` (which has no reference), it is `OwnLoop`.
     """
@@ -76,7 +76,7 @@ def registered_trainables() -> Iterator[tuple[str, type[Trainable]]]:
 
 
 def call_data_function(data: object) -> Any:
-    """What the function returns if `data` is `my_data.py:function`; None if it is anything else."""
+    """Call `data` if it is `my_data.py:function`, and return the result. Otherwise return None."""
     if not (place := in_file(data)):
         return None
     try:
@@ -91,7 +91,7 @@ def call_data_function(data: object) -> Any:
 
 
 def describe(error: BaseException, file: Path) -> str:
-    """An exception in one line, with the last line of `file` that it passed through."""
+    """Describe an exception in one line, with the last line of `file` that it passed through."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
     place = f" ({file.name}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
@@ -104,12 +104,12 @@ def _registered(group: str) -> EntryPoints:
 
 def _prefer_neighbours(folder: Path) -> None:
     """Put `folder` first, and forget same-named modules that came from an earlier folder."""
+    beside = {path.name.removesuffix(".py") for path in folder.iterdir()} - {"raysearch"}
     for name, module in list(sys.modules.items()):
-        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__") or ""
-        earlier = (str(other / top) for other in _folders - {folder})
-        shadowed = top != "raysearch" and file.startswith(tuple(earlier))
-        if shadowed and ((folder / f"{top}.py").exists() or (folder / top).is_dir()):
-            del sys.modules[name]
+        if (top := name.partition(".")[0]) in beside:
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            if file.startswith(tuple(str(other / top) for other in _folders - {folder})):
+                del sys.modules[name]
     _folders.add(folder)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
 

@@ -87,7 +87,7 @@ def test_a_comment_is_no_change_and_each_trial_records_its_own_source(toy):
     assert all(trial.competes for trial in trials)
 
 
-@pytest.mark.parametrize("code", [{"trainable": "own.py:train"}])
+@pytest.mark.parametrize("code", [{"trainable": "own.py:train"}, {"command": "python own.py"}])
 def test_a_run_uses_the_code_as_it_stood_at_its_start(toy, code):
     source = (
         'def train():\n    return 1\n\nif __name__ == "__main__":\n    print("loss:", train())\n'

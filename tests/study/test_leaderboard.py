@@ -156,7 +156,10 @@ def test_what_the_program_downloads_is_no_change(tmp_path_factory):
     os.makedirs(config["root"] + "/raw", exist_ok=True)
     open(f"{config['root']}/raw/{uuid.uuid4()}.bin", "w").write("1")
 """
+    (tally := tmp_path_factory.mktemp("tally") / "calls.txt").touch()
+    download += f"    open('{tally}', 'a').write('1')\n"
     edit("train.py", "(config):\n", f"(config):{download}")
+    edit("space.yml", "workers: 1", f"tally: {tally}")
     for trials in (1, 2, 3):
         assert len(competing(tune(f"params.root={data}", f"budget.trials={trials}"))) == trials
     (data / "more.txt").write_text("1")

@@ -84,6 +84,13 @@ def test_an_address_is_no_folder(out):
     assert set(Path().iterdir()) - before <= {Path("__pycache__")}
 
 
+def test_source_from_a_private_folder_is_private_in_a_study_outside_it():
+    space = write_project("mine", 1)
+    Path("mine").chmod(0o700)
+    (copy,) = begin(space, out="common").glob("setup/source/*/train.py")
+    assert copy.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_private_source_file_stays_private():
     Path("noise.py").chmod(0o600)
     Path("line.py").chmod(0o644)

@@ -92,6 +92,17 @@ def test_each_input_is_named_when_it_changes(project):
     assert line.startswith("the command was bash run.sh --config")
 
 
+def test_a_variable_that_the_command_passes_belongs_to_the_problem(project, monkeypatch):
+    command = "command=bash run.sh --data ${envvar:SET} --login ${envvar:HUB_TOKEN}"
+    monkeypatch.setenv("SET", "sets/train")
+    monkeypatch.setenv("HUB_TOKEN", "one")
+    before = problem_of("space.yml", command)
+    assert "sets/train" in before.data
+    monkeypatch.setenv("SET", "hard")
+    monkeypatch.setenv("HUB_TOKEN", "another")
+    assert problem_of("space.yml", command).changes_from(before) == ["$SET has changed"]
+
+
 def test_outputs_and_unused_files_are_no_change(project):
     for file in ("results/0.txt", "saved/0.txt", "history.json", "last.txt", "unused.py"):
         assert changes_after(file, lambda text: text.replace("1", "2")) == [], file
