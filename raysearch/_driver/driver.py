@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .._base.files import remove
 from .._search.budget import Spending
-from .._search.scheduler import Run, Scheduler
+from .._search.scheduler import Scheduler
 from .._search.state import TrialState
 from .._space.macros import is_seeded
 from .._space.space import Space
@@ -36,6 +36,7 @@ from .._worker.messages import (
 )
 from .failures import Failures
 from .same_curves import SameCurves
+from .standings import Standings
 from .trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
@@ -54,8 +55,7 @@ class Driver:
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
         self._source, self._problem = keep_source(store.folder, space), problem
         self._said: set[str] = set()
-        self._rung_losses: dict[str, list[float]] = {}
-        self._seconds_of: dict[str, tuple[int, float]] = {}
+        self._standings = Standings(store.manifest.objective, self.scheduler.plan.rungs)
         self._clock_zero = began - self._notes.get("seconds", 0.0)
         store.watch(self._observe)
         if space.own_loop:
@@ -272,44 +272,8 @@ class Driver:
                 )
 
     def _observe(self, trial: TrialRecord) -> None:
-        self.scheduler.observe(
-            Run(
-                number=trial.number,
-                params=trial.params,
-                seed=trial.seed,
-                target=trial.target,
-                confirms=trial.confirms,
-                state=trial.state,
-                step=trial.step,
-                losses=self._losses(trial),
-                resumable=trial.resumable,
-                infrastructure_failure=trial.infrastructure_failure,
-                competes=trial.competes,
-                must_finish=self._same_curves.must_finish(trial),
-                score=self.store.manifest.objective.score(trial),
-                seconds=self._training_seconds(trial),
-            )
-        )
-
-    def _losses(self, trial: TrialRecord) -> tuple[float, ...]:
-        """Return the loss at each rung reached. That of a rung passed is worked out only once."""
-        objective, (*rungs, steps) = self.store.manifest.objective, self.scheduler.plan.rungs
-        passed = [rung for rung in rungs if rung <= trial.step]
-        known = self._rung_losses.get(trial.name, [])[: len(passed)]
-        known += [objective.at_rung(trial, rung, steps) for rung in passed[len(known) :]]
-        self._rung_losses[trial.name] = known
-        if trial.state != TrialState.COMPLETE:
-            return tuple(known)
-        # Code may end by itself. Its final score then stands at all later rungs.
-        return (*known, *[objective.loss(trial)] * (len(rungs) + 1 - len(known)))
-
-    def _training_seconds(self, trial: TrialRecord) -> float:
-        count, seconds = self._seconds_of.get(trial.name, (0, 0.0))
-        if count > len(trial.reports):
-            count, seconds = 0, 0.0
-        seconds += sum(report.seconds for report in trial.reports[count:])
-        self._seconds_of[trial.name] = len(trial.reports), seconds
-        return seconds
+        run = self._standings.of(trial)
+        self.scheduler.observe(replace(run, must_finish=self._same_curves.must_finish(trial)))
 
     def _resume(self, trial: TrialRecord, stop: int) -> Segment:
         rewound, checkpoint = self.store.rewind(trial)

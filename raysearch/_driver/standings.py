@@ -1,0 +1,52 @@
+"""Turns a trial's record into what the scheduler needs, at the same cost however long it is."""
+
+from collections.abc import Sequence
+
+from .._search.scheduler import Run
+from .._search.state import TrialState
+from .._study.objective import Objective
+from .._study.trial import TrialRecord
+
+
+class Standings:
+    def __init__(self, objective: Objective, rungs: Sequence[int]) -> None:
+        self._objective, self._rungs = objective, rungs
+        self._rung_losses: dict[str, list[float]] = {}
+        self._seconds_of: dict[str, tuple[int, float]] = {}
+
+    def of(self, trial: TrialRecord) -> Run:
+        return Run(
+            number=trial.number,
+            params=trial.params,
+            seed=trial.seed,
+            target=trial.target,
+            confirms=trial.confirms,
+            state=trial.state,
+            step=trial.step,
+            losses=self._losses(trial),
+            resumable=trial.resumable,
+            infrastructure_failure=trial.infrastructure_failure,
+            competes=trial.competes,
+            score=self._objective.score(trial),
+            seconds=self._training_seconds(trial),
+        )
+
+    def _losses(self, trial: TrialRecord) -> tuple[float, ...]:
+        """Return the loss at each rung reached. That of a rung passed is worked out only once."""
+        objective, (*rungs, steps) = self._objective, self._rungs
+        passed = [rung for rung in rungs if rung <= trial.step]
+        known = self._rung_losses.get(trial.name, [])[: len(passed)]
+        known += [objective.at_rung(trial, rung, steps) for rung in passed[len(known) :]]
+        self._rung_losses[trial.name] = known
+        if trial.state != TrialState.COMPLETE:
+            return tuple(known)
+        # Code may end by itself. Its final score then stands at all later rungs.
+        return (*known, *[objective.loss(trial)] * (len(rungs) + 1 - len(known)))
+
+    def _training_seconds(self, trial: TrialRecord) -> float:
+        count, seconds = self._seconds_of.get(trial.name, (0, 0.0))
+        if count > len(trial.reports):
+            count, seconds = 0, 0.0
+        seconds += sum(report.seconds for report in trial.reports[count:])
+        self._seconds_of[trial.name] = len(trial.reports), seconds
+        return seconds
