@@ -76,7 +76,7 @@ class ConfigFile:
         if self._suffix in (".yaml", ".yml"):
             root = self._compose()
             for keys, value in changes:
-                _set_node(root, keys, yaml.compose(to_yaml(value), yaml.SafeLoader))
+                _set_node(root, keys, _node(value))
             return yaml.serialize(root, allow_unicode=True, width=2**20)
         data = copy.deepcopy(self.data)
         for keys, value in changes:
@@ -110,7 +110,11 @@ class ConfigFile:
 
     def _compose(self) -> yaml.Node:
         """Nodes keep the tags, anchors and spellings that only the program's own loader knows."""
-        return yaml.compose(self._text, yaml.SafeLoader) or yaml.compose("{}", yaml.SafeLoader)
+        return yaml.compose(self._text, yaml.SafeLoader) or _node({})
+
+
+def _node(value: Any) -> Any:
+    return yaml.compose(to_yaml(value), yaml.SafeLoader)
 
 
 def _entries(block: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -137,8 +141,8 @@ def _set_node(node: Any, keys: Keys, new: yaml.Node) -> None:
             child = node.value[keys[0]] = copy.deepcopy(child)
         return _set_node(child, keys[1:], new)
     if not isinstance(node, yaml.MappingNode):  # a key with nothing after it
-        _set_node(node, (), yaml.compose("{}", yaml.SafeLoader))
-    added = yaml.compose(to_yaml({keys[0]: None}), yaml.SafeLoader).value[0]
+        _set_node(node, (), _node({}))
+    added = _node({keys[0]: None}).value[0]
     key, child = _entries(node).get(keys[0], added)
     if (key, child) not in node.value or child.start_mark.index < key.start_mark.index:
         node.value = [pair for pair in node.value if pair[0] is not key]

@@ -1,7 +1,7 @@
 """Learning-rate policies: each gives the share of the base rate at step `t`, counted from 0.
 
 A program with an imposed schedule loads this file by its path, in whichever Python it uses. So it
-imports nothing but the standard library, and runs on Python 3.8.
+imports nothing but the standard library, and runs on Python 3.7.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Imposes a schedule on the torch optimisers of a program, whose Python imports this at its start.
 
-That may be any Python from 3.8 on, so this file imports the standard library alone. `imposed.py`
+That may be any Python from 3.7 on, so this file imports the standard library alone. `imposed.py`
 puts it on the program's path, and reads the log that it writes.
 """
 
@@ -181,7 +181,8 @@ def _run(spec: Any) -> Any:
 def _run_next_sitecustomize() -> None:
     """Python imports only the first module of this name, so this one runs the one that it hides."""
     later = sys.path[sys.path.index(os.path.dirname(__file__)) + 1 :]  # noqa: PTH120
-    if spec := PathFinder.find_spec("sitecustomize", later):
+    spec = PathFinder.find_spec("sitecustomize", later)
+    if spec:
         _run(spec)
 
 
