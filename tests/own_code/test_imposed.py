@@ -13,6 +13,7 @@ from raysearch._space.space import load_space
 from raysearch._worker.imposed import ImposedSchedule
 from raysearch._worker.reading import Unreadable
 from raysearch._worker.schedule_hook.sitecustomize import Imposer
+from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -132,6 +133,38 @@ def test_a_count_that_does_not_hold_stops_the_study(impose):
     run = impose()
     moved(sgd(0.1))
     assert "impose_schedule.updates is 8" in run.check(ran_all_steps=True)[0]
+
+
+PROGRAM = """import argparse, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--starts")
+open(parser.parse_args().starts, "a").write("x")
+weight = torch.zeros((), dtype=torch.float64, requires_grad=True)
+optimizer = torch.optim.SGD([weight], lr=100)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+for epoch in range(4):
+    for batch in range(2):
+        weight.grad = torch.ones_like(weight)
+        optimizer.step()
+    scheduler.step()
+    print("loss:", weight.item())
+"""
+
+
+def test_a_study_counts_once_in_a_run_that_never_competes(tmp_path_factory):
+    starts = tmp_path_factory.mktemp("log") / "starts"
+    Path("fit.py").write_text(PROGRAM)
+    schedule = BLOCK | {"policy": {"choice": ["cosine", "fixed"], "default": "cosine"}}
+    keys = {"command": "python fit.py", "steps": 4, "impose_schedule": True}
+    keys |= {"params": {"schedule": schedule, "starts": str(starts)}}
+    (first,) = drive(source=load_space(keys, ["budget.trials=1"]))._records
+    losses = [report.metrics["loss"] for report in first.reports]
+    assert losses == pytest.approx([-sum(RATES[:updates]) for updates in (2, 4, 6, 8)])
+    assert first.reports[-1].curves["lr"] == [(3, RATES[-1])]
+
+    study = drive(source=load_space(keys, ["budget.trials=2", "search.early_stopping=false"]))
+    assert study.best.score == pytest.approx(-0.25 - 7 * 0.5)
+    assert starts.read_text() == "xxx"
 
 
 @pytest.mark.parametrize(

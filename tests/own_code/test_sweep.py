@@ -86,7 +86,7 @@ early_terminate: {type: hyperband, max_iter: 32, s: 2, eta: 2}"""
     assert subjects == ["project", "metric.impute", "early_terminate.eta"]
     with caplog.at_level("INFO", "raysearch"):
         print_plan(space, plan_search(space), 0, 1)
-    assert "goes on at steps 8, 24 and 72, and so on" in caplog.text
+    assert "is promoted at steps 8, 24 and 72, and so on" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,8 @@ with wandb.init(config={"x": 0, "epochs": 5}) as run:
         ("complete", 5, 1.2),
         ("pruned", 2, 2.5),
     ]
-    assert (study.path / "trials/trial-0000/output.txt").read_text() == "loss: 99\n" * 5
+    output = (study.path / "trials/trial-0000/output.txt").read_text()
+    assert output.endswith(" fit.py --x=1\n" + "loss: 99\n" * 5)
 
 
 @pytest.mark.parametrize(

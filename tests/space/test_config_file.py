@@ -12,6 +12,7 @@ from raysearch import InputError
 from raysearch._space.config_file import ConfigFile
 from raysearch._space.space import load_space
 from raysearch._worker.invocation import invocation
+from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -78,6 +79,15 @@ def test_a_config_on_the_command_line_is_found_from_the_shell_and_stays_private(
     assert space.settings.config == "base.yaml"
     invocation(space.settings, {"lr": 2}, {"trial_dir": "."}, home=space.folder, cwd=Path("work"))
     assert Path("work/base.yaml").stat().st_mode & 0o777 == 0o600
+
+
+def test_each_trial_of_a_study_reads_its_own_copy():
+    Path("base.yaml").write_text("loss: 9\nepoch: 1")
+    Path("fit.py").write_text("print(open('base.yaml').read())")
+    keys = {"command": "python fit.py", "config": "base.yaml", "search": {"sampler": "grid"}}
+    study = drive(source=load_space(keys | {"params": {"loss": {"choice": [1e-5, 2]}}}), slots=2)
+    assert sorted(trial.score for trial in study.trials) == [1e-5, 2]
+    assert Path("base.yaml").read_text() == "loss: 9\nepoch: 1"
 
 
 def test_a_parameter_that_the_command_places_stays_out_of_the_config():
