@@ -1,5 +1,6 @@
 """Decides what a free slot should run. The driver and the replay of recorded curves both ask it."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product, takewhile
@@ -39,6 +40,8 @@ class Run:
     """False if it was scored on another problem. It then only teaches the sampler."""
     must_finish: bool = False
     """It is to reach full length wherever it ranks, if the budget allows."""
+    stopped: bool = False
+    """The user stopped it. It never runs again, and that says nothing of its parameters."""
     score: float | None = None
     seconds: float = 0.0
 
@@ -48,7 +51,7 @@ class Run:
 
     @property
     def waiting(self) -> bool:
-        return self.state in (TrialState.PAUSED, TrialState.PRUNED)
+        return self.state in (TrialState.PAUSED, TrialState.PRUNED) and not self.stopped
 
     @property
     def broken(self) -> bool:
@@ -76,6 +79,15 @@ class Scheduler:
         """For trials, and for confirmation runs."""
         self._baseline: int | None = None
         self._costs = (0, 0, 0.0)
+        self.queued: deque[dict[str, Any]] = deque()
+        """The points that `queue` was given and `decide` has not yet returned, in order."""
+
+    def queue(self, params: dict[str, Any]) -> None:
+        """Propose this point next, as soon as it could be finished within `trainings` and `time`.
+
+        Neither `budget.trials`, patience, a target nor an earlier trial of it holds it back.
+        """
+        self.queued.append(params)
 
     def observe(self, run: Run) -> None:
         is_repeat, number = run.key
@@ -83,7 +95,7 @@ class Scheduler:
         losses = with_trend_bonus(run.losses, len(self.plan.rungs))
         if not is_repeat:
             by_rung = dict(zip(self.plan.rungs, losses, strict=False))
-            broken = run.broken and not run.infrastructure_failure
+            broken = run.broken and not (run.infrastructure_failure or run.stopped)
             self._searcher.tell(number, run.params, by_rung, broken, earlier=not run.competes)
         if not run.competes:
             return
@@ -193,6 +205,10 @@ class Scheduler:
 
         if self._baseline is None and self._has_defaults and may_propose and steps <= to_finish:
             return self._new(self._space.defaults or {}, self._search.seed, steps)
+        if self.queued and steps <= to_finish and not spending.overdue:
+            run = self._trial_of(self.queued.popleft())
+            # Nothing is promoted once the target is reached.
+            return replace(run, target=steps) if self._on_target else run
         for run in self._owed_full_length():
             if run.waiting and steps - run.step <= to_finish:
                 return replace(run, target=steps)
@@ -202,7 +218,9 @@ class Scheduler:
         if advance := rungs.promote(to_explore):
             return self._advance(advance)
         if may_propose and steps <= to_explore:
-            return self._propose() if rungs.pending < max(self.plan.most_pending, rungs.scored) else None
+            if rungs.pending >= max(self.plan.most_pending, rungs.scored):
+                return None
+            return self._trial_of(self._searcher.propose())
         advance = rungs.finish(finishers, to_finish, spend_all=may_propose)
         return self._advance(advance) if advance else None
 
@@ -217,8 +235,7 @@ class Scheduler:
         others = [self._trials[number] for number in sorted(self._must_finish)]
         return defaults + reached[:1] + [run for run in others if run.resumable]
 
-    def _propose(self) -> Run:
-        params = self._searcher.propose()
+    def _trial_of(self, params: dict[str, Any]) -> Run:
         # Trials share a seed, so that they differ in their parameters alone. A repeat would teach
         # nothing with it; and the even seeds that follow are kept for confirmation.
         offset = 0 if self._searcher.is_new(params) else 2 * len(self._trials) + 1
@@ -266,7 +283,7 @@ class Scheduler:
     def _meets_target(self, run: Run) -> bool:
         target, mode = self._space.settings.budget.target, self._space.mode
         final = self._search.score == "best" or run.state == TrialState.COMPLETE
-        if target is None or run.broken or not final:
+        if target is None or run.broken or run.stopped or not final:
             return False
         return signed(run.score, mode) <= signed(target, mode)
 
@@ -274,6 +291,8 @@ class Scheduler:
         """The steps that it is charged, the steps that it has made, and their seconds."""
         if run is None:
             return 0, 0, 0.0
+        if run.stopped:
+            return run.step, run.step, run.seconds
         # A broken trial pays for the stretch in which it broke, or failures would cost nothing.
         charged = min(run.target, run.step + self._space.report_every) if run.broken else run.target
         return charged, run.step, run.seconds

@@ -1,9 +1,11 @@
 """Whole studies in memory."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
+from raysearch._search.scheduler import Scheduler
 from support import play, space_of
 
 X = {"x": {"uniform": [0, 1]}}
@@ -115,3 +117,40 @@ def test_every_finalist_is_finished_and_confirmed_within_the_budget():
     best = sorted(complete(trials), key=lambda trial: trial.score)[:3]
     assert [run.confirms for run in repeats] == [0, *(trial.number for trial in best)]
     assert sum(run.step for run in trials + repeats) <= 120
+
+
+@pytest.mark.parametrize("budget", [{"trials": 4}, {"trials": 50, "patience": 3}])
+def test_queued_points_run_after_the_search_has_ended_even_if_they_were_tried(budget):
+    scheduler, trials, _ = play(space_of(X, budget=budget, search=RANDOM), lambda run, step: 1)
+    points = [{"x": 7}, trials[0].params]
+    for point in points:
+        scheduler.queue(point)
+    started = []
+    while run := scheduler.decide():
+        scheduler.observe(run)
+        started.append(run)
+    assert [run.params for run in started] == points
+    assert started[0].seed == trials[0].seed != started[1].seed
+
+
+def test_a_queued_point_waits_while_it_could_not_be_finished():
+    scheduler, _, _ = play(space_of(X, budget={"trainings": 2}, search=RANDOM), by_x)
+    scheduler.queue({"x": 7})
+    assert scheduler.decide() is None
+    assert list(scheduler.queued) == [{"x": 7}]
+
+
+def test_a_stopped_trial_never_runs_again_and_pays_for_its_steps_alone():
+    budget = {"trainings": 3, "target": 0}
+    scheduler = Scheduler(space_of(X, defaults={"x": 1}, budget=budget, search=RANDOM))
+    stopped = {"state": "pruned", "stopped": True, "step": 1, "losses": (0,), "score": 0}
+    scheduler.observe(replace(scheduler.decide(), **stopped))
+    assert scheduler.spending(0).committed == 1
+    numbers = set()
+    while run := scheduler.decide():
+        numbers.add(run.number)
+        losses = tuple(1 for rung in scheduler.plan.rungs if rung <= run.target)
+        state = "complete" if run.target == 10 else "paused"
+        scheduler.observe(replace(run, state=state, step=run.target, losses=losses, score=1))
+    assert min(numbers) == 1
+    assert len(numbers) > 3
