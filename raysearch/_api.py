@@ -11,7 +11,8 @@ from ._base.files import user_path
 from ._launch import launch
 from ._space.settings import Budget, Search
 from ._space.space import Source, Space, load_space
-from ._study.folder import is_study, latest_study
+from ._study.folder import StudyFolder, is_study, latest_study
+from ._study.origin import Origin
 
 if TYPE_CHECKING:
     from ._study.view import Study
@@ -89,9 +90,42 @@ def train(
     out: Path | None,
     retry_failed: bool,
     keep_scores: bool = False,
+    from_weights: bool = False,
 ) -> "Study":
-    """One run of a space's defaults, or of a study's winner."""
+    """Run a space's defaults, or a study's winner, once."""
+    if from_weights:
+        space, origin = _continued_run(source, overrides)
+        return launch(space, "train", out, None, retry_failed, keep_scores, origin)
     return launch(_single_run(source, overrides), "train", out, None, retry_failed, keep_scores)
+
+
+def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin]:
+    """Return a run that starts from the winner's model. By default it makes `steps` more steps."""
+    from ._export.saved import pick_trial
+
+    if not is_study(user_path(source)):
+        raise InputError(f"--from-weights needs a study, and {source} is none. Name its folder.")
+    study = load(source)
+    winner = pick_trial(study, None)
+    record = study._records[winner.number]
+    report = study._manifest.objective.report(record)
+    if report is None or winner.checkpoint is None:
+        raise InputError(f"Trial {winner.number} has no saved model. Leave out --from-weights.")
+    if not any(word.startswith(("steps=", "epochs=")) for word in overrides):
+        overrides = [*overrides, f"steps={report.step + study.steps}"]
+    space = _single_run(source, overrides)
+    if not (space.settings.resume if space.settings.command else report.resumable):
+        raise InputError(
+            "This code cannot resume from a model. Give a program `resume:`, or have a function "
+            "call raysearch.get_checkpoint()."
+        )
+    if space.steps <= report.step:
+        raise InputError(
+            f"The winner's model is of step {report.step}. Give more `steps` than that."
+        )
+    weights = StudyFolder(study.path).files(record).weights(report.step)
+    name = f"{space.name}-continued"
+    return replace(space, name=name), Origin(report.step, weights, winner.checkpoint)
 
 
 def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) -> Source:

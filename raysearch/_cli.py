@@ -111,11 +111,52 @@ def train(
     out: Out = None,
     retry_failed: RetryFailed = False,
     keep_scores: KeepScores = False,
+    from_weights: Annotated[
+        bool,
+        typer.Option("--from-weights", help="Continue from the winner's model, up to `steps`."),
+    ] = False,
 ) -> None:
     """Train once: a search space's defaults, or a study's winner."""
     from . import _api
 
-    _api.train(source, overrides or (), out, retry_failed, keep_scores)
+    _api.train(source, overrides or (), out, retry_failed, keep_scores, from_weights)
+
+
+@app.command()
+def add(
+    study: Annotated[Path, typer.Argument(metavar="STUDY")],
+    values: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME=VALUE", help="Such as lr=0.01, or budget.trials=40."),
+    ],
+) -> None:
+    """Queue a point or change the budget, during a study or for its next run."""
+    from . import _steer
+
+    _steer.add(study, values)
+
+
+@app.command()
+def stop(
+    study: StudyPath = None,
+    trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the study.")] = None,
+) -> None:
+    """End one trial of a running study, or the study itself."""
+    from . import _steer
+    from ._study.folder import latest_study
+
+    _steer.stop(study or latest_study(), trial)
+
+
+@app.command()
+def compare(
+    studies: Annotated[list[Path], typer.Argument(metavar="STUDY")],
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="The page to write.")] = None,
+) -> None:
+    """Show studies side by side: their winners, their spaces and their progress."""
+    from ._compare import run_compare
+
+    run_compare(studies, to)
 
 
 @app.command()
@@ -132,6 +173,11 @@ def show(
     study: StudyPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every trial as JSON.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every trial as CSV.")] = False,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--column", "-c", metavar="NAME", help="Add a metric or a parameter."),
+    ] = None,
+    sort: Annotated[str | None, typer.Option(metavar="METRIC", help="Sort by this.")] = None,
 ) -> None:
     """Print a study's state and leaderboard, while it runs too."""
     from ._api import load
@@ -289,8 +335,8 @@ def main() -> None:
     atexit.register(gc.freeze)  # or Python takes seconds to walk all objects once more
     try:
         app(prog_name="raysearch")
-    except SystemExit as stop:
-        if stop.code == 130:
+    except SystemExit as ending:
+        if ending.code == 130:
             _fail(STOPPED, 130)
         raise
     except InputError as error:

@@ -24,9 +24,11 @@ from ._space.command import example_command
 from ._space.document import to_yaml
 from ._space.space import Space
 from ._space.tree import searched
+from ._steer import pass_budget_on
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, is_study
 from ._study.location import find_study
+from ._study.origin import Origin
 from ._terminal.plan import print_plan
 from ._trainable.user_code import describe, find_trainable, in_file
 
@@ -45,11 +47,16 @@ def launch(
     address: str | None = None,
     retry_failed: bool = False,
     keep_scores: bool = False,
+    origin: Origin | None = None,
 ) -> "Study":
     began, address = time.monotonic(), address or job_address()
     with _alone_in_process(), quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, command, out)
         if is_study(folder.path):
+            if folder.is_running() and pass_budget_on(space, folder):
+                from ._study.view import read_study
+
+                return read_study(folder.path)
             with folder.locked():  # so that a second run is refused before its data is checked
                 pass
         machine = _prepare(space, command, folder, address)
@@ -60,7 +67,7 @@ def launch(
 
             session = Session(space, folder, manifest, began)
             try:
-                study = session.run(machine, address, retry_failed, keep_scores)
+                study = session.run(machine, address, retry_failed, keep_scores, origin)
             except StudyError:
                 _leave_report(folder)
                 raise

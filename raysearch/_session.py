@@ -1,17 +1,20 @@
 """One run of a study, from its locked folder to its last trial."""
 
 import logging
+import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 
 from ._base.console import counted, duration
 from ._base.errors import StudyError
 from ._base.logs import study_log
-from ._base.signals import deferred
+from ._base.signals import STOPPED, deferred
 from ._driver.driver import Driver
 from ._driver.loop import MainLoop
 from ._driver.resources import Machine, plan_slots
+from ._driver.steering import Steering, with_steered_budget
 from ._driver.trial_store import TrialStore
 from ._jobs import job_for
 from ._space.space import Space
@@ -19,7 +22,9 @@ from ._study.disk import stopping_if_full
 from ._study.folder import Manifest, StudyFolder
 from ._study.leaderboard import Leaderboard
 from ._study.moves import as_in_space
+from ._study.origin import Origin, first_trial
 from ._study.provenance import keep_setup
+from ._study.sqlite import has_enqueued_trials
 from ._study.storage import Storage
 from ._study.tracker import Tracker
 from ._study.view import Study
@@ -71,11 +76,18 @@ def open_study(
 
 
 class Session:
+    """`began` is the monotonic time at which the command started."""
+
     def __init__(self, space: Space, folder: StudyFolder, manifest: Manifest, began: float) -> None:
         self._space, self._folder, self._manifest, self._began = space, folder, manifest, began
 
     def run(
-        self, machine: Machine, address: str | None, retry_failed: bool, keep_scores: bool
+        self,
+        machine: Machine,
+        address: str | None,
+        retry_failed: bool,
+        keep_scores: bool,
+        origin: Origin | None = None,
     ) -> Study:
         space, folder = self._space, self._folder
         with stopping_if_full(folder.path), study_log(folder.log):
@@ -83,26 +95,40 @@ class Session:
                 space, folder, self._manifest, retry_failed, keep_scores
             )
             self._store = store
+            if origin and not store.trials:
+                store.save(first_trial(origin, space, folder, leaderboard.problem))
             slots = 1 if address else plan_slots(space.settings, [machine]).count
-            self._driver = driver = Driver(space, store, slots, self._began, leaderboard.problem)
+            steered = with_steered_budget(space, store)
+            self._driver = driver = Driver(steered, store, slots, self._began, leaderboard.problem)
+            since = time.time() - (time.monotonic() - self._began)
+            self._steering = Steering(driver, space.settings.budget, since)
             status = "FAILED"
             try:
                 if retry_failed:
                     driver.retry_failed()
+                self._take_up_requests()
                 if first := driver.next_segment():
                     self._train(first, machine, address)
-                if self._manifest.command == "tune":
-                    self._say_spent()
-                status = "FINISHED"
+                status = "KILLED" if self._steering.study_stopped else "FINISHED"
+                self._say_how_it_ended()
             except KeyboardInterrupt:
                 status = "KILLED"
                 raise
             finally:
                 study = self._close(status)
                 leaderboard.close()
-            if study.best is None:
+            if study.best is None and status == "FINISHED":
                 raise StudyError(f"No trial reached full length. {driver.failures.first()}")
         return study
+
+    def _take_up_requests(self) -> None:
+        """Take up what was asked between runs. Enqueued trials become requests in the view."""
+        if has_enqueued_trials(self._folder.optuna):
+            from ._study.optuna_view import OptunaView
+
+            with closing(OptunaView(self._folder, self._manifest)) as view:
+                view.sync(self._store.trials.values())
+        self._steering.take_up()
 
     @cached_property
     def _tracker(self) -> Tracker:
@@ -125,9 +151,13 @@ class Session:
 
             with ray_backend(space, job, machine, address) as backend, deferred() as interrupted:
                 self._save_run_ids()
-                MainLoop(self._driver, backend, tick, interrupted).run(first)
+                MainLoop(self._driver, backend, tick, interrupted, self._steering).run(first)
 
-    def _say_spent(self) -> None:
+    def _say_how_it_ended(self) -> None:
+        if self._steering.study_stopped:
+            log.info("%s", STOPPED)
+        if self._steering.study_stopped or self._manifest.command != "tune":
+            return
         spent, ending = self._driver.spending, self._driver.scheduler.ending
         parts = [counted(spent.proposals, "trial"), duration(spent.seconds)]
         if not self._space.endless:

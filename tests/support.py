@@ -21,6 +21,7 @@ from raysearch._driver.backend import Delivered
 from raysearch._driver.driver import Driver
 from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
+from raysearch._driver.steering import Steering, with_steered_budget
 from raysearch._jobs import job_for
 from raysearch._launch import describe_study
 from raysearch._search.halving import signed
@@ -164,7 +165,7 @@ class MortalBackend(LocalBackend):
 def driver_of(*overrides, source="line.yml", slots=1, retry=False, keep_scores=False):
     space = source if isinstance(source, Space) else load_space(source, overrides)
     store, board = open_study(space, *describe_study(space, "tune", "out"), retry, keep_scores)
-    return Driver(space, store, slots, time.monotonic(), board.problem)
+    return Driver(with_steered_budget(space, store), store, slots, time.monotonic(), board.problem)
 
 
 def drive(
@@ -186,14 +187,16 @@ def drive(
     if retry:
         driver.retry_failed()
     with suppress(Killed):
+        steering = Steering(driver, driver.space.settings.budget, since=0)
+        steering.take_up()
         if first := driver.next_segment():
             with (
                 job_for(driver.space, True, driver.store.folder.path) as job,
                 closing(MortalBackend(job, slots)) as backend,
             ):
                 backend.left = reports
-                MainLoop(driver, backend).run(first)
-        driver.settle(finished=True)
+                MainLoop(driver, backend, steering=steering).run(first)
+        driver.settle(finished=not steering.study_stopped)
     return driver.store.view()
 
 

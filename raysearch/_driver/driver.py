@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from .._base.files import remove
 from .._search.budget import Spending
@@ -13,6 +14,7 @@ from .._search.state import TrialState
 from .._space.macros import is_seeded
 from .._space.space import Space
 from .._study.provenance import keep_source
+from .._study.requests import Request
 from .._study.trial import TrialRecord
 from .._study.trial_files import Checkpoint
 from .._study.warm_start import read_earlier
@@ -49,8 +51,9 @@ class Driver:
         self, space: Space, store: TrialStore, slots: int, began: float, problem: str = ""
     ) -> None:
         self.space, self.store, self._notes = space, store, store.storage.notes
-        self.scheduler = Scheduler(space, read_earlier(space, store.folder), slots)
-        self.scheduler.confirmation = self._notes.get("confirmation")
+        self._earlier = read_earlier(space, store.folder)
+        self._added: list[tuple[dict[str, Any], Request]] = []
+        self.scheduler = self._new_scheduler(slots)
         self.failures = Failures(space, store.folder, store.trials.values())
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
         self._source, self._problem = keep_source(store.folder, space), problem
@@ -103,8 +106,28 @@ class Driver:
         )
         if trial.name in self.store.trials:
             return self._resume(self.store.trials[trial.name], run.target)
+        added = next((pair for pair in self._added if pair[0] == run.params), None)
+        if added and run.confirms is None:
+            self._added.remove(added)
+            trial = replace(trial, request=added[1].id)
         self.store.save(trial, tidy=False)
+        if added and trial.request:
+            added[1].delete()
         return self._segment(trial)
+
+    def queue(self, params: dict[str, Any], request: Request) -> None:
+        """Have a point proposed next. Its request is deleted once its trial is recorded."""
+        self._added.append((params, request))
+        self.scheduler.queue(params)
+
+    def replan(self, space: Space) -> None:
+        """Continue under another budget, as a resumed study would."""
+        self.space = space
+        self.scheduler = self._new_scheduler(self.scheduler.slots)
+        for trial in self.store.trials.values():
+            self._observe(trial)
+        for params, _ in self._added:
+            self.scheduler.queue(params)
 
     def record(self, name: str, result: Progress) -> bool:
         """Store what a running trial has sent. Return False if the trial must start over."""
@@ -206,6 +229,11 @@ class Driver:
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero
 
+    def _new_scheduler(self, slots: int) -> Scheduler:
+        scheduler = Scheduler(self.space, self._earlier, slots)
+        scheduler.confirmation = self._notes.get("confirmation")
+        return scheduler
+
     def _judge(self, trial: TrialRecord) -> TrialRecord:
         """Send a trial that cannot pause on to the next rung, or to where it is, which stops it."""
         trial = replace(trial, target=self.scheduler.next_stop(trial.number, self._seconds))
@@ -257,6 +285,11 @@ class Driver:
 
     def _mention_what_is_left(self) -> None:
         trials = self.store.trials.values()
+        if self._added:
+            log.warning(
+                "Added points that the budget had no room for: %d. Raise it to run them.",
+                len(self._added),
+            )
         if count := sum(trial.infrastructure_failure and trial.competes for trial in trials):
             log.warning(
                 "Trials that failed through a node, a file or a checkpoint, and not their "

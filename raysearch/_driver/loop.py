@@ -18,6 +18,7 @@ from .._worker.messages import (
 from .backend import Alive, Backend, Delivered, Event, Lost, Started
 from .driver import Driver
 from .slot_pool import SlotPool
+from .steering import Steering
 from .watchdog import Watchdog
 
 log = logging.getLogger("raysearch")
@@ -38,9 +39,10 @@ class MainLoop:
         backend: Backend,
         on_tick: OnTick = lambda steps, started: None,
         interrupted: Callable[[], bool] = lambda: False,
+        steering: Steering | None = None,
     ) -> None:
         self._driver, self._backend = driver, backend
-        self._on_tick, self._interrupted = on_tick, interrupted
+        self._on_tick, self._signalled, self._steering = on_tick, interrupted, steering
         self._pool = SlotPool(backend.plan(), backend.start, backend.stop)
         self._watchdog = Watchdog(driver.space.settings.resources.max_silence, driver.space.steps)
         self._running: dict[str, str] = {}
@@ -58,7 +60,7 @@ class MainLoop:
         self._pool.fill()
         while not self._must_stop():
             self._send_work()
-            if not (self._running or self._next):
+            if not (self._running or self._next or self._steer()):
                 break
             for event in self._backend.receive(_TICK_S):
                 self._handle(event)
@@ -140,6 +142,7 @@ class MainLoop:
         self._ticked = time.monotonic()
         if self._interrupted():
             return
+        self._steer()
         plan = self._backend.plan()
         self._pool.fill(plan)
         self._driver.scheduler.slots = max(plan.count, self._pool.usable)
@@ -154,12 +157,32 @@ class MainLoop:
         steps = {beat.trial: beat.step for beat in beats.values() if beat.trial}
         self._on_tick(steps, self._pool.usable > 0)
 
+    def _steer(self) -> bool:
+        """Take up requests from other terminals, and say whether there were any."""
+        if self._interrupted() or not (self._steering and self._steering.take_up(self._withdraw)):
+            return False
+        self._has_news = True
+        return True
+
+    def _withdraw(self, trial: str) -> None:
+        """Take a trial off its worker at once. The worker goes with it, wherever its code is."""
+        if self._next and self._next.trial == trial:
+            self._next = None
+        for slot in [slot for slot, name in self._running.items() if name == trial]:
+            self._vacate(slot)
+            self._pool.replace(slot, "its trial was stopped")
+
+    def _interrupted(self) -> bool:
+        return self._signalled() or bool(self._steering and self._steering.study_stopped)
+
     def _must_stop(self) -> bool:
         """After Ctrl-C, trials get a while to save. Code with its own loop cannot be asked to."""
         if not self._interrupted():
             return self._driver.out_of_time
         if self._saving_until is None:
-            log.info("Stopping. A second Ctrl-C stops at once.")
+            log.info(
+                "Stopping. A second Ctrl-C stops at once." if self._signalled() else "Stopping."
+            )
             self._backend.interrupt()
             grace_s = 0 if self._driver.space.own_loop else _SAVING_S
             self._saving_until = time.monotonic() + grace_s

@@ -27,6 +27,7 @@ class Standings:
             resumable=trial.resumable,
             infrastructure_failure=trial.infrastructure_failure,
             competes=trial.competes,
+            stopped=trial.stopped,
             score=self._objective.score(trial),
             seconds=self._training_seconds(trial),
         )

@@ -10,6 +10,7 @@ from .._search.confirmation import MAX_FINALISTS
 from .._search.state import TrialState
 from .._space.settings import Checkpoints
 from .._study.folder import Manifest, StudyFolder
+from .._study.origin import origin_of
 from .._study.storage import Storage
 from .._study.trial import Model, Report, TrialRecord, trial_name
 from .._study.trial_files import Checkpoint
@@ -95,7 +96,7 @@ class TrialStore:
             usable = report.resumable and report.step in stored
             if usable and (checkpoint := files.report(report.step)).is_whole():
                 return replace(trial, reports=trial.reports[:count], saved=None), checkpoint
-        return replace(trial, reports=(), saved=None), None
+        return replace(trial, reports=(), saved=None), origin_of(files)
 
     def drop_surplus(self, final: bool = False) -> None:
         """With `keep_trials`, delete the checkpoints of ended trials outside the best.

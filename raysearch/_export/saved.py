@@ -34,13 +34,13 @@ class Saved:
     def load(self, device: Any = None) -> Trainable:
         import torch
 
-        from .._worker.snapshot import seed_everything
+        from .._worker import generators
 
         model = find_trainable(self.space.settings.trainable)()
         model.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         model.steps = self.space.steps
         with chdir(self.space.folder):
-            seed_everything(self.space.settings.search.seed)  # `setup` may draw its data
+            generators.seed(self.space.settings.search.seed)  # `setup` may draw its data
             model.load_export(self.space.example, self.state, self.seed)
         return model
 

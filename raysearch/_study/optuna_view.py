@@ -1,7 +1,7 @@
 """Shows a study's records as Optuna studies, in `optuna.db` or in memory.
 
-Nothing is ever read back into the record. Optuna cannot reopen a finished trial or drop a report,
-so a study that needs either, or that a user has edited, is deleted and written again.
+Only enqueued trials are read back, as requests. Optuna cannot reopen a finished trial or drop a
+report, so a study that needs either, or that a user has edited, is deleted and written again.
 """
 
 import json
@@ -23,7 +23,9 @@ from .._search.axes import Point, locate
 from .._space.distributions import read_tree
 from .._space.document import read_document
 from .._space.tree import Range, values_in
+from . import requests
 from .folder import Manifest, StudyFolder
+from .identity import short_hash
 from .sqlite import check_integrity, is_damage, remove_database, sqlite_url
 from .tracker import extends
 from .trial import Report, TrialRecord
@@ -47,7 +49,7 @@ def in_memory(
 ) -> optuna.Study:
     """Return the search's trials as an Optuna study that is tied to no file."""
     storage = InMemoryStorage()
-    study = _Study(storage, SEARCH, manifest, _search_tree(folder))
+    study = _Study(storage, SEARCH, folder, manifest)
     study.sync([trial for trial in trials if trial.confirms is None])
     return optuna.load_study(study_name=SEARCH, storage=storage)
 
@@ -57,7 +59,7 @@ class OptunaView:
 
     def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
         self._path, self._manifest = folder.optuna, manifest
-        self._tree = _search_tree(folder)
+        self._folder = folder
         self._storage: RDBStorage | None = None
         self._studies: dict[str, _Study] = {}
 
@@ -93,7 +95,7 @@ class OptunaView:
         options = {"connect_args": {"timeout": 60}}
         self._storage = RDBStorage(sqlite_url(self._path), engine_kwargs=options)
         self._studies = {
-            name: _Study(self._storage, name, self._manifest, self._tree)
+            name: _Study(self._storage, name, self._folder, self._manifest)
             for name in (SEARCH, CONFIRMATION)
         }
 
@@ -106,9 +108,10 @@ class _Study:
     """One Optuna study, whose trials have the same numbers as ours."""
 
     def __init__(
-        self, storage: BaseStorage, name: str, manifest: Manifest, tree: dict[str, Any]
+        self, storage: BaseStorage, name: str, folder: StudyFolder, manifest: Manifest
     ) -> None:
-        self._storage, self._name, self._tree = storage, name, tree
+        self._storage, self._name, self._folder = storage, name, folder
+        self._tree = _search_tree(folder)
         self._objective = manifest.objective
         minimize = self._objective.mode == "min"
         self._direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
@@ -133,11 +136,8 @@ class _Study:
             return False
         stored = self._storage.get_all_trials(self._id, deepcopy=False)
         wanted = self._numbered(trials)
-        if (
-            self._storage.get_study_directions(self._id) != [self._direction]
-            or [*map(_content, stored[: len(wanted)])] != [*map(_content, wanted)]
-            or any(trial.state != TrialState.WAITING for trial in stored[len(wanted) :])
-        ):
+        same_directions = self._storage.get_study_directions(self._id) == [self._direction]
+        if not same_directions or [*map(_content, stored)] != [*map(_content, wanted)]:
             return False
         find_id = self._storage.get_trial_id_from_study_id_trial_number
         self._trial_ids = [find_id(self._id, number) for number in range(len(wanted))]
@@ -171,17 +171,18 @@ class _Study:
         return True
 
     def _rewrite(self, trials: dict[int, TrialRecord]) -> None:
-        """Write the study again. Trials that a user has enqueued stay, after ours."""
-        storage, waiting = self._storage, []
+        """Write the study again. Trials that a user has enqueued become requests."""
+        storage = self._storage
         if self._id is not None:
-            waiting = storage.get_all_trials(self._id, states=[TrialState.WAITING])
+            for trial in storage.get_all_trials(self._id, states=[TrialState.WAITING]):
+                given = trial.system_attrs.get("fixed_params", {})
+                name = short_hash([trial.number, given])  # the same, if a kill has this done twice
+                requests.post(self._folder, "add", given, f"optuna-{name}")
             storage.delete_study(self._id)
         with _quiet():
             self._id = storage.create_new_study([self._direction], self._name)
         self._trial_ids = [storage.create_new_trial(self._id, t) for t in self._numbered(trials)]
         self._written = trials
-        for trial in waiting:
-            storage.create_new_trial(self._id, trial)
 
     def _numbered(self, trials: Mapping[int, TrialRecord]) -> list[FrozenTrial]:
         """Optuna's numbers have no gaps, so a trial whose folder is gone shows as a failed one."""

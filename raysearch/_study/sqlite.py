@@ -1,7 +1,7 @@
 """What the two SQLite views of a study, `optuna.db` and `mlflow.db`, have in common."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -49,3 +49,13 @@ def file_state(path: Path) -> tuple[int, int, int] | None:
     except FileNotFoundError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def has_enqueued_trials(path: Path) -> bool:
+    """Say whether a user has called Optuna's `enqueue_trial` on a database."""
+    with suppress(sqlite3.Error):
+        if path.exists():
+            with connect(path) as database:
+                query = "SELECT 1 FROM trials WHERE state = 'WAITING'"
+                return database.execute(query).fetchone() is not None
+    return False

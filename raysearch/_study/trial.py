@@ -8,6 +8,11 @@ from .._search.state import TrialState
 AVERAGED = "averaged/"
 """The prefix of the curve that holds the scores of a trial's averaged weights."""
 
+SECONDS_PER_STEP = "seconds_per_step"
+PEAK_MEMORY, PEAK_GPU_MEMORY = "peak_memory_mb", "peak_gpu_memory_mb"
+MEASURED = (SECONDS_PER_STEP, PEAK_MEMORY, PEAK_GPU_MEMORY)
+"""The metrics that the worker measures. The last is there where its own process uses a GPU."""
+
 
 def trial_name(number: int, confirmation: bool = False) -> str:
     return f"{'confirm' if confirmation else 'trial'}-{number:04d}"
@@ -37,6 +42,16 @@ class Report:
     resumable: bool = True
     """Whether the trial could resume from here after a pause."""
     model: Model | None = None
+    usage: dict[str, float] = field(default_factory=dict)
+    """The `MEASURED` metrics. They lie apart, since no two runs give the same."""
+
+    @property
+    def values(self) -> dict[str, float]:
+        """All metrics. The code's own come first, and win over ours of the same name."""
+        return self.metrics | {k: v for k, v in self.usage.items() if k not in self.metrics}
+
+    def value(self, name: str) -> float | None:
+        return self.metrics.get(name, self.usage.get(name))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +82,13 @@ class TrialRecord:
     """Its code outran `steps` and was stopped."""
     warnings: list[str] = field(default_factory=list)
     """Those about the whole trial. Each report has its own too."""
+    stopped: bool = False
+    """The user stopped it, so it is never promoted."""
+    request: str | None = None
+    """For an added point, the id of the request that it answers."""
     parent: int | None = None
     forked_at: int | None = None
-    """With `parent`: the trial and the step whose checkpoint it started from."""
+    """The step of the checkpoint that it started from. `parent` is that trial, if it is here."""
     run_id: str | None = None
     started: float = 0.0
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
@@ -81,8 +100,8 @@ class TrialRecord:
 
     @property
     def step(self) -> int:
-        """The step of its last report."""
-        return self.reports[-1].step if self.reports else 0
+        """The step of its last report, or else the one that it started from."""
+        return self.reports[-1].step if self.reports else self.forked_at or 0
 
     @property
     def reached(self) -> int:

@@ -13,6 +13,9 @@ from typing import Self, TextIO
 from .._base.files import move_durably, remove, write_whole
 from .._trainable import checksum
 
+RESUME_FROM = "checkpoint.txt"
+"""In the resume part of a program's checkpoint, the file that names what `${checkpoint}` is."""
+
 _TENSORS = ".safetensors"
 
 

@@ -20,7 +20,7 @@ from .._trainable import parallel, precision, step_options
 from .._trainable.graphs import release_memory
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable
-from . import snapshot
+from . import generators, snapshot
 from .averaging import WeightAverage
 from .curves import Curves, Diverged
 from .errors import failure_of
@@ -139,7 +139,7 @@ class ClassRunner:
         if not segment.checkpoint:
             return None
         try:
-            return snapshot.restore(self._trainable, segment.checkpoint)
+            return snapshot.restore(self._trainable, segment.checkpoint, segment.start)
         except Exception as error:
             raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
 
@@ -181,17 +181,18 @@ class ClassRunner:
 
         # The first worker alone reports. The others then take over whatever it drew meanwhile.
         if parallel.rank():
-            if (generators := parallel.from_first(None)) is None:
+            if (drawn := parallel.from_first(None)) is None:
                 raise Diverged("the first worker's report failed")
-            snapshot.set_generators(generators, self._device)
+            generators.set_state(drawn, str(self._device))
             return None
-        generators = None
+        drawn = None
         try:
             reported = self._report(segment, stop, curves, average, began)
-            generators = snapshot.get_generators(self._device) if parallel.count() > 1 else None
+            drawn = generators.get_state(str(self._device)) if parallel.count() > 1 else None
         finally:
-            parallel.from_first(generators)
-        return replace(reported, usage=meter.usage())
+            parallel.from_first(drawn)
+        report = replace(reported.report, usage=meter.step_seconds())
+        return replace(reported, report=report, usage=meter.usage())
 
     def _report(
         self, segment: Segment, stop: int, curves: Curves, average: WeightAverage, began: float

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._base.folders import FOLDER, unpack_folder
 from .._search.halving import signed
-from .._study.trial_files import Checkpoint
+from .._study.trial_files import RESUME_FROM, Checkpoint
 from .._trainable.state_file import read_state, save_state
 from . import generators, team
 from .live_files import copy_file, link_file
@@ -27,10 +27,10 @@ class FunctionCheckpoints:
     def load(self) -> Any:
         """Returns the checkpoint to resume from, if any. A function that asks can be paused."""
         is_first_call, self._resumes = not self._resumes, True
-        if not (self._given and self._given.resume):
+        if not self._given:
             return None
-        resume = read_state(self._given.resume)
-        if is_first_call:  # or each segment would draw the same numbers
+        resume = _read_resume(self._given.resume)
+        if is_first_call and "random" in resume:  # or each segment would draw the same numbers
             own = resume.get("random_by_rank", {}).get(self._device.rank, resume["random"])
             generators.set_state(own, self._device.name)
         if self._given.weights.is_dir():
@@ -94,3 +94,10 @@ def _files_of(path: Path) -> dict[str, Path]:
     if path.is_file():
         return {path.name: path}
     return {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
+
+
+def _read_resume(part: Path | None) -> dict[str, Any]:
+    """Read a checkpoint's resume part. That of another study's model only names its main file."""
+    if part is None:
+        return {}
+    return {"file": (part / RESUME_FROM).read_text()} if part.is_dir() else read_state(part)

@@ -8,15 +8,12 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from .._study.trial_files import Checkpoint
+from .._study.trial_files import RESUME_FROM, Checkpoint
 from .live_files import ABOVE, link_file
 from .messages import Job, ModelSaved, Segment
 from .model_names import is_model, is_text, main_file
 from .pairing import Match, Moment, Pairing
 from .saves import Save, SaveWatcher, thinned
-
-RESUME_FROM = "checkpoint.txt"
-"""In the resume part of a program's checkpoint, the file that names what `${checkpoint}` is."""
 
 _FILE_TIME_S = 0.02
 _SHORTEST_QUIET_S, _LONGEST_QUIET_S = 0.1, 5

@@ -10,9 +10,9 @@ from pathlib import Path, PurePath
 
 from .._base.errors import suggest
 from .._base.files import remove
-from .._study.trial_files import Checkpoint
+from .._study.trial_files import RESUME_FROM, Checkpoint
 from . import team
-from .held_models import RESUME_FROM, CheckpointGlob, HeldModels
+from .held_models import CheckpointGlob, HeldModels
 from .messages import (
     Cause,
     Completed,

@@ -1,6 +1,7 @@
 """Picks the runner for a job, and imports only that one: a program's runner needs no torch."""
 
 from .messages import Device, Job, OnStep, Runner
+from .usage import MeasuredRunner
 
 
 def make_runner(
@@ -10,7 +11,7 @@ def make_runner(
     if job.own:
         from .loop_runner import LoopRunner
 
-        return LoopRunner(job, device, on_step)
+        return MeasuredRunner(LoopRunner(job, device, on_step), job)
     from .class_runner import ClassRunner
 
-    return ClassRunner(job, device, on_step, defer)
+    return MeasuredRunner(ClassRunner(job, device, on_step, defer), job)

@@ -1,24 +1,17 @@
 """Copies a trainable's state and pictures, and restores its state."""
 
 import io
-import random
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
 from .._study.trial_files import Checkpoint, TrialFiles
 from .._trainable.state_file import FrozenState, read_state
 from .._trainable.trainable import Trainable
+from . import generators
 
 _PNG_MODES = ("1", "L", "LA", "P", "I;16", "RGB", "RGBA")
-
-
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
 
 
 def set_up(
@@ -27,14 +20,14 @@ def set_up(
     """Make an instance that is ready for `restart`."""
     trainable = kind()
     trainable.device, trainable.steps = device, steps
-    seed_everything(seed)
+    generators.seed(seed)
     trainable.setup(params)
     return trainable
 
 
 def restart(trainable: Trainable, params: Any, seed: int) -> None:
     """Put a trainable at the start of a trial."""
-    seed_everything(seed)
+    generators.seed(seed)
     trainable.reset(params, seed)
 
 
@@ -48,7 +41,11 @@ class Snapshot:
         state = trainable.state_dict()
         apart = {key: state[key] for key in type(trainable).resume_only if key in state}
         weights = {key: part for key, part in state.items() if key not in apart} if apart else state
-        resume = {"state": apart, "random": get_generators(trainable.device), "interval": interval}
+        resume = {
+            "state": apart,
+            "random": generators.get_state(str(trainable.device)),
+            "interval": interval,
+        }
         self._parts = FrozenState(weights), FrozenState(resume)
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -63,46 +60,43 @@ def stage(files: TrialFiles) -> Checkpoint:
     return Checkpoint(files.stage(), files.stage())
 
 
-def restore(trainable: Trainable, checkpoint: Checkpoint) -> Any:
-    """Load a checkpoint, and return the `interval` that its snapshot was given."""
-    weights, resume = map(read_state, checkpoint.parts)
+def restore(trainable: Trainable, checkpoint: Checkpoint, step: int = 0) -> Any:
+    """Load the checkpoint of a step, and return the `interval` that its snapshot was given.
+
+    If it is a model alone, all that is `resume_only` starts anew, but schedules stand at `step`.
+    """
+    weights = read_state(checkpoint.weights)
+    if checkpoint.resume is None:
+        new, apart = trainable.state_dict(), type(trainable).resume_only
+        rest = {key: _at_step(new[key], step) for key in apart if key in new}
+        trainable.load_state_dict(weights | rest if rest else weights)
+        return None
+    resume = read_state(checkpoint.resume)
     _load(trainable, weights, resume)
     return resume["interval"]
 
 
+def _at_step(state: Any, step: int) -> Any:
+    """Move each `Schedule.scheduler` in a state to `step`. Its whole state is that number."""
+    if isinstance(state, dict) and state.keys() == {"last_epoch"}:
+        return {"last_epoch": step}
+    if type(state) is dict:
+        return {key: _at_step(part, step) for key, part in state.items()}
+    return [_at_step(part, step) for part in state] if type(state) is list else state
+
+
 def _load(trainable: Trainable, weights: Any, resume: dict[str, Any]) -> None:
     trainable.load_state_dict(weights | resume["state"] if resume["state"] else weights)
-    set_generators(resume["random"], trainable.device)
+    generators.set_state(resume["random"], str(trainable.device))
 
 
 def draw_pictures(trainable: Trainable) -> dict[str, Image.Image]:
     """Ask for the pictures. Only some reports have any, so they must leave no trace in training."""
-    generators = get_generators(trainable.device)
+    before = generators.get_state(str(trainable.device))
     # Through the class, since a user's instance may well have data under this name.
     pictures = type(trainable).pictures(trainable)
-    set_generators(generators, trainable.device)
+    generators.set_state(before, str(trainable.device))
     return {name: to_image(picture) for name, picture in pictures.items()}
-
-
-def get_generators(device: torch.device) -> dict[str, Any]:
-    version, words, gauss = random.getstate()
-    generators = {
-        "python": (version, np.array(words), gauss),
-        "numpy": np.random.get_state(),
-        "torch": torch.get_rng_state(),
-    }
-    if device.type == "cuda":
-        generators["cuda"] = torch.cuda.get_rng_state(device)
-    return generators
-
-
-def set_generators(generators: dict[str, Any], device: torch.device) -> None:
-    version, words, gauss = generators["python"]
-    random.setstate((version, tuple(words.tolist()), gauss))
-    np.random.set_state(generators["numpy"])
-    torch.set_rng_state(generators["torch"])
-    if device.type == "cuda" and "cuda" in generators:
-        torch.cuda.set_rng_state(generators["cuda"], device)
 
 
 def to_image(picture: Any) -> Image.Image:

@@ -60,7 +60,7 @@ def seen_by(cluster, tmp_path):
         scratch.scratch.mkdir()
         with (
             environment(TUNE_SETTINGS),
-            job_for(space, True, scratch.scratch / "study") as job,
+            job_for(space, True, scratch.scratch) as job,
             closing(RayBackend(space, job, scratch, MACHINE)) as backend,
         ):
             for slot in range(slots):

@@ -10,6 +10,7 @@ import pytest
 from study.records import record, zero_places
 
 from raysearch._study.optuna_view import OptunaView, in_memory
+from raysearch._study.requests import pending
 from raysearch._study.sqlite import sqlite_url
 
 TRIALS = [
@@ -75,14 +76,13 @@ def test_a_file_that_is_in_sync_is_not_written(empty_study):
     assert (folder.path / "optuna.db").read_bytes() == before
 
 
-def test_an_enqueued_trial_waits_behind_ours(empty_study):
+def test_an_enqueued_trial_becomes_a_request(empty_study):
     folder, manifest = empty_study()
     sync(folder, manifest, TRIALS[:2])
     load(folder).enqueue_trial({"lr": 0.02})
     sync(folder, manifest, TRIALS[:2], TRIALS[2:])
-    study = load(folder)
-    assert shown(study) == [*SHOWN, ("WAITING", None, None, 0)]
-    assert study.ask().suggest_float("lr", 0.001, 0.1, log=True) == 0.02
+    assert shown(load(folder)) == SHOWN
+    assert [(each.kind, each.value) for each in pending(folder)] == [("add", {"lr": 0.02})]
 
 
 def test_edits_and_damage_are_undone(empty_study):

@@ -1,0 +1,84 @@
+"""Measures every trial's time per step and peak memory, whatever kind of code it runs."""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .._study.trial import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
+from .messages import Job, Reported, Result, Runner, Segment
+
+_FIRST_LOOK_S, _LOOK_S = 0.01, 0.5
+
+
+class MeasuredRunner:
+    """Adds the measurements to another runner's reports."""
+
+    def __init__(self, runner: Runner, job: Job) -> None:
+        self._runner, self._is_program = runner, not job.trainable
+        self._trial: str | None = None
+        self._peak_mb = 0.0
+
+    def run(self, segment: Segment) -> Iterator[Result]:
+        if segment.trial != self._trial or not segment.start:
+            self._trial, self._peak_mb = segment.trial, 0.0
+            _forget_peaks()
+        step, done = segment.start, threading.Event()
+        if self._is_program:  # it may have ended by the time that its report is read
+            threading.Thread(target=self._watch, args=[done], name="memory", daemon=True).start()
+        try:
+            for result in self._runner.run(segment):
+                if isinstance(result, Reported):
+                    report = result.report
+                    usage = {SECONDS_PER_STEP: report.seconds / max(1, report.step - step)}
+                    usage |= self._memory() | report.usage
+                    result, step = replace(result, report=replace(report, usage=usage)), report.step
+                yield result
+        finally:
+            done.set()
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _watch(self, done: threading.Event) -> None:
+        pause = _FIRST_LOOK_S
+        while not done.wait(pause):
+            self._memory()
+            pause = min(1.2 * pause, _LOOK_S)
+
+    def _memory(self) -> dict[str, float]:
+        """Return the peaks so far: a program's processes together, or else this process's own."""
+        processes = _descendants(os.getpid()) if self._is_program else [os.getpid()]
+        self._peak_mb = max(self._peak_mb, sum(map(_peak_mb, processes)))
+        peaks = {PEAK_MEMORY: self._peak_mb}
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            peaks[PEAK_GPU_MEMORY] = torch.cuda.max_memory_allocated() / 1e6
+        return peaks
+
+
+def _forget_peaks() -> None:
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak of resident memory
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+
+
+def _descendants(pid: int) -> list[int]:
+    """List a process's descendants. Unlike psutil, it does not read every process there is."""
+    found = [pid]
+    for parent in found:
+        with suppress(OSError):
+            for children in Path(f"/proc/{parent}/task").glob("*/children"):
+                found += map(int, children.read_text().split())
+    return found[1:]
+
+
+def _peak_mb(pid: int) -> float:
+    with suppress(OSError):
+        if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(match[1]) * 1024 / 1e6
+    return 0.0
