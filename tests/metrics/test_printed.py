@@ -63,6 +63,7 @@ READ = {
     "batches and a summary": ("loss", log("epoch {e} batch 1 loss {b}\nepoch {e} batch 2 loss {t}\nepoch {e} loss {v}")),
     "a bar and a summary": ("loss", log("\r 50%|# | 1/2 [00:01<00:01, loss={t}]\r100%|##| 2/2 [00:01<00:00, loss={b}]\nmean loss {v}")),
     "a closing mean": ("top1", log("Eval [0/9] top1 {t} ({t})\nEval [5/9] top1 {t} ({b})\nEval [8/9] top1 {b} ({v})")),
+    "a summary of the nearer batches": ("test top1", log("Epoch [{z}][9/9] top1 1 ({t})\nTest [1/9] top1 1 ({b})\n * top1 {v}")),
     "a deviation is no mean": ("acc", log("epoch {e} acc {v} (0.01)")),
     "a bar that lags": ("val_loss", log("\rEpoch {z}:   0%|  | 0/2 [00:00<?, val_loss={b}]\rEpoch {z}: 100%|##| 2/2 [00:01<00:00, val_loss={b}]\n\rValidation: 100%|#| 1/1 [00:00<00:00]\x1b[A\rEpoch {z}: 100%|##| 2/2 [00:01<00:00, val_loss={v}]")),
     "backspaces": ("loss", log("Epoch {e}/4\n1/2 [=>..] - loss: {t}\b\b\b\r2/2 [====] - loss: \x1b[32m{v}\x1b[0m")),
@@ -110,6 +111,13 @@ def test_a_refusal_gives_the_metric_to_write_for_each_series(trial, name):
     lines = re.findall(r"metric: .*", str(error.value))
     names = [yaml.safe_load(line)["metric"] for line in lines]
     assert [every_way(trial, text, name) for name in names] == [[*TRAIN], [*VAL]]
+
+
+@pytest.mark.parametrize("where", ["[{}/99]", ""])
+def test_a_running_mean_that_is_never_closed_is_refused(trial, where):
+    batches = "".join(f"{where.format(i)} acc {i} (0.{i})\n" for i in range(6))
+    with pytest.raises(Unreadable, match="only as a running mean"):
+        whole(trial, f"Epoch 1\n{batches}Epoch 2\n{batches}", "acc")
 
 
 def test_an_ambiguous_name_is_refused_while_the_program_runs(trial):

@@ -53,7 +53,7 @@ def refusal(metric: str, rivals: list[Curve], curves: list[Curve], where: str) -
     usable = [curve for curve in rivals if curve.points or curve.series.running]
     if not usable:
         return (
-            f"{where} has '{metric}' only as a running mean that stops short of the last batch, "
+            f"{where} has '{metric}' only as a running mean, and not at the last batch, "
             f"as in: {rivals[0].shown.sample}\nName a number that it gives for the whole pass."
         )
     lines = [f"'{metric}' fits {len(rivals)} series in {where}. Write one of these:"]
@@ -166,7 +166,7 @@ def _is_other_thing(summary: Curve, batches: Curve) -> bool:
 
 
 def _last_before(batches: Curve, summary: Curve) -> int:
-    orders = [point.order for point in (*batches.points, batches.shown)]
+    orders = [point.order for point in (*batches.points, *batches.series.unfinished)]
     return max((order for order in orders if order < summary.points[0].order), default=0)
 
 

@@ -57,7 +57,7 @@ class Curve:
     @cached_property
     def headings(self) -> Words:
         """The words of the heading that each of its points has."""
-        first, *rest = [point.heading for point in self.points[:20]] or [()]
+        first, *rest = [point.heading for point in self.points[1:20] or self.points] or [()]
         return tuple(word for word in first if all(word in heading for heading in rest))
 
     @property
@@ -73,7 +73,8 @@ class Curve:
     @property
     def shown(self) -> Point:
         """A point to show as a sample."""
-        point = self.points[0] if self.points else self.series.unfinished or self.series.last
+        series = self.series
+        point = next(iter(self.points or series.unfinished or series.points), series.running)
         assert point
         return point
 
@@ -131,12 +132,18 @@ def curves_of(series: Series, collector: Collector, steps: int | None) -> list[C
     if series.deliberate:
         selections = [replace(whole, timed=True)]
     elif timed:
-        fresh = Counter((p.epoch, p.step) for p in points if not p.repeats)
+        fresh = Counter(moment for moment, _ in {((p.epoch, p.step), p.value) for p in points})
         places = range(1 + max((point.place for point in points), default=0))
         several = max(fresh.values(), default=1) <= _MOST_PLACES
         selections = [replace(whole, place=place) for place in places] if several else [whole]
+        if not several and series.has_means:  # a meter, with no sign of where a pass ends
+            selections = [replace(whole, skip=len(series.points))]
     elif headings := _recurring_headings(points):
         selections = [replace(whole, heading=heading) for heading in headings]
+        if points[0].heading not in headings:  # what came before it was the start-up's
+            selections = [
+                replace(whole, skip=skip + i, every=len(headings)) for i in range(len(headings))
+            ]
     else:
         selections = [replace(whole, every=1 if len(points) == steps else _copies(points))]
     curves = [Curve(series, selection, clocked) for selection in selections]
@@ -186,9 +193,9 @@ def _recurring_headings(points: list[Point]) -> list[Words]:
     period, start = len(recurring), headings[1 : 1 + 3 * len(recurring)]
     periodic = period > 1 and all(a == b for a, b in zip(start, start[period:], strict=False))
     roles = {role_of(heading) for heading in distinct} - {None}
-    if periodic or (all(distinct) and (len(roles) > 1 or not recurring)):
-        return distinct
-    return []
+    if periodic:
+        return recurring
+    return distinct if all(distinct) and (len(roles) > 1 or not recurring) else []
 
 
 def _copies(points: list[Point]) -> int:

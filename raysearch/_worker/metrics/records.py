@@ -54,6 +54,8 @@ class Record:
     step: tuple[float, ...] = ()
     counters: Words = ()
     """What the epoch and the step are called in a printed line."""
+    layout: str = ""
+    """For a row, the header of its table."""
     position: Position | None = None
     bar_from: float | None = None
     """For a progress bar, the share that was done when this stretch of it began."""

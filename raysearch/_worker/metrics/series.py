@@ -36,7 +36,7 @@ class Point:
     place: int = 0
     """How many values the series had already given for this epoch and step."""
     repeats: bool = False
-    """It equals an earlier value, and was given for the same epoch and step as the last."""
+    """It gives a value again, for the same epoch and step as the last point."""
     trailed: bool = False
     """Some of its `numbers` came after it."""
 
@@ -58,8 +58,9 @@ class Series:
     running: Point | None = None
     """The latest state of a bar or a running mean, whose pass is not over yet."""
     is_bar: bool = False
-    unfinished: Point | None = None
-    """A running mean that was last printed long before its pass ended."""
+    unfinished: list[Point] = field(default_factory=list)
+    """Running means that were last printed long before their pass ended."""
+    has_means: bool = False
     aside: dict[str, float] = field(default_factory=dict)
     """Numbers that wait for the next point."""
     released: int = 0
@@ -76,7 +77,8 @@ class Series:
     def append(self, point: Point) -> None:
         before = self.points[-1] if self.points else None
         if before and (before.epoch, before.step) == (point.epoch, point.step):
-            point.place, point.repeats = before.place + 1, point.value in self._seen
+            earlier = self._seen if self.deliberate else (before.value,)
+            point.place, point.repeats = before.place + 1, point.value in earlier
         self._seen.add(point.value)
         self.points.append(point)
 
@@ -88,7 +90,7 @@ class Series:
             if self.is_bar or done + 1 >= 0.9 * total:
                 self.append(point)
             else:
-                self.unfinished = point
+                self.unfinished.append(point)
 
 
 class Counts:
@@ -209,7 +211,14 @@ class Collector:
 
     def _series_for(self, found: Field, record: Record, column: int) -> Series | None:
         own_epoch = record.epoch is not None
-        shape = (record.origin, record.counters, found.tags, found.name.lower(), column)
+        shape = (
+            record.origin,
+            record.layout,
+            record.counters,
+            found.tags,
+            found.name.lower(),
+            column,
+        )
         key = json.dumps(shape)
         if key not in self._by_key and len(self._by_key) < _MOST_SERIES:
             series = self._continued(found, record, column)
@@ -282,6 +291,7 @@ class Collector:
             numbers=series.aside | self._numbers(record, everything=True, without=found),
         )
         series.heading_line, series.aside = line, {}
+        series.has_means = found.mean is not None
         if not runs or position is None:
             series.append(point)
             return

@@ -82,7 +82,7 @@ def _is_row(layout: Layout, cells: list[str]) -> bool:
 
 
 def _row(header: list[str], cells: list[str], at: float) -> Record:
-    record = Record(fields=[], at=at, prose=True)
+    record = Record(fields=[], at=at, layout=" ".join(header[:3]), prose=True)
     labels = [cell for cell in cells if cell and not _is_value(cell)]
     tags = words_in(" ".join(labels))
     for title, cell in zip(header, cells, strict=True):
@@ -123,4 +123,4 @@ def _coco_row(found: re.Match[str], at: float) -> Record:
         name = kind if kind == "AP" else kind + most
     value = parse_number(number)
     fields = [] if value is None else [Field(name, value, rounding=rounding_of(number))]
-    return Record(fields=fields, at=at, prose=True)
+    return Record(fields=fields, at=at, layout="coco", prose=True)
