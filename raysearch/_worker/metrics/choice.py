@@ -27,7 +27,7 @@ def all_curves(collector: Collector, steps: int | None) -> list[Curve]:
         batches = [curve for curve in curves if _sums_up(summary, curve)]
         if batches and summary in curves:
             own = max(batches, key=lambda curve: _last_before(curve, summary))
-            summary.inherited = own.series.tags
+            summary.inherited = own.tags[len(own.series.origin) :]
             curves.remove(own)
     return sorted(curves, key=lambda curve: curve.shown.order)
 

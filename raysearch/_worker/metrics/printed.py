@@ -25,7 +25,7 @@ class Printed:
     def __init__(self, metric: str) -> None:
         self._screen, self._tables = Screen(Query.of(metric).name), Tables()
         self._records: list[Record] = []
-        self._number = 0
+        self._number = self._measured_at = 0
         self._heading: tuple[int, Words] = (0, ())
         self._above: tuple[int, Words] = (0, ())
         """The indent and the words of the last line, if it had no measurement."""
@@ -55,7 +55,14 @@ class Printed:
 
         if self._above[1] and record.indent > self._above[0]:
             self._heading = (self._number - 1, self._above[1])
-        record.heading = self._heading
+        # A heading is of the block of numbers below it, and a line of progress ends a block.
+        progresses = _measures(record) and bool(record.counters or record.position)
+        is_stale = progresses and self._measured_at > self._heading[0]
+        record.heading = (0, ()) if is_stale else self._heading
+        if progresses:
+            self._heading = (0, ())
+        if _measures(record):
+            self._measured_at = self._number
         is_title = not _measures(record) and len(lead) <= _LONGEST_HEADING
         words = lead if is_title and not ANNOUNCING.intersection(lead) else ()
         self._above = (record.indent, words)

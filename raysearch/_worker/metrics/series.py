@@ -158,6 +158,8 @@ class Collector:
         """The names in the records just before and after the first point of each series."""
         self._names_above: Words = ()
         self._watch = 0
+        self._early: dict[Words, dict[str, float]] = {}
+        """By origin, the latest numbers of other records, with which a new series begins."""
         self.ended = False
 
     @property
@@ -187,6 +189,8 @@ class Collector:
             for series in self.series:
                 if series not in fed and series.origin == record.origin:
                     self._join(series, record, numbers)
+            if not fed and len(early := self._early.setdefault(record.origin, {})) < _MOST_NAMES:
+                early |= numbers
         self._names_above = names
 
     def finish(self) -> None:
@@ -233,6 +237,7 @@ class Collector:
                     counters=record.counters,
                     column=column,
                     own_epoch=own_epoch,
+                    aside=dict(self._early.get(record.origin, {})),
                     deliberate=record.deliberate,
                 )
                 self.series.append(series)
@@ -291,7 +296,7 @@ class Collector:
             numbers=series.aside | self._numbers(record, everything=True, without=found),
         )
         series.heading_line, series.aside = line, {}
-        series.has_means = found.mean is not None
+        series.has_means = series.has_means or found.mean is not None
         if not runs or position is None:
             series.append(point)
             return

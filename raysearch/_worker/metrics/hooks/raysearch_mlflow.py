@@ -15,6 +15,8 @@ from typing import Any
 
 from raysearch_hooks import FOLDER, given, send
 
+_sent: set[tuple[str, int, int, float]] = set()
+
 
 def redirect(registry: ModuleType) -> None:
     """Makes a registry of MLflow's stores give ours for every URI."""
@@ -66,6 +68,13 @@ def _tracking_store() -> Any:
             super().log_batch(run_id, metrics, params, tags)
             _send(metrics)
 
+        def log_batch_async(self, run_id: str, metrics: Any, params: Any, tags: Any) -> Any:
+            """Logs at once, since MLflow's pool of threads would shuffle the reports."""
+            from mlflow.utils.async_logging.run_operations import RunOperations
+
+            self.log_batch(run_id, metrics, params, tags)
+            return RunOperations([])
+
     return TrialStore(_scratch("mlruns"))
 
 
@@ -73,7 +82,11 @@ def _send(metrics: Any) -> None:
     """Sends the metrics of each step as one call. Step 0 is also what MLflow puts for none."""
     steps: dict[int, dict[str, float]] = {}
     for metric in metrics:
-        steps.setdefault(metric.step, {})[metric.key] = metric.value
+        identity = (metric.key, metric.step, metric.timestamp, metric.value)
+        # Logging a model logs the run's metrics again, under the model's id.
+        if not (getattr(metric, "model_id", None) and identity in _sent):
+            steps.setdefault(metric.step, {})[metric.key] = metric.value
+        _sent.add(identity)
     for step, values in steps.items():
         send("mlflow", values, step or None)
 
