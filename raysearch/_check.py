@@ -33,7 +33,7 @@ from ._worker.messages import (
 from ._worker.metrics import MetricReader, describe_source
 from ._worker.metrics.log_files import TABLES
 from ._worker.metrics.tensorboard import is_event_file
-from ._worker.reading import Unreadable
+from ._worker.reading import Reading, Unreadable
 from ._worker.runners import make_runner
 
 _REPORTS, _MOST_SHOWN = 2, 20
@@ -92,7 +92,7 @@ def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
         return _Findings(error=InputError(str(error)))
     finally:
         reader.close()
-    found.reports = [r.metrics for r in readings if space.metric in r.metrics]
+    found.reports = _reports_of(readings, space)
     found.source, found.sample = reader.source, reader.sample()
     if not found.reports:
         found.error = InputError(f"{log} never gives '{space.metric}'. {reader.advice()}")
@@ -102,6 +102,15 @@ def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
             "A trial that makes more reports than `steps` is stopped."
         )
     return found
+
+
+def _reports_of(readings: list[Reading], space: Space) -> list[dict[str, float]]:
+    """As in a trial, the last or the best value is no report if it comes again after `steps`."""
+    reports = [reading.metrics for reading in readings if space.metric in reading.metrics]
+    within, further = reports[: space.steps], reports[space.steps :]
+    values = [report[space.metric] for report in within] or [math.nan]
+    summaries = (values[-1], min(values) if space.mode == "min" else max(values))
+    return within + [report for report in further if report[space.metric] not in summaries]
 
 
 def _run_trial(space: Space, scratch: Path, as_json: bool) -> _Findings:

@@ -90,6 +90,11 @@ def test_a_log_is_read_and_nothing_runs(capfd):
     found = checked(capfd, source, "saved.txt")
     assert found["reports"] == [1, 2, None]
     assert "3 reports, and `steps` is 50" in found["notes"][-1]
+    assert run_check(load_space(source, ["steps=2"]), Path("saved.txt"), as_json=False) == 0
+    assert "acc (max): 1, 2, nan\n" in capfd.readouterr().out
+    Path("saved.txt").write_text("acc: 3\nacc: 2\nacc: 3\n")
+    run_check(load_space(source, ["steps=2"]), Path("saved.txt"), as_json=False)
+    assert "acc (max): 3, 2\n" in capfd.readouterr().out
     Path("saved.csv").write_text("acc\n5\n6\n")
     assert checked(capfd, source, "saved.csv")["reports"] == [5, 6]
     with pytest.raises(InputError, match="Cannot read absent"):

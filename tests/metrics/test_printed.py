@@ -6,6 +6,7 @@ import math
 import random
 import re
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -70,6 +71,7 @@ READ = {
     "a print beside a bar": ("acc", log("\r 25%|# | {z}/4 [00:01<00:03, 1.00it/s]epoch {e} acc {v}")),
     "a bar of epochs": ("loss", log("\repochs: 0%| | {z}/4 [00:01<00:01, loss={v}]\repochs: 9%| | {e}/4 [00:01<00:01, loss={v}]").replace("\n", "")),
     "a table": ("Valid Loss", log("{e}  {t}  {v}  00:03\nwrote a file now", before="Epoch  Train Loss  Valid Loss  Time\n")),
+    "a bar between rows": ("acc", log("\r 50%|# | 1/2\r   \r{z}  {t}  {v}", before="epoch  loss  acc\n")),
     "a table of pipes": ("miou", log("| class | acc | miou |\n|---|---|---|\n| all | {t} | {v} |")),
     "a table again at the end": ("top1", log("Epoch  loss  size\n{e}/4  {t}  32\nset  top1  top5\nall  {v}  1", after="set  top1  top5\nall  0.849  1\n")),
     "an echo": ("l1", log("epoch {e} l1 {v}", before="Namespace(lr=0.1, l1=10.0)\n")),
@@ -140,9 +142,15 @@ def test_a_later_trial_reports_at_once(trial):
     assert [r.metrics["acc"] for r in later.reader.feed("acc: 9\nepoch 1 acc: 3\n", 0)] == [3]
 
 
-def test_a_plateau_counts_and_a_repeat_after_the_last_step_does_not(trial):
+def test_a_crash_fixes_nothing_for_the_study(trial):
+    run = trial("loss")
+    run.print("epoch 1 batch 1 loss 9\n")
+    assert len(run.reader.finish(succeeded=False)) == 1
+    assert run.reader.source is None
+
+
+def test_a_plateau_counts(trial):
     text = "loss: 0.5\nloss: 0.4\nloss: 0.4\nloss: 0.4\n"
-    assert every_way(trial, text, "loss", steps=3) == [0.5, 0.4, 0.4]
     assert every_way(trial, text, "loss") == [0.5, 0.4, 0.4, 0.4]
 
 
@@ -192,6 +200,17 @@ def test_the_pieces_in_which_output_comes_do_not_matter(trial):
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
             run.readings += run.reader.feed(text[start:end], 0)
         assert run.end() == [*VAL], text
+
+
+def test_mangled_output_is_read_or_refused(trial):
+    draw = random.Random(0)
+    odd = [*"\r\n\0\b{}[]()|/:=,.%e- 0", "nan", "1e999", "9" * 5000, "0/0", "epoch ", "val ", "²"]
+    for metric, text in [*READ.values(), *REFUSED.values()] * 3:
+        letters = list(text)
+        for _ in range(12):
+            letters[draw.randrange(len(letters))] = draw.choice(odd)
+        with suppress(Unreadable):
+            assert all(type(value) is float for value in whole(trial, "".join(letters), metric))
 
 
 def test_memory_does_not_grow_with_a_progress_bar(trial):

@@ -179,6 +179,12 @@ def test_mlflow_calls_reach_the_trial_whatever_store_they_name(trial):
     assert [path.name for path in run.work.iterdir()] == ["train.py"]
 
 
+def test_a_call_counts_again_only_at_a_new_step(trial):
+    calls = [(0.5, None), (0.5, 1), (0.7, 2), (0.5, 2)]
+    script = f"import wandb\nfor loss, step in {calls}: wandb.log({{'loss': loss}}, step)"
+    assert trial("loss").run(script) == [0.5, 0.5, 0.7]
+
+
 def test_calls_join_the_reports_of_another_source(trial):
     run = trial("loss", metric_from="stdout")
     run.run("import wandb; wandb.log({'loss': 9, 'lr': 0.1}); print('loss: 1')")

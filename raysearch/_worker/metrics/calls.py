@@ -62,10 +62,11 @@ class Calls:
         record = record_of({k: v for k, v in values.items() if not isinstance(v, str)}, at)
         numbers = {field.name: field.value for field in record.fields if field.value is not None}
         self.latest.append((at, numbers))
-        # Each call is a report. One with no step of its own is numbered among those of its name.
+        # Each call is a report. One with no step of its own is numbered among those of its name,
+        # below zero, where no real step is.
         self._given.update(numbers.keys())
         count = max((self._given[name] for name in numbers), default=0)
-        record.step, record.counters = (count if step is None else step,), ()
+        record.step, record.counters = (-count if step is None else step,), ()
         record.fields = [field._replace(tags=()) for field in record.fields]
         record.sample, record.deliberate = f"{self._kind}: {json.dumps(numbers)}"[:400], True
         return record

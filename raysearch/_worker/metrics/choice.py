@@ -5,9 +5,9 @@ import json
 import re
 from dataclasses import replace
 
+from .collector import Collector
 from .curves import Curve, curves_of
 from .query import Query, has_words
-from .series import Collector
 from .words import ANNOUNCING, AVERAGING, FILLING, SETTING, Words, is_role, role_of
 
 _MOST_LISTED = 8

@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .series import Collector, Point, Series
+from .collector import Collector
+from .series import Point, Series
 from .words import Words, role_of
 
 # A line that comes up to this often in each epoch is several measurements, such as training and

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 
 from ..._space.code_checks import unnamed_groups
 from ..reading import Reading, Unreadable
@@ -14,7 +15,9 @@ from .tables import Tables
 from .words import ANNOUNCING, EPOCH, STEP, Words, role_of
 
 _EPOCH_TITLE = re.compile(r"(?i)(?:^|\W)epoch \[?\d+\]?(?: ?(?:/|of) ?\d+\]?)?[\s=*#-]*$")
-_LONGEST_HEADING, _LONGEST_PROSE = 10, 8000
+_EPOCHS = re.compile(rf"\b(?:{'|'.join(sorted(EPOCH))})(?:\(\w+\))?\W*([\d.]+)")
+_DIGITS = re.compile(r"\d+")
+_LONGEST_HEADING, _LONGEST_PROSE, _MOST_SHAPES = 10, 8000, 200
 
 
 class Printed:
@@ -22,8 +25,11 @@ class Printed:
 
     active = True
 
-    def __init__(self, metric: str) -> None:
-        self._screen, self._tables = Screen(Query.of(metric).name), Tables()
+    def __init__(self, metric: str, others: Sequence[str] = ()) -> None:
+        self._names = [Query.of(name).name for name in (metric, *others)]
+        self._screen, self._tables = Screen(self._names[0]), Tables()
+        self._shapes: dict[str, tuple[Record, Words]] = {}
+        """What was read of earlier lines that have no number that is needed."""
         self._records: list[Record] = []
         self._number = self._measured_at = 0
         self._heading: tuple[int, Words] = (0, ())
@@ -41,12 +47,7 @@ class Printed:
     def _parse(self, line: Line, at: float) -> Record:
         self._number += 1
         text = line.text[:_LONGEST_PROSE]
-        lead: Words = ()
-        record = _from_json(line.text, at) or self._tables.read(text, at)
-        if record is None:
-            record, lead = parse_line(text, at)
-            if ANNOUNCING.intersection(lead) and not _measures(record):
-                record.epoch = None  # "best epoch: 3" does not start an epoch
+        record, lead = self._read(line.text, at)
         record.sample, record.indent = text.strip()[:400], len(text) - len(text.lstrip())
         if line.position:
             record.position, record.bar_from, record.step = line.position, line.bar_from, ()
@@ -69,6 +70,30 @@ class Printed:
         if words and (role_of(words) or re.search(r": *\w*$", text)):
             self._heading = (self._number, words)
         return record
+
+    def _read(self, text: str, at: float) -> tuple[Record, Words]:
+        """Parses a line, unless one that differs only in numbers of no interest came before."""
+        if record := _from_json(text, at):
+            return record, ()
+        text = text[:_LONGEST_PROSE]
+        lower = text.lower()
+        is_needed = any(name in lower for name in self._names)
+        shape = "" if is_needed else repr(_EPOCHS.findall(lower)) + _DIGITS.sub("0", lower)
+        if known := self._shapes.get(shape):
+            self._tables.skip()
+            return copy(known[0]), known[1]
+        if record := self._tables.read(text, at):
+            return record, ()
+        record, lead = parse_line(text, at)
+        if ANNOUNCING.intersection(lead) and not _measures(record):
+            record.epoch = None  # "best epoch: 3" does not start an epoch
+        if is_needed and self._tables.has_header:
+            self._shapes.clear()  # they may be its rows from now on
+        if shape and _DIGITS.search(text) and not self._tables.has_header:
+            if len(self._shapes) > _MOST_SHAPES:
+                self._shapes.clear()
+            self._shapes[shape] = (copy(record), lead)
+        return record, lead
 
 
 def _measures(record: Record) -> bool:

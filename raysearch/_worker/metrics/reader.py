@@ -32,7 +32,6 @@ PLACES = {
 
 _THINKING_SHARE = 0.05
 """The share of the time that may go into comparing curves."""
-_CLOSING_REPEATS = 2
 
 
 class MetricReader:
@@ -61,7 +60,8 @@ class MetricReader:
         self._hooks = Hooks(params, files, self._is_sweep)
         self._calls = {name: Calls(self._hooks, name) for name in ("wandb", "mlflow", "summary")}
         self._matches = Matches(settings.pattern, metric) if settings.pattern else None
-        self._printed = Printed(metric)
+        others = _other_metrics(settings, metric)
+        self._printed = Printed(metric, others)
 
         def wanted(name: str) -> bool:
             return is_event_file(name) or is_log_file(name, glob)
@@ -71,7 +71,6 @@ class MetricReader:
             written = Folders([*map(Path, folders), files], wanted)
             sources["files"] = LogFiles(written, glob, metric)
             sources["tensorboard"] = TensorBoard(written)
-        others = _other_metrics(settings, metric)
         self.tracks = {
             name: Track(sources[name], place, metric, others, self._steps)
             for name, place in PLACES.items()
@@ -81,8 +80,6 @@ class MetricReader:
         live = {n: t for n, t in self.tracks.items() if n != "summary" and kind in ("auto", n)}
         self._decider = Decider(live, self._steps)
         self._chosen: str | None = None
-        self._values: list[float] = []
-        self._dropped = 0
         self._think_at, self._thought_of = 0.0, 0
         if self._matches:
             self.source, self.tracks = source or "stdout", {}
@@ -111,16 +108,22 @@ class MetricReader:
             self._think_at = started + (time.monotonic() - started) / _THINKING_SHARE
         return self._release(ended=False)
 
-    def finish(self) -> list[Reading]:
-        """Returns all that is left, once the program has ended."""
+    def finish(self, succeeded: bool = True) -> list[Reading]:
+        """Returns all that is left, once the program has ended.
+
+        What a program gave before it crashed is too little to fix the `source` of a study.
+        """
+        source = self.source
         readings = self.feed("\n", time.time())
         for track in self.tracks.values():
             track.read(ended=True)
         self._think(ended=True)
         readings += self._release(ended=True)
+        if not succeeded:
+            self.source = source
         late = self.tracks[self._chosen].left_over() if self._chosen else {}
         late = self._called_until(float("inf")) | late
-        if late and (self._values or self._matches):
+        if late and (self._chosen or self._matches):
             readings.append(Reading(late, at=time.time()))
         return readings
 
@@ -179,16 +182,7 @@ class MetricReader:
 
     def _release(self, ended: bool) -> list[Reading]:
         self._recognise()
-        readings = []
-        for reading in self.tracks[self._chosen].release(ended) if self._chosen else ():
-            value = reading.metrics[self._metric]
-            is_extra = self._steps is not None and len(self._values) >= self._steps
-            if is_extra and value in self._values and self._dropped < _CLOSING_REPEATS:
-                self._dropped += 1  # a closing summary of the last or the best epoch
-                continue
-            self._values.append(value)
-            readings.append(reading)
-        return self._with_calls(readings)
+        return self._with_calls(self.tracks[self._chosen].release(ended) if self._chosen else [])
 
     def _release_calls(self) -> None:
         """Reads the calls that no track follows, and forgets those that the chosen one has had."""

@@ -101,8 +101,8 @@ def rounding_of(text: str) -> float:
     >>> rounding_of("0.25"), rounding_of("2.5e2")
     (0.005, 5.0)
     """
-    digits, _, exponent = text.lower().strip(" %").partition("e")
-    return float(f"0.5e{int(exponent or 0) - len(digits.partition('.')[2])}")
+    digits, _, exponent = text.lower().strip(" %.").partition("e")
+    return float(f"0.{'0' * len(digits.partition('.')[2])}5e{exponent or 0}")
 
 
 def record_of(values: Mapping[Any, Any], at: float, tags: Iterable[str] = ()) -> Record:

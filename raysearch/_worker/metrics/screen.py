@@ -8,6 +8,7 @@ from .records import Position
 
 LONGEST_LINE = 65536
 MOST_EPOCHS = 5000
+_FLOOD = 32
 
 # A carriage return that ends a piece waits for the next, which may begin with its line feed.
 _BREAK = re.compile(r"(\r{0,2}\n|[\r\x08]+(?=[^\n])|\x1b\[\d*[AG])")
@@ -41,14 +42,15 @@ class Screen:
     """
 
     def __init__(self, name: str | None = None) -> None:
-        self._name, self._watched = name, 0.0
+        self._metric = self._name = name
+        self._watched = 0.0
         self._partial = ""
         self._held: Line | None = None
         self._title: object = None
 
     def feed(self, text: str) -> Iterator[Line]:
         """Yields the lines that this piece completes."""
-        *pieces, partial = _BREAK.split(self._partial + text)
+        *pieces, partial = _BREAK.split(self._thinned(self._partial + text))
         self._partial = partial[:LONGEST_LINE]
         for piece, ending in zip(pieces[::2], pieces[1::2], strict=True):
             shown = _ESCAPE.sub("", piece[:LONGEST_LINE]).rstrip()
@@ -61,12 +63,25 @@ class Screen:
                 yield self._held
                 self._held = None
 
+    def _thinned(self, text: str) -> str:
+        """Drops the middle of a flood of states, if they are of one long pass or name no metric."""
+        if text.count("\r") < _FLOOD or "\n" in text:
+            return text
+        states = text.split("\r")
+        samples = [s for s in (*states[1 : -3 : len(states) // 8], states[-3]) if s.strip()]
+        positions = [_progress(state) for state in samples]
+        is_long = all(position and position.total > MOST_EPOCHS for position in positions)
+        is_one_pass = is_long and all(map(_continues, positions, positions[1:]))
+        names_metric = self._metric is None or self._metric in text.lower()
+        if len({*map(_title, samples)}) > 1 or (names_metric and not is_one_pass):
+            return text
+        return "\r".join(states[:2] + states[-3:])
+
     def _draw(self, text: str, redrawn: bool) -> Iterator[Line]:
         held = self._held
         position = _progress(text) if redrawn or held or _DRAWN.search(text) else None
         share = position.done / position.total if position else None
-        epoch = _EPOCH.search(text)
-        title = (epoch and epoch[1], _LETTERS.findall(text.partition("%")[0])[:1])
+        epoch, title = _EPOCH.search(text), _title(text)
         if position and self._name and not epoch and self._name in text.lower():
             if position.done < self._watched or position.total > MOST_EPOCHS:
                 self._name = None
@@ -81,6 +96,12 @@ class Screen:
             if epoch and title != self._title and redrawn:
                 yield Line(epoch[0], overwritten=True)  # the epoch before is known to be over
         self._held, self._title = Line(text, position, share), title
+
+
+def _title(text: str) -> tuple[str | None, str | None]:
+    """Returns what tells one bar from the next: its epoch, and its first word."""
+    epoch, word = _EPOCH.search(text), _LETTERS.search(text.partition("%")[0])
+    return (epoch[1] if epoch else None, word[0] if word else None)
 
 
 def _continues(before: Position | None, now: Position | None) -> bool:

@@ -26,6 +26,17 @@ class Tables:
     def __init__(self) -> None:
         self._candidates: dict[Layout, list[str]] = {}
         self._headers: dict[Layout, list[str]] = {}
+        self._aligned: dict[Layout, list[str]] = {}
+        """Lines that look like headers, whose first row may follow a progress bar."""
+
+    @property
+    def has_header(self) -> bool:
+        """Whether the last line may be a header."""
+        return bool(self._candidates)
+
+    def skip(self) -> None:
+        """Takes a line that is known to be neither a header nor a row."""
+        self._candidates = {}
 
     def read(self, text: str, at: float) -> Record | None:
         """Returns the line's record, if it is a row."""
@@ -37,7 +48,9 @@ class Tables:
         cuts = _cuts(text)
         candidates, self._candidates = self._candidates, {}
         for layout, cells in cuts.items():
-            header = candidates.get(layout) or self._headers.get(layout)
+            header = (
+                candidates.get(layout) or self._headers.get(layout) or self._aligned.get(layout)
+            )
             if header and _is_row(layout, cells):
                 self._headers[layout] = header
                 return _row(header, cells, at)
@@ -46,6 +59,8 @@ class Tables:
         for layout, cells in cuts.items():
             if _is_header(cells) and (aligned or layout not in self._headers):
                 self._candidates[layout] = cells
+        if aligned and not any(map(str.isdigit, text.split())):
+            self._aligned |= self._candidates
         return None
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from ..reading import Reading, Unreadable
 from .choice import all_curves, candidates, refusal, sample_of
+from .collector import Collector
 from .curves import Curve, Selection
 from .records import Source
-from .series import Collector, Series
+from .series import Series
 
 TRAILING_S = 0.3
 """How long a report waits for the numbers that follow its metric."""
@@ -49,7 +50,12 @@ class Track:
         return Unreadable(refusal(self._metric, rivals, curves, self.where))
 
     def follow(self, curve: Curve) -> None:
-        self._series, self.selection = curve.series, curve.selection
+        self._follow(curve.series, curve.selection)
+
+    def _follow(self, series: Series, selection: Selection) -> None:
+        self._series, self.selection = series, selection
+        for other in self.collector.series:
+            other.is_kept = series in (other, other.counts and other.counts.series)
 
     def recognise(self, known: Selection) -> bool:
         """Follows the curve that an earlier trial found, if it has appeared."""
@@ -57,7 +63,7 @@ class Track:
         every = every + [series.counts.series for series in every if series.counts]
         found = [series for series in every if portable_key(series) == known.key]
         if len(found) == 1 and not (found[0].origin and self.collector.query.ordinal):
-            self._series, self.selection = found[0], known
+            self._follow(found[0], known)
         return self._series is not None
 
     def release(self, ended: bool) -> list[Reading]:
@@ -72,6 +78,8 @@ class Track:
                     if not complete or time.monotonic() - self._read_at < TRAILING_S:
                         break
                 readings.append(Reading(point.numbers | {self._metric: point.value}, at=point.at))
+            if series.released:  # the first point's names tell a report from a setting
+                point.numbers = {}
             series.released += 1
         return readings
 
