@@ -5,6 +5,7 @@ MLflow's application runs in this process, so there is no other port or socket b
 
 import secrets
 import socket
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def serve_ui(path: Path, port: int | None) -> None:
             constants.ARTIFACT_ROOT_ENV_VAR: (folder.path / "artifacts").as_uri(),
         }
         with environment(store):
-            from mlflow.server.fastapi_app import create_fastapi_app
+            with warnings.catch_warnings(action="ignore"):  # MLflow's use of deprecated names
+                from mlflow.server.fastapi_app import create_fastapi_app
 
             port, token = listener.getsockname()[1], secrets.token_hex(24)
             app = _TokenGate(create_fastapi_app(), token, f"raysearch-ui-{port}")
