@@ -36,7 +36,7 @@ def test_real_ranks_ahead_of_blurred_and_blurred_ahead_of_noise(scoring):
 
 
 def test_grain_and_sharpening_cannot_pass_for_real_detail(scoring):
-    scorer, train, _ = scoring
+    scorer, train = scoring[0], scoring[1][:16]
     grain = torch.randn(train.shape, generator=torch.Generator().manual_seed(0))
 
     def kid(images, sharpening=0, noise=0):

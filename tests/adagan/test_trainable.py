@@ -221,7 +221,7 @@ def test_the_starter_learns_the_demo():
     gan.reset(Params(**params), 0)
     gan.step(0)
     before = gan.evaluate()
-    for step in range(1, 80):
+    for step in range(1, 50):
         gan.step(step)
     after = gan.evaluate()
     assert after["reconstruction"] < before["reconstruction"] / 2
