@@ -82,6 +82,11 @@ def run_predict(source: Path, inputs: list[Path], overrides: Sequence[str], to: 
             raise InputError(
                 f"There is no input {path}. Name a file, a folder or params.KEY=VALUE."
             )
+        if path.is_relative_to(folder):
+            raise InputError(
+                f"{folder} holds the input {path.name}, which a result might replace. Give --to "
+                "another folder."
+            )
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give --to a folder.")
     with _running("predict"):

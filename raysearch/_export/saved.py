@@ -17,6 +17,7 @@ from .._study.moves import beside_study
 from .._study.view import Study, Trial, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file, registered_trainables
+from .._worker import generators
 
 EXPORT_FORMAT = 1
 FACTS, SPACE, WEIGHTS = "export.json", "space.yml", "weights.safetensors"
@@ -33,8 +34,6 @@ class Saved:
 
     def load(self, device: Any = None) -> Trainable:
         import torch
-
-        from .._worker import generators
 
         model = find_trainable(self.space.settings.trainable)()
         model.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))

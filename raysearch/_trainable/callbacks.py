@@ -7,10 +7,13 @@ import shutil
 import sys
 import tempfile
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from .calls import current_trial, report
+
+_LIGHTNING_FILE = "model.ckpt"
 
 
 def lightning_callback() -> Any:
@@ -35,17 +38,23 @@ def huggingface_callback() -> Any:
 
 
 class _Lightning:
-    """It reports when training next moves on. By then the module's own hooks have logged."""
+    """It saves where `ModelCheckpoint` would, and reports when training next moves on.
 
-    _is_due = False
+    By then the module's own hooks have logged their metrics.
+    """
+
+    _has_validated = False
+    _folder: tempfile.TemporaryDirectory[str] | None = None
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            self._is_due = True
+            self._has_validated = True
+            if not trainer.is_last_batch:
+                self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        if not trainer.enable_validation:
-            self._is_due = True
+        if self._has_validated or not trainer.enable_validation:
+            self._save(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         self._report(trainer)
@@ -56,12 +65,17 @@ class _Lightning:
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._report(trainer)
 
+    def _save(self, trainer: Any) -> None:
+        self._has_validated = False
+        if current_trial():
+            self._folder = self._folder or tempfile.TemporaryDirectory()
+            trainer.save_checkpoint(Path(self._folder.name, _LIGHTNING_FILE))
+
     def _report(self, trainer: Any) -> None:
-        is_due, self._is_due = self._is_due, False
-        if is_due and current_trial():
-            with tempfile.TemporaryDirectory() as folder:
-                trainer.save_checkpoint(file := Path(folder, "model.ckpt"))
-                report(dict(trainer.callback_metrics), file)
+        if self._folder:
+            with self._folder as folder:
+                self._folder = None
+                report(dict(trainer.callback_metrics), Path(folder, _LIGHTNING_FILE))
 
 
 class _HuggingFace:
@@ -80,6 +94,8 @@ class _HuggingFace:
 
     def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+        if self._metrics is not None:
+            _save_under_own_names(others["model"], folder)
         try:
             self._report(folder)
         finally:
@@ -97,3 +113,20 @@ class _HuggingFace:
         metrics, self._metrics = self._metrics, None
         if metrics is not None:
             report(metrics, checkpoint)
+
+
+def _save_under_own_names(model: Any, folder: Path) -> None:
+    """Saves the weights again if they were renamed, as Transformers 5 does with a ViT's.
+
+    Its Trainer would resume without those weights. `from_pretrained` reads either form.
+    """
+    from safetensors import safe_open
+
+    save = getattr(model, "save_pretrained", None)
+    if save and "save_original_format" in signature(save).parameters:
+        saved: set[str] = set()
+        for file in folder.glob("model*.safetensors"):
+            with safe_open(file, "numpy") as tensors:
+                saved.update(tensors.keys())
+        if saved - model.state_dict().keys():
+            save(folder, save_original_format=False)

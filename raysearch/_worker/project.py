@@ -27,6 +27,7 @@ from .model_names import is_model, says
 _ENTRIES = 6000
 """How many files and folders are made anew. A folder that does not fit is linked whole."""
 _SMALL_BYTES, _ALL_SMALL_BYTES = 16 * 2**20, 256 * 2**20
+_ALL_MODEL_BYTES = 16 * 2**30
 _WATCHED_FILES = 20_000
 _LEVELS_UP = 3
 
@@ -105,7 +106,8 @@ def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = N
         survey.add(root)
     texts = [json.dumps([settings.command, settings.resume, settings.params], default=str)]
     texts += map(_text_of, survey.layout.files)
-    roots += _named_neighbours(home, "\n".join(texts))
+    text = "\n".join(texts)
+    roots += _named_neighbours(home, text)
     for root in [*roots, *shares]:
         survey.add(root)
     layout = survey.finish(home)
@@ -125,7 +127,7 @@ def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = N
         folders=sorted(set(layout.folders)),
         copies=copies,
         links=[*layout.links, *layout.data_folders, *large],
-        watched=_stamps(large, layout.data_folders),
+        watched=_stamps([n for n in [*large, *layout.data_folders] if _may_be_data(n, home, text)]),
     )
     facts = {key: value for key, value in asdict(project).items() if key != "path"}
     (path / "project.json").write_text(json.dumps(facts))
@@ -221,7 +223,9 @@ class _Survey:
 
 
 def _belongs_to_a_tool(folder: Path) -> bool:
-    return folder.name in _TOOL_FOLDERS or any((folder / m).exists() for m in _TOOL_MARKS)
+    if folder.name in _TOOL_FOLDERS or (folder.name[0] == "." and folder.parent == Path.home()):
+        return True
+    return any((folder / m).exists() for m in _TOOL_MARKS)
 
 
 def _must_be_linked(entry: os.DirEntry[str]) -> bool:
@@ -260,13 +264,16 @@ def _sort_files(names: list[str], free_bytes: int) -> tuple[list[str], list[str]
     for name in names:
         with suppress(OSError):
             sizes[name] = Path(name).stat().st_size
-    frozen, models, large = [], [], []
-    small_room, model_room = _ALL_SMALL_BYTES, free_bytes // 10
+    frozen, others, models, large = [], [], [], []
+    small_room, model_room = _ALL_SMALL_BYTES, min(free_bytes // 10, _ALL_MODEL_BYTES)
     for name in sorted(sizes, key=sizes.__getitem__):
         if name.endswith(_CODE) or sizes[name] <= min(_SMALL_BYTES, small_room):
             frozen.append(name)
             small_room -= sizes[name]
-        elif is_model(Path(name)) and sizes[name] <= model_room:
+        else:
+            others.append(name)
+    for name in sorted(others, key=lambda name: name.count("/")):  # old runs tend to lie deeper
+        if is_model(Path(name)) and sizes[name] <= model_room:
             models.append(name)
             model_room -= sizes[name]
         else:
@@ -274,12 +281,22 @@ def _sort_files(names: list[str], free_bytes: int) -> tuple[list[str], list[str]
     return frozen, models, large
 
 
-def _stamps(files: list[str], folders: list[str]) -> dict[str, Stamp]:
-    each = max(1, _WATCHED_FILES // max(1, len(folders)))
-    paths = [*map(Path, files), *(f for d in folders for f in islice(walk_files(Path(d)), each))]
+def _may_be_data(name: str, home: Path, text: str) -> bool:
+    """A folder that nothing names may be that of other work, which is free to change it."""
+    path = Path(name)
+    if not path.is_relative_to(home) or is_model(path) or (path.parent == home and path.is_file()):
+        return True
+    return path.relative_to(home).parts[0] in text
+
+
+def _stamps(linked: list[str]) -> dict[str, Stamp]:
+    paths = [path for path in map(Path, linked) if not path.is_dir()]
+    folders = [path for path in map(Path, linked) if path.is_dir()]
+    for folder in folders:
+        paths += islice(walk_files(folder), max(1, _WATCHED_FILES // len(folders)))
     stamps = {}
     for path in paths:
         with suppress(OSError):
-            if not says(path, "cache", "lock"):
+            if not says(path, "cache", "lock", "log", "nohup", "slurm", "tfevents", "mlflow"):
                 stamps[str(path)] = stamp_of(path.stat())
     return stamps

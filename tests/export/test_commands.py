@@ -160,6 +160,7 @@ def test_refusals(toy):
         (["export", "--to", "."], "holds other things"),
         (["export", "--to", "m", "--trial", "7"], "no trial 7"),
         (["predict", ".", "--to", "p"], "neither a study nor"),
+        (["predict", "out", "line.py", "--to", "."], "holds the input line.py"),
         (["evaluate", "out", "--split", "tset"], "Did you mean 'test'"),
     ]:
         with pytest.raises(raysearch.InputError, match=message):

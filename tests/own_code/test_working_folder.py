@@ -88,6 +88,20 @@ def test_large_data_is_linked_and_a_write_over_it_stops_the_study(kind, monkeypa
     assert len(raysearch.load("out").trials) == 1
 
 
+def test_other_work_may_change_its_large_files_meanwhile(monkeypatch):
+    monkeypatch.setattr(project, "_SMALL_BYTES", 1000)
+    others = ["nohup.out", "thesis/figure.bin"]
+    for name in others:
+        put(name, "x" * 2000)
+
+    def watcher(trial):
+        for name in others if trial.reports else ():
+            put(name)
+
+    study = drive(source=write('echo "loss: $1"', GRID), watcher=watcher)
+    assert [trial.state for trial in study.trials] == ["complete"] * 3
+
+
 def test_a_shared_folder_is_common_and_not_exported():
     script = """echo $1 >> cache/deep/seen; echo "loss: $(wc -l < cache/deep/seen)"; echo a > cache/own"""
     study = drive(source=write(script, GRID + "shares: [cache/deep]"))
