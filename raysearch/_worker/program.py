@@ -107,7 +107,7 @@ class Program:
     def _last_readings(self) -> list[Reading]:
         """What a crash left half printed says nothing of where the metric is to be found."""
         try:
-            return self._metrics.finish()
+            return self._metrics.finish(self.is_sound())
         except Failure:
             if self.is_sound():
                 raise

@@ -124,22 +124,17 @@ def test_inspect_any_network(tmp_path):
 
 
 def test_a_users_export_carries_the_code_that_its_trial_ran(toy, tmp_path_factory):
-    """In processes of their own, since this one has the toy's neighbour imported already."""
-    script = "import support; support.drive('budget.trials=4')"
-    assert cli("-c", script, python=True).returncode == 0
-    study, elsewhere = raysearch.load("out"), tmp_path_factory.mktemp("elsewhere")
+    """It is evaluated in a new process, since this one has the toy's neighbour imported already."""
+    study, elsewhere = drive("budget.trials=4"), tmp_path_factory.mktemp("elsewhere")
     for name in ("line.py", "noise.py"):
         (toy / name).unlink()
     pruned = next(trial for trial in study.trials if trial.state == "pruned")
-    assert cli("export", "--trial", pruned.number, "--to", elsewhere).returncode == 0
+    assert run("export", "--trial", pruned.number, "--to", elsewhere).exit_code == 0
     shutil.rmtree("out")
     scores = json.loads(cli("evaluate", elsewhere, "--json").stdout)
     assert scores["metrics"]["loss"] == pruned.score
-    refused = cli("predict", elsewhere, "--to", "p")
-    assert (refused.returncode, refused.stderr) == (
-        2,
-        "Error: Line cannot predict. Give it a predict(inputs, folder).\n",
-    )
+    with pytest.raises(raysearch.InputError, match=r"^Line cannot predict\. Give it a predict"):
+        run("predict", elsewhere, "--to", "p")
     assert not Path("p").exists()
 
 
