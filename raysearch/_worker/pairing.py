@@ -91,7 +91,9 @@ class Pairing:
                 return Match(None)
         if save.is_model and (self._ordered or lead > _LATE_LINE_S):
             self._lead = lead
-        return self._with(0, save, certain=True)
+        # With one report in all, an early file may as well be weights that the code started from.
+        is_early = len(self.moments) == 1 and lead > max(_LATE_LINE_S, self.epoch_s / 2)
+        return self._with(0, save, certain=not is_early)
 
     def _after_the_last(self, save: Save) -> Match:
         last = self.moments[-1]
