@@ -14,6 +14,7 @@ from ._base.errors import InputError, StudyError
 from ._base.nested import flatten
 from ._foreground import showing_output
 from ._jobs import job_for
+from ._space.macros import expand
 from ._space.points import complete_point
 from ._space.space import Space
 from ._trainable import gpus
@@ -115,7 +116,7 @@ def _reports_of(readings: list[Reading], space: Space) -> list[dict[str, float]]
 
 def _run_trial(space: Space, scratch: Path, as_json: bool) -> _Findings:
     params = space.first[0] if space.first else complete_point(space.tree, None, {})
-    found, every = _Findings(params), 1 if space.own_loop else space.report_every
+    found, every = _Findings(), 1 if space.own_loop else space.report_every
     segment = Segment(
         trial="trial-0000",
         params=params,
@@ -124,6 +125,8 @@ def _run_trial(space: Space, scratch: Path, as_json: bool) -> _Findings:
         folder=scratch / "trials" / "trial-0000",
     )
     segment.folder.mkdir(parents=True)
+    trial = {"seed": segment.seed, "steps": space.steps, "trial_dir": str(segment.files.saved)}
+    found.params = expand(params, trial) if space.own_loop else params
     imposed = space.settings.impose_schedule
     if imposed and not imposed.updates and space.steps > _REPORTS:
         segment.decided[UPDATES] = _ASSUMED_UPDATES

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import time
 
 import pytest
 from tensorboardX import SummaryWriter
@@ -43,6 +44,7 @@ def test_a_csv_is_followed_as_it_grows_and_as_it_is_written_anew(trial):
         ("a.csv", "A run\nepoch;val acc\n1;0,5\nepoch;val acc\n2;0,75\n"),
         ("a.csv", 'note,val acc\n"a,\nb",0.5\nc,"0.75"\n'),
         ("a.csv", "epoch,phase,acc\n1,train,9\n1,val,0.5\n2,train,9\n2,val,0.75\n"),
+        ("a.txt", "{'val acc': 0.5}\n{\"val acc\": 0.75,}\n"),
         ("a.tsv", "epoch\tval acc\n1\t0.5\n2\t0.75\n"),
         ("log.txt", 'started\n{"val acc": 0.5}\n{"cut": \n{"val acc": "0.75"}'),
         ("a.jsonl", '{"val acc": 9, "lr": 1}\n{"epoch": 1, "val acc": 0.5}\n{"epoch": 2, "val acc": 0.75}\n'),
@@ -151,6 +153,14 @@ def test_a_file_beats_the_output_and_settles_an_ambiguous_name(trial):
     run.write("log.jsonl", '{"acc": 0.512}\n{"acc": 0.634}\n')
     run.readings += run.reader.feed("train acc 0.9\nval acc 0.51\ntrain acc 1\nval acc 0.63\n", 0)
     assert run.end() == [0.512, 0.634]
+
+
+def test_a_file_that_is_written_only_at_the_end_gives_way_to_the_output(trial):
+    run = trial("acc", steps=2)
+    run.reader.feed("acc 0.51\n", time.time() - 60)
+    run.reader.feed("acc 0.63\n", time.time())
+    (run.work / "history.csv").write_text("acc\n0.512\n0.634\n")
+    assert run.end() == [0.51, 0.63]
 
 
 MLFLOW = """import mlflow

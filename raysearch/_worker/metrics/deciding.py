@@ -19,6 +19,7 @@ PATIENCE_S = 30.0
 FLUSH_S = 130.0
 """How long TensorBoard's writers may hold an event back."""
 
+_SLOW_S = 5.0
 _PLATEAU = 9
 """After this many equal values, they are taken for reports and not for copies of one line."""
 
@@ -44,7 +45,7 @@ class Decider:
             clear = {name: curve for name, curve in clear.items() if len(curve.points) > 1}
             unclear = {name: c for name, c in unclear.items() if self._stays_unclear(name, c)}
         if clear:
-            name = min(clear, key=lambda name: self._misfit(clear[name], ended))
+            name = min(clear, key=lambda n: (self._misfit(clear[n], ended), _is_late(n, clear)))
             # A lone closing value in one source does not settle which of another's curves is meant.
             if not (unclear and len(clear[name].points) == 1 and self._steps != 1):
                 return (name, clear[name]) if ended or self._is_ready(name, clear) else None
@@ -124,6 +125,14 @@ class Decider:
             return False
         times = [point.at for point in curve.points[:2]] or [0.0]
         return board.flushed_to <= sum(times) / len(times) and self._waited(name, "flush") < FLUSH_S
+
+
+def _is_late(name: str, clear: dict[str, Curve]) -> bool:
+    """Whether a file was written only at the end, too late to stop a trial by."""
+    if name != "files" or "stdout" not in clear:
+        return False
+    printed = clear["stdout"].points
+    return printed[0].at + _SLOW_S < printed[-1].at - SETTLE_S < clear[name].points[0].at
 
 
 def _has_come_round(curve: Curve, waited: float, steps: int | None) -> bool:

@@ -1,5 +1,6 @@
 """CSV and JSON-lines files as a source of metrics."""
 
+import ast
 import csv
 import fnmatch
 import json
@@ -90,8 +91,7 @@ class _Log:
         text = line.decode("utf-8-sig", errors="replace").strip("\r\n")
         if text.lstrip().startswith("{"):
             self._is_json = True
-            with suppress(ValueError, RecursionError):
-                return json.loads(text.rstrip(", "))
+            return _object_in(text.strip().rstrip(","))
         if self._is_json or not self._may_be_table or text.startswith("#"):
             return None
         # A table without the metric may be a large one of predictions. One row names its columns.
@@ -125,7 +125,7 @@ class _Log:
         return _is_header(cells, []) and any(self._query.words_for(c) is not None for c in cells)
 
     def _is_new(self, values: dict[str, Any]) -> bool:
-        fingerprint = hash(repr(sorted(values.items(), key=lambda item: item[0])))
+        fingerprint = hash(repr(sorted(values.items(), key=lambda item: str(item[0]))))
         self._row += 1
         if self._given[self._row - 1 : self._row] == [fingerprint]:
             return False
@@ -137,6 +137,15 @@ class _Log:
         shown = ", ".join(f"{name}={value}" for name, value in list(values.items())[:12])
         record.origin, record.sample = self._origin, f"{self._file.name}: {shown}"[:400]
         return record
+
+
+def _object_in(text: str) -> dict[str, Any] | None:
+    """Reads a line of JSON, or a dictionary as Python prints it."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(values := parse(text), dict):
+                return values
+    return None
 
 
 def _is_whole(line: bytes) -> bool:

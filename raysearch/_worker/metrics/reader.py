@@ -151,19 +151,25 @@ class MetricReader:
             self._settle(*choice)
 
     def _choose(self, ended: bool) -> tuple[str, Curve] | None:
+        # Calls hold one series of a name, so there is nothing to wait for if they are the source.
+        # As at W&B, they are in a sweep, unless `steps` says that another source fits better.
+        calls = "wandb" if self._is_sweep and self._steps is None else self._kind
+        track = self.tracks.get(calls) if calls in self._calls else None
+        if track and (logged := track.candidates()):
+            return calls, logged[0]
         if not ended or "summary" not in self.tracks:
             return self._decider.decide(ended)
-        # As at W&B, a sweep's metric is what it logs or, failing that, the last in its summary.
-        logged = self.tracks["wandb"].candidates()
-        if logged and self._is_sweep and self._steps is None:
-            return "wandb", logged[0]
-        if not logged and (summary := self.tracks["summary"].candidates()):
-            last = Selection(summary[0].series.key, skip=len(summary[0].series.points) - 1)
-            if self._is_sweep or not (choice := self._decider.decide(ended)):
-                return "summary", Curve(summary[0].series, last, clocked=False)
-            return choice
+        summary = self._last_of_summary()
+        if summary and self._is_sweep and not self.tracks["wandb"].candidates():
+            return summary
         spare = Decider({"stdout": self.tracks["stdout"]}, self._steps)
-        return self._decider.decide(ended) or spare.decide(ended)
+        return self._decider.decide(ended) or summary or spare.decide(ended)
+
+    def _last_of_summary(self) -> tuple[str, Curve] | None:
+        if not (curves := self.tracks["summary"].candidates()):
+            return None
+        series = curves[0].series
+        return "summary", Curve(series, Selection(series.key, skip=len(series.points) - 1), False)
 
     def _settle(self, name: str, curve: Curve) -> None:
         self._chosen = name
