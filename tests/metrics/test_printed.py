@@ -73,7 +73,7 @@ READ = {
     "a table": ("Valid Loss", log("{e}  {t}  {v}  00:03\nwrote a file now", before="Epoch  Train Loss  Valid Loss  Time\n")),
     "a bar between rows": ("acc", log("\r 50%|# | 1/2\r   \r{z}  {t}  {v}", before="epoch  loss  acc\n")),
     "a table of pipes": ("miou", log("| class | acc | miou |\n|---|---|---|\n| all | {t} | {v} |")),
-    "a table again at the end": ("top1", log("Epoch  loss  size\n{e}/4  {t}  32\nset  top1  top5\nall  {v}  1", after="set  top1  top5\nall  0.849  1\n")),
+    "a table again at the end": ("top1", log("Epoch  loss  size\n\r  0%|  | 0/8 [00:00<?]\r{e}/4  {t}  32\nset  top1  top5\nall  {v}  1", after="set  top1  top5\nall  0.849  1\n")),
     "an echo": ("l1", log("epoch {e} l1 {v}", before="Namespace(lr=0.1, l1=10.0)\n")),
     "an echo of the same shape": ("l1", log("l1: {v}", before="gan: 1\nl1: 10\nwidth: 4\n")),
     "a check before training": ("acc", log("Epoch {e}/4\nacc: {v}", before="acc: 0.1\n")),
@@ -81,6 +81,10 @@ READ = {
     "each line twice": ("acc", log("acc: {v}\nacc: {v}")),
     "ranks that differ": ("acc", log("[rank1] epoch {e} acc {t}\n[rank0] epoch {e} acc {v}")),
     "a closing summary": ("acc", log("epoch {e} acc: {v}", after="Best acc: 0.85\nTest acc: 0.5\nacc: 0.66\n")),
+    "the best epoch again": ("acc", log("epoch {e} acc {v}", after="epoch 1 acc 0.85\n")),
+    "ranks as Slurm labels them": ("acc", log("0: epoch {e} acc {v}\n1: epoch {e} acc {v}")),
+    "steps and a summary": ("loss", log("step {z}10 loss {b}\nstep {z}20 loss {t}\nepoch {e} loss {v}")),
+    "tuples": ("top1", log("OrderedDict([('loss', {t}), ('top1', {v})])")),
     "a path": ("acc", log("wrote out/epoch={e}-acc={b}.ckpt\nacc={v}")),
 }  # fmt: skip
 
@@ -98,6 +102,7 @@ REFUSED = {
     "twice in a line": ("loss", log("train/val loss: {t}/{v}")),
     "classes": ("iou", log("class 0 iou {t}\nclass 1 iou {v}")),
     "folds": ("acc", log("fold 1 epoch {e} acc {t}") + log("fold 2 epoch {e} acc {v}")),
+    "epochs that start again": ("acc", log("epoch {e} acc {t}") + log("epoch {e} acc {v}")),
     "json": ("loss", log('{{"mode": "train", "loss": {t}}}\n{{"mode": "val", "loss": {v}}}')),
     "headings": ("psnr", log("set5:\n  psnr: {t}\nurban:\n  psnr: {v}")),
 }

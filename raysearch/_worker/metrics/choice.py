@@ -141,7 +141,8 @@ def _sums_up(summary: Curve, batches: Curve) -> bool:
     if summary.series.origin == batches.series.origin and _is_other_thing(summary, batches):
         return False
     if not batches.shown.position:
-        if not batches.shown.step or len(batches.points) <= len(summary.points):
+        finer = len(batches.points) > len(summary.points) or "batch" in batches.series.counters
+        if not (batches.shown.step and finer):
             return False
         coarser = summary.series.own_epoch or AVERAGING.intersection(summary.tags)
         if summary.shown.step and not coarser:

@@ -26,6 +26,7 @@ class Selection:
     every: int = 1
     """How many times each report is printed."""
     place: int | None = None
+    lap: int | None = None
     heading: Words | None = None
     timed: bool = False
     """The points have epochs or steps, by which a repeated one is known."""
@@ -34,6 +35,8 @@ class Selection:
 
     def takes(self, index: int, point: Point) -> bool:
         if index < self.skip or (index - self.skip) % self.every:
+            return False
+        if self.lap not in (None, point.lap):
             return False
         if self.place is not None:
             return point.place == self.place
@@ -147,6 +150,9 @@ def curves_of(series: Series, collector: Collector, steps: int | None) -> list[C
             ]
     else:
         selections = [replace(whole, every=1 if len(points) == steps else _copies(points))]
+    if series.own_epoch and steps is None and not series.deliberate:
+        laps = range(min(1 + points[-1].lap, _MOST_HEADINGS) if points else 1)
+        selections = [replace(selection, lap=lap) for selection in selections for lap in laps]
     curves = [Curve(series, selection, clocked) for selection in selections]
     return [curve for curve in curves if curve.points] or curves[:1]
 

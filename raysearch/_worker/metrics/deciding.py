@@ -135,6 +135,13 @@ def _is_late(name: str, clear: dict[str, Curve]) -> bool:
     return printed[0].at + _SLOW_S < printed[-1].at - SETTLE_S < clear[name].points[0].at
 
 
+def _counts_batches(curve: Curve) -> bool:
+    """Whether its lines say `batch`, or come every so many steps."""
+    first, second = (point.step[-1:] for point in curve.points[:2])
+    skips = bool(first and second) and second[0] - first[0] > 1
+    return not curve.shown.position and (skips or "batch" in curve.series.counters)
+
+
 def _has_come_round(curve: Curve, waited: float, steps: int | None) -> bool:
     """Whether a whole cycle of the output has passed, so that any better curve has shown."""
     points, series = curve.points, curve.series
@@ -147,7 +154,7 @@ def _has_come_round(curve: Curve, waited: float, steps: int | None) -> bool:
             return enough
         if not enough and (copies or (len(points) < 5 and len({p.heading for p in points}) > 1)):
             return False
-    if curve.rounds > 1:
+    if curve.rounds > 1 and (curve.clocked or not _counts_batches(curve)):
         return True
     evaluates = curve.role in ("val", "test") and not curve.shown.position
     return evaluates or (not curve.clocked and waited > PATIENCE_S)

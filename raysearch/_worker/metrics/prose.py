@@ -45,6 +45,7 @@ _REWRITES = [
             r"(?:, *[a-z](?:[^()]|\([^()]*\))*)?\)",
             r"\1",
         ),
+        (rf"""(['"]\w[\w/@.-]*['"]), *(?={NUMBER})""", r"\1: "),
         (r"""(?<!\w)'|'(?!\w)|["*#]""", " "),
         (r"(?<=[:= ])\[ *(-?\d+\.\d+) *\]", r"\1"),
         # Brackets after a name hold its unit, or say which one it is.
@@ -164,6 +165,8 @@ class _Parser:
         record, number = self.record, float(token["number"].replace(",", ""))
         if token["comma"]:
             number = float(f"{number:.0f}{token['comma'].replace(',', '')}")
+        if name and not record.counters:
+            record.step = ()  # a bare number before a counter is a rank or a process
         if name in EPOCH and record.epoch is None:
             record.epoch = number
             record.counters += (name,)

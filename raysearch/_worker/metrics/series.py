@@ -29,6 +29,8 @@ class Point:
     """The other numbers that belong to the same report."""
     place: int = 0
     """How many values the series had already given for this epoch and step."""
+    lap: int = 0
+    """How often the series' own epoch had gone back before it, as it does for each fold."""
     repeats: bool = False
     """It gives a value again, for the same epoch and step as the last point."""
     trailed: bool = False
@@ -75,6 +77,8 @@ class Series:
         if before and (before.epoch, before.step) == (point.epoch, point.step):
             earlier = self._seen if self.deliberate else (before.value,)
             point.place, point.repeats = before.place + 1, point.value in earlier
+        if before:
+            point.lap = before.lap + (1 if self.own_epoch and point.epoch < before.epoch else 0)
         self._seen.add(point.value)
         self.points.append(point)
 

@@ -7,7 +7,7 @@ from .words import EPOCH, STEP, words_in
 
 _RULE = re.compile(r"[\W_]*")
 _PIPE = re.compile(r"[|│┃║]")
-_BAR = re.compile(r": +\d+%.*")
+_BAR = re.compile(r"(?:^|: ) *\d+%(?:\||\s+[━─╸#\d]).*")
 _LOGGER = re.compile(r"^.{0,80}?\d\d:\d\d:\d\d.{0,60}?(?:INFO|DEBUG)\W*?(?=[ |])|^\w+: (?=\S+,\S)")
 _UNIT = re.compile(r" ?\((?:%|s|db)\)", re.I)
 
@@ -26,6 +26,7 @@ class Tables:
     def __init__(self) -> None:
         self._candidates: dict[Layout, list[str]] = {}
         self._headers: dict[Layout, list[str]] = {}
+        self._known: set[tuple[str, ...]] = set()
         self._aligned: dict[Layout, list[str]] = {}
         """Lines that look like headers, whose first row may follow a progress bar."""
 
@@ -42,9 +43,9 @@ class Tables:
         """Returns the line's record, if it is a row."""
         if coco := _COCO.search(text):
             return _coco_row(coco, at)
+        text = _UNIT.sub("", _LOGGER.sub("", _BAR.sub("", text)))
         if _RULE.fullmatch(text):
             return None
-        text = _UNIT.sub("", _LOGGER.sub("", _BAR.sub("", text)))
         cuts = _cuts(text)
         candidates, self._candidates = self._candidates, {}
         for layout, cells in cuts.items():
@@ -53,12 +54,15 @@ class Tables:
             )
             if header and _is_row(layout, cells):
                 self._headers[layout] = header
+                self._known.add(tuple(header))
                 return _row(header, cells, at)
         # A sentence between two rows must not take the place of their header.
         aligned = bool(re.search(r"\S(?:  |\t|,\S)", text)) or bool(_PIPE.search(text))
         for layout, cells in cuts.items():
             if _is_header(cells) and (aligned or layout not in self._headers):
                 self._candidates[layout] = cells
+                if tuple(cells) in self._known:  # two tables of one width may take turns
+                    self._headers[layout] = cells
         if aligned and not any(map(str.isdigit, text.split())):
             self._aligned |= self._candidates
         return None
@@ -114,10 +118,11 @@ def _row(header: list[str], cells: list[str], at: float) -> Record:
         if value is None:
             continue
         rounding = rounding_of(cell.partition("±")[0])
-        record.fields.append(_field(title, value, tags, rounding))
+        if title:
+            record.fields.append(_field(title, value, tags, rounding))
         if labels:  # the metrics may be the rows, and not the columns
             across = _field(labels[0], value, words_in(title), rounding)
-            record.fields.append(across._replace(logged=False))
+            record.fields.append(across._replace(logged=len(cells) == 2))
     return record
 
 
