@@ -28,6 +28,7 @@ _PARAMETER_KEYS = (
     *("distribution", "value", "values", "probabilities", "parameters"),
     *("min", "max", "q", "mu", "sigma", "a", "b"),
 )
+_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 _ETA, _SIGMAS = 3, 2
 
 
@@ -156,7 +157,7 @@ class _Sweep:
         if kind is not None:
             kind = self._one_of((*at, "distribution"), kind, (*_LISTED, *_BOUNDED, *_UNBOUNDED))
         if "value" in given and kind in (None, "constant"):
-            return given["value"]
+            return self._value((*at, "value"), given["value"])
         if "values" in given and kind in (None, *_LISTED):
             return self._choice(at, given)
         if kind in _LISTED or not (kind or given.keys() & {"min", "max"}):
@@ -174,10 +175,17 @@ class _Sweep:
                 at, f"{kind} takes natural logs, and these are huge. {advice}"
             ) from None
 
+    def _value(self, at: Keys, given: Any) -> Any:
+        """Reads a value as W&B does, to which an unquoted `no` or `on` is a boolean."""
+        if isinstance(given, list):
+            return [self._value((*at, index), item) for index, item in enumerate(given)]
+        return _BOOLEANS.get(self._document.place(at).spelling.lower(), given)
+
     def _choice(self, at: Keys, given: dict[str, Any]) -> dict[str, Any]:
         values, chances = given["values"], given.get("probabilities")
         if not isinstance(values, list) or not values:
             raise self._error((*at, "values"), "needs a list of values, as in [a, b].")
+        values = self._value((*at, "values"), values)
         if chances is None:
             return {"choice": values}
         if not isinstance(chances, list) or len(chances) != len(values):

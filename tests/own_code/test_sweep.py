@@ -49,6 +49,7 @@ def write(x="{value: 1}", more="metric: {name: loss}", script="", method="random
         ("{distribution: normal, min: 1, max: 9}", {"uniform": [1, 9]}, "flat range from 1 to 9"),
         ("{distribution: log_normal, max: 1}", {"loguniform": [math.exp(-2), 1]}, "flat range"),
         ("{min: !!float 1e-5, max: !!float 1}", {"uniform": [1e-5, 1]}, None),
+        ("{values: [Yes, off, 'no']}", {"choice": [True, False, "no"]}, None),
         ("{distribution: beta, a: 2, b: 3}", {"uniform": [0, 1]}, "flat range"),
     ],
 )
