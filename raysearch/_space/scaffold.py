@@ -72,7 +72,9 @@ def scaffold(script: Path, folder: Path) -> Draft:
         )
     if "HfArgumentParser" in source and "learning_rate" in settings and "config" not in keys:
         words += ["--eval_strategy=epoch", "--save_strategy=epoch"]
-    return _draft(keys, settings, *_guess_metric(parser, source))
+    texts = [*parser.texts, *(f.default for f in settings.values() if isinstance(f.default, str))]
+    texts += [name for sign, name in _LOGGED_BY_LIBRARY.items() if sign in source]
+    return _draft(keys, settings, *_guess_metric(texts))
 
 
 def _configs(parser: Parser, script: Path, folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -168,12 +170,11 @@ def _drawn(kind: str, values: list[Any], flag: Flag) -> dict[str, Any]:
     return {kind: values, "default": flag.default}
 
 
-def _guess_metric(parser: Parser, source: str) -> tuple[str, str]:
+def _guess_metric(texts: list[str]) -> tuple[str, str]:
     """Guesses a name and its mode: a held-out score before others, an accuracy before a loss."""
-    logged = [name for sign, name in _LOGGED_BY_LIBRARY.items() if sign in source]
-    found = [match for text in (*parser.texts, *logged) for match in _METRIC.finditer(text)]
-    # A label ends in a colon or stands alone. The last word of a sentence does neither.
-    found = [m for m in found if m.start() == 0 or m.end() < len(m.string)]
+    found = [match for text in texts for match in _METRIC.finditer(text)]
+    # The last word of a sentence, as in a flag's help, is no label.
+    found = [m for m in found if m.start() == 0 or m.end() < len(m.string) or "_" in m[0]]
     if not found:
         return "loss", "min"
     best = max(found, key=lambda match: (bool(match["split"]), bool(match["gain"])))
