@@ -1,5 +1,6 @@
 """Copies a trial's files between the driver and a worker on another node, through Ray."""
 
+import os
 import shutil
 import threading
 from collections.abc import Iterable
@@ -24,18 +25,20 @@ class Shipment:
 
     origin: Path
     """The trial's folder on the sender's node."""
-    files: dict[str, tuple[int, list[Any]]] = field(default_factory=dict)
-    """Each file's mode and chunks, by its path in that folder."""
+    files: dict[str, tuple[os.stat_result, list[Any]]] = field(default_factory=dict)
+    """Each file's status and chunks, by its path in that folder."""
     output: list[Any] = field(default_factory=list)
     """The chunks to append to output.txt."""
 
     def unpack(self, folder: Path) -> None:
-        for name, (mode, chunks) in self.files.items():
+        for name, (status, chunks) in self.files.items():
             with written_whole(folder / name) as staged:
-                staged.touch(mode)
+                staged.touch(status.st_mode)
                 with staged.open("wb") as file:
                     for chunk in chunks:
                         file.write(ray.get(chunk))
+                # A resumed program's files are told from half-written ones by their times.
+                os.utime(staged, ns=(status.st_atime_ns, status.st_mtime_ns))
         if self.output:
             with TrialFiles(folder).output.open("ab") as file:
                 for chunk in self.output:
@@ -60,7 +63,7 @@ def pack(folder: Path, paths: Iterable[Path]) -> Shipment:
             if file.is_file() and not file.is_symlink():
                 with file.open("rb") as opened:
                     chunks = _chunks(opened)
-                files[file.relative_to(folder).as_posix()] = file.stat().st_mode, chunks
+                files[file.relative_to(folder).as_posix()] = file.stat(), chunks
     return Shipment(folder, files)
 
 

@@ -43,6 +43,7 @@ def test_a_trials_files_travel_to_another_node_and_back(tmp_path, monkeypatch):
     there = mirror.begin(segment, transfer.pack_segment(segment))
     assert there.checkpoint.weights.is_relative_to(tmp_path / "node")
     assert there.checkpoint.weights.read_text() == "the old weights"
+    assert there.checkpoint.weights.stat().st_mtime_ns == old.stat().st_mtime_ns
 
     (new := there.files.stage("")).mkdir()
     there.files.saved.mkdir()
