@@ -1,4 +1,4 @@
-"""`raysearch export`, `predict` and `evaluate`."""
+"""Runs `raysearch export`, `predict` and `evaluate`."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""`raysearch inspect`."""
+"""Lists and draws weights for `raysearch inspect`."""
 
 import math
 import re
@@ -77,7 +77,7 @@ def run_inspect(
 def _feature_maps(
     weights: Mapping[str, Tensor], kernels: Mapping[str, Tensor], image: Path | None
 ) -> Mapping[str, Tensor]:
-    """From a trainable that knows these weights or, failing that, the first layer on a picture."""
+    """Returns the maps of a trainable that knows these weights, or those of the first layer."""
     for _, trainable in registered_trainables():
         if maps := trainable.feature_maps(weights):
             return maps

@@ -1,4 +1,4 @@
-"""Kernels and feature maps as grey pictures."""
+"""Draws kernels and feature maps as grey pictures."""
 
 from collections.abc import Iterator
 
@@ -8,19 +8,19 @@ PAGE = 128
 
 
 def to_grey(values: np.ndarray) -> np.ndarray:
-    """Scaled by its own least and greatest value to 0..255, truncating. A constant gives zeros."""
+    """Scales values by their own range to 0..255, truncating. A constant gives zeros."""
     values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
     span = np.ptp(values)
     return ((values - values.min()) / (span or 1) * 255).astype(np.uint8)
 
 
 def kernel_planes(weight: np.ndarray, limit: int) -> np.ndarray:
-    """The first of a convolution's out x in planes, each scaled on its own."""
+    """Returns the first of a convolution's out x in planes, each scaled on its own."""
     return np.stack([to_grey(plane) for plane in weight.reshape(-1, *weight.shape[-2:])[:limit]])
 
 
 def pages(planes: np.ndarray, side: int = PAGE) -> Iterator[tuple[str, np.ndarray]]:
-    """Grey planes row by row, each with a black gutter below and to its right.
+    """Lays out grey planes row by row, each with a black gutter below and to its right.
 
     A page is named by its first index and that plus its capacity. It grows if a plane needs it to.
     """

@@ -56,7 +56,7 @@ class Function:
         assert place
         self._script, self._name = Path(folder.relocate(str(place[0].resolve()))), place[1]
         self._metric, self._device, self._seed = job.metric, device, segment.seed
-        self.name, self.folder = segment.trial, folder
+        self.name, self.folder, self._cwd = segment.trial, folder, folder.path
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
         self._config = expand(folder.relocate(segment.params), trial)
         if has_schedule(self._config):
@@ -93,6 +93,8 @@ class Function:
             else:
                 self._to_function.put(None)
             message = self._to_runner.get()
+        with suppress(FileNotFoundError):
+            self._cwd = Path.cwd()  # the function may have moved
         if isinstance(message, BaseException):
             self.output.write("".join(traceback.format_exception(message)))
             error = f"{type(message).__name__}: {message}"
@@ -134,7 +136,7 @@ class Function:
             self._setting.enter_context(serving_ray_calls(self))
             self._setting.enter_context(when_imported("torch", self._set_up_torch))
             Function.active = self
-        os.chdir(self.folder.path)
+        os.chdir(self._cwd)
 
     def _set_up_torch(self, torch: ModuleType) -> None:
         from torch.optim.optimizer import register_optimizer_step_pre_hook

@@ -74,7 +74,7 @@ class HeldModels:
     def note_report(self, step: int, loss: float, at: float) -> None:
         moments = self._pairing.moments
         if self._ordered:
-            self._watcher.look_if_cheap()
+            self._watcher.look_at_report()
             self._collect()
         at = max(at, moments[-1].at) if moments else at
         moments.append(Moment(step, loss, at, until=at))

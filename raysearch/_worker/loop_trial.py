@@ -62,7 +62,9 @@ class LoopTrial:
             self._prepare(segment)
 
         glob = CheckpointGlob(self._settings.checkpoint) if self._settings.checkpoint else None
-        self._watcher = SaveWatcher(self._folder, lambda name: bool(glob and glob.find(name)))
+        self._watcher = SaveWatcher(
+            self._folder, lambda name: bool(glob and glob.find(name)), not self._settings.command
+        )
         self._models = HeldModels(job, segment, self._watcher, glob)
         self._loop: Loop
         if self._settings.command:

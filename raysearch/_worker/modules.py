@@ -27,6 +27,8 @@ class FreshModules:
         self._folder = folder
         self._path = [str(script.parent), *folder.relocate(sys.path), str(folder.path)]
         self._modules: dict[str, ModuleType] = {}
+        self._compiled: list[str] = []
+        """The modules of the user's packages that have compiled parts."""
         self._variables = dict(os.environ)
         self._handlers = {handler for logger in _loggers() for handler in logger.handlers}
         self._level = logging.root.level
@@ -42,6 +44,8 @@ class FreshModules:
             yield
         finally:
             self._modules = _take_out(lambda name, file: name not in loaded)
+            new = sys.modules.keys() - loaded
+            self._compiled += [n for n in new if self._folder.holds(_file_of(sys.modules[n]))]
             sys.modules.update(hidden)
             self._path = list(sys.path)
             sys.path[:] = path + [e for e in self._path if e not in path and _is_library(e)]
@@ -50,6 +54,11 @@ class FreshModules:
         """Drops the modules, and undoes what they did to the environment and to logging."""
         for entry in [*filter(self._folder.holds, sys.path_importer_cache)]:
             del sys.path_importer_cache[entry]
+        for name in self._compiled:  # they stay loaded, and their working folder is about to go
+            names = vars(sys.modules[name])
+            names["__file__"] = self._folder.original(_file_of(sys.modules[name]))
+            if "__path__" in names:
+                names["__path__"] = [*map(self._folder.original, names["__path__"])]
         for name in os.environ.keys() - self._variables.keys():
             del os.environ[name]
         os.environ.update(self._variables)

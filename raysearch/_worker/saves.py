@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -40,11 +40,14 @@ class Save:
 class SaveWatcher:
     """Follows a working folder from a thread, since the code runs on while the driver decides.
 
-    `is_checkpoint` names further files that count as models.
+    `is_checkpoint` names further files that count as models. Code that runs `in_process` is never
+    kept out of a file: it might wait for it with the interpreter's lock held.
     """
 
-    def __init__(self, folder: WorkingFolder, is_checkpoint: Callable[[PurePath], bool]) -> None:
-        self._folder, self._is_checkpoint = folder, is_checkpoint
+    def __init__(
+        self, folder: WorkingFolder, is_checkpoint: Callable[[PurePath], bool], in_process: bool
+    ) -> None:
+        self._folder, self._is_checkpoint, self._in_process = folder, is_checkpoint, in_process
         self._is_sound: Callable[[], bool] | None = None
         self.holds_models = True
         self._seen: dict[PurePath, Stamp] = dict(files_under(folder.files))
@@ -89,13 +92,11 @@ class SaveWatcher:
                     with suppress(FileNotFoundError):
                         self._consider(name, stamp, ended)
 
-    def look_if_cheap(self) -> None:
-        """Looks, unless reports come so fast that looking at each would slow the code."""
-        if (
-            self.holds_models
-            and self._spent_s < 1 + 2 * (time.time() - self._started) / _IDLE_SHARE
-        ):
-            self.look()
+    def look_at_report(self) -> None:
+        """Looks while a function stands still, unless it reports so often that this slows it."""
+        allowed_s = 1 + 2 * (time.time() - self._started) / _IDLE_SHARE
+        if self.holds_models and self._spent_s < allowed_s:
+            self.look(ended=True)
 
     def close(self) -> None:
         self._closed.set()
@@ -117,7 +118,7 @@ class SaveWatcher:
             return
         began = self._began.setdefault(name, changed)
         file, copy = self._folder.files / name, self._folder.scratch / uuid.uuid4().hex
-        with _writers_kept_out(file) as closed:
+        with nullcontext() if self._in_process else _writers_kept_out(file) as closed:
             if closed is None:
                 closed = time.time() - changed > _SETTLED_S
             if not (closed or ended):

@@ -124,7 +124,12 @@ class WorkingFolder:
         return inside and not _is_installed(path)
 
     def holds(self, path: str) -> bool:
+        """Returns whether the path lies in this copy of the project."""
         return path.startswith(str(self._tree))
+
+    def original(self, path: str) -> str:
+        """Returns the path in the project that one in this copy stands for."""
+        return path.removeprefix(str(self._tree))
 
     def was_given(self, stamp: Stamp) -> bool:
         """Returns whether a file is one of the project's, which the code has renamed or copied."""

@@ -1,13 +1,17 @@
 """Functions, given from Python as a notebook gives them."""
 
+import importlib
 import json
 import logging
 import os
+import shutil
+import sys
 import tempfile
 import threading
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 import ray.train
 import torch
@@ -128,6 +132,32 @@ def train(config):
     logs = [file.read_text() for file in sorted(study.path.glob("trials/*/files/job.log"))]
     assert logs == ["5\n", "8\n", "9\n", "2\n"]
     assert (logging.getLogger("job").handlers, os.environ.get("JOB_RAN")) == ([], None)
+
+
+def test_a_function_stays_in_the_folder_that_it_moved_to():
+    def train(config):
+        Path("deeper").mkdir()
+        os.chdir("deeper")
+        for _ in range(4):
+            raysearch.report({"loss": Path.cwd().name != "deeper"})
+
+    assert study_of(train, trials=1, search={"score": "last"}).best.score == 0
+
+
+def test_a_users_package_with_compiled_parts_can_be_imported_from_in_later_trials():
+    Path("ops").mkdir()
+    shutil.copy(compiled := Path(psutil._psutil_linux.__file__), "ops")
+    Path("ops/__init__.py").write_text(f"from . import {compiled.name.partition('.')[0]}")
+    for x in (5, 8, 9, 2):
+        Path(f"ops/part{x}.py").write_text(f"value = {x}")
+
+    def train(config):
+        return importlib.import_module(f"ops.part{config['x']}").value
+
+    study = study_of(train, steps=None)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "ops"]:
+        del sys.modules[name]
+    assert [trial.score for trial in study.trials] == [5, 8, 9, 2]
 
 
 def test_a_notebooks_model_is_new_in_each_trial():
