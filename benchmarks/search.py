@@ -26,7 +26,8 @@ from optuna.samplers import RandomSampler, TPESampler
 from search_tasks import Axis, Task, read_tasks
 
 from raysearch import Trainable
-from raysearch._search.scheduler import Run, Scheduler
+from raysearch._search.run import Run
+from raysearch._search.scheduler import Scheduler
 from raysearch._search.state import TrialState
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -133,6 +133,8 @@ def describe_study(
         folder=str(space.folder),
         path=str(folder.path),
         tracking_server=server and hide_password(server),
+        other_objectives=dict(list(space.objectives.items())[1:]),
+        constraints=[asdict(constraint) for constraint in space.constraints],
     )
     return folder, _as_found(folder, manifest)
 

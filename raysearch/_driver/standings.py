@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._search.scheduler import Run
+from .._search.run import Run
 from .._search.state import TrialState
 from .._study.objective import Objective
 from .._study.trial import TrialRecord
@@ -12,9 +12,11 @@ class Standings:
     def __init__(self, objective: Objective, rungs: Sequence[int]) -> None:
         self._objective, self._rungs = objective, rungs
         self._rung_losses: dict[str, list[float]] = {}
+        self._rung_others: dict[str, list[tuple[float, ...]]] = {}
         self._seconds_of: dict[str, tuple[int, float]] = {}
 
     def of(self, trial: TrialRecord) -> Run:
+        is_complete = trial.state == TrialState.COMPLETE
         return Run(
             number=trial.number,
             params=trial.params,
@@ -24,6 +26,8 @@ class Standings:
             state=trial.state,
             step=trial.step,
             losses=self._losses(trial),
+            others=self._others(trial),
+            feasible=not self._objective.violations(trial, so_far=not is_complete),
             resumable=trial.resumable,
             infrastructure_failure=trial.infrastructure_failure,
             competes=trial.competes,
@@ -43,6 +47,20 @@ class Standings:
             return tuple(known)
         # Code may end by itself. Its final score then stands at all later rungs.
         return (*known, *[objective.loss(trial)] * (len(rungs) + 1 - len(known)))
+
+    def _others(self, trial: TrialRecord) -> tuple[tuple[float, ...], ...]:
+        """Return the further objectives and the excesses at each rung reached."""
+        objective, (*rungs, _) = self._objective, self._rungs
+        if not (objective.others or objective.constraints):
+            return ()
+        passed = [rung for rung in rungs if rung <= trial.step]
+        if trial.state == TrialState.COMPLETE:  # what it gave at its end holds for every rung
+            passed += [trial.step] * (len(self._rungs) - len(passed))
+            return tuple(objective.others_at(trial, step) for step in passed)
+        known = self._rung_others.get(trial.name, [])[: len(passed)]
+        known += [objective.others_at(trial, rung) for rung in passed[len(known) :]]
+        self._rung_others[trial.name] = known
+        return tuple(known)
 
     def _training_seconds(self, trial: TrialRecord) -> float:
         count, seconds = self._seconds_of.get(trial.name, (0, 0.0))

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from .._space.settings import Budget
 from .confirmation import count_finalists
+from .halving import ETA
 
 # On the time set aside for later work, since `step_s` leaves out dispatch and writing.
 _MARGIN = 1.2
+_FRONT_SHARE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,7 @@ class Spending:
         return self.seconds > (self.budget.time or math.inf)
 
     def room(self, reserved: int = 0, cautious: bool = False) -> float:
-        """The steps that one more trial may take, with `reserved` full trainings set aside.
+        """Return the steps that one more trial may take, with `reserved` trainings set aside.
 
         With `cautious`, the time for these steps gets a margin too, for a trial that will pause.
         """
@@ -46,16 +48,30 @@ class Spending:
         return room
 
     def finalists(self, seeds: int, baseline: bool) -> int:
+        return count_finalists(seeds, baseline, self._trainings)
+
+    def front_size(self, confirmations: int) -> int:
+        return count_front(self._trainings - confirmations, self.budget.trials or math.inf)
+
+    @property
+    def _trainings(self) -> float:
+        """The full trainings that the whole budget buys."""
         trainings = self.budget.trainings or math.inf
         if self.budget.time and self.step_s:
             trainings = min(trainings, self.slots * self.budget.time / self.step_s / self.steps)
-        return count_finalists(seeds, baseline, trainings)
+        return trainings
 
     def seconds_left(self, unreported: int, planned: float) -> float | None:
-        """An estimate, from the steps made since the last reports and those planned in all."""
+        """Estimate the time left, from the steps made since the last reports and those planned."""
         if not self.step_s:
             return None
         limit = (self.budget.trainings or math.inf) * self.steps
         total = max(min(limit, planned), self.committed)
         left = (total - self.done - unreported) * self.step_s / self.slots
         return max(0.0, min(left, (self.budget.time or math.inf) - self.seconds))
+
+
+def count_front(trainings: float, trials: float) -> int:
+    """Return how many trials should reach full length to trace a front, given the budget."""
+    count = min(_FRONT_SHARE * trainings, trials / ETA)
+    return max(1, int(count)) if math.isfinite(count) else 1

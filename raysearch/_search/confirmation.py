@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 MAX_FINALISTS = 3
@@ -23,25 +23,39 @@ class Verdict:
 
 
 def count_finalists(seeds: int, baseline: bool, trainings: float) -> int:
-    """How many trials besides the defaults can be confirmed within a third of `trainings`."""
+    """Count the trials besides the defaults that can be confirmed in a third of `trainings`."""
     if not seeds:
         return 0
-    runs = min(trainings * MAX_SHARE + 1e-9, seeds * (MAX_FINALISTS + baseline))
-    return max(0, int(runs // seeds) - baseline)
+    defaults = 1 if baseline else 0
+    runs = min(trainings * MAX_SHARE + 1e-9, seeds * (MAX_FINALISTS + defaults))
+    return max(0, int(runs // seeds) - defaults)
 
 
 def count_runs(seeds: int, baseline: bool, finalists: int) -> int:
-    return (finalists + baseline) * seeds if finalists else 0
+    if not finalists:
+        return 0
+    return (finalists + 1 if baseline else finalists) * seeds
+
+
+def fresh_seeds(seed: int, count: int) -> list[int]:
+    """Return the seeds to confirm on. A trial that repeats a point takes an odd offset."""
+    return [seed + 2 * (index + 1) for index in range(count)]
 
 
 def least_trainings(seeds: int, baseline: bool) -> int:
-    """The smallest budget in which one finalist can be confirmed."""
+    """Return the smallest budget in which one finalist can be confirmed."""
     return round(count_runs(seeds, baseline, 1) / MAX_SHARE)
 
 
-def judge(losses: Mapping[int, Sequence[float]], baseline: int | None) -> Verdict:
-    """`losses` holds each finalist's result on the same seeds; a failed run is infinite."""
-    winner = min(losses, key=lambda number: sum(losses[number]))
+def judge(
+    losses: Mapping[int, Sequence[float]], baseline: int | None, barred: Container[int] = ()
+) -> Verdict:
+    """Pick the finalist with the best mean, and compare it with the defaults.
+
+    `losses` holds each finalist's result on the same seeds; a failed run is infinite. Those that
+    are `barred` cannot win.
+    """
+    winner = min((n for n in losses if n not in barred), key=lambda number: sum(losses[number]))
     if baseline not in losses or winner == baseline:
         return Verdict(winner)
     assert baseline is not None

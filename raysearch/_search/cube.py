@@ -35,14 +35,14 @@ class Cube:
         return {name: _from_unit(u, d) for (name, d), u in pairs}
 
     def near(self, points: np.ndarray, spread: Any, rng: np.random.Generator) -> np.ndarray:
-        """A neighbour of each point: numbers move, mirrored at the bounds, and a few choices."""
+        """Draw a neighbour of each point: numbers move, mirrored at the bounds, and some choices."""
         moved = 1 - np.abs(1 - np.abs(points + spread * rng.normal(size=points.shape)) % 2)
         moved = np.where(self._options > 0, points, moved)
         redraw = (self._options > 0) & (rng.random(points.shape) < _REDRAW_CHOICE)
         return np.where(redraw | np.isnan(points), rng.random(points.shape), moved)
 
     def features(self, points: np.ndarray) -> np.ndarray:
-        """For a model: a column for each number and option. Inactive axes all look the same."""
+        """Return a model's columns, one for each number and option. Inactive axes look the same."""
         points = self._snap(points)
         for column, parent, value in self._needs:
             points[~np.isclose(points[:, parent], value), column] = math.nan
@@ -53,11 +53,11 @@ class Cube:
         return np.hstack(columns)
 
     def numbers_in(self, points: np.ndarray) -> float:
-        """How many numeric axes a point has, on average."""
+        """Count the numeric axes that a point has, on average."""
         return float((~np.isnan(points[:, self._options == 0])).sum(1).mean())
 
     def _snap(self, points: np.ndarray) -> np.ndarray:
-        """Moves each value of a discrete axis to where its option is encoded."""
+        """Move each value of a discrete axis to where its option is encoded."""
         points = np.clip(points, 0, 1 - 1e-12)
         for column, d in enumerate(self.axes.values()):
             if count := self._options[column]:

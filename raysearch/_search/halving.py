@@ -1,8 +1,8 @@
 """Successive halving by promotion.
 
-A trial pauses at each rung, and the best third of all that reached that rung go on, one by one as
-more arrive. A trial starts or goes on only if it could be finished within the budget, so whatever
-the budget, one of the trials that got furthest reaches full length.
+A trial pauses at each rung, and the best third of all that reached that rung are promoted, one by
+one as more arrive. A trial is started or promoted only if it could be finished within the budget,
+so whatever the budget, one of the trials that got furthest reaches full length.
 """
 
 import math
@@ -65,6 +65,10 @@ class Rungs:
         return len(self._reached[self._entry])
 
     @property
+    def paused(self) -> int:
+        return sum(map(len, self._paused))
+
+    @property
     def pending(self) -> int:
         """How many trials are running that have not reached the rung at which they enter."""
         return sum(len(self._standings[n].losses) <= self._entry for _, n in self._running)
@@ -75,20 +79,21 @@ class Rungs:
         return max((places[0][1] for places in self._reached[self._entry :] if places), default=-1)
 
     def leaders(self, count: int, level: int = -1) -> list[Standing]:
-        """The best at a rung, other than the defaults and trials that broke later."""
+        """Return the best at a rung, other than the defaults and trials that broke later."""
         standings = (self._standings[number] for _, number in self._reached[level])
         alive = (s for s in standings if s.paused or s.running or len(s.losses) == len(self._rungs))
         return list(islice((s for s in alive if not s.baseline), count))
 
     def promote(self, room: float) -> Advance | None:
-        """A trial in the best third of its rung, from the highest rung that has one.
+        """Pick a trial in the best third of its rung, from the highest rung that has one.
 
-        As proposals improve, most of them would be. So no more than a third go on, bar a leader.
+        As proposals improve, most of them would be in that third. So no more than a third of a rung
+        are promoted, unless the trial leads it.
         """
         for level in self._affordable(room)[::-1]:
-            reached, went_on = self._reached[level], self._reached[level + 1]
+            reached, promoted = self._reached[level], self._reached[level + 1]
             for place in self._paused[level][:1]:
-                rank, in_turn = bisect_left(reached, place), ETA * len(went_on) < len(reached)
+                rank, in_turn = bisect_left(reached, place), ETA * len(promoted) < len(reached)
                 if rank < len(reached) // ETA and (in_turn or rank == 0):
                     return self._advance(place[1], level)
         if self._unranked and self._rungs[-1] <= room:  # an edit moved the first rung past it
@@ -96,7 +101,7 @@ class Rungs:
         return None
 
     def is_promoted(self, number: int) -> bool:
-        """Whether it is in the best third of its rung so far, or behind the defaults alone."""
+        """Return whether it is in the best third of its rung so far, or behind the defaults alone."""
         losses = self._standings[number].losses
         reached = self._reached[len(losses) - 1]
         ahead = bisect_left(reached, (losses[-1], number))
@@ -104,7 +109,7 @@ class Rungs:
         return ahead < math.ceil(len(reached) / ETA) or ahead_are_defaults
 
     def finish(self, count: int, room: float, spend_all: bool) -> Advance | None:
-        """When proposals are over: `count` leaders go on from each rung, however few share it.
+        """Promote `count` leaders from each rung, however few share it, once proposals are over.
 
         Low rungs come first, so that a late leader meets the others. None: wait, or end.
         """
@@ -122,7 +127,7 @@ class Rungs:
         return None
 
     def _affordable(self, room: float) -> list[int]:
-        """The rungs from which a trial could be finished."""
+        """List the rungs from which a trial could be finished."""
         return [i for i, step in enumerate(self._rungs[:-1]) if self._rungs[-1] - step <= room]
 
     def _advance(self, number: int, level: int) -> Advance:
@@ -141,7 +146,7 @@ class Rungs:
 
 
 def with_trend_bonus(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
-    """A trial's losses by rung, with some credit for its gain since the rung before.
+    """Credit a trial's loss at each rung with a part of its gain since the rung before.
 
     One that is still learning so gets past one that has stalled just ahead of it. The last two of
     the `rungs` pick the finalists and the winner, and give no credit.
@@ -154,7 +159,7 @@ def with_trend_bonus(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
 
 
 def signed(score: float | None, mode: str) -> float:
-    """A score as a loss: lower is better, and no score is worst."""
+    """Turn a score into a loss: lower is better, and no score is worst."""
     if score is None or not math.isfinite(score):
         return math.inf
     return score if mode == "min" else -score

@@ -17,7 +17,7 @@ _TOY_TRIALS = 12
 
 
 def optuna_sampler(search: Search, seed: int) -> optuna.samplers.BaseSampler:
-    """A fresh sampler for one proposal. Raises `InputError` for options that it refuses."""
+    """Make a fresh sampler for one proposal. Raise `InputError` for options that it refuses."""
     name, options = search.sampler_name, search.sampler_options
     kind = getattr(optuna.samplers, SAMPLERS[name])
     takes = [key for key in inspect.signature(kind).parameters if key != "seed"]
@@ -34,7 +34,7 @@ def optuna_sampler(search: Search, seed: int) -> optuna.samplers.BaseSampler:
 
 
 def try_sampler(search: Search) -> None:
-    """Most options are first used some trials into a study, so this runs a toy one."""
+    """Check the sampler's options in a toy study, since most are first used after some trials."""
     if search.sampler_name not in SAMPLERS:
         return
     verbosity = optuna.logging.get_verbosity()
@@ -50,7 +50,7 @@ def try_sampler(search: Search) -> None:
     except Exception as error:
         raise InputError(
             f"search.sampler: {SAMPLERS[search.sampler_name]} refuses {search.sampler_options} "
-            f"({str(error).rstrip('.')}). Mend or remove the options."
+            f"({str(error).rstrip('.')}). Fix or remove the options."
         ) from error
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from .._space.grid import count_trials
 from .._space.space import Space
+from .budget import count_front
 from .confirmation import count_finalists, count_runs
 from .halving import ETA
 
@@ -25,6 +26,8 @@ class Plan:
     trials: float
     """About how many the budget buys. Infinite if only time bounds the study."""
     finalists: int
+    finishers: int
+    """How many trials besides the defaults are to reach full length. Time may allow fewer."""
     confirmations: int
     """The number of confirmation runs. A time budget may allow fewer."""
     most_pending: float
@@ -47,15 +50,18 @@ def plan_search(space: Space) -> Plan:
         most = min(most, count_trials(space.tree, space.first))
     finalists = count_finalists(search.confirm, baseline, trainings)
     confirmations = count_runs(search.confirm, baseline, finalists)
+    defaults, finishers = 1 if baseline else 0, max(1, finalists)
+    if len(space.objectives) > 1:
+        finishers = max(finishers, count_front(trainings - confirmations, most))
     lay_out = _endless_rungs if space.endless else _rungs
     rungs = lay_out(steps, space.report_every) if search.early_stopping else (steps,)
 
     def affords(entry: int) -> float:
         # The last proposal needs room to be finished.
-        spare = trainings - confirmations - baseline - max(1, finalists)
+        spare = trainings - confirmations - defaults - finishers
         if spare < 0:
-            return baseline + finalists
-        return baseline + max(1, finalists) + spare * steps / _mean_steps(rungs[entry:])
+            return defaults + finalists
+        return defaults + finishers + spare * steps / _mean_steps(rungs[entry:])
 
     # A later rung judges better. Trials enter at the latest that still buys enough of them, if
     # the rungs after it can narrow those down to one. What time buys is not known beforehand.
@@ -72,22 +78,23 @@ def plan_search(space: Space) -> Plan:
         most_trials=most,
         trials=trials,
         finalists=finalists,
+        finishers=finishers,
         confirmations=confirmations,
         most_pending=max(_LEAST_PENDING, share) if search.learns else math.inf,
     )
 
 
 def _rungs(steps: int, every: int) -> tuple[int, ...]:
-    """Reports 1, 2, 4 and so on up to half of the trial, then its end."""
+    """Place rungs at reports 1, 2, 4 and so on up to half of the trial, and at its end."""
     early = [every << k for k in range(steps.bit_length()) if k == 0 or 2 * (every << k) <= steps]
     return (*(step for step in early[-_MOST_CUTS:] if step < steps), steps)
 
 
 def _endless_rungs(steps: int, every: int) -> tuple[int, ...]:
-    """Reports 1, 3, 9 and so on, as Hyperband's brackets, for code whose end is not known."""
+    """Place rungs at reports 1, 3, 9 and so on, for code whose end is not known."""
     return (*(every * ETA**k for k in range(_ENDLESS_CUTS) if every * ETA**k < steps), steps)
 
 
 def _mean_steps(rungs: tuple[int, ...]) -> float:
-    """What a trial costs on average, when a third go on from each rung."""
+    """Return what a trial costs on average, when a third are promoted from each rung."""
     return sum((b - a) / ETA**level for level, (a, b) in enumerate(pairwise((0, *rungs))))

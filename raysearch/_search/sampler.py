@@ -13,8 +13,9 @@ from optuna.trial import FrozenTrial, TrialState
 from scipy.stats import qmc
 from threadpoolctl import ThreadpoolController
 
+from .acquisition import log_promise
 from .cube import Conditions, Cube
-from .evidence import EARLIER, quantiles
+from .evidence import EARLIER, OUTCOME, quantiles
 from .surrogate import expected_improvement, squared_distances
 
 _OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 4, 40
@@ -92,7 +93,7 @@ class RungSampler(BaseSampler):
         earlier = [t for t in past if t.user_attrs.get(EARLIER)]
         own = [t for t in past if not t.user_attrs.get(EARLIER)]
         rng, index, point = np.random.default_rng([self._seed, trial.number]), len(own), None
-        sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+        sign = -1 if study.directions[0] == StudyDirection.MAXIMIZE else 1
         if len(past) < self._opening:
             if self._defaults and index % 2:
                 point = self._cube.near(self._cube.encode(self._defaults), _NEAR_DEFAULTS, rng)
@@ -106,11 +107,12 @@ class RungSampler(BaseSampler):
         return self._cube.decode(point)
 
     def _follows_model(self, own: list[FrozenTrial], turn: int, sign: int) -> bool:
-        """Four times in five; but only once while it brings no new leader at any rung.
+        """Return whether the model proposes: four times in five, but only once if it has stalled.
 
-        Its proposals would then be more of the same, and crowd others out of the rungs.
+        It has stalled while it brings no new leader at any rung. Its proposals would then be more
+        of the same, and crowd others out. With trade-offs, the lowest loss does not show that.
         """
-        if min(turn, len(own)) < _STALLED_AFTER:
+        if min(turn, len(own)) < _STALLED_AFTER or _has_trade_offs(own):
             return (turn + 1) % _ROUND != 0
         leaders: dict[Any, tuple[float, int]] = {}
         for trial in _recalled(own, sign):
@@ -129,15 +131,16 @@ class RungSampler(BaseSampler):
     ) -> np.ndarray | None:
         cube, count = self._cube, len(own)
         own, earlier = _recalled(own, sign), _recalled(earlier, sign)
-        if _on_a_plateau([_losses(t, sign) for t in own]):
+        has_trade_offs = _has_trade_offs(own)
+        if not has_trade_offs and _on_a_plateau([_losses(t, sign) for t in own]):
             return None
-        points, merits = self._evidence(own, sign, _MODEL_POINTS, rng)
-        noise, known = np.full(len(merits), _NOISE), len(merits)
+        known, merits = _evidence(own, sign, _MODEL_POINTS, rng)
+        points, noise = self._points(known), np.full(len(merits), _NOISE)
         if earlier:  # its scores are on another scale, and count for less as ours come in
-            old_points, old_merits = self._evidence(earlier, sign, _MODEL_POINTS // 2, rng)
+            old, old_merits = _evidence(earlier, sign, _MODEL_POINTS // 2, rng)
             faded = _NOISE * (1 + count / _EARLIER_FADES_AFTER)
             noise = np.append(noise, np.full(len(old_merits), faded))
-            points, merits = np.vstack([points, old_points]), np.append(merits, old_merits)
+            points, merits = np.vstack([points, self._points(old)]), np.append(merits, old_merits)
         if not len(merits) or np.ptp(merits) < 1e-9:
             return None
 
@@ -146,29 +149,21 @@ class RungSampler(BaseSampler):
         radius = _claim_radius(dimensions, count)
         least = min(radius / math.sqrt(dimensions), _WIDEST_MOVE)
         moves = np.geomspace(least, _WIDEST_MOVE, _NEAR_LEADERS)[:, None]
-        leaders = points[rng.choice(np.argsort(-merits)[:_LEADERS], _NEAR_LEADERS)]
+        best = np.arange(len(known)) if has_trade_offs else np.argsort(-merits)
+        leaders = points[rng.choice(best[:_LEADERS], _NEAR_LEADERS)]
         nearby = cube.near(leaders, moves, rng)
         candidates = np.vstack([nearby, rng.random((_ANYWHERE, len(cube.axes)))])
-        features = cube.features(candidates)
-        promise = expected_improvement(cube.features(points), merits, noise, known, features)
+        x, features = cube.features(points), cube.features(candidates)
+        if has_trade_offs:
+            outcomes = [trial.user_attrs.get(OUTCOME) for trial in known]
+            promise = log_promise(x, merits, noise, outcomes, features, rng)
+        else:
+            promise = expected_improvement(x, merits, noise, np.arange(len(known)), features)
         if own:
             gaps = squared_distances(features, cube.features(tried)).min(1)
             free = gaps > radius**2
-            promise = np.where(free, promise, -1) if free.any() else gaps
+            promise = np.where(free, promise, -np.inf) if free.any() else gaps
         return candidates[promise.argmax()]
-
-    def _evidence(
-        self, trials: list[FrozenTrial], sign: int, most: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The points and centred merits of the best trials, and of a sample of the rest."""
-        trials = [t for t in trials if t.intermediate_values or t.state.is_finished()]
-        # The logarithm spreads out the good places: how bad a bad trial is matters little.
-        merits = -np.log(quantiles([_losses(t, sign) for t in trials]))
-        merits -= merits.mean() if trials else 0
-        kept = np.argsort(-merits, kind="stable")
-        if len(kept) > most:
-            kept = np.append(kept[: most // 2], rng.choice(kept[most // 2 :], most // 2, False))
-        return self._points([trials[index] for index in kept]), merits[kept]
 
     def _points(self, trials: Sequence[FrozenTrial]) -> np.ndarray:
         keys = [(trial.number, len(trial.params)) for trial in trials]
@@ -178,8 +173,30 @@ class RungSampler(BaseSampler):
         return np.array([self._encoded[key] for key in keys]).reshape(-1, len(self._cube.axes))
 
 
+def _has_trade_offs(trials: Sequence[FrozenTrial]) -> bool:
+    return any(OUTCOME in trial.user_attrs for trial in reversed(trials[-_RECALLED_LATEST:]))
+
+
+def _place(trial: FrozenTrial) -> float:
+    return trial.user_attrs[OUTCOME].place if OUTCOME in trial.user_attrs else math.inf
+
+
+def _evidence(
+    trials: list[FrozenTrial], sign: int, most: int, rng: np.random.Generator
+) -> tuple[list[FrozenTrial], np.ndarray]:
+    """Return the best trials, in order, and a sample of the rest, with their centred merits."""
+    trials = [t for t in trials if t.intermediate_values or t.state.is_finished()]
+    # The logarithm spreads out the good places: how bad a bad trial is matters little.
+    merits = -np.log(quantiles([_losses(t, sign) for t in trials]))
+    merits -= merits.mean() if trials else 0
+    kept = np.argsort([*map(_place, trials)] if _has_trade_offs(trials) else -merits, kind="stable")
+    if len(kept) > most:
+        kept = np.append(kept[: most // 2], rng.choice(kept[most // 2 :], most // 2, False))
+    return [trials[index] for index in kept], merits[kept]
+
+
 def _recalled(trials: list[FrozenTrial], sign: int) -> list[FrozenTrial]:
-    """The latest trials and the best of the others, so that a long study does not slow down."""
+    """Return the latest trials and the best of the others, so that a long study stays quick."""
     older, latest = trials[:-_RECALLED_LATEST], trials[-_RECALLED_LATEST:]
     if len(older) <= _RECALLED_BEST:
         return trials
@@ -188,6 +205,8 @@ def _recalled(trials: list[FrozenTrial], sign: int) -> list[FrozenTrial]:
         losses = _losses(trial, sign)
         return (-(step := max(losses)), losses[step]) if losses else (math.inf, math.inf)
 
+    if _has_trade_offs(latest):
+        return heapq.nsmallest(_RECALLED_BEST, older, _place) + latest
     return heapq.nsmallest(_RECALLED_BEST, older, furthest_and_best) + latest
 
 
@@ -201,7 +220,7 @@ def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:
 
 
 def _on_a_plateau(curves: Sequence[Mapping[Any, float]]) -> bool:
-    """Whether going on has taken no trial clearly past the best tenth of the first rung.
+    """Return whether promotion has taken no trial clearly past the best tenth of the first rung.
 
     The leaders are then often settings that learn nothing, such as a tiny rate. Early on they beat
     the ones that will learn, and a model that followed them would never find one of those.
@@ -216,7 +235,7 @@ def _on_a_plateau(curves: Sequence[Mapping[Any, float]]) -> bool:
 
 
 def _claim_radius(d: float, trials: int) -> float:
-    """No point is proposed this close to a trial, running ones included.
+    """Return the distance that a proposal keeps from every trial, running ones included.
 
     It is the radius of a ball with a small share of the cube's volume, in `d` dimensions. So a good
     trial is followed up by others that differ where the model thinks it harmless, and not by near

@@ -1,65 +1,29 @@
 """Decides what a free slot should run. The driver and the replay of recorded curves both ask it."""
 
+import heapq
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product, takewhile
 from typing import Any
 
 from .._space.space import Space
 from .budget import Spending
-from .confirmation import count_runs
+from .confirmation import count_runs, fresh_seeds
 from .evidence import Earlier
 from .halving import Advance, Rungs, Standing, signed, with_trend_bonus
 from .plan import plan_search
+from .run import Run
 from .searcher import Searcher
 from .state import TrialState
+from .trade_offs import Scores, TradeOffs
 
 _TRIALS_IN_TIME = 30
 """What the sampler is told to expect of a time budget, which may end a study at any count."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """A trial or a confirmation run, as the rules see it."""
-
-    number: int
-    params: dict[str, Any]
-    seed: int
-    target: int
-    """The step that it was last sent to."""
-    confirms: int | None = None
-    state: TrialState = TrialState.RUNNING
-    step: int = 0
-    losses: tuple[float, ...] = ()
-    """Its score at each rung that it has reached, signed so that lower is better."""
-    resumable: bool = True
-    infrastructure_failure: bool = False
-    """It failed, but that says nothing of its parameters."""
-    competes: bool = True
-    """False if it was scored on another problem. It then only teaches the sampler."""
-    must_finish: bool = False
-    """It is to reach full length wherever it ranks, if the budget allows."""
-    stopped: bool = False
-    """The user stopped it. It never runs again, and that says nothing of its parameters."""
-    score: float | None = None
-    seconds: float = 0.0
-
-    @property
-    def key(self) -> tuple[bool, int]:
-        return self.confirms is not None, self.number
-
-    @property
-    def waiting(self) -> bool:
-        return self.state in (TrialState.PAUSED, TrialState.PRUNED) and not self.stopped
-
-    @property
-    def broken(self) -> bool:
-        return self.state in (TrialState.FAILED, TrialState.DIVERGED)
-
-
 class Scheduler:
-    """Tell it every change of a run through `observe`, and ask `decide` for work."""
+    """Schedules by successive halving. Call `observe` with each change, and `decide` for work."""
 
     def __init__(self, space: Space, earlier: Sequence[Earlier] = (), slots: int = 1) -> None:
         self.plan, self.slots = plan_search(space), slots
@@ -69,12 +33,16 @@ class Scheduler:
         timed = min(self.plan.trials, _TRIALS_IN_TIME) if space.settings.budget.time else None
         self._searcher = Searcher(space, timed or self.plan.trials, earlier)
         self._rungs = Rungs(self.plan.rungs, self.plan.entry)
+        self._trade_offs = TradeOffs(
+            len(self.plan.rungs), len(space.objectives), self._searcher.features
+        )
         self._trials: dict[int, Run] = {}
         self._repeats: dict[int, Run] = {}
         self._interrupted: dict[tuple[bool, int], Run] = {}
         self._running: set[int] = set()
         self._on_target: set[int] = set()
         self._must_finish: set[int] = set()
+        self._unranked: set[int] = set()
         self._next_number = {False: 0, True: 0}
         """For trials, and for confirmation runs."""
         self._baseline: int | None = None
@@ -117,15 +85,11 @@ class Scheduler:
         _include(self._running, number, running)
         _include(self._on_target, number, self._meets_target(run))
         _include(self._must_finish, number, run.must_finish)
-        self._rungs.update(
-            Standing(
-                number=run.number,
-                losses=losses,
-                running=running,
-                paused=run.waiting and run.resumable,
-                baseline=run.number == self._baseline,
-            )
-        )
+        if self._space.has_trade_offs:
+            self._unranked.add(number)
+            rows = tuple((loss, *more) for loss, more in zip(losses, run.others, strict=True))
+            self._trade_offs.update(number, Scores(rows, run.feasible if run.complete else None))
+        self._stand(run, losses)  # with trade-offs, `_rank` puts its places here before a decision
 
     def spending(self, seconds: float) -> Spending:
         committed, done, training_s = self._costs
@@ -142,7 +106,7 @@ class Scheduler:
         )
 
     def out_of_time(self, seconds: float) -> bool:
-        """The time budget gives way to one thing: the first trial to reach full length."""
+        """Return whether the time is spent. It is not until a trial has reached full length."""
         return self._rungs.complete > 0 and self.spending(seconds).overdue
 
     def confirmation_runs(self, spending: Spending) -> int:
@@ -155,7 +119,7 @@ class Scheduler:
         if self._on_target:
             return f"trial {min(self._on_target)} reached the target"
         if patience:
-            leader = self._rungs.newest_leader
+            leader = self._newest_leader()
             unscored = sum(n > leader and not self._trials[n].losses for n in self._running)
             later = sum(1 for _ in takewhile(lambda n: n > leader, reversed(self._trials)))
             if later - unscored >= patience:
@@ -163,7 +127,7 @@ class Scheduler:
         return "the grid is covered" if self._searcher.exhausted else None
 
     def decide(self, seconds: float = 0.0) -> Run | None:
-        """A run with its new `target`. None means wait or, if nothing runs, that the study is over.
+        """Return a run with its new `target`. None means wait or, if nothing runs, end the study.
 
         `seconds` is the time that the study has taken so far.
         """
@@ -171,11 +135,13 @@ class Scheduler:
             return None
         for run in self._interrupted.values():  # paid for already
             return run
+        self._rank()
         spending = self.spending(seconds)
         return self._search_on(spending) or (None if self._running else self._confirm(spending))
 
     def next_stop(self, number: int, seconds: float = 0.0) -> int:
-        """For a trial at a rung that cannot be paused: the next rung, or its step to stop it."""
+        """Judge a trial that cannot pause at its rung: return the next rung, or its own step."""
+        self._rank()
         run, steps, spending = self._trials[number], self._space.steps, self.spending(seconds)
         if not self._rungs.complete:
             spending = replace(spending, step_s=None)
@@ -185,22 +151,60 @@ class Scheduler:
             return steps
         if not run.losses:  # an edit has moved the first rung past it
             return self.plan.rungs[self.plan.entry]
-        return self.plan.rungs[len(run.losses)] if self._rungs.is_promoted(number) else run.step
+        leads = number in self._trade_offs.leaders[len(run.losses) - 1]
+        if leads or self._rungs.is_promoted(number):
+            return self.plan.rungs[len(run.losses)]
+        return run.step
+
+    def _stand(self, run: Run, losses: tuple[float, ...]) -> None:
+        self._rungs.update(
+            Standing(
+                number=run.number,
+                losses=losses,
+                running=run.state == TrialState.RUNNING,
+                paused=run.waiting and run.resumable,
+                baseline=run.number == self._baseline,
+            )
+        )
+
+    def _rank(self) -> None:
+        """With trade-offs, rank the rungs anew: one trial's result may move any other."""
+        for number in self._unranked.union(self._trade_offs.rank()):
+            self._stand(self._trials[number], self._trade_offs.places.get(number, ()))
+        self._unranked.clear()
+
+    def _newest_leader(self) -> int:
+        if not self._space.has_trade_offs:
+            return self._rungs.newest_leader
+        self._rank()
+        return max(set().union(*self._trade_offs.leaders[self.plan.entry :]), default=-1)
+
+    def _finishers(self, spending: Spending) -> int:
+        """Count the trials besides the defaults that are to reach full length.
+
+        A front needs several. So does a metric that comes only at a trial's end, to be learnt.
+        """
+        count = max(1, self._finalists(spending))
+        if len(self._space.objectives) > 1 or self._trade_offs.has_late_metrics:
+            count = max(count, spending.front_size(self.confirmation_runs(spending)))
+        return count
 
     def _reserved(self, spending: Spending) -> int:
-        """The defaults' confirmation runs serve again when an extended study has new finalists."""
+        """Count the confirmation runs to set aside. Those of the defaults serve more than once."""
         reusable = sum(run.confirms == self._baseline for run in self._repeats.values())
         return max(0, self.confirmation_runs(spending) - reusable)
 
     def _search_on(self, spending: Spending) -> Run | None:
         steps, rungs = self._space.steps, self._rungs
-        finishers = max(1, self._finalists(spending))
+        finishers = self._finishers(spending)
         reserved = self._reserved(spending)
         may_propose = spending.may_propose and not (spending.overdue and self._trials)
         if not rungs.complete and not self._running:
             spending = replace(spending, step_s=None)
         to_finish = spending.room(reserved)
         unfinished = finishers - len(rungs.leaders(finishers)) if self.plan.pauses else 0
+        if self._space.has_trade_offs:  # only a paused trial can use what is set aside
+            unfinished = min(unfinished, rungs.paused + 1)
         to_explore = spending.room(reserved + max(0, unfinished - 1), cautious=True)
 
         if self._baseline is None and self._has_defaults and may_propose and steps <= to_finish:
@@ -220,6 +224,8 @@ class Scheduler:
         if may_propose and steps <= to_explore:
             if rungs.pending >= max(self.plan.most_pending, rungs.scored):
                 return None
+            if self._space.has_trade_offs:
+                self._searcher.tell_outcomes(self._trade_offs.outcomes())
             return self._trial_of(self._searcher.propose())
         advance = rungs.finish(finishers, to_finish, spend_all=may_propose)
         return self._advance(advance) if advance else None
@@ -243,18 +249,25 @@ class Scheduler:
 
     def _confirm(self, spending: Spending) -> Run | None:
         baseline, steps = self._baseline, self._space.steps
-        if baseline is not None and self._trials[baseline].state != TrialState.COMPLETE:
+        if baseline is not None and not self._trials[baseline].complete:
             baseline = None
-        seeds = [self._search.seed + 2 * (index + 1) for index in range(self._search.confirm)]
+        seeds = fresh_seeds(self._search.seed, self._search.confirm)
         plan: dict[str, Any] = {
             "seeds": seeds,
             "among": self._rungs.complete,
             "baseline": baseline,
+            "constraints": [str(constraint) for constraint in self._space.constraints],
         }
         # Their number follows the machine's speed, so once chosen, finalists stay.
-        stands = self.confirmation and plan.items() <= self.confirmation.items()
+        stands = plan.items() <= ({"constraints": []} | (self.confirmation or {})).items()
         if not (self.confirmation and stands and {*self.confirmation["trials"]} <= {*self._trials}):
-            if not (finalists := self._rungs.leaders(self._finalists(spending))):
+            rivals = (run for run in self._trials.values() if run.complete and run.feasible)
+            finalists = heapq.nsmallest(
+                self._finalists(spending),
+                (run for run in rivals if run.number != self._baseline),
+                key=lambda run: (run.losses[-1], run.number),
+            )
+            if not finalists:
                 return None
             defaults = [] if baseline is None else [baseline]
             self.confirmation = plan | {"trials": defaults + [each.number for each in finalists]}
@@ -282,13 +295,13 @@ class Scheduler:
 
     def _meets_target(self, run: Run) -> bool:
         target, mode = self._space.settings.budget.target, self._space.mode
-        final = self._search.score == "best" or run.state == TrialState.COMPLETE
-        if target is None or run.broken or run.stopped or not final:
+        final = self._search.score == "best" or run.complete
+        if target is None or run.broken or run.stopped or not (final and run.feasible):
             return False
         return signed(run.score, mode) <= signed(target, mode)
 
     def _cost(self, run: Run | None) -> tuple[int, int, float]:
-        """The steps that it is charged, the steps that it has made, and their seconds."""
+        """Return the steps that it is charged, the steps that it has made, and their seconds."""
         if run is None:
             return 0, 0, 0.0
         if run.stopped:

@@ -23,7 +23,8 @@ from .._space.points import complete_point
 from .._space.space import Space
 from .._space.tree import fingerprint
 from .axes import all_axes, draw, locate
-from .evidence import EARLIER, Earlier, quantiles
+from .cube import Cube
+from .evidence import EARLIER, OUTCOME, Earlier, Outcome, places_by_objective, quantiles
 from .optuna_samplers import REMEMBERS, optuna_sampler
 from .sampler import RungSampler
 
@@ -43,30 +44,39 @@ class _Evidence(optuna.storages.InMemoryStorage):
         return [t for t in self.past if states is None or t.state in states]
 
     def get_trial(self, trial_id: int) -> FrozenTrial:
-        """The trial that is being proposed comes next, however many were drawn and dropped."""
+        """Return the trial being proposed, numbered next however many were drawn and dropped."""
         trial = copy.copy(super().get_trial(trial_id))
         trial.number = len(self.past)
         return trial
 
 
 class Searcher:
-    """`trials` is about how many there will be. `earlier` has its study's winner first."""
+    """Proposes each trial's parameters.
+
+    `trials` is about how many there will be. `earlier` has its study's winner first.
+    """
 
     def __init__(self, space: Space, trials: float, earlier: Sequence[Earlier] = ()) -> None:
         self._tree, self._search = space.tree, space.settings.search
         self._storage = _Evidence()
-        self._study = optuna.create_study(storage=self._storage, sampler=RandomSampler())
+        self._study = optuna.create_study(
+            storage=self._storage,
+            sampler=RandomSampler(),
+            directions=["minimize" for _ in space.objectives],
+        )
+        self._has_trade_offs = space.has_trade_offs
+        axes, conditions = all_axes(space.tree)
+        self._cube = Cube(axes, conditions)
         self._tried: set[str] = set()
         self._notes: dict[str, Any] | None = None
         self._own: RungSampler | None = None
-        self._queue = deque(space.first[space.defaults is not None :])
+        self._queue = deque(point for point in space.first if point != space.defaults)
         self._queue += [complete_point(space.tree, space.defaults, t.params) for t in earlier[:1]]
         if self._search.sampler_name == "grid":
             grid = list(grid_points(space.tree))
             random.Random(self._search.seed).shuffle(grid)  # a part of it should not be lopsided
             self._queue += grid
         elif self._search.sampler_name == "raysearch":
-            axes, conditions = all_axes(space.tree)
             defaults = locate(space.tree, space.defaults or {}, nearest=True)
             self._own = RungSampler(
                 seed=self._search.seed,
@@ -98,6 +108,18 @@ class Searcher:
                 self._tried.add(fingerprint(params))
         self._show(self._earlier + number, losses, broken or (earlier and not losses))
 
+    def tell_outcomes(self, outcomes: Mapping[int, Outcome]) -> None:
+        """Take what `TradeOffs` makes of the scored trials, in place of what it made before."""
+        for number, trial in enumerate(self._storage.past[self._earlier :]):
+            trial.user_attrs.pop(OUTCOME, None)
+            if number in outcomes and trial.intermediate_values:
+                trial.user_attrs[OUTCOME] = outcomes[number]
+
+    def features(self, numbers: Sequence[int]) -> np.ndarray:
+        """Return the parameters of these trials as the rows of a matrix, for a model."""
+        trials = [self._storage.past[self._earlier + number] for number in numbers]
+        return self._cube.features(np.array([self._cube.encode(trial.params) for trial in trials]))
+
     def is_new(self, params: Mapping[str, Any]) -> bool:
         return fingerprint(params) not in self._tried
 
@@ -106,7 +128,7 @@ class Searcher:
         return self._search.sampler_name == "grid" and self._queued() is None
 
     def propose(self) -> dict[str, Any]:
-        """Parameters that have not been tried, unless a small, discrete space has none left."""
+        """Return parameters that have not been tried, unless a small, discrete space has none left."""
         if (params := self._queued()) is not None:
             return params
         params = self._ask_sampler()
@@ -145,25 +167,32 @@ class Searcher:
     def _ask_sampler(self) -> dict[str, Any]:
         if self._own:
             return self._ask(self._own)[0]
-        # Stock samplers ignore failed trials, and most ignore unfinished ones. So each trial with
-        # a result is shown as complete, with its place among the trials of its study as its value.
+        # Optuna's samplers ignore failed trials, and most ignore unfinished ones. So each trial
+        # with a result is shown as complete, with its place among those of its study as its value.
+        objectives = len(self._study.directions)
         for earlier in (True, False):
             study = [t for t in self._storage.past if t.user_attrs.get(EARLIER, False) == earlier]
             known = [t for t in study if t.intermediate_values or t.state.is_finished()]
-            places = quantiles([trial.intermediate_values for trial in known])
-            for trial, place in zip(known, places.tolist(), strict=True):
-                trial.state, trial.value = TrialState.COMPLETE, place
+            if self._has_trade_offs and not earlier:
+                places = places_by_objective([t.user_attrs.get(OUTCOME) for t in known], objectives)
+            else:
+                places = quantiles([trial.intermediate_values for trial in known])[:, None]
+            for trial, values in zip(known, places.tolist(), strict=True):
+                if len(values) == objectives:
+                    trial.state, trial.values = TrialState.COMPLETE, values
+                else:  # of an earlier trial, only the first objective is known
+                    trial.state = TrialState.FAIL
         with warnings.catch_warnings(action="ignore"):
             params, self._notes = self._ask(optuna_sampler(self._search, self._seed(0)))
         return params
 
     def _seed(self, attempt: int) -> int:
-        """By the trial's number, so that a resumed study does not repeat its first draws."""
+        """Derive a seed from the trial's number, so that a resumed study repeats no draw."""
         entropy = [self._search.seed, len(self._storage.past), attempt]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
     def _ask(self, sampler: BaseSampler) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The parameters, and the notes that the sampler left on their trial."""
+        """Return the parameters, and the notes that the sampler left on their trial."""
         self._study.sampler = sampler
         trial = self._study.ask()
 

@@ -43,6 +43,19 @@ def refuse_conflicts(
             ("search", "sampler"),
             "cmaes learns only ranges outside branches, and this space has none. Use another.",
         )
+    if isinstance(settings.metric, dict) and len(settings.metric) > 1:
+        if search.sampler_name == "cmaes":
+            raise document.error(
+                ("search", "sampler"),
+                "cmaes follows one objective, and `metric` has several. Remove search.sampler, "
+                "or use tpe, gp, nsgaii or nsgaiii.",
+            )
+        if search.learn_from and search.learns and search.sampler_name != "raysearch":
+            raise document.error(
+                ("search", "learn_from"),
+                f"an earlier study teaches the first objective alone, and {search.sampler_name} "
+                "needs all of them for every trial. Remove this key or search.sampler.",
+            )
     if search.learn_from and not search.learns:
         raise document.error(
             ("search", "learn_from"),

@@ -26,6 +26,11 @@ def override(document: Document, argument: str) -> None:
     *parents, last = _parts(document.data, name)
     if not parents and last in _REPLACES:
         block.pop(_REPLACES[last], None)
+    if parents == ["metric"] and not isinstance(block.get("metric"), dict):
+        raise InputError(
+            f"{place.label}: this would replace the metric. Give every objective, as in "
+            "metric='{accuracy: max, latency_ms: min}'."
+        )
     for part in parents:
         key = _key(block, part, place)
         keys = (*keys, key)

@@ -41,6 +41,10 @@ def _seconds(value: Any) -> Any:
     return sum(float(n) * _SECONDS[unit[0]] for n, unit in re.findall(_TIME_PART, value.lower()))
 
 
+def _short_mode(value: Any) -> Any:
+    return re.sub("imi[sz]e$|imum$", "", value.lower()) if isinstance(value, str) else value
+
+
 class _Block(Params):
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -174,6 +178,21 @@ class ImposeSchedule(_Block):
     """The optimiser updates in a full trial. By default, a first run counts them."""
 
 
+class Limits(_Block):
+    min: float | None = None
+    """The least that the metric may be."""
+    max: float | None = None
+    """The most that the metric may be."""
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give a limit, as {max: 1} or {min: 0.9}")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min is {self.min:g}, above max, which is {self.max:g}. Swap them")
+        return self
+
+
 class Settings(_Block):
     trainable: str = ""
     """A registered name, my_model.py:ClassName or train.py:function."""
@@ -198,10 +217,13 @@ class Settings(_Block):
     """Folders of the project that all trials write to in common."""
     folder: str | None = None
     """Where trials run. By default, where this file lies."""
-    metric: str | None = None
-    """What ranks trials. By default, the trainable's own."""
+    metric: str | dict[str, Literal["min", "max"]] | None = None
+    """What ranks trials: a name, or several objectives as {accuracy: max, latency_ms: min}. By
+    default, the trainable's own."""
     mode: Literal["min", "max"] | None = None
     """Whether lower or higher is better."""
+    constraints: dict[str, Limits] | None = None
+    """Limits that a trial must keep to win, as {latency_ms: {max: 1}}."""
     steps: int | None = Field(default=None, ge=1, lt=ENDLESS)
     """The length of a full trial: updates or, for a function or a program, reports."""
     epochs: float | None = Field(default=None, gt=0)
@@ -261,7 +283,34 @@ class Settings(_Block):
                 raise ValueError(f"'{path}' must name a folder by its path from the project")
         return [str(path) for path in paths] or None
 
-    @field_validator("mode", mode="before")
+    _mode = field_validator("mode", mode="before")(_short_mode)
+
+    @field_validator("metric", mode="before")
     @classmethod
-    def _short(cls, value: Any) -> Any:
-        return re.sub("imi[sz]e$|imum$", "", value.lower()) if isinstance(value, str) else value
+    def _objectives(cls, value: Any) -> Any:
+        advice = "Write several objectives as {accuracy: max, latency_ms: min}"
+        if isinstance(value, list) or value == {}:
+            raise ValueError(f"should be a name, or a block of names and modes. {advice}")
+        if not isinstance(value, dict):
+            return value
+        for name, mode in value.items():
+            if _short_mode(mode) not in ("min", "max"):
+                raise FieldError(name, f"should be min or max, but is {mode!r}. {advice}")
+        return {str(name): _short_mode(mode) for name, mode in value.items()}
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _limited(cls, value: Any) -> Any:
+        """Drops a constraint with nothing after it, so that an argument can remove one."""
+        if value is not None and not isinstance(value, dict):
+            raise ValueError(f"should be a block as {{latency_ms: {{max: 1}}}}, but is {value!r}")
+        given = {name: limits for name, limits in (value or {}).items() if limits is not None}
+        for name, limits in given.items():
+            if not isinstance(limits, dict | Limits):
+                raise FieldError(
+                    name, f"say which limit {limits!r} is, as {{max: 1}} or {{min: 1}}"
+                )
+            for key in limits if isinstance(limits, dict) else ():
+                if key not in Limits.model_fields:
+                    raise FieldError(name, f"there is no limit '{key}'. Write min or max")
+        return given or None

@@ -22,10 +22,12 @@ from .checks import check_ranges, find_defaults, point_params
 from .code_checks import OF_CLASSES, check_code, check_workers, complete_settings
 from .command_checks import refuse_unreadable
 from .conflicts import refuse_conflicts
+from .constraints import Constraint
 from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
 from .imports import uses_ray_train
 from .models import problems, types_at
+from .objectives import read_metric
 from .other_syntax import translate_params
 from .overrides import override
 from .points import read_points
@@ -70,6 +72,22 @@ class Space:
         """Whether this is a function whose code, or a module of the user's, uses `ray.train`."""
         code = in_file(self.settings.trainable)
         return self.own_loop and code is not None and uses_ray_train(code[0])
+
+    @cached_property
+    def objectives(self) -> dict[str, str]:
+        """The mode of each objective, by name. The first is `metric`."""
+        given = self.settings.metric
+        return {self.metric: self.mode, **(given if isinstance(given, dict) else {})}
+
+    @cached_property
+    def constraints(self) -> tuple[Constraint, ...]:
+        given = self.settings.constraints or {}
+        return tuple(Constraint(name, limits.min, limits.max) for name, limits in given.items())
+
+    @property
+    def has_trade_offs(self) -> bool:
+        """Whether trials are ranked by more than one number."""
+        return len(self.objectives) > 1 or bool(self.constraints)
 
     @property
     def endless(self) -> bool:
@@ -163,7 +181,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     if settings.config:
         document.data["config"] = _config_path(document, settings.config, folder)
         settings = _settings(document)
-    metric, mode = _metric(document, settings, spec)
+    metric, mode = read_metric(document, settings, spec)
 
     tree = read_tree(document)
     for leaf, _ in searched(tree):
@@ -261,24 +279,6 @@ def find_space(text: str) -> Path:
     nearby = glob.glob(f"{glob.escape(str(path.parent))}/*.y*ml")  # noqa: PTH207
     names = [*shipped, *map(os.path.normpath, nearby)]
     raise InputError(f"There is no search space '{text}'. {suggest(text, names)}")
-
-
-def _metric(document: Document, settings: Settings, spec: type[Trainable]) -> tuple[str, str]:
-    metric = settings.metric or spec.metric
-    known = {**spec.metrics, spec.metric: spec.mode}
-    if metric not in known and spec.metrics:
-        raise document.error(
-            ("metric",), f"there is no metric '{metric}'. {suggest(metric, known)}"
-        )
-    mode = settings.mode or known.get(metric)
-    if mode is None:
-        raise document.error(
-            ("metric",),
-            f"say whether a lower or a higher {metric} is better: add `mode: min` or `mode: max`.",
-        )
-    if mode not in ("min", "max"):
-        raise InputError(f"{spec.__name__}.mode must be 'min' or 'max', but is '{mode}'.")
-    return metric, mode
 
 
 def _steps(

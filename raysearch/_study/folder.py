@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from filelock import FileLock, Timeout
 from .._base.errors import InputError
 from .._base.files import user_path, write_whole
 from .._base.nested import with_any_keys, with_text_keys
+from .._space.constraints import Constraint
 from .._space.settings import ENDLESS
 from .objective import Objective
 from .trial import TrialRecord
@@ -39,10 +41,16 @@ class Manifest:
     path: str
     """Where the study itself lay."""
     tracking_server: str | None
+    other_objectives: dict[str, str] = field(default_factory=dict)
+    """The mode of each objective after the first. Like the constraints, they may be edited."""
+    constraints: list[dict[str, Any]] = field(default_factory=list)
+    """The fields of each `Constraint`."""
 
-    @property
+    @cached_property
     def objective(self) -> Objective:
-        return Objective(*(self.identity[key] for key in ("metric", "mode", "search.score")))
+        metric, mode, use = (self.identity[key] for key in ("metric", "mode", "search.score"))
+        constraints = tuple(Constraint(**fields) for fields in self.constraints)
+        return Objective(metric, mode, use, tuple(self.other_objectives.items()), constraints)
 
     @property
     def steps(self) -> int:
@@ -86,7 +94,7 @@ class StudyFolder:
         write_whole(self.path / _MANIFEST, content.encode())
 
     def existing(self, wanted: Manifest) -> Manifest | None:
-        """The study that is here, if any. Refuses another study, or a folder of other things."""
+        """Return the study that is here, if any. Refuse another study, or other things."""
         if not (self.path / _MANIFEST).exists():
             ours = (_LOCK, f".{_MANIFEST}.", ".DS_Store", "lost+found")
             if self.path.is_file() or any(not p.name.startswith(ours) for p in self.path.glob("*")):
@@ -104,13 +112,13 @@ class StudyFolder:
         if changes:
             raise InputError(
                 f"{self.path} holds a different study: {'; '.join(changes)}. "
-                "Change it back to go on with that study, or give --out another folder."
+                "Change it back to resume that study, or give --out another folder."
             )
         return found
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it ends with the process, however that ends."""
+        """Hold the study's lock. The operating system frees it however the process ends."""
         lock = FileLock(self.path / _LOCK, timeout=0.5)  # `show` takes it for an instant
         try:
             self.path.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,14 @@
 """Scores and ranks trials."""
 
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from .._search.halving import signed
 from .._search.state import TrialState
+from .._space.constraints import Constraint
 from .trial import AVERAGED, Report, TrialRecord
 
 
@@ -16,6 +18,20 @@ class Objective:
     mode: str
     use: str = "best"
     """Which report is a trial's score: its best or its last."""
+    others: tuple[tuple[str, str], ...] = ()
+    """The name and the mode of each further objective."""
+    constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def objectives(self) -> dict[str, str]:
+        """The mode of each objective, by name. The first is `metric`."""
+        return {self.metric: self.mode} | dict(self.others)
+
+    @property
+    def other_metrics(self) -> list[str]:
+        """The names besides `metric` that the objectives and the constraints need."""
+        names = dict.fromkeys([*self.objectives, *(each.metric for each in self.constraints)])
+        return list(names)[1:]
 
     def report(self, trial: TrialRecord) -> Report | None:
         """Return the report that gives the trial its score.
@@ -65,14 +81,84 @@ class Objective:
             scores += [score for _, score in report.curves.get(AVERAGED + self.metric, ())]
         return min((signed(score, self.mode) for score in scores), default=math.inf)
 
-    def rank(self, trial: TrialRecord) -> tuple[bool, bool, float, float, int]:
+    def values(self, trial: TrialRecord) -> dict[str, float]:
+        """Return all metrics of the scored report, with the `other_metrics` that it lacks.
+
+        Code may give those once, or only now and then, so the nearest report that has one counts.
+        """
+        return self._values(self.report(trial), trial.reports)
+
+    def others_at(self, trial: TrialRecord, step: int) -> tuple[float, ...]:
+        """Return the further objectives' losses at a rung, then the excess over each limit.
+
+        They are those of the report that would be scored if the trial ended there. NaN stands for
+        a metric that it has not reported.
+        """
+        report = self._choose(takewhile(lambda report: report.step <= step, trial.reports))
+        values = self._values(report, trial.reports)
+        row = [signed(values[n], mode) if n in values else math.nan for n, mode in self.others]
+        for constraint in self.constraints:
+            row += constraint.excesses(values.get(constraint.metric))
+        return tuple(row)
+
+    def violations(self, trial: TrialRecord, so_far: bool = False) -> list[str]:
+        """Describe each constraint that the trial misses. `so_far` excuses missing metrics."""
+        values = self.values(trial) if self.constraints else {}
+        checked = [each for each in self.constraints if each.metric in values or not so_far]
+        pairs = [(constraint, values.get(constraint.metric)) for constraint in checked]
+        return [each.violation(value) for each, value in pairs if not each.is_met(value)]
+
+    def can_win(self, trial: TrialRecord) -> bool:
+        """Return whether it is a complete trial of today's problem that meets the constraints."""
+        is_complete = trial.state == TrialState.COMPLETE and trial.confirms is None
+        return is_complete and trial.competes and not self.violations(trial)
+
+    def front(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+        """Return the trials that can win and that no other dominates, best in `metric` first.
+
+        Of trials that are equal in every objective, only the earliest is listed.
+        """
+        rivals = [(self._losses(trial), trial) for trial in trials if self.can_win(trial)]
+        front: list[tuple[list[float], TrialRecord]] = []
+        for losses, trial in sorted(rivals, key=lambda pair: (pair[0], pair[1].number)):
+            if not any(all(map(operator.le, better, losses)) for better, _ in front):
+                front.append((losses, trial))
+        return [trial for _, trial in front]
+
+    def rank(self, trial: TrialRecord) -> tuple[bool, bool, float, tuple[float, ...], int]:
         """Return the leaderboard's sort key.
 
-        Complete trials come first, by score alone. The others follow by how far they got, then
-        failures, and last the trials of another problem.
+        Complete trials come first: those that meet the constraints by their objectives in turn,
+        then the rest by how far they miss. The others follow by how far they got, then failures,
+        and last the trials of another problem.
         """
-        progress = math.inf if trial.state == TrialState.COMPLETE else trial.step
-        return not trial.competes, trial.broken, -progress, self.loss(trial), trial.number
+        if trial.state != TrialState.COMPLETE:
+            progress, merit = float(trial.step), [self.loss(trial)]
+        else:
+            progress, merit = math.inf, [self._shortfall(trial), *self._losses(trial)]
+        return not trial.competes, trial.broken, -progress, tuple(merit), trial.number
+
+    def _losses(self, trial: TrialRecord) -> list[float]:
+        values = self.values(trial) if self.others else {}
+        return [self.loss(trial), *(signed(values.get(name), mode) for name, mode in self.others)]
+
+    def _shortfall(self, trial: TrialRecord) -> float:
+        """Return how far a trial misses the constraints in all. It is 0 only if it meets them."""
+        if not self.violations(trial):
+            return 0.0
+        values = self.values(trial)
+        excesses = [e for each in self.constraints for e in each.excesses(values.get(each.metric))]
+        return sum(math.inf if math.isnan(e) else max(e, math.ulp(0)) for e in excesses)
+
+    def _values(self, report: Report | None, reports: Sequence[Report]) -> dict[str, float]:
+        if report is None:
+            return {}
+        values = dict(report.metrics)
+        for name in self.other_metrics:
+            if name not in values and (having := [r for r in reports if name in r.metrics]):
+                nearest = min(having, key=lambda other: abs(other.step - report.step))
+                values[name] = nearest.metrics[name]
+        return values
 
     def _choose(self, reports: Iterable[Report]) -> Report | None:
         def order(report: Report) -> tuple[float, ...]:

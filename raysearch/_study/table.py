@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _FIRST = ("number", "state", "score", "steps", "seed")
 _LAST = ("run_id", "checkpoint", "error", "competes", "cut_short")
+_TRADE_OFFS = ("feasible", "on_front")
 
 
 def trial_table(study: "Study") -> tuple[list[str], list[dict[str, Any]]]:
@@ -23,7 +24,12 @@ def trial_table(study: "Study") -> tuple[list[str], list[dict[str, Any]]]:
         {key: trial[key] for key in (*_FIRST, *_LAST)} | given | measured
         for trial, given, measured in zip(trials, params, metrics, strict=True)
     ]
-    return [*_FIRST, *names, *_LAST], rows
+    if len(study.objectives) == 1 and not study.constraints:
+        return [*_FIRST, *names, *_LAST], rows
+    front = {trial.number for trial in study.front}
+    for row, trial in zip(rows, study.trials, strict=True):
+        row |= {"feasible": trial.feasible, "on_front": trial.number in front}
+    return [*_FIRST, *names, *_LAST, *_TRADE_OFFS], rows
 
 
 def write_csv(study: "Study", file: TextIO) -> None:

@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._base.console import number
 from .._base.nested import MISSING, dig, dotted, flatten, within
 from .._search.confirmation import Verdict, judge
 from .._search.state import TrialState
+from .._space.constraints import Constraint
 from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
 from .sqlite import sqlite_url
@@ -34,7 +36,11 @@ class Trial:
     steps: int
     """How many updates it has made."""
     metrics: dict[str, float]
-    """Everything in the report that gave the score."""
+    """Everything in the report that gave the score, with every objective and constrained metric."""
+    feasible: bool
+    """Whether those metrics meet the study's constraints. A missing one does not."""
+    violations: list[str]
+    """A line for each constraint that it does not meet."""
     warnings: list[str]
     seed: int
     source: str
@@ -68,13 +74,20 @@ class Study:
     path: Path
     metric: str
     mode: str
+    objectives: dict[str, str]
+    """Each objective's name with min or max. The first is `metric`."""
+    constraints: list[Constraint]
     steps: int
     """The length of a full trial; for code that was given none, that of the longest."""
     tracking_uri: str
     trials: list[Trial]
     confirmations: list[Trial]
     best: Trial | None
-    """The best complete trial or, after confirmation, the best finalist."""
+    """The best complete trial that meets the constraints, or the best confirmed finalist."""
+    front: list[Trial]
+    """The complete, feasible trials that no other matches in all objectives, best score first."""
+    nearest: Trial | None
+    """If no complete trial meets the constraints, the one that misses them least."""
     baseline: Trial | None
     """The trial that ran the defaults."""
 
@@ -91,19 +104,23 @@ class Study:
         if self.steps == ENDLESS:
             self.steps = max([1, *(record.step for record in records)])
         self.metric, self.mode = objective.metric, objective.mode
+        self.objectives, self.constraints = objective.objectives, list(objective.constraints)
         self.tracking_uri = manifest.tracking_server or sqlite_url(folder.mlflow)
 
         def view(record: TrialRecord) -> Trial:
             report, files = objective.report(record), folder.files(record)
             weights = files.path / report.model.file if report and report.model else None
             warnings = [*record.warnings, *(report.warnings if report else ())]
+            violations = objective.violations(record)
             return Trial(
                 number=record.number,
                 state=record.state.value,
                 params=record.params,
                 score=objective.score(record),
                 steps=record.step,
-                metrics=report.metrics if report else {},
+                metrics=objective.values(record),
+                feasible=not violations,
+                violations=violations,
                 warnings=list(dict.fromkeys(warnings)),
                 seed=record.seed,
                 source=record.source,
@@ -127,11 +144,14 @@ class Study:
         numbered = {trial.number: trial for trial in self.trials}
         self._ranking = [numbered[r.number] for r in sorted(searched, key=objective.rank)]
         self._verdict = verdict_of(manifest, records, notes)
-        if self._verdict:
-            self.best = numbered[self._verdict.winner]
-        else:
-            leader = [t for t in self._ranking[:1] if t.competes]
-            self.best = next((t for t in leader if t.state == TrialState.COMPLETE), None)
+        self.front = [numbered[record.number] for record in objective.front(searched)]
+        self.best = (
+            numbered[self._verdict.winner] if self._verdict else next(iter(self.front), None)
+        )
+        if not objective.others and self.best:
+            self.front = [self.best]
+        leaders = [t for t in self._ranking[:1] if t.competes and t.state == TrialState.COMPLETE]
+        self.nearest = leaders[0] if leaders and not self.best else None
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `raysearch show --json` prints."""
@@ -141,8 +161,12 @@ class Study:
                 "path": self.path,
                 "metric": self.metric,
                 "mode": self.mode,
+                "objectives": self.objectives,
+                "constraints": [asdict(constraint) for constraint in self.constraints],
                 "steps": self.steps,
                 "best": self.best.number if self.best else None,
+                "front": [trial.number for trial in self.front],
+                "nearest": self.nearest.number if self.nearest else None,
                 "baseline": self.baseline.number if self.baseline else None,
                 "tracking_uri": self.tracking_uri,
                 "trials": [asdict(trial) for trial in self.trials],
@@ -163,6 +187,17 @@ class Study:
         from .optuna_view import in_memory
 
         return in_memory(StudyFolder(self.path), self._manifest, self._records)
+
+    @property
+    def _why_no_winner(self) -> str | None:
+        """What to tell the user if trials are complete, but none meets the constraints."""
+        if not (trial := self.nearest):
+            return None
+        return (
+            f"No complete trial meets the constraints. The nearest is trial {trial.number}, with "
+            f"{self.metric} {number(trial.score)}: {'; '.join(trial.violations)}. Relax the "
+            "constraints, widen the ranges or raise the budget, and run the same command."
+        )
 
     @property
     def _complete_baseline(self) -> Trial | None:
@@ -196,23 +231,30 @@ class Study:
 def verdict_of(
     manifest: Manifest, records: Iterable[TrialRecord], notes: Mapping[str, Any]
 ) -> Verdict | None:
-    """Judge the confirmation runs. None until all have ended, or once more trials are complete."""
+    """Judge the confirmation runs.
+
+    Return None until all have ended, and once more trials are complete or the constraints differ.
+    """
+    objective = manifest.objective
     plan, records = notes.get("confirmation"), [record for record in records if record.competes]
     if not plan or plan["among"] != sum(
         r.state == TrialState.COMPLETE and r.confirms is None for r in records
     ):
         return None
+    if plan.get("constraints", []) != [str(constraint) for constraint in objective.constraints]:
+        return None
     ended = {
-        (run.confirms, run.seed): manifest.objective.loss(run)
+        (run.confirms, run.seed): objective.loss(run)
         if run.state == TrialState.COMPLETE
         else math.inf
         for run in records
         if run.state == TrialState.COMPLETE or (run.broken and not run.infrastructure_failure)
     }
-    if any((number, seed) not in ended for number in plan["trials"] for seed in plan["seeds"]):
+    if any((n, seed) not in ended for n in plan["trials"] for seed in plan["seeds"]):
         return None
-    losses = {number: [ended[number, seed] for seed in plan["seeds"]] for number in plan["trials"]}
-    return judge(losses, plan["baseline"])
+    losses = {n: [ended[n, seed] for seed in plan["seeds"]] for n in plan["trials"]}
+    defaults = [r for r in records if r.confirms is None and r.number == plan["baseline"]]
+    return judge(losses, plan["baseline"], [r.number for r in defaults if objective.violations(r)])
 
 
 def read_study(path: Path) -> Study:

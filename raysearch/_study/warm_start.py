@@ -12,7 +12,7 @@ from .view import read_study
 
 
 def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
-    """Its winner comes first. Only ranks are used, so its data and its length may differ."""
+    """Read the earlier study's trials, its winner first. Its data and its length may differ."""
     if not (name := space.settings.search.learn_from):
         return []
     folder = StudyFolder(Path(name))
@@ -45,7 +45,7 @@ def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
     if not any(locate(space.tree, trial.params, nearest=True) for trial in trials):
         raise refusal("sets none of the parameters that are searched here. Remove the key.")
 
-    # A trial is ranked only where some trial paused or ended, as the rules ranked it.
+    # A trial is ranked only where some trial paused or ended, as the scheduler ranked it.
     rungs = sorted({t.step for t in trials if t.step == t.target} or {trials[0].step})
 
     def losses(trial: TrialRecord) -> dict[int, float]:

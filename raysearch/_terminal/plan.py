@@ -34,7 +34,9 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
             counted(plan.finalists, "finalist"),
             counted(search.confirm, "fresh seed"),
             counted(plan.confirmations, "full training"),
-            ", or fewer if they take over a third of the time" if space.settings.budget.time else "",
+            ", or fewer if they take over a third of the time"
+            if space.settings.budget.time
+            else "",
         )
     elif search.confirm:
         needed = least_trainings(search.confirm, baseline)

@@ -43,7 +43,9 @@ def print_study(study: Study, rows: int = 10) -> None:
     if searching or not study.best:
         say(f"\nTrials: {counts or 'none yet'}. Ranked by {study.metric}; {better} is better.")
         say(leaderboard(study, rows))
-    causes = Counter(t.error.partition("\n")[0][:200] for t in study.trials if t.error and t.competes)
+    causes = Counter(
+        t.error.partition("\n")[0][:200] for t in study.trials if t.error and t.competes
+    )
     for cause, count in causes.most_common(3):
         say(f"{count} ended with: {cause}", "red")
     if not (best := study.best):

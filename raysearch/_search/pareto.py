@@ -1,0 +1,82 @@
+"""Non-dominated sorting and hypervolume, for any number of objectives. Lower is always better.
+
+Hypervolume is estimated along fixed rays from a reference point: it is proportional to the mean,
+over the rays, of the furthest that any point's box reaches, to the power of the number of
+objectives. That is the volume's integral in polar coordinates.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+_RAYS = 128
+_MARGIN, _ORDINARY = 0.1, 0.8
+
+
+def fronts(losses: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the indices of the rows that no other dominates, then those of the rest, and so on."""
+    no_worse = np.ones((len(losses), len(losses)), bool)
+    for column in losses.T:
+        no_worse &= column[:, None] <= column
+    dominates = no_worse & ~no_worse.T
+    dominated_by = dominates.sum(0)
+    while len(front := np.flatnonzero(dominated_by == 0)):
+        yield front
+        dominated_by -= dominates[front].sum(0)
+        dominated_by[front] = -1
+
+
+def pareto_order(losses: np.ndarray) -> np.ndarray:
+    """Order the rows by their front, and within a front by the hypervolume that each one adds.
+
+    So the first few rows spread along the front. The very first is the best in the first objective.
+    """
+    if not len(losses):
+        return np.arange(0)
+    reach, order = Volume(losses).reach(losses), []
+    for front in fronts(losses):
+        left = front[np.lexsort(losses[front].T[::-1])].tolist()
+        covered = np.zeros(_RAYS)
+        while left and len(order) <= len(losses) / 2:  # the worse half is never promoted
+            added = np.maximum(reach[left] - covered, 0).sum(1)
+            order.append(left.pop(added.argmax() if order else 0))
+            covered = np.maximum(covered, reach[order[-1]])
+        order += left
+    return np.array(order)
+
+
+class Volume:
+    """Measures hypervolume in a box that fits the given points.
+
+    The box ends a little behind the front, or behind the ordinary points if the front has an
+    outlier. Otherwise a useless model that is cheapest by a hair would set the scale.
+    """
+
+    def __init__(self, losses: np.ndarray) -> None:
+        finite = losses[np.isfinite(losses).all(1)]
+        if not len(finite):
+            finite = np.zeros((1, losses.shape[1]))
+        best, ordinary = finite.min(0), np.quantile(finite, _ORDINARY, axis=0)
+        front = finite[next(fronts(finite))]
+        worst = np.clip(front.max(0), np.median(finite, axis=0), ordinary)
+        self._size = np.where(worst > best, worst - best, 1) * (1 + _MARGIN)
+        self.reference = best + self._size
+
+    def reach(self, losses: np.ndarray) -> np.ndarray:
+        """Return the volume that each point covers along each ray, as a new last axis."""
+        gains = np.maximum((self.reference - losses) / self._size, 0)
+        rays = _rays(losses.shape[-1])
+        lengths = gains[..., 0, None] / rays[0]
+        for index in range(1, len(rays)):
+            lengths = np.minimum(lengths, gains[..., index, None] / rays[index])
+        return lengths ** len(rays)
+
+
+@cache
+def _rays(objectives: int) -> np.ndarray:
+    """Return unit vectors, as columns, that spread evenly over the positive directions."""
+    rays = ndtri(0.5 + qmc.Sobol(objectives, seed=0).random(_RAYS) / 2)
+    return (rays / np.linalg.norm(rays, axis=1, keepdims=True)).T

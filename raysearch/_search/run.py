@@ -1,0 +1,53 @@
+"""A trial as a scheduler sees it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .state import TrialState
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A trial or a confirmation run."""
+
+    number: int
+    params: dict[str, Any]
+    seed: int
+    target: int
+    """The step that it was last sent to."""
+    confirms: int | None = None
+    state: TrialState = TrialState.RUNNING
+    step: int = 0
+    losses: tuple[float, ...] = ()
+    """Its score at each rung that it has reached, signed so that lower is better."""
+    others: tuple[tuple[float, ...], ...] = ()
+    """At each of those rungs, its further objectives' losses and its excess over each limit."""
+    feasible: bool = True
+    """Whether it meets the constraints. Until it is complete, a missing metric meets them."""
+    resumable: bool = True
+    infrastructure_failure: bool = False
+    """It failed, but that says nothing of its parameters."""
+    competes: bool = True
+    """False if it was scored on another problem. It then only teaches the sampler."""
+    must_finish: bool = False
+    """It is to reach full length wherever it ranks, if the budget allows."""
+    stopped: bool = False
+    """The user stopped it. It never runs again, and that says nothing of its parameters."""
+    score: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def key(self) -> tuple[bool, int]:
+        return self.confirms is not None, self.number
+
+    @property
+    def waiting(self) -> bool:
+        return self.state in (TrialState.PAUSED, TrialState.PRUNED) and not self.stopped
+
+    @property
+    def complete(self) -> bool:
+        return self.state == TrialState.COMPLETE
+
+    @property
+    def broken(self) -> bool:
+        return self.state in (TrialState.FAILED, TrialState.DIVERGED)
