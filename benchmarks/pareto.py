@@ -80,19 +80,16 @@ def ours(
 def optunas(
     problem: Problem, trainings: int, seed: int, constrained: bool, sampler: Any, **options: Any
 ) -> Points:
-    if constrained and sampler is not RandomSampler:
-        options["constraints_func"] = lambda trial: [trial.user_attrs["cost"] - problem.limit]
     directions = ["minimize"] if constrained else ["minimize", "minimize"]
     study = optuna.create_study(sampler=sampler(seed=seed, **options), directions=directions)
     for _ in range(trainings):
         trial = study.ask()
         x = np.array([trial.suggest_float(f"x{i}", 0, 1) for i in range(problem.dimensions)])
         loss, cost = min(problem.curve(x, seed)), problem.final(x)[1]
-        trial.set_user_attr("cost", cost)
+        if constrained:
+            trial.set_constraint("cost", cost - problem.limit)
         study.tell(trial, [loss] if constrained else [loss, cost])
-    feasible = [trial for trial in study.trials if trial.user_attrs["cost"] <= problem.limit]
-    found = sorted(feasible, key=lambda t: t.values[0])[:1] if constrained else study.best_trials
-    return [np.array([*trial.params.values()]) for trial in found]
+    return [np.array([*trial.params.values()]) for trial in study.best_trials]
 
 
 ROWS: dict[str, Callable[[Problem, int, int, bool], Points]] = {

@@ -160,7 +160,13 @@ def _single_run(source: Source, overrides: Sequence[str]) -> Space:
     changes = {
         "budget": Budget(trials=1),
         "params": space.defaults,
+        "metric": space.scored_by[0],
+        "mode": space.scored_by[1],
+        "constraints": None,
         "search": Search(**kept, early_stopping=False),
     }
     settings = space.settings.model_copy(update=changes)
-    return replace(space, tree=space.defaults, points=(), settings=settings)
+    metric, mode = space.scored_by
+    return replace(
+        space, metric=metric, mode=mode, tree=space.defaults, points=(), settings=settings
+    )

@@ -150,7 +150,7 @@ def _prepare(space: Space, command: str, folder: StudyFolder, address: str | Non
     log.info("Study: %s", shown(folder.path))
     for notice in space.notices:
         log.warning("%s", notice)
-    for line in _check_data(space, space.metric if command == "tune" else None):
+    for line in _check_data(space, space.scored_by[0] if command == "tune" else None):
         log.info("%s", line)
     machine = this_machine(space.settings, on_a_cluster=address is not None)
     slots = None if address else plan_slots(space.settings, [machine])

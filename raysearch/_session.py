@@ -117,8 +117,11 @@ class Session:
             finally:
                 study = self._close(status)
                 leaderboard.close()
-            if study.best is None and status == "FINISHED":
-                raise StudyError(f"No trial reached full length. {driver.failures.first()}")
+            if status == "FINISHED":
+                self._manifest.objective.refuse_unreported(store.trials.values())
+                if study.best is None:
+                    unfinished = f"No trial reached full length. {driver.failures.first()}"
+                    raise StudyError(study._why_no_winner or unfinished)
         return study
 
     def _take_up_requests(self) -> None:

@@ -261,6 +261,7 @@ class Driver:
         for line in warnings:  # every trial of that code is likely to end in the same way
             self._warn_once(re.sub(r"\d+", "", line), f"{trial.name}: {line}")
         self._same_curves.note(trial)
+        objective.refuse_unreported(self.store.trials.values())
 
     def _fail(self, trial: TrialRecord, failure: Failed) -> None:
         failure = self.failures.diagnose(trial, failure)
@@ -331,6 +332,6 @@ class Driver:
             stop=trial.target,
             checkpoint=checkpoint,
             folder=self.store.folder.files(trial).path,
-            best_loss=self.store.manifest.objective.loss(trial),
+            best_loss=self.store.manifest.objective.scoring_loss(trial),
             decided=dict(self._notes.get("decided", {})),
         )

@@ -50,7 +50,7 @@ class SameCurves:
             return
         full = [other for other in same if other.state == TrialState.COMPLETE]
         full = [other for other in full if other.step == trial.step]
-        if len(full) >= _TRIALS and not _is_coarse(self._space.metric, curve):
+        if len(full) >= _TRIALS and not _is_coarse(self._space.scored_by[0], curve):
             self._store.storage.note(_NOTE, trial.problem)
             raise StudyError(self._explain(full))
 
@@ -61,7 +61,7 @@ class SameCurves:
 
     def _add(self, trial: TrialRecord) -> tuple[tuple[float, ...], list[TrialRecord]]:
         """Return the trial's curve, and one trial for each set of parameters that has given it."""
-        metric, key = self._space.metric, repr(trial.params)
+        metric, key = self._space.scored_by[0], repr(trial.params)
         curve = tuple(report.metrics[metric] for report in trial.reports)
         self._first_values.add(curve[0])
         self._by_curve[curve][key] = trial
@@ -77,7 +77,7 @@ class SameCurves:
         where = "the command at the top of output.txt" if self._space.settings.command else "config"
         return (
             f"Trials {', '.join(str(trial.number) for trial in trials)} gave the same "
-            f"{self._space.metric} at every report, to the last digit, though they differ in "
+            f"{self._space.scored_by[0]} at every report, to the last digit, though they differ in "
             f"{', '.join(differing)}. So these parameters change nothing: check that the code "
             f"reads them from {where}, and uses them. If all is as you meant it, the same command "
             "again continues."

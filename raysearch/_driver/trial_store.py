@@ -113,6 +113,8 @@ class TrialStore:
             kept = set(self._best(max(count, self._finalists)))
             kept |= self._baselines if self._finalists else set()
             kept |= set(self.storage.notes.get("confirmation", {}).get("trials", ()))
+        if self._objective.others:  # any trial on the front may be exported
+            kept |= {trial.number for trial in self._objective.front(self.trials.values())}
         for trial in [self.trials[name] for name in self._droppable]:
             if trial.confirms is not None or trial.number not in kept:
                 self.folder.files(trial).delete_checkpoints()

@@ -117,7 +117,8 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
 def pick_trial(study: Study, number: int | None) -> Trial:
     if number is None:
         if study.best is None:
-            raise InputError(f"{study.path} has no complete trial yet. Resume `raysearch tune`.")
+            unfinished = f"{study.path} has no complete trial yet. Resume `raysearch tune`."
+            raise InputError(study._why_no_winner or unfinished)
         return study.best
     if not 0 <= number < len(study.trials):
         raise InputError(f"There is no trial {number}. The last is {len(study.trials) - 1}.")

@@ -9,7 +9,7 @@ from .halving import ETA
 
 # On the time set aside for later work, since `step_s` leaves out dispatch and writing.
 _MARGIN = 1.2
-_FRONT_SHARE = 0.5
+_FRONT_SHARE, _LATE_FRONT_SHARE = 0.5, 0.85
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +50,8 @@ class Spending:
     def finalists(self, seeds: int, baseline: bool) -> int:
         return count_finalists(seeds, baseline, self._trainings)
 
-    def front_size(self, confirmations: int) -> int:
-        return count_front(self._trainings - confirmations, self.budget.trials or math.inf)
+    def front_size(self, confirmations: int, late: bool) -> int:
+        return count_front(self._trainings - confirmations, self.budget.trials or math.inf, late)
 
     @property
     def _trainings(self) -> float:
@@ -71,7 +71,10 @@ class Spending:
         return max(0.0, min(left, (self.budget.time or math.inf) - self.seconds))
 
 
-def count_front(trainings: float, trials: float) -> int:
-    """Return how many trials should reach full length to trace a front, given the budget."""
-    count = min(_FRONT_SHARE * trainings, trials / ETA)
+def count_front(trainings: float, trials: float, late: bool = False) -> int:
+    """Return how many trials should reach full length to trace a front, given the budget.
+
+    With `late`, an objective is known only at a trial's end, so early stopping can tell less.
+    """
+    count = min((_LATE_FRONT_SHARE if late else _FRONT_SHARE) * trainings, trials / ETA)
     return max(1, int(count)) if math.isfinite(count) else 1

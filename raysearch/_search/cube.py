@@ -35,7 +35,7 @@ class Cube:
         return {name: _from_unit(u, d) for (name, d), u in pairs}
 
     def near(self, points: np.ndarray, spread: Any, rng: np.random.Generator) -> np.ndarray:
-        """Draw a neighbour of each point: numbers move, mirrored at the bounds, and some choices."""
+        """Draw a neighbour of each point: numbers move, mirrored at the bounds, and choices may."""
         moved = 1 - np.abs(1 - np.abs(points + spread * rng.normal(size=points.shape)) % 2)
         moved = np.where(self._options > 0, points, moved)
         redraw = (self._options > 0) & (rng.random(points.shape) < _REDRAW_CHOICE)

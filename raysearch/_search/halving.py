@@ -87,8 +87,8 @@ class Rungs:
     def promote(self, room: float) -> Advance | None:
         """Pick a trial in the best third of its rung, from the highest rung that has one.
 
-        As proposals improve, most of them would be in that third. So no more than a third of a rung
-        are promoted, unless the trial leads it.
+        As proposals improve, most of them would be in that third. So no more than a third of a
+        rung are promoted, unless the trial leads it.
         """
         for level in self._affordable(room)[::-1]:
             reached, promoted = self._reached[level], self._reached[level + 1]
@@ -101,7 +101,7 @@ class Rungs:
         return None
 
     def is_promoted(self, number: int) -> bool:
-        """Return whether it is in the best third of its rung so far, or behind the defaults alone."""
+        """Return whether it is in the best third of its rung, or behind the defaults alone."""
         losses = self._standings[number].losses
         reached = self._reached[len(losses) - 1]
         ahead = bisect_left(reached, (losses[-1], number))

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 _RAYS = 128
-_MARGIN, _ORDINARY = 0.1, 0.8
+_MARGIN, _OUTLIER = 0.2, 1.0
 
 
 def fronts(losses: np.ndarray) -> Iterator[np.ndarray]:
@@ -59,9 +59,10 @@ class Volume:
         finite = losses[np.isfinite(losses).all(1)]
         if not len(finite):
             finite = np.zeros((1, losses.shape[1]))
-        best, ordinary = finite.min(0), np.quantile(finite, _ORDINARY, axis=0)
+        best, median, upper_quartile = np.quantile(finite, [0, 0.5, 0.75], axis=0)
+        ordinary = upper_quartile + _OUTLIER * (upper_quartile - best)
         front = finite[next(fronts(finite))]
-        worst = np.clip(front.max(0), np.median(finite, axis=0), ordinary)
+        worst = np.clip(front.max(0), median, ordinary)
         self._size = np.where(worst > best, worst - best, 1) * (1 + _MARGIN)
         self.reference = best + self._size
 

@@ -20,6 +20,7 @@ from .trade_offs import Scores, TradeOffs
 
 _TRIALS_IN_TIME = 30
 """What the sampler is told to expect of a time budget, which may end a study at any count."""
+_TO_LEARN_FROM = 6
 
 
 class Scheduler:
@@ -147,7 +148,7 @@ class Scheduler:
             spending = replace(spending, step_s=None)
         if steps - run.step > spending.room(self._reserved(spending)):
             return run.step
-        if number in self._on_target or run.must_finish:
+        if number in self._on_target or run.must_finish or self._learns_late_metrics(spending):
             return steps
         if not run.losses:  # an edit has moved the first rung past it
             return self.plan.rungs[self.plan.entry]
@@ -185,9 +186,18 @@ class Scheduler:
         A front needs several. So does a metric that comes only at a trial's end, to be learnt.
         """
         count = max(1, self._finalists(spending))
-        if len(self._space.objectives) > 1 or self._trade_offs.has_late_metrics:
-            count = max(count, spending.front_size(self.confirmation_runs(spending)))
+        several, late = len(self._space.objectives) > 1, self._trade_offs.has_late_metrics
+        if several or late:
+            size = spending.front_size(self.confirmation_runs(spending), several and late)
+            count = max(count, size)
         return count
+
+    def _learns_late_metrics(self, spending: Spending) -> bool:
+        """Return whether trials run to their end, since too few have given a metric to rank by."""
+        if not self._trade_offs.has_late_metrics:
+            return False
+        sent = sum(self._trials[number].target == self._space.steps for number in self._running)
+        return self._rungs.complete + sent < min(_TO_LEARN_FROM, self._finishers(spending) * 2 / 3)
 
     def _reserved(self, spending: Spending) -> int:
         """Count the confirmation runs to set aside. Those of the defaults serve more than once."""
@@ -219,6 +229,10 @@ class Scheduler:
         if any(not self._trials[number].waiting for number in self._on_target):
             return None
         may_propose = may_propose and not self.ending
+        if self._learns_late_metrics(spending):
+            paused = [run for run in self._trials.values() if run.waiting and run.resumable]
+            if paused and steps - paused[0].step <= to_finish:
+                return replace(paused[0], target=steps)
         if advance := rungs.promote(to_explore):
             return self._advance(advance)
         if may_propose and steps <= to_explore:

@@ -128,7 +128,7 @@ class Searcher:
         return self._search.sampler_name == "grid" and self._queued() is None
 
     def propose(self) -> dict[str, Any]:
-        """Return parameters that have not been tried, unless a small, discrete space has none left."""
+        """Return untried parameters, unless a small, discrete space has none left."""
         if (params := self._queued()) is not None:
             return params
         params = self._ask_sampler()

@@ -5,8 +5,10 @@ from .._trainable.trainable import Trainable
 from .document import Document
 from .settings import Settings
 
-MEASURED = ("seconds_per_step", "peak_memory_mb")
-"""The metrics that raysearch measures of every trial."""
+SECONDS_PER_STEP = "seconds_per_step"
+PEAK_MEMORY, PEAK_GPU_MEMORY = "peak_memory_mb", "peak_gpu_memory_mb"
+MEASURED = (SECONDS_PER_STEP, PEAK_MEMORY, PEAK_GPU_MEMORY)
+"""The metrics that the worker measures. The last is there where its own process uses a GPU."""
 
 
 def read_metric(document: Document, settings: Settings, spec: type[Trainable]) -> tuple[str, str]:

@@ -27,7 +27,7 @@ from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
 from .imports import uses_ray_train
 from .models import problems, types_at
-from .objectives import read_metric
+from .objectives import MEASURED, read_metric
 from .other_syntax import translate_params
 from .overrides import override
 from .points import read_points
@@ -83,6 +83,20 @@ class Space:
     def constraints(self) -> tuple[Constraint, ...]:
         given = self.settings.constraints or {}
         return tuple(Constraint(name, limits.min, limits.max) for name, limits in given.items())
+
+    @cached_property
+    def scored_by(self) -> tuple[str, str]:
+        """The name and the mode of the metric that picks a trial's scored report and its model.
+
+        That is `metric`, unless raysearch measures it. Then it is the first that the code reports.
+        """
+        limited = [(c.metric, "min" if c.min is None else "max") for c in self.constraints]
+        reported = (
+            pair for pair in [*self.objectives.items(), *limited] if pair[0] not in MEASURED
+        )
+        if self.metric in self.spec.metrics or self.metric == self.spec.metric:
+            return self.metric, self.mode
+        return next(reported, (self.spec.metric, self.spec.mode))
 
     @property
     def has_trade_offs(self) -> bool:

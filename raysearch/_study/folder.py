@@ -21,6 +21,8 @@ from .trial import TrialRecord
 from .trial_files import TrialFiles
 
 FORMAT = 2
+SCORED_BY = "the metric that picks a trial's report"
+"""The key of an identity whose `metric` is one that raysearch measures."""
 
 _MANIFEST, _LOCK = "study.json", ".lock"
 
@@ -50,7 +52,9 @@ class Manifest:
     def objective(self) -> Objective:
         metric, mode, use = (self.identity[key] for key in ("metric", "mode", "search.score"))
         constraints = tuple(Constraint(**fields) for fields in self.constraints)
-        return Objective(metric, mode, use, tuple(self.other_objectives.items()), constraints)
+        others = tuple(self.other_objectives.items())
+        scored_by = tuple(self.identity[SCORED_BY]) if SCORED_BY in self.identity else None
+        return Objective(metric, mode, use, others, constraints, scored_by)
 
     @property
     def steps(self) -> int:

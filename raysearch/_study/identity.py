@@ -12,6 +12,7 @@ from .._base.nested import dig, flatten, with_text_keys
 from .._space.space import Space
 from .._trainable.user_code import in_file
 from .fingerprints import files_in, of_files
+from .folder import SCORED_BY
 
 CONTENT = "the data's content"
 """The key of a class's identity that studies of format 1 lack."""
@@ -63,6 +64,8 @@ def identify(space: Space, command: str = "tune") -> dict[str, Any]:
         "search.score": space.settings.search.score,
         "steps": None if space.endless else space.steps,
     }
+    if space.scored_by[0] != space.metric:
+        identity[SCORED_BY] = list(space.scored_by)
     if space.settings.pattern:
         identity["pattern"] = space.settings.pattern
     identity |= {f"params.{name}": _essence(space, v) for name, v in _scored_on(space).items()}

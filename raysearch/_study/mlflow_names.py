@@ -37,8 +37,9 @@ class Names:
         points = []
         for report in reports:
             when = int(report.time * 1000)
-            for name, key in self.assign(report.metrics).items():
-                points.append(Metric(key, report.metrics[name], when, report.step))
+            values = report.values
+            for name, key in self.assign(values).items():
+                points.append(Metric(key, values[name], when, report.step))
             for name, key in self.assign(report.curves, "curve").items():
                 points += [Metric(key, value, when, step) for step, value in report.curves[name]]
         return points

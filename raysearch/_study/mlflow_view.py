@@ -85,17 +85,27 @@ class MlflowView:
             if run.trial:
                 self._set_status(run, _STATUS.get(run.trial.state, "KILLED"))
         metrics, tags = [], {"best": "", "best_run_id": ""}
-        if best and (report := self._manifest.objective.report(best)):
-            now, keys = int(time.time() * 1000), Names().assign(report.metrics)
-            metrics = [Metric(f"best/{keys[n]}", v, now, 0) for n, v in report.metrics.items()]
+        if best and (values := self._manifest.objective.values(best)):
+            now, keys = int(time.time() * 1000), Names().assign(values)
+            metrics = [Metric(f"best/{keys[n]}", v, now, 0) for n, v in values.items()]
             tags = {"best": best.name, "best_run_id": self._child(best).id}
-        self._log(self._parent, metrics, tags=tags)
+        self._log(self._parent, metrics, tags=tags | {"front": self._tag_front()})
         self._upload(self._parent, self._folder.setup, ("report.html",))
         self._set_status(self._parent, status)
 
     def close(self) -> None:
         if hasattr(self, "_client"):
             release(self._client)
+
+    def _tag_front(self) -> str:
+        """Tag the runs of the trials on the front, and return their names."""
+        objective = self._manifest.objective
+        trials = [run.trial for run in self._runs.values() if run.trial]
+        names = [trial.name for trial in objective.front(trials)] if objective.others else []
+        for run in self._runs.values():
+            if run.trial:
+                self._log(run, tags={"front": "true" if run.trial.name in names else ""})
+        return ", ".join(names)
 
     def _open(self) -> None:
         self._client = open_client(self._folder, self._manifest)
@@ -127,7 +137,7 @@ class MlflowView:
         if report and run.scored is not report and not any(report is each for each in new):
             # Numbers that code gives after its last report join the report that is scored.
             added = {n: v for n, v in report.metrics.items() if not run.names.knows(n)}
-            metrics += run.names.metrics([replace(report, metrics=added, curves={})])
+            metrics += run.names.metrics([replace(report, metrics=added, curves={}, usage={})])
         score, before = objective.score(trial), run.scored and run.scored.step
         if report and score is not None and (new or report.step != before):
             key, now = run.names.assign(["score"], "ours")["score"], int(time.time() * 1000)
@@ -144,6 +154,9 @@ class MlflowView:
             "warnings": "\n".join(run.warnings | dict.fromkeys(trial.warnings)),
             "cut_short": "true" if trial.cut_short else "",
             "competes": "" if trial.competes else "false",
+            "feasible": str(not objective.violations(trial)).lower()
+            if objective.constraints
+            else "",
             "checkpoint": model if (files.path / model).exists() else "",
             _LOGGED_TAG: f"{_mark(trial.reports[-1:])}:",
         }

@@ -5,10 +5,13 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from statistics import median_low
 
+from .._base.errors import InputError, suggest
 from .._search.halving import signed
 from .._search.state import TrialState
 from .._space.constraints import Constraint
+from .._space.objectives import MEASURED, SECONDS_PER_STEP
 from .trial import AVERAGED, Report, TrialRecord
 
 
@@ -21,6 +24,8 @@ class Objective:
     others: tuple[tuple[str, str], ...] = ()
     """The name and the mode of each further objective."""
     constraints: tuple[Constraint, ...] = ()
+    scored_by: tuple[str, str] | None = None
+    """The name and the mode of the metric that picks the best report, if it is not `metric`."""
 
     @property
     def objectives(self) -> dict[str, str]:
@@ -60,12 +65,19 @@ class Objective:
         return changed
 
     def score(self, trial: TrialRecord) -> float | None:
+        if self.scored_by:
+            return self.values(trial).get(self.metric)
         report = self.report(trial)
         return report.metrics.get(self.metric) if report else None
 
     def loss(self, trial: TrialRecord) -> float:
         """Return the score, signed so that lower is better."""
         return signed(self.score(trial), self.mode)
+
+    def scoring_loss(self, trial: TrialRecord) -> float:
+        """Return the loss that a later report must match to become the trial's scored one."""
+        report = self.report(trial)
+        return self._scoring_loss(report) if report else math.inf
 
     def at_rung(self, trial: TrialRecord, step: int, steps: int) -> float:
         """Return the loss that a rung judges by: the lower of its own and its averaged weights'.
@@ -75,6 +87,8 @@ class Objective:
         if step >= steps:
             return self.loss(trial)
         reports = list(takewhile(lambda report: report.step <= step, trial.reports))
+        if self.scored_by:
+            return signed(self._values(self._choose(reports), reports).get(self.metric), self.mode)
         judged = reports[-1:] if self.use == "last" else reports
         scores = [report.metrics.get(self.metric) for report in judged]
         for report in judged:
@@ -85,6 +99,7 @@ class Objective:
         """Return all metrics of the scored report, with the `other_metrics` that it lacks.
 
         Code may give those once, or only now and then, so the nearest report that has one counts.
+        What the worker measures is that of the whole trial: the median time, and the most memory.
         """
         return self._values(self.report(trial), trial.reports)
 
@@ -94,8 +109,8 @@ class Objective:
         They are those of the report that would be scored if the trial ended there. NaN stands for
         a metric that it has not reported.
         """
-        report = self._choose(takewhile(lambda report: report.step <= step, trial.reports))
-        values = self._values(report, trial.reports)
+        reports = list(takewhile(lambda report: report.step <= step, trial.reports))
+        values = self.values(trial) | self._values(self._choose(reports), reports)
         row = [signed(values[n], mode) if n in values else math.nan for n, mode in self.others]
         for constraint in self.constraints:
             row += constraint.excesses(values.get(constraint.metric))
@@ -107,6 +122,22 @@ class Objective:
         checked = [each for each in self.constraints if each.metric in values or not so_far]
         pairs = [(constraint, values.get(constraint.metric)) for constraint in checked]
         return [each.violation(value) for each, value in pairs if not each.is_met(value)]
+
+    def refuse_unreported(self, trials: Iterable[TrialRecord]) -> None:
+        """Raise `InputError` if a trial is complete, and none has reported a metric it needs."""
+        missing, seen = self.other_metrics, dict[str, float]()
+        for trial in trials if missing else ():
+            if trial.state == TrialState.COMPLETE and trial.competes:
+                seen |= self.values(trial)
+                if not (missing := [name for name in missing if name not in seen]):
+                    return
+        if seen:
+            key = "metric" if missing[0] in self.objectives else "constraints"
+            raise InputError(
+                f"`{key}` names '{missing[0]}', but no complete trial has reported it. "
+                f"{suggest(missing[0], seen)} Fix the name, or have the code report it, and run "
+                "the same command."
+            )
 
     def can_win(self, trial: TrialRecord) -> bool:
         """Return whether it is a complete trial of today's problem that meets the constraints."""
@@ -154,17 +185,24 @@ class Objective:
         if report is None:
             return {}
         values = dict(report.metrics)
-        for name in self.other_metrics:
-            if name not in values and (having := [r for r in reports if name in r.metrics]):
+        for name in (name for name in self.other_metrics if name not in values):
+            if having := [other for other in reports if name in other.metrics]:
                 nearest = min(having, key=lambda other: abs(other.step - report.step))
                 values[name] = nearest.metrics[name]
+        for name in MEASURED:
+            measured = [other.usage[name] for other in reports if name in other.usage]
+            if measured and name not in values:
+                values[name] = (median_low if name == SECONDS_PER_STEP else max)(measured)
         return values
 
     def _choose(self, reports: Iterable[Report]) -> Report | None:
         def order(report: Report) -> tuple[float, ...]:
             if self.use == "last":
                 return (-report.step,)
-            loss = signed(report.metrics.get(self.metric), self.mode)
-            return report.model is None, loss, -report.step
+            return report.model is None, self._scoring_loss(report), -report.step
 
         return min(reports, key=order, default=None)
+
+    def _scoring_loss(self, report: Report) -> float:
+        name, mode = self.scored_by or (self.metric, self.mode)
+        return signed(report.metrics.get(name), mode)

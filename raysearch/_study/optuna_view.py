@@ -7,6 +7,8 @@ report, so a study that needs either, or that a user has edited, is deleted and 
 import json
 import logging
 import math
+import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -20,6 +22,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from .._base.nested import with_text_keys
 from .._search.axes import Point, locate
+from .._space.constraints import Constraint
 from .._space.distributions import read_tree
 from .._space.document import read_document
 from .._space.tree import Range, values_in
@@ -113,8 +116,10 @@ class _Study:
         self._storage, self._name, self._folder = storage, name, folder
         self._tree = _search_tree(folder)
         self._objective = manifest.objective
-        minimize = self._objective.mode == "min"
-        self._direction = StudyDirection.MINIMIZE if minimize else StudyDirection.MAXIMIZE
+        self._directions = [
+            StudyDirection.MINIMIZE if mode == "min" else StudyDirection.MAXIMIZE
+            for mode in self._objective.objectives.values()
+        ]
         self._id: int | None = None
         self._written: dict[int, TrialRecord] = {}
         self._trial_ids: list[int] = []
@@ -136,7 +141,7 @@ class _Study:
             return False
         stored = self._storage.get_all_trials(self._id, deepcopy=False)
         wanted = self._numbered(trials)
-        same_directions = self._storage.get_study_directions(self._id) == [self._direction]
+        same_directions = self._storage.get_study_directions(self._id) == self._directions
         if not same_directions or [*map(_content, stored)] != [*map(_content, wanted)]:
             return False
         find_id = self._storage.get_trial_id_from_study_id_trial_number
@@ -166,6 +171,8 @@ class _Study:
             storage.set_trial_user_attr(trial_id, "raysearch", _attributes(trial))
         if _state(trial).is_finished():
             frozen = self._frozen(trial)
+            for key, value in frozen.system_attrs.items():  # they hold the constraints
+                storage.set_trial_system_attr(trial_id, key, value)
             storage.set_trial_state_values(trial_id, frozen.state, frozen.values)
         self._written[trial.number] = trial
         return True
@@ -180,7 +187,11 @@ class _Study:
                 requests.post(self._folder, "add", given, f"optuna-{name}")
             storage.delete_study(self._id)
         with _quiet():
-            self._id = storage.create_new_study([self._direction], self._name)
+            self._id = storage.create_new_study(self._directions, self._name)
+        if self._objective.others:
+            names = list(self._objective.objectives)
+            with warnings.catch_warnings(action="ignore"):  # Optuna calls this experimental
+                optuna.load_study(study_name=self._name, storage=storage).set_metric_names(names)
         self._trial_ids = [storage.create_new_trial(self._id, t) for t in self._numbered(trials)]
         self._written = trials
 
@@ -191,28 +202,47 @@ class _Study:
         return [self._frozen(trials[number]) if number in trials else gap for number in numbers]
 
     def _frozen(self, trial: TrialRecord) -> FrozenTrial:
-        state, score = _state(trial), self._objective.score(trial)
-        if state == TrialState.COMPLETE and (score is None or math.isnan(score)):
-            score = math.inf if self._objective.mode == "min" else -math.inf
-        scored = state in (TrialState.COMPLETE, TrialState.PRUNED) and score is not None
+        state, metrics = _state(trial), self._objective.values(trial)
         point = _point(self._tree, trial.params)
         frozen = optuna.trial.create_trial(
             state=state,
-            value=score if scored and not math.isnan(score or 0) else None,
+            values=self._values(state, metrics),
             params={name: value for name, (value, _) in point.items()},
             distributions={name: distribution for name, (_, distribution) in point.items()},
             intermediate_values=self._curve(trial.reports),
             user_attrs={"raysearch": _attributes(trial)},
         )
+        for constraint in self._objective.constraints if state.is_finished() else ():
+            frozen.set_constraint(str(constraint), _excess(constraint, metrics))
         if trial.started:
             frozen.datetime_start = datetime.fromtimestamp(trial.started)
         if state.is_finished() and trial.reports and trial.reports[-1].time:
             frozen.datetime_complete = datetime.fromtimestamp(trial.reports[-1].time)
         return frozen
 
+    def _values(self, state: TrialState, metrics: Mapping[str, float]) -> list[float] | None:
+        """Return the objectives. A complete trial must have all, so one that it lacks is worst."""
+        values = []
+        for name, mode in self._objective.objectives.items():
+            if not math.isnan(value := metrics.get(name, math.nan)):
+                values.append(value)
+            elif state == TrialState.COMPLETE:
+                values.append(math.inf if mode == "min" else -math.inf)
+        is_scored = state in (TrialState.COMPLETE, TrialState.PRUNED)
+        return values if is_scored and len(values) == len(self._directions) else None
+
     def _curve(self, reports: Iterable[Report]) -> dict[int, float]:
-        metric = self._objective.metric
-        return {r.step: r.metrics[metric] for r in reports if metric in r.metrics}
+        values = {report.step: report.value(self._objective.metric) for report in reports}
+        return {step: value for step, value in values.items() if value is not None}
+
+
+def _excess(constraint: Constraint, metrics: Mapping[str, float]) -> float:
+    """Return a constraint's value as Optuna takes it: positive if it is not met, and finite."""
+    value = metrics.get(constraint.metric, math.nan)
+    if not math.isfinite(value):
+        return sys.float_info.max
+    below = -math.inf if constraint.min is None else constraint.min - value
+    return max(below, -math.inf if constraint.max is None else value - constraint.max)
 
 
 def _search_tree(folder: StudyFolder) -> dict[str, Any]:
@@ -260,7 +290,14 @@ def _content(trial: FrozenTrial) -> str:
     }
     values = [float(value) for value in trial.values or ()]
     curve = {step: float(value) for step, value in trial.intermediate_values.items()}
-    content = [trial.state.name, values, axes, curve, trial.user_attrs.get("raysearch")]
+    content = [
+        trial.state.name,
+        values,
+        axes,
+        curve,
+        trial.user_attrs.get("raysearch"),
+        trial.constraints,
+    ]
     return json.dumps(content, sort_keys=True)
 
 

@@ -8,11 +8,6 @@ from .._search.state import TrialState
 AVERAGED = "averaged/"
 """The prefix of the curve that holds the scores of a trial's averaged weights."""
 
-SECONDS_PER_STEP = "seconds_per_step"
-PEAK_MEMORY, PEAK_GPU_MEMORY = "peak_memory_mb", "peak_gpu_memory_mb"
-MEASURED = (SECONDS_PER_STEP, PEAK_MEMORY, PEAK_GPU_MEMORY)
-"""The metrics that the worker measures. The last is there where its own process uses a GPU."""
-
 
 def trial_name(number: int, confirmation: bool = False) -> str:
     return f"{'confirm' if confirmation else 'trial'}-{number:04d}"

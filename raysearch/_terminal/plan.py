@@ -18,6 +18,11 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
     search, baseline = space.settings.search, space.defaults is not None
     length = "runs until its code ends" if space.endless else f"has {counted(space.steps, 'step')}"
     log.info("Budget: %s. A trial %s.", " or ".join(_limits(space)), length)
+    if len(space.objectives) > 1:
+        names = ", ".join(f"{name} ({mode})" for name, mode in space.objectives.items())
+        log.info("Objectives: %s. The winner is the best in the first.", names)
+    if space.constraints:
+        log.info("Constraints: %s.", ", ".join(map(str, space.constraints)))
     log.info("Plan: %s", _rungs(space, plan))
     log.info("Proposals: %s.", ", then ".join(_sources(space, earlier)))
     if slots and slots > plan.most_pending:
@@ -69,7 +74,7 @@ def _rungs(space: Space, plan: Plan) -> str:
     if space.endless:
         return f"{trials}. The best third is promoted at {_steps(plan.pauses[:3])}, and so on."
     judged = ", judged also by their averaged weights" if space.averages_weights else ""
-    leaders = f"{plan.finalists} leaders reach" if plan.finalists > 1 else "leader reaches"
+    leaders = f"{plan.finishers} leaders reach" if plan.finishers > 1 else "leader reaches"
     return (
         f"{trials}. The best third is promoted at {_steps(plan.pauses)}{judged}. "
         f"The {leaders} step {space.steps} within the budget."

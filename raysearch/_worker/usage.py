@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._study.trial import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
+from .._space.objectives import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
 from .messages import Job, Reported, Result, Runner, Segment
 
 _FIRST_LOOK_S, _LOOK_S = 0.01, 0.5

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import raysearch
 from raysearch._cli import app
 from raysearch._driver.local import LocalBackend
+from raysearch._space.objectives import MEASURED
 from raysearch._study.folder import StudyFolder
 from raysearch._study.requests import pending
-from raysearch._study.trial import MEASURED
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -6,7 +6,6 @@ import pytest
 import raysearch
 from raysearch._launch import _alone_in_process, describe_study
 from raysearch._space.space import load_space
-from raysearch._study.disk import stopping_if_full
 from raysearch._study.folder import StudyFolder
 from support import drive
 
