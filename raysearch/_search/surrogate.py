@@ -55,7 +55,7 @@ def _posterior(
     return v @ z, spread, kernel @ (whiten.T @ z)
 
 
-def _fit_lengths(x: np.ndarray, y: np.ndarray, noise: np.ndarray, stretch: float) -> np.ndarray:
+def _fit_lengths(x: np.ndarray, y: np.ndarray, noise: np.ndarray, stretch: float = 1) -> np.ndarray:
     """Fit the length scales by a few bounded steps up the marginal likelihood (5.9).
 
     That tells the parameters that matter from the rest. A full fit would trust so few points more
