@@ -13,14 +13,15 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import optuna
 from optuna.samplers import NSGAIISampler, RandomSampler, TPESampler
-from pareto_problems import PROBLEMS, STEPS, Problem
+from pareto_problems import PROBLEMS, STEPS, Problem, recorded
 from search import bare_space
 
 from raysearch._driver.standings import Standings
@@ -105,10 +106,15 @@ ROWS: dict[str, Callable[[Problem, int, int, bool], Points]] = {
 }
 
 
+@cache
+def _problem(name: str) -> Problem:
+    return PROBLEMS[name] if name in PROBLEMS else recorded(Path(name))
+
+
 def measure(row: str, name: str, trainings: int, seed: int, constrained: bool) -> float:
     """Return one study's figure. Under the constraint, it is NaN if there is no winner."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    problem = PROBLEMS[name]
+    problem = _problem(name)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         points = ROWS[row](problem, trainings, seed, constrained)
     if not constrained:
@@ -117,7 +123,7 @@ def measure(row: str, name: str, trainings: int, seed: int, constrained: bool) -
         return math.nan
     error, cost = problem.final(points[0])
     assert cost <= problem.limit, f"the winner of {row} misses the constraint"
-    return error - float(problem.front(np.array(problem.limit)))
+    return error - problem.least_error_allowed
 
 
 def _cell(figures: np.ndarray, digits: int) -> str:
@@ -131,16 +137,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    parser.add_argument(
+        "--problems",
+        nargs="+",
+        default=list(PROBLEMS),
+        metavar="NAME",
+        help=f"{', '.join(PROBLEMS)}, or a recorded task's .npz file with `cost`",
+    )
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW")
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one a core)")
     arguments = parser.parse_args()
     if arguments.seeds < 1 or arguments.first_seed < 0:
         parser.error("--seeds must be 1 or more, and --first-seed 0 or more")
+    for name in arguments.problems:
+        if name not in PROBLEMS and not Path(name).is_file():
+            parser.error(f"{name} is neither a problem's name nor a file")
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     columns = [(name, trainings) for name in arguments.problems for trainings in BUDGETS]
     for constrained, title in ((False, "hypervolume, %"), (True, "excess error")):
-        print(f"\n{title:20}" + "".join(f"{f'{name}, {count}':>26}" for name, count in columns))
+        print(
+            f"\n{title:20}"
+            + "".join(f"{f'{Path(name).stem[:20]}, {count}':>26}" for name, count in columns)
+        )
         for row in arguments.only:
             figures = joblib.Parallel(arguments.jobs)(
                 joblib.delayed(measure)(row, *column, seed, constrained)

@@ -1,45 +1,91 @@
 """Problems of error against cost, with learning curves and a known front, for pareto.py.
 
-Every parameter lies in [0, 1]. Both objectives are minimised, and end in [0, 1] on the front. As in
-training, a costly model learns more slowly, so its early scores mislead, and every score is noisy.
+Every parameter lies in [0, 1]. Both objectives are minimised, and their best values are 0. In the
+made-up ones, a costly model learns more slowly, so its early scores mislead, and scores are noisy.
 """
 
 import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from search_tasks import read_tasks
 
 STEPS = 10
 REFERENCE = 1.1
 
 
+Final = Callable[[np.ndarray], tuple[float, float]]
+
+
 @dataclass(frozen=True)
 class Problem:
     dimensions: int
-    final: Callable[[np.ndarray], tuple[float, float]]
+    final: Final
     """The error and the cost that a point ends with, before noise."""
-    front: Callable[[np.ndarray], np.ndarray]
-    """The least error at each cost."""
-    pace: Callable[[np.ndarray], float]
-    """The steps in which a point's error comes e times closer to its end."""
-    noise: float
+    curve: Callable[[np.ndarray, int], list[float]]
+    """A point's error at each step, given a seed."""
+    front: list[tuple[float, float]]
+    """Pairs of error and cost, among which are all those of the true front."""
     limit: float
     """The most cost that the constraint allows."""
 
-    def curve(self, x: np.ndarray, seed: int) -> list[float]:
-        """Return the error at each step."""
-        error, steps = self.final(x)[0], np.arange(1, STEPS + 1)
-        left = np.exp(-steps / self.pace(x)) - math.exp(-STEPS / self.pace(x))
-        rng = np.random.default_rng([seed, zlib.crc32(x.tobytes())])
-        return (error + 1.5 * left + self.noise * rng.normal(size=STEPS)).tolist()
+    @property
+    def least_error_allowed(self) -> float:
+        return min(error for error, cost in self.front if cost <= self.limit)
 
     def share_of_front(self, points: list[np.ndarray]) -> float:
         """Return the hypervolume of these points' true values, as a percentage of the front's."""
-        costs = np.linspace(0, 1, 2001)
-        whole = hypervolume(list(zip(self.front(costs), costs, strict=True)))
-        return 100 * hypervolume([self.final(x) for x in points]) / whole
+        return 100 * hypervolume([self.final(x) for x in points]) / hypervolume(self.front)
+
+
+def recorded(path: Path) -> Problem:
+    """Read a task of search_tasks.py that also holds `cost`, the seconds spent by each point.
+
+    Each objective is scaled so that the best configuration has 0 and the median one 1. The
+    constraint allows the cheapest tenth.
+    """
+    (task,) = read_tasks(path)
+    curves = task.curves[:, np.linspace(0, task.steps, STEPS + 1).astype(int)[1:] - 1]
+    curves = np.minimum(curves, curves[np.isfinite(curves)].max())
+    errors = curves.min(1)
+    curves = (curves - errors.min()) / (np.median(errors) - errors.min())
+    with np.load(path) as file:
+        costs = file["cost"][:, -1].astype(float)
+    costs = (costs - costs.min()) / (np.median(costs) - costs.min())
+    pairs = list(zip(curves.min(1).tolist(), costs.tolist(), strict=True))
+
+    def nearest(x: np.ndarray) -> int:
+        return int(np.square(task.points - x).sum(1).argmin())
+
+    return Problem(
+        dimensions=len(task.axes),
+        final=lambda x: pairs[nearest(x)],
+        curve=lambda x, seed: curves[nearest(x)].tolist(),
+        front=pairs,
+        limit=float(np.quantile(costs, 0.1)),
+    )
+
+
+def _made_up(
+    dimensions: int,
+    final: Final,
+    front: Callable[[float], float],
+    pace: Callable[[np.ndarray], float],
+    noise: float,
+    limit: float,
+) -> Problem:
+    """Give a function learning curves, whose distance from their end falls by e in `pace` steps."""
+
+    def curve(x: np.ndarray, seed: int) -> list[float]:
+        left = np.exp(-np.arange(1, STEPS + 1) / pace(x)) - math.exp(-STEPS / pace(x))
+        rng = np.random.default_rng([seed, zlib.crc32(x.tobytes())])
+        return (final(x)[0] + 1.5 * left + noise * rng.normal(size=STEPS)).tolist()
+
+    costs = [index / 2000 for index in range(2001)]
+    return Problem(dimensions, final, curve, [(front(cost), cost) for cost in costs], limit)
 
 
 def hypervolume(points: list[tuple[float, float]]) -> float:
@@ -58,8 +104,8 @@ def _sized(x: np.ndarray) -> tuple[float, float]:
     return (1 - cost) ** 2 + 0.4 * (width - depth) ** 2 + mistuned, cost
 
 
-def _zdt(shape: Callable[[float], float]) -> Callable[[np.ndarray], tuple[float, float]]:
-    """Make ZDT1 or ZDT2 (Zitzler et al., 2000), with the optimum moved off the bounds."""
+def _zdt(shape: Callable[[float], float]) -> Final:
+    """Make a variant of ZDT1 or ZDT2, with a gentler penalty and the optimum off the bounds."""
 
     def final(x: np.ndarray) -> tuple[float, float]:
         g = 1 + 1.5 * np.abs(x[1:] - np.linspace(0.15, 0.8, len(x) - 1)).mean()
@@ -69,7 +115,7 @@ def _zdt(shape: Callable[[float], float]) -> Callable[[np.ndarray], tuple[float,
 
 
 PROBLEMS = {
-    "sized": Problem(
+    "sized": _made_up(
         dimensions=5,
         final=_sized,
         front=lambda cost: (1 - cost) ** 2,
@@ -77,15 +123,15 @@ PROBLEMS = {
         noise=0.01,
         limit=0.35,
     ),
-    "zdt1": Problem(
+    "zdt1": _made_up(
         dimensions=6,
         final=_zdt(lambda ratio: 1 - math.sqrt(ratio)),
-        front=lambda cost: 1 - np.sqrt(cost),
+        front=lambda cost: 1 - math.sqrt(cost),
         pace=lambda x: 1 + 1.5 * x[0] + x[1],
         noise=0.02,
         limit=0.25,
     ),
-    "zdt2": Problem(
+    "zdt2": _made_up(
         dimensions=4,
         final=_zdt(lambda ratio: 1 - ratio**2),
         front=lambda cost: 1 - cost**2,

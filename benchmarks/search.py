@@ -2,9 +2,9 @@
 
     python benchmarks/search.py FOLDER [--seeds 8] [--first-seed 0] [--only ROW ...] [--json]
 
-It replays the recorded curves in FOLDER (see search_tasks.py) through the rules and the sampler
-that `raysearch tune` uses, with no defaults and no confirmation. A score is the percentage of
-recorded configurations whose best value beats the best value seen, so lower is better.
+It replays the recorded curves in FOLDER (see search_tasks.py) through the scheduler and the
+sampler that `raysearch tune` uses, with no defaults and no confirmation. A score is the percentage
+of recorded configurations whose best value beats the best value seen, so lower is better.
 """
 
 import argparse
@@ -42,10 +42,10 @@ Scores = list[float]
 
 def ours(task: Task, seed: int) -> Scores:
     """Our plan depends on the budget, so each budget is a study of its own."""
-    return [task.score(_replay(task, _rules(task, trainings, seed))) for trainings in BUDGETS]
+    return [task.score(_replay(task, _scheduler(task, trainings, seed))) for trainings in BUDGETS]
 
 
-def _rules(task: Task, trainings: float, seed: int) -> Scheduler:
+def _scheduler(task: Task, trainings: float, seed: int) -> Scheduler:
     params = {axis.name: {_kind(axis): [axis.low, axis.high]} for axis in task.axes}
     budget = Budget(trainings=trainings)
     return Scheduler(bare_space(params, task.steps, budget, Search(seed=seed)))
@@ -54,7 +54,7 @@ def _rules(task: Task, trainings: float, seed: int) -> Scheduler:
 def bare_space(
     params: dict[str, Any], steps: int, budget: Budget, search: Search, defaults: Any = None
 ) -> Space:
-    """For the rules alone: it has no trainable, and reports at every step."""
+    """Make a space for the scheduler alone: it has no trainable, and reports at every step."""
     return Space(
         name="replay",
         folder=Path(),
@@ -73,25 +73,25 @@ def _kind(axis: Axis) -> str:
     return "log" * axis.log + ("randint" if axis.integer else "uniform")
 
 
-def _replay(task: Task, rules: Scheduler) -> float:
+def _replay(task: Task, scheduler: Scheduler) -> float:
     """The best value seen."""
     best, spent = math.inf, 0
-    while run := rules.decide():
-        after = _train(task, run, rules)
-        rules.observe(after)
+    while run := scheduler.decide():
+        after = _train(task, run, scheduler)
+        scheduler.observe(after)
         spent += after.step + after.broken - run.step
         best = min(best, math.inf if after.score is None else after.score)
-    assert spent <= (rules.spending(0).budget.trainings or 0) * task.steps
+    assert spent <= (scheduler.spending(0).budget.trainings or 0) * task.steps
     return best
 
 
-def _train(task: Task, run: Run, rules: Scheduler) -> Run:
+def _train(task: Task, run: Run, scheduler: Scheduler) -> Run:
     """As in a real study, a value that is not finite ends the trial."""
     seen = task.curve(run.params)[: run.target]
     state = "complete" if run.target == task.steps else "paused"
     if math.inf in seen:
         seen, state = seen[: seen.index(math.inf)], "diverged"
-    losses = tuple(min(seen[:rung]) for rung in rules.plan.rungs if rung <= len(seen))
+    losses = tuple(min(seen[:rung]) for rung in scheduler.plan.rungs if rung <= len(seen))
     return replace(
         run, state=TrialState(state), step=len(seen), losses=losses, score=min(seen, default=None)
     )
@@ -144,11 +144,14 @@ def measure(row: str, task: Task, seed: int) -> Scores:
 def proposal_ms(task: Task, trials: int = 1000) -> dict[str, float]:
     """The median time of a proposal once a study has that many trials, and TPE's on the same."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    rules, study = _rules(task, trials + 50, 0), optuna.create_study(sampler=TPESampler(seed=0))
+    scheduler, study = (
+        _scheduler(task, trials + 50, 0),
+        optuna.create_study(sampler=TPESampler(seed=0)),
+    )
     times: dict[str, list[float]] = {"raysearch": [], "tpe": []}
     while len(times["tpe"]) < 30:
         began = time.perf_counter()
-        run = rules.decide()
+        run = scheduler.decide()
         assert run
         if run.step == 0 and run.number >= trials:
             times["raysearch"].append(time.perf_counter() - began)
@@ -160,7 +163,7 @@ def proposal_ms(task: Task, trials: int = 1000) -> dict[str, float]:
             study.enqueue_trial(run.params)
             trial = study.ask()
             study.tell(trial, min(task.curve({a.name: _suggest(trial, a) for a in task.axes})))
-        rules.observe(_train(task, run, rules))
+        scheduler.observe(_train(task, run, scheduler))
     return {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
 
 

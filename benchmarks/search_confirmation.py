@@ -2,7 +2,7 @@
 
     python benchmarks/search_confirmation.py [--studies 1000]
 
-Each study is run by the rules and the sampler that `raysearch tune` uses, with 12 trials and
+Each study is run by the scheduler and the sampler of `raysearch tune`, with 12 trials and
 `search.confirm: 3`. A score is a slope times a parameter from 0 to 1, whose default is 1, plus
 noise with a deviation of 1 that is drawn afresh for each run.
 """
@@ -26,13 +26,15 @@ SLOPES = (0, 3, 10)
 def study(slope: float, seed: int) -> tuple[bool, bool]:
     """Whether a trial beat the defaults in the search, and whether the verdict claims a gain."""
     params, search = {"x": {"uniform": [0, 1]}}, Search(confirm=3, seed=seed)
-    rules = Scheduler(bare_space(params, 1, Budget(trials=12), search, defaults={"x": 1.0}))
+    scheduler = Scheduler(bare_space(params, 1, Budget(trials=12), search, defaults={"x": 1.0}))
     rng = np.random.default_rng([seed, 1])
     scores: list[float] = []
     repeats: dict[int, list[float]] = defaultdict(list)
-    while run := rules.decide():
+    while run := scheduler.decide():
         score = slope * run.params["x"] + rng.normal()
-        rules.observe(replace(run, state=TrialState.COMPLETE, step=1, losses=(score,), score=score))
+        scheduler.observe(
+            replace(run, state=TrialState.COMPLETE, step=1, losses=(score,), score=score)
+        )
         (scores if run.confirms is None else repeats[run.confirms]).append(score)
     return min(scores) < scores[0], judge(repeats, baseline=0).beyond_noise
 

@@ -20,7 +20,7 @@ _ON_OFF = CategoricalDistribution(["on", "off"])
 
 
 def draw(tree: dict[str, Any], suggest: Callable[[str, BaseDistribution], Any]) -> dict[str, Any]:
-    """Parameters for a trial. `suggest` is asked for the active axes only."""
+    """Draw a trial's parameters. `suggest` is asked for the active axes only."""
 
     def pick(leaf: Range | Choice) -> Any:
         if isinstance(leaf, Choice):
@@ -33,7 +33,7 @@ def draw(tree: dict[str, Any], suggest: Callable[[str, BaseDistribution], Any]) 
 
 
 def all_axes(tree: dict[str, Any]) -> tuple[dict[str, BaseDistribution], dict[str, dict[str, Any]]]:
-    """Every axis, and for each the values of other axes under which it is drawn."""
+    """Return every axis, and for each the values of other axes under which it is drawn."""
     axes: dict[str, BaseDistribution] = {}
     conditions = {}
     for leaf, when in searched(tree):
@@ -45,7 +45,7 @@ def all_axes(tree: dict[str, Any]) -> tuple[dict[str, BaseDistribution], dict[st
 
 
 def locate(tree: dict[str, Any], params: Mapping[str, Any], nearest: bool = False) -> Point:
-    """Where `params` lie on today's axes. Defaults, and trials of an edited file, may miss some.
+    """Place `params` on today's axes. Defaults, and trials of an edited file, may miss some.
 
     With `nearest`, a number that its range cannot draw counts as the nearest that it can.
     """

@@ -41,6 +41,10 @@ class Run:
         return self.confirms is not None, self.number
 
     @property
+    def running(self) -> bool:
+        return self.state == TrialState.RUNNING
+
+    @property
     def waiting(self) -> bool:
         return self.state in (TrialState.PAUSED, TrialState.PRUNED) and not self.stopped
 

@@ -11,12 +11,11 @@ from .._space.space import Space
 from .budget import Spending
 from .confirmation import count_runs, fresh_seeds
 from .evidence import Earlier
-from .halving import Advance, Rungs, Standing, signed, with_trend_bonus
+from .halving import Advance, signed, with_trend_bonus
 from .plan import plan_search
+from .ranking import Ranking
 from .run import Run
 from .searcher import Searcher
-from .state import TrialState
-from .trade_offs import Scores, TradeOffs
 
 _TRIALS_IN_TIME = 30
 """What the sampler is told to expect of a time budget, which may end a study at any count."""
@@ -33,17 +32,14 @@ class Scheduler:
         self._space, self._search = space, space.settings.search
         timed = min(self.plan.trials, _TRIALS_IN_TIME) if space.settings.budget.time else None
         self._searcher = Searcher(space, timed or self.plan.trials, earlier)
-        self._rungs = Rungs(self.plan.rungs, self.plan.entry)
-        self._trade_offs = TradeOffs(
-            len(self.plan.rungs), len(space.objectives), self._searcher.features
-        )
+        self._ranking = Ranking(space, self.plan, self._searcher.features)
+        self._rungs, self._trade_offs = self._ranking.rungs, self._ranking.trade_offs
         self._trials: dict[int, Run] = {}
         self._repeats: dict[int, Run] = {}
         self._interrupted: dict[tuple[bool, int], Run] = {}
         self._running: set[int] = set()
         self._on_target: set[int] = set()
         self._must_finish: set[int] = set()
-        self._unranked: set[int] = set()
         self._next_number = {False: 0, True: 0}
         """For trials, and for confirmation runs."""
         self._baseline: int | None = None
@@ -82,15 +78,10 @@ class Scheduler:
             return
         if self._baseline is None and run.params == self._space.defaults:
             self._baseline = run.number
-        running = run.state == TrialState.RUNNING
-        _include(self._running, number, running)
+        _include(self._running, number, run.running)
         _include(self._on_target, number, self._meets_target(run))
         _include(self._must_finish, number, run.must_finish)
-        if self._space.has_trade_offs:
-            self._unranked.add(number)
-            rows = tuple((loss, *more) for loss, more in zip(losses, run.others, strict=True))
-            self._trade_offs.update(number, Scores(rows, run.feasible if run.complete else None))
-        self._stand(run, losses)  # with trade-offs, `_rank` puts its places here before a decision
+        self._ranking.update(run, losses, baseline=number == self._baseline)
 
     def spending(self, seconds: float) -> Spending:
         committed, done, training_s = self._costs
@@ -120,7 +111,7 @@ class Scheduler:
         if self._on_target:
             return f"trial {min(self._on_target)} reached the target"
         if patience:
-            leader = self._newest_leader()
+            leader = self._ranking.newest_leader()
             unscored = sum(n > leader and not self._trials[n].losses for n in self._running)
             later = sum(1 for _ in takewhile(lambda n: n > leader, reversed(self._trials)))
             if later - unscored >= patience:
@@ -136,13 +127,13 @@ class Scheduler:
             return None
         for run in self._interrupted.values():  # paid for already
             return run
-        self._rank()
+        self._ranking.refresh()
         spending = self.spending(seconds)
         return self._search_on(spending) or (None if self._running else self._confirm(spending))
 
     def next_stop(self, number: int, seconds: float = 0.0) -> int:
         """Judge a trial that cannot pause at its rung: return the next rung, or its own step."""
-        self._rank()
+        self._ranking.refresh()
         run, steps, spending = self._trials[number], self._space.steps, self.spending(seconds)
         if not self._rungs.complete:
             spending = replace(spending, step_s=None)
@@ -152,33 +143,7 @@ class Scheduler:
             return steps
         if not run.losses:  # an edit has moved the first rung past it
             return self.plan.rungs[self.plan.entry]
-        leads = number in self._trade_offs.leaders[len(run.losses) - 1]
-        if leads or self._rungs.is_promoted(number):
-            return self.plan.rungs[len(run.losses)]
-        return run.step
-
-    def _stand(self, run: Run, losses: tuple[float, ...]) -> None:
-        self._rungs.update(
-            Standing(
-                number=run.number,
-                losses=losses,
-                running=run.state == TrialState.RUNNING,
-                paused=run.waiting and run.resumable,
-                baseline=run.number == self._baseline,
-            )
-        )
-
-    def _rank(self) -> None:
-        """With trade-offs, rank the rungs anew: one trial's result may move any other."""
-        for number in self._unranked.union(self._trade_offs.rank()):
-            self._stand(self._trials[number], self._trade_offs.places.get(number, ()))
-        self._unranked.clear()
-
-    def _newest_leader(self) -> int:
-        if not self._space.has_trade_offs:
-            return self._rungs.newest_leader
-        self._rank()
-        return max(set().union(*self._trade_offs.leaders[self.plan.entry :]), default=-1)
+        return self.plan.rungs[len(run.losses)] if self._ranking.is_promoted(run) else run.step
 
     def _finishers(self, spending: Spending) -> int:
         """Count the trials besides the defaults that are to reach full length.

@@ -56,6 +56,8 @@ class Trial:
     """False if it was scored before a change of code, data or fixed values. It then cannot win."""
     cut_short: bool
     """Its code outran `steps`, and was stopped."""
+    stopped: bool
+    """The user stopped it."""
     parent: int | None
     forked_at: int | None
     """With `parent`, the trial and the step whose checkpoint it started from; else None."""
@@ -65,6 +67,8 @@ class Trial:
         """Its state as tables show it."""
         if not self.competes:
             return "earlier problem"
+        if self.stopped:
+            return "stopped by user"
         return f"{self.state}, cut short" if self.cut_short else self.state
 
 
@@ -131,6 +135,7 @@ class Study:
                 confirms=record.confirms,
                 competes=record.competes,
                 cut_short=record.cut_short,
+                stopped=record.stopped,
                 parent=record.parent,
                 forked_at=record.forked_at,
             )

@@ -15,7 +15,7 @@ def paused(*curves):
     return [Standing(number=i, losses=c, paused=len(c) < 3) for i, c in enumerate(curves)]
 
 
-def ladder(standings, entry=0):
+def rungs_of(standings, entry=0):
     made = Rungs(RUNGS, entry)
     for standing in standings:
         made.update(standing)
@@ -23,23 +23,23 @@ def ladder(standings, entry=0):
 
 
 def finish(standings, count=1, room=math.inf, spend_all=False):
-    return ladder(standings).finish(count, room, spend_all)
+    return rungs_of(standings).finish(count, room, spend_all)
 
 
-def test_the_best_third_goes_on_and_ties_favour_the_earlier():
-    assert ladder(paused((2,), (1,))).promote(math.inf) is None
-    assert ladder(paused((2,), (1,), (1,))).promote(math.inf) == Advance(1, 30)
-    assert ladder(paused((2,), (1, 1), (1,))).promote(math.inf) is None
+def test_the_best_third_is_promoted_and_ties_favour_the_earlier():
+    assert rungs_of(paused((2,), (1,))).promote(math.inf) is None
+    assert rungs_of(paused((2,), (1,), (1,))).promote(math.inf) == Advance(1, 30)
+    assert rungs_of(paused((2,), (1, 1), (1,))).promote(math.inf) is None
 
 
-def test_higher_rungs_come_first_and_only_what_can_be_finished_goes_on():
-    trials = ladder(paused((0,), (1, 5), (1, 4), (1, 6)))
+def test_higher_rungs_come_first_and_only_what_can_be_finished_is_promoted():
+    trials = rungs_of(paused((0,), (1, 5), (1, 4), (1, 6)))
     assert trials.promote(math.inf) == trials.promote(60) == Advance(2, 90)
     assert trials.promote(59) is None
 
 
 def test_an_update_replaces_what_was_known():
-    trials = ladder(paused((3,), (1,), (2,)))
+    trials = rungs_of(paused((3,), (1,), (2,)))
     trials.update(Standing(number=1, losses=(1,), running=True))
     assert trials.promote(math.inf) is None
     trials.update(Standing(number=1, losses=()))
@@ -48,7 +48,7 @@ def test_an_update_replaces_what_was_known():
 
 
 def test_a_trial_below_every_rung_goes_to_the_entry():
-    assert ladder(paused(()), entry=1).promote(90) == Advance(0, 30)
+    assert rungs_of(paused(()), entry=1).promote(90) == Advance(0, 30)
 
 
 def test_the_leader_is_finished_even_when_the_defaults_lead():
@@ -73,7 +73,7 @@ def test_a_broken_leader_does_not_block_the_next():
     assert finish(trials) == Advance(1, 30)
 
 
-def test_the_runner_up_goes_on_as_a_finalist_or_to_use_up_the_budget():
+def test_the_runner_up_is_promoted_as_a_finalist_or_to_use_up_the_budget():
     trials = paused((1, 1, 1), (2, 2))
     assert finish(trials) is None
     assert finish(trials, count=2) == finish(trials, spend_all=True) == Advance(1, 90)

@@ -47,8 +47,8 @@ def test_the_leader_reaches_full_length_within_any_kind_of_budget(budget, most, 
 
 
 def test_the_plan_foretells_the_number_of_trials():
-    rules, trials, _ = play(space_of(X, 50, budget={"trainings": 8}, search=RANDOM), by_x)
-    assert 0.5 < len(trials) / rules.plan.trials < 1.2
+    scheduler, trials, _ = play(space_of(X, 50, budget={"trainings": 8}, search=RANDOM), by_x)
+    assert 0.5 < len(trials) / scheduler.plan.trials < 1.2
 
 
 @pytest.mark.parametrize(("sampler", "at_first"), [("raysearch", 4), ("random", 12)])
@@ -64,10 +64,10 @@ def test_few_trials_run_blind_if_the_sampler_could_learn(sampler, at_first):
 @pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
 def test_a_target_ends_the_search_and_the_trial_that_met_it_is_finished(mode, sign):
     space = space_of(X, mode=mode, budget={"trials": 500, "target": sign * 0.03}, search=RANDOM)
-    rules, (*others, last), _ = play(space, lambda run, step: sign * run.params["x"])
+    scheduler, (*others, last), _ = play(space, lambda run, step: sign * run.params["x"])
     assert last.params["x"] <= 0.03 < min(trial.params["x"] for trial in others)
     assert last.state == "complete"
-    assert rules.ending == f"trial {last.number} reached the target"
+    assert scheduler.ending == f"trial {last.number} reached the target"
 
 
 def test_a_trial_that_breaks_after_the_target_does_not_end_the_search():
@@ -87,11 +87,11 @@ def test_with_the_last_report_as_the_score_only_that_meets_a_target():
 def test_patience_counts_from_the_last_improvement(early_stopping):
     budget, search = {"trials": 50, "patience": 4}, {"early_stopping": early_stopping}
     scores = [5, 6, 6, 6, 4, 4, 7, 7, 7, 0]
-    rules, trials, _ = play(
+    scheduler, trials, _ = play(
         space_of(X, budget=budget, search=search), lambda r, _: scores[r.number]
     )
     assert (len(trials), trials[4].state) == (9, "complete")
-    assert "no improvement" in rules.ending
+    assert "no improvement" in scheduler.ending
 
 
 def test_a_grid_tries_each_point_once_after_the_defaults_and_the_given_points():
@@ -101,13 +101,13 @@ def test_a_grid_tries_each_point_once_after_the_defaults_and_the_given_points():
     }
     first = [{"kind": "a", "w": 0.0}, {"kind": "a", "w": 7}]
     space = space_of(params, defaults=first[0], points=(first[1],), search={"sampler": "grid"})
-    rules, trials, _ = play(space, lambda run, step: run.params["w"], slots=3)
+    scheduler, trials, _ = play(space, lambda run, step: run.params["w"], slots=3)
     assert [trial.params for trial in trials[:2]] == first
     assert sorted((t.params["w"], t.params.get("n", 0)) for t in trials) == [
         *((w, n) for w in (0, 0.1, 0.3) for n in (0, 1, 2)),
         (7, 0),
     ]
-    assert rules.plan.trials == 10
+    assert scheduler.plan.trials == 10
 
 
 def test_every_finalist_is_finished_and_confirmed_within_the_budget():
