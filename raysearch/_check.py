@@ -15,6 +15,7 @@ from ._base.nested import flatten
 from ._foreground import showing_output
 from ._jobs import job_for
 from ._space.macros import expand
+from ._space.objectives import MEASURED
 from ._space.points import complete_point
 from ._space.space import Space
 from ._trainable import gpus
@@ -50,6 +51,8 @@ class _Findings:
     """As `MetricReader.source` gives it."""
     sample: str | None = None
     reports: list[dict[str, float]] = field(default_factory=list)
+    late: dict[str, float] = field(default_factory=dict)
+    """The numbers that came after the last report."""
     notes: list[str] = field(default_factory=list)
     error: InputError | StudyError | None = None
 
@@ -63,6 +66,10 @@ def run_check(space: Space, log: Path | None, as_json: bool) -> int:
         folder = Path(scratch).resolve()
         found = _read_log(space, log, folder) if log else _run_trial(space, folder, as_json)
     found.notes[:0] = space.notices
+    needed = [*space.objectives, *(constraint.metric for constraint in space.constraints)]
+    given = {*MEASURED, *found.late, *(name for report in found.reports for name in report)}
+    if found.reports and (missing := [name for name in needed if name not in given]):
+        found.notes.append(f"Not given so far, though the search needs it: {', '.join(missing)}.")
     if as_json:
         print(json.dumps(_as_json(space, found), indent=2, default=str))
     else:
@@ -72,12 +79,17 @@ def run_check(space: Space, log: Path | None, as_json: bool) -> int:
     return 0
 
 
+def _metric(space: Space) -> str:
+    """Returns the metric that the code must report. The first objective may be a measured one."""
+    return space.scored_by[0]
+
+
 def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
     """Reads a file as a first trial's output or, by its name, as a file that the trial wrote."""
     is_written = is_event_file(log.name) or log.suffix.lower() in (*TABLES, ".jsonl")
     keys = {"metric_from": "auto", "pattern": None} if is_written else {"metric_from": "stdout"}
     settings = space.settings.model_copy(update=keys)
-    reader = MetricReader(settings, space.metric, space.steps, {}, [], scratch)
+    reader = MetricReader(settings, _metric(space), space.steps, {}, [], scratch)
     found, readings = _Findings(), []
     try:
         if is_written:
@@ -94,9 +106,10 @@ def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
     finally:
         reader.close()
     found.reports = _reports_of(readings, space)
+    found.late = readings[-1].metrics if readings else {}
     found.source, found.sample = reader.source, reader.sample()
     if not found.reports:
-        found.error = InputError(f"{log} never gives '{space.metric}'. {reader.advice()}")
+        found.error = InputError(f"{log} never gives '{_metric(space)}'. {reader.advice()}")
     elif not space.endless and len(found.reports) != space.steps:
         found.notes.append(
             f"It has {counted(len(found.reports), 'report')}, and `steps` is {space.steps}. "
@@ -107,11 +120,11 @@ def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
 
 def _reports_of(readings: list[Reading], space: Space) -> list[dict[str, float]]:
     """As in a trial, the last or the best value is no report if it comes again after `steps`."""
-    reports = [reading.metrics for reading in readings if space.metric in reading.metrics]
+    reports = [reading.metrics for reading in readings if _metric(space) in reading.metrics]
     within, further = reports[: space.steps], reports[space.steps :]
-    values = [report[space.metric] for report in within] or [math.nan]
-    summaries = (values[-1], min(values) if space.mode == "min" else max(values))
-    return within + [report for report in further if report[space.metric] not in summaries]
+    values = [report[_metric(space)] for report in within] or [math.nan]
+    summaries = (values[-1], min(values) if space.scored_by[1] == "min" else max(values))
+    return within + [report for report in further if report[_metric(space)] not in summaries]
 
 
 def _run_trial(space: Space, scratch: Path, as_json: bool) -> _Findings:
@@ -151,6 +164,7 @@ def _run_trial(space: Space, scratch: Path, as_json: bool) -> _Findings:
         found.error = _error_of(end, segment, is_program)
     elif isinstance(end, Completed):
         found.notes += end.warnings
+        found.late = end.metrics
     return found
 
 
@@ -198,21 +212,21 @@ def _as_json(space: Space, found: _Findings) -> dict[str, Any]:
 
     last = found.reports[-1] if found.reports else {}
     return {
-        "metric": space.metric,
-        "mode": space.mode,
+        "metric": _metric(space),
+        "mode": space.scored_by[1],
         "params": found.params,
         "command": found.command,
         "source": found.source and found.source.split()[0],
         "sample": found.sample,
-        "reports": [finite(report.get(space.metric)) for report in found.reports],
-        "others": {name: finite(value) for name, value in last.items() if name != space.metric},
+        "reports": [finite(report.get(_metric(space))) for report in found.reports],
+        "others": {name: finite(value) for name, value in last.items() if name != _metric(space)},
         "notes": found.notes,
         "error": found.error and str(found.error),
     }
 
 
 def _show(space: Space, found: _Findings) -> None:
-    values = [number(report.get(space.metric)) for report in found.reports]
+    values = [number(report.get(_metric(space))) for report in found.reports]
     if len(values) > _MOST_SHOWN:
         values[_MOST_SHOWN - 3 : -3] = [f"... ({len(values)} in all) ..."]
     last = found.reports[-1] if found.reports else {}
@@ -221,8 +235,8 @@ def _show(space: Space, found: _Findings) -> None:
         "Command": found.command,
         "Source": found.source and describe_source(found.source),
         "Read in": found.sample,
-        "Reports": values and f"{space.metric} ({space.mode}): {', '.join(values)}",
-        "Also logged": ", ".join(name for name in last if name != space.metric),
+        "Reports": values and f"{_metric(space)} ({space.scored_by[1]}): {', '.join(values)}",
+        "Also logged": ", ".join(name for name in last if name != _metric(space)),
     }
     if found.params is not None:
         say()

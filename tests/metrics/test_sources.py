@@ -163,6 +163,24 @@ def test_a_file_that_is_written_only_at_the_end_gives_way_to_the_output(trial):
     assert run.end() == [0.51, 0.63]
 
 
+def test_other_metrics_join_their_own_report_from_any_source(trial):
+    limits = {name: {"max": 1} for name in ("val loss", "params", "latency")}
+    first = trial("acc", steps=3, constraints=limits)
+    for run in (first, None):
+        run = run or trial("acc", steps=3, source=first.reader.source, constraints=limits)
+        run.print("params: 7\n")
+        for epoch in (1, 2, 3):
+            for line in (f"train loss 9\nepoch {epoch} acc 0.{epoch}", f"val loss {epoch}"):
+                run.print(f"{line}\n")
+        run.write("speed.csv", "latency\n4\n")
+        run.end()
+        *reports, late = (reading.metrics for reading in run.readings)
+        assert reports == [{"acc": e / 10, "val loss": e, "params": 7} for e in (1, 2, 3)]
+        assert late == {"latency": 4}
+    with pytest.raises(Unreadable, match="'loss' is given both for train and for val"):
+        trial("acc", constraints={"loss": {"max": 1}}).print("train loss 1 val loss 2\n")
+
+
 MLFLOW = """import mlflow
 mlflow.set_tracking_uri("sqlite:///own.db")
 mlflow.set_experiment("mine")

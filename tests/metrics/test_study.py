@@ -14,7 +14,9 @@ GRID = "steps: 3\nsearch: {sampler: grid, early_stopping: false}\nparams: {x: {c
 
 
 def test_an_ambiguous_name_stops_the_study_before_the_first_trial_ends():
-    source = write('echo "Train Acc: 9$1, Test Acc: 5"; sleep 600', f"metric: acc\nmode: max\n{GRID}")
+    source = write(
+        'echo "Train Acc: 9$1, Test Acc: 5"; sleep 600', f"metric: acc\nmode: max\n{GRID}"
+    )
     with pytest.raises(raysearch.StudyError, match=r"(?s)metric: Train Acc.*metric: Test Acc"):
         drive(source=source)
     assert len(raysearch.load("out").trials) == 1

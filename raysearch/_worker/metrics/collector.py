@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..reading import Unreadable
-from .query import Query, has_words
+from .extras import OtherMetrics, label_of, numbers_of
+from .query import Query
 from .records import Field, Position, Record
 from .screen import MOST_EPOCHS
 from .series import Counts, Point, Series
-from .words import ANNOUNCING, AVERAGING, EPOCH, Words, is_role, role_of
+from .words import ANNOUNCING, AVERAGING, EPOCH, Words, role_of
 
 _MOST_SERIES, _MOST_NAMES = 200, 500
 
@@ -20,7 +21,7 @@ class Collector:
 
     def __init__(self, metric: str, others: Sequence[str] = ()) -> None:
         self.query = Query.of(metric)
-        self._others = {name: Query.of(name) for name in others}
+        self.others = OtherMetrics(others)
         self.series: list[Series] = []
         self._by_key: dict[str, Series] = {}
         self.names: dict[str, int] = {}
@@ -49,22 +50,24 @@ class Collector:
     def add(self, record: Record) -> None:
         self.records += 1
         self._count(record)
-        names = tuple(_label(field) for field in record.fields if field.logged)
+        names = tuple(label_of(field) for field in record.fields if field.logged)
         for name in names:
             if name in self.names or len(self.names) < _MOST_NAMES:
                 self.names[name] = self.names.get(name, 0) + 1
         if self._watch == self.records:
             self.neighbours[self.records] = names
+        needed = self.others.read(record)
         columns, fed = Counter[tuple[str, Words]](), set()
         for found in record.fields:
             if self.query.words_for(found.name) is None:
                 continue
             identity = (found.name.lower(), found.tags)
             if series := self._series_for(found, record, columns[identity]):
-                self._add_point(series, found, record)
+                self._add_point(series, found, record, needed)
                 fed.add(series)
             columns[identity] += 1
-        if numbers := self._numbers(record, everything=not record.prose):
+        # Of other lines of text, only what the search needs is taken: the rest may be anything.
+        if numbers := needed if record.prose else numbers_of(record) | needed:
             for series in self.series:
                 if series not in fed and series.origin == record.origin:
                     self._join(series, record, numbers)
@@ -145,7 +148,9 @@ class Collector:
     def _epoch_of(self, record: Record) -> float:
         return self.epochs if record.epoch is None else record.epoch
 
-    def _add_point(self, series: Series, found: Field, record: Record) -> None:
+    def _add_point(
+        self, series: Series, found: Field, record: Record, needed: dict[str, float]
+    ) -> None:
         if found.value is None:
             raise Unreadable(
                 f"the number after '{found.name}' has a comma, which could be a decimal point or "
@@ -172,7 +177,7 @@ class Collector:
             heading=heading if line != series.heading_line else (),
             indent=record.indent,
             sample=record.sample if len(series.points) < 20 else "",
-            numbers=series.aside | self._numbers(record, True, found) if series.is_kept else {},
+            numbers=series.aside | numbers_of(record, found) | needed if series.is_kept else {},
         )
         series.heading_line, series.aside = line, {}
         series.has_means = series.has_means or found.mean is not None
@@ -214,29 +219,6 @@ class Collector:
             and not new.keys() & last.numbers.keys()
         ):
             last.numbers |= new
-            last.trailed = True
+            last.trailing += tuple(new)
         elif len(series.aside) < _MOST_NAMES:
             series.aside |= numbers
-
-    def _numbers(
-        self, record: Record, everything: bool, without: Field | None = None
-    ) -> dict[str, float]:
-        """Returns what to log of a record. From other lines of text, only what the space names."""
-        numbers: dict[str, float] = {}
-        for found in record.fields:
-            if found is without or found.value is None:
-                continue
-            value = found.mean if found.mean is not None and record.position else found.value
-            if everything and found.logged:
-                numbers.setdefault(_label(found) if record.prose else found.name, value)
-            for name, query in self._others.items():
-                words = query.words_for(found.name)
-                if words is not None and has_words((*found.tags, *record.origin), words):
-                    numbers.setdefault(name, value)
-        return numbers
-
-
-def _label(found: Field) -> str:
-    """Returns the number's name, after its role if the name itself has none."""
-    roles = [] if role_of([found.name.lower()]) else [tag for tag in found.tags if is_role(tag)]
-    return " ".join([*roles[-1:], found.name])

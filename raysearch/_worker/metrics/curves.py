@@ -131,7 +131,7 @@ def curves_of(series: Series, collector: Collector, steps: int | None) -> list[C
     points = series.points[skip:]
     clocked = series.own_epoch or (collector.has_clock and any(point.epoch for point in points))
     timed = clocked or len({point.step for point in points}) > 1
-    trailed = bool(points) and points[0].trailed
+    trailed = bool(points and points[0].trailing)
     whole = Selection(series.key, skip, timed=timed, trailed=trailed)
     if series.deliberate:
         selections = [replace(whole, timed=True)]

@@ -5,7 +5,7 @@ import csv
 import fnmatch
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -34,8 +34,8 @@ def is_log_file(name: str, glob: str | None) -> bool:
 class LogFiles:
     """Follows each file that the program writes, whether it appends or writes it all again."""
 
-    def __init__(self, folders: Folders, glob: str | None, metric: str) -> None:
-        self._folders, self._glob, self._query = folders, glob, Query.of(metric)
+    def __init__(self, folders: Folders, glob: str | None, metrics: Sequence[str]) -> None:
+        self._folders, self._glob, self._queries = folders, glob, [*map(Query.of, metrics)]
         self._logs: dict[str, _Log] = {}
         self.active = False
 
@@ -46,7 +46,7 @@ class LogFiles:
             if file.name not in self._logs:
                 suffix = PurePosixPath(file.name).suffix.lower()
                 may_be_table = suffix in TABLES or self._glob is not None
-                self._logs[file.name] = _Log(file, may_be_table, self._query)
+                self._logs[file.name] = _Log(file, may_be_table, self._queries)
                 self.active = self.active or suffix in (*TABLES, ".jsonl")
             with suppress(OSError):  # it may be replaced or deleted at any moment
                 for record in self._logs[file.name].read(ended):
@@ -55,8 +55,8 @@ class LogFiles:
 
 
 class _Log:
-    def __init__(self, file: GrowingFile, may_be_table: bool, query: Query) -> None:
-        self._file, self._may_be_table, self._query = file, may_be_table, query
+    def __init__(self, file: GrowingFile, may_be_table: bool, queries: list[Query]) -> None:
+        self._file, self._may_be_table, self._queries = file, may_be_table, queries
         self._origin = PurePosixPath(file.name.lower()).with_suffix("").parts
         self._header: list[str] = []
         self._delimiter = ","
@@ -122,7 +122,8 @@ class _Log:
         }
 
     def _names_metric(self, cells: list[str]) -> bool:
-        return _is_header(cells, []) and any(self._query.words_for(c) is not None for c in cells)
+        meant = (query.words_for(cell) is not None for query in self._queries for cell in cells)
+        return any(meant) and _is_header(cells, [])
 
     def _is_new(self, values: dict[str, Any]) -> bool:
         fingerprint = hash(repr(sorted(values.items(), key=lambda item: str(item[0]))))

@@ -7,12 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..._space.objectives import MEASURED
 from ..._space.settings import ENDLESS, METRIC_SOURCES, Settings
 from ..reading import Reading
 from .advice import advice_for
 from .calls import Calls, Hooks
 from .curves import Curve, Selection
 from .deciding import Decider
+from .extras import take_until
 from .folders import Folders
 from .log_files import LogFiles, is_log_file
 from .printed import Matches, Printed
@@ -29,6 +31,9 @@ PLACES = {
     "summary": "wandb's summary",
 }
 """The sources in order of preference. TensorBoard keeps the fewest digits, and comes late."""
+
+_SPARE = ("summary", "stdout")
+"""Where the metric of a program that uses wandb is looked for, if it never logs it."""
 
 _THINKING_SHARE = 0.05
 """The share of the time that may go into comparing curves."""
@@ -60,22 +65,29 @@ class MetricReader:
         self._hooks = Hooks(params, files, self._is_sweep)
         self._calls = {name: Calls(self._hooks, name) for name in ("wandb", "mlflow", "summary")}
         self._matches = Matches(settings.pattern, metric) if settings.pattern else None
-        others = _other_metrics(settings, metric)
+        self._others = others = _other_metrics(settings, metric)
+        self._constants: dict[str, float] | None = None
         self._printed = Printed(metric, others)
 
         def wanted(name: str) -> bool:
             return is_event_file(name) or is_log_file(name, glob)
 
         sources: dict[str, Source] = {**self._calls, "stdout": self._printed}
-        if kind in ("auto", "files", "tensorboard"):
+        if others or kind in ("auto", "files", "tensorboard"):
             written = Folders([*map(Path, folders), files], wanted)
-            sources["files"] = LogFiles(written, glob, metric)
+            sources["files"] = LogFiles(written, glob, [metric, *others])
             sources["tensorboard"] = TensorBoard(written)
-        self.tracks = {
+        self._every_track = {
             name: Track(sources[name], place, metric, others, self._steps)
             for name, place in PLACES.items()
-            if name in sources and (kind in ("auto", name) or (kind == "wandb" and name in _SPARE))
+            if name in sources
         }
+        self.tracks = {
+            name: track
+            for name, track in self._every_track.items()
+            if kind in ("auto", name) or (kind == "wandb" and name in _SPARE)
+        }
+        """Those that may still turn out to have the metric."""
         self._kind = kind
         live = {n: t for n, t in self.tracks.items() if n != "summary" and kind in ("auto", n)}
         self._decider = Decider(live, self._steps)
@@ -91,18 +103,16 @@ class MetricReader:
     def feed(self, text: str, at: float) -> list[Reading]:
         """Reads any piece of output, which was printed at that time. Returns the new reports."""
         if self._matches:
-            return self._with_calls(self._matches.feed(text, at))
-        if "stdout" not in self.tracks:
-            return []
-        self._printed.feed(text, at)
-        self.tracks["stdout"].read()
+            return self._with_extras(self._matches.feed(text, at))
+        if track := self._followed().get("stdout"):
+            self._printed.feed(text, at)
+            track.read()
         return self._release(ended=False)
 
     def poll(self) -> list[Reading]:
         """Returns the reports that have come from elsewhere, or that were held back."""
-        for track in self.tracks.values():
+        for track in self._followed().values():
             track.read()
-        self._release_calls()
         if (started := time.monotonic()) >= self._think_at:
             self._think(ended=False)
             self._think_at = started + (time.monotonic() - started) / _THINKING_SHARE
@@ -115,14 +125,14 @@ class MetricReader:
         """
         source = self.source
         readings = self.feed("\n", time.time())
-        for track in self.tracks.values():
+        for track in self._followed().values():
             track.read(ended=True)
         self._think(ended=True)
         readings += self._release(ended=True)
         if not succeeded:
             self.source = source
         late = self.tracks[self._chosen].left_over() if self._chosen else {}
-        late = self._called_until(float("inf")) | late
+        late = self._extras_until(float("inf")) | late
         if late and (self._chosen or self._matches):
             readings.append(Reading(late, at=time.time()))
         return readings
@@ -188,34 +198,39 @@ class MetricReader:
 
     def _release(self, ended: bool) -> list[Reading]:
         self._recognise()
-        return self._with_calls(self.tracks[self._chosen].release(ended) if self._chosen else [])
+        return self._with_extras(self.tracks[self._chosen].release(ended) if self._chosen else [])
 
-    def _release_calls(self) -> None:
-        """Reads the calls that no track follows, and forgets those that the chosen one has had."""
-        for name, calls in self._calls.items():
-            if name not in self.tracks:
-                for _ in calls.read(ended=False):
-                    pass
-            if name == self._chosen:
-                calls.latest.clear()
+    def _with_extras(self, readings: list[Reading]) -> list[Reading]:
+        """Adds what other sources gave, and other metrics that were given only at the start."""
+        for reading in readings:
+            reading.metrics = self._extras_until(reading.at) | reading.metrics
+            if self._constants is None:
+                self._constants = {n: v for n, v in reading.metrics.items() if n in self._others}
+            else:
+                constants = self._constants.items()
+                self._constants = {n: v for n, v in constants if n not in reading.metrics}
+            reading.metrics |= self._constants
+        return readings
 
-    def _with_calls(self, readings: list[Reading]) -> list[Reading]:
-        """Adds what the program logged to MLflow or wandb to the reports of another source."""
-        return [replace(r, metrics=self._called_until(r.at) | r.metrics) for r in readings]
-
-    def _called_until(self, at: float) -> dict[str, float]:
-        self._release_calls()
+    def _extras_until(self, at: float) -> dict[str, float]:
         numbers: dict[str, float] = {}
-        for calls in self._calls.values():
-            for _, called in (call for call in calls.latest if call[0] <= at):
-                numbers |= called
-            calls.latest = [call for call in calls.latest if call[0] > at]
+        for name, track in self._every_track.items():
+            if name in self._calls:
+                track.read()
+            timed = self._calls[name].latest if name in self._calls else []
+            given = take_until(timed, at) | take_until(track.collector.others.given, at)
+            if name != self._chosen:
+                numbers |= given
         numbers.pop(self._metric, None)
         return numbers
 
-
-_SPARE = ("summary", "stdout")
-"""Where the metric of a program that uses wandb is looked for, if it never logs it."""
+    def _followed(self) -> dict[str, Track]:
+        """Returns the tracks to keep reading. Any source may give the other metrics."""
+        return {
+            name: track
+            for name, track in self._every_track.items()
+            if name in self.tracks or name in self._calls or (self._others and not self._matches)
+        }
 
 
 def describe_source(source: str) -> str:
@@ -243,4 +258,4 @@ def _other_metrics(settings: Settings, metric: str) -> list[str]:
     """Returns the other names that the search needs: further objectives, and constraints."""
     keys = settings.model_dump(include={"metric", "constraints"})
     blocks = [block for block in keys.values() if isinstance(block, dict)]
-    return [name for block in blocks for name in block if name != metric]
+    return [name for block in blocks for name in block if name not in (metric, *MEASURED)]

@@ -33,8 +33,8 @@ class Point:
     """How often the series' own epoch had gone back before it, as it does for each fold."""
     repeats: bool = False
     """It gives a value again, for the same epoch and step as the last point."""
-    trailed: bool = False
-    """Some of its `numbers` came after it."""
+    trailing: Words = ()
+    """The names of those of its `numbers` that came after it."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -10,7 +10,7 @@ from .choice import all_curves, candidates, refusal, sample_of
 from .collector import Collector
 from .curves import Curve, Selection
 from .records import Source
-from .series import Series
+from .series import Point, Series
 
 TRAILING_S = 0.3
 """How long a report waits for the numbers that follow its metric."""
@@ -25,13 +25,14 @@ class Track:
         self._metric, self._others, self._steps = metric, others, steps
         self.selection: Selection | None = None
         self._series: Series | None = None
-        self._read_at = 0.0
+        self._awaited: Sequence[str] = others
+        """The other metrics that are expected to follow the metric."""
+        self._waiting: tuple[Point, float] | None = None
 
     def read(self, ended: bool = False) -> None:
         """Takes in what the source has gained."""
         for record in self.source.read(ended):
             self.collector.add(record)
-            self._read_at = time.monotonic()
         if ended:
             self.collector.finish()
 
@@ -73,15 +74,21 @@ class Track:
         while series.released < len(series.points):
             point = series.points[series.released]
             if selection.takes(series.released, point):
-                if selection.trailed and not ended and point is series.points[-1]:
-                    complete = all(name in point.numbers for name in self._others)
-                    if not complete or time.monotonic() - self._read_at < TRAILING_S:
-                        break
+                is_newest = not ended and point is series.points[-1]
+                if selection.trailed and is_newest and self._is_incomplete(point):
+                    break
+                self._awaited = [name for name in self._others if name in point.trailing]
                 readings.append(Reading(point.numbers | {self._metric: point.value}, at=point.at))
             if series.released:  # the first point's names tell a report from a setting
                 point.numbers = {}
             series.released += 1
         return readings
+
+    def _is_incomplete(self, point: Point) -> bool:
+        if not self._waiting or self._waiting[0] is not point:
+            self._waiting = (point, time.monotonic())
+        is_fresh = time.monotonic() - self._waiting[1] < TRAILING_S
+        return is_fresh or any(name not in point.numbers for name in self._awaited)
 
     def sample(self) -> str | None:
         """Returns a record that had the metric."""
