@@ -113,7 +113,7 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _PATCHES or not FOLDER.is_dir():
             return None
-        others = (finder for finder in sys.meta_path if not isinstance(finder, _Finder))
+        others = (f for f in sys.meta_path if hasattr(f, "find_spec") and f is not self)
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if name == "wandb":
             installed = spec is not None and spec.origin is not None
