@@ -95,6 +95,8 @@ def test_a_log_is_read_and_nothing_runs(capfd):
     Path("saved.txt").write_text("acc: 3\nacc: 2\nacc: 3\n")
     run_check(load_space(source, ["steps=2"]), Path("saved.txt"), as_json=False)
     assert "acc (max): 3, 2\n" in capfd.readouterr().out
+    run_check(load_space(source, ["constraints.ms.max=1"]), Path("saved.txt"), as_json=False)
+    assert "the search needs it: ms." in capfd.readouterr().out
     Path("saved.csv").write_text("acc\n5\n6\n")
     assert checked(capfd, source, "saved.csv")["reports"] == [5, 6]
     with pytest.raises(InputError, match="Cannot read absent"):

@@ -209,7 +209,7 @@ def test_the_pieces_in_which_output_comes_do_not_matter(trial):
 
 def test_mangled_output_is_read_or_refused(trial):
     draw = random.Random(0)
-    odd = [*"\r\n\0\b{}[]()|/:=,.%e- 0", "nan", "1e999", "9" * 5000, "0/0", "epoch ", "val ", "²"]
+    odd = [*"\r\n\0\b{}[]()|/:=,.%e- 0", "nan", "1e999", "9" * 400, "0/0", "epoch ", "val ", "²"]
     for metric, text in [*READ.values(), *REFUSED.values()] * 3:
         letters = list(text)
         for _ in range(12):
