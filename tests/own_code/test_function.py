@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -18,12 +19,13 @@ import torch
 from ray import tune
 
 import raysearch
+from raysearch._jobs import job_for
 from raysearch._ray.trainer import train_once
 from raysearch._report.data import Facts
 from raysearch._report.spaces import Spaces
 from raysearch._space.space import load_space
 from scripts import exported
-from support import drive, reports_of, runner_for, train_worker
+from support import cli, drive, reports_of, runner_for, train_worker
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -290,3 +292,46 @@ def test_the_trainer_reports_checkpoints_and_resumes_from_one(tmp_path):
     with train_worker(ray.train.Checkpoint.from_directory(tmp_path)) as resumed:
         train_once(trainer.train_loop_config)
     assert [metrics for metrics, _ in resumed] == [whole[1][0]]
+
+
+RANK = """
+import sys, pathlib, torch.distributed as dist
+from raysearch._space.space import load_space
+from raysearch._worker.messages import *
+from raysearch._worker.runners import make_runner
+
+rank, work, folder = int(sys.argv[1]), sys.argv[2], pathlib.Path("out/trials/t").resolve()
+dist.init_process_group("gloo", f"file://{work}/rendezvous", rank=rank, world_size=2)
+job = replace(Job.of(load_space("loop.yml"), True), work=work)
+runner = make_runner(job, Device(rank=rank, workers=2))
+*reports, end = runner.run(Segment(trial="t", params={}, seed=0, stop=2, folder=folder))
+assert (end, [r.report.metrics for r in reports]) == (Completed(), [{"loss": 2}, {"loss": 1}]), end
+if rank == 0:
+    print(*sorted(file.name for file in reports[-1].checkpoint.weights.iterdir()))
+dist.destroy_process_group()
+"""
+LOOP = """
+import pathlib, tempfile, raysearch, torch.distributed as dist
+
+def train():
+    rank = dist.get_rank()
+    pathlib.Path(f"from{rank}").touch()
+    dist.barrier()
+    assert pathlib.Path(f"from{1 - rank}").exists()
+    for loss in (2, 1):
+        with tempfile.TemporaryDirectory() as folder:
+            pathlib.Path(folder, f"shard{rank}").write_text("weights")
+            raysearch.report({"loss": loss + 100 * rank}, pathlib.Path(folder))
+"""
+
+
+def test_two_ranks_share_a_folder_and_make_one_report_and_one_checkpoint(toy, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    Path("loop.py").write_text(LOOP)
+    Path("loop.yml").write_text("trainable: loop.py:train\nsteps: 2")
+    Path("out").mkdir()
+    with job_for(load_space("loop.yml"), True, toy / "out") as job, ThreadPoolExecutor() as pool:
+        ranks = list(pool.map(lambda rank: cli("-c", RANK, rank, job.work, python=True), "01"))
+    assert [rank.returncode for rank in ranks] == [0, 0], [rank.stderr for rank in ranks]
+    assert ranks[0].stdout.endswith("shard0 shard1\n")
+    assert {file.name for file in Path("out/trials/t/files").iterdir()} == {"from0", "from1"}
