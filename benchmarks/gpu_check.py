@@ -123,7 +123,9 @@ def main() -> int:
     out.mkdir(parents=True, exist_ok=True)
     passed = [run_part(part, out, arguments.small) for part in parts]
     print(text := table(out))
-    if not arguments.small:
+    if arguments.small:
+        print("This was a rehearsal with tiny models. Its figures mean nothing.")
+    else:
         page = ROOT / "docs" / "performance.md"
         page.write_text(_TABLE.sub(lambda _: text, page.read_text("utf-8")), "utf-8")
     return 0 if all(passed) else 1

@@ -40,8 +40,10 @@ def measure(name: str, mode: str, steps: int, small: bool) -> dict[str, Any]:
         return time.perf_counter() - began
 
     with tempfile.TemporaryDirectory() as folder, step_options.applied(settings):
-        model = started(WORKS[name](Path(folder), small), device, WARM_UP + steps + 1)
-        result: dict[str, Any] = {"warm_up_s": seconds(range(WARM_UP))}
+        work, began = WORKS[name](Path(folder), small), time.perf_counter()
+        model = started(work, device, WARM_UP + steps + 1)
+        seconds(range(WARM_UP))
+        result: dict[str, Any] = {"warm_up_s": time.perf_counter() - began}
         result["step_ms"] = 1000 * seconds(range(WARM_UP, WARM_UP + steps)) / steps
         if mode == "plain":
             with FlopCounterMode(display=False) as counter:
