@@ -194,7 +194,7 @@ def show(
         write_csv(found, sys.stdout)
     else:
         say(f"Study: {shown(found.path)}")
-        print_study(found, rows=30)
+        print_study(found, rows=30, columns=columns or (), sort=sort)
 
 
 @app.command()

@@ -17,6 +17,7 @@ from ._driver.resources import Machine, plan_slots
 from ._driver.steering import Steering, with_steered_budget
 from ._driver.trial_store import TrialStore
 from ._jobs import job_for
+from ._report.live import LiveReport
 from ._space.space import Space
 from ._study.disk import stopping_if_full
 from ._study.folder import Manifest, StudyFolder
@@ -145,12 +146,14 @@ class Session:
         with (
             Progress(self._driver) as progress,
             job_for(space, needs_metric, self._folder.path) as job,
+            closing(LiveReport(self._folder)) as report,
         ):
             from ._ray.backend import ray_backend
 
             def tick(steps: Mapping[str, int], has_workers: bool) -> None:
                 self._save_run_ids()
                 progress.update(steps, has_workers)
+                report.tick()
 
             with ray_backend(space, job, machine, address) as backend, deferred() as interrupted:
                 self._save_run_ids()

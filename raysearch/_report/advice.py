@@ -1,111 +1,168 @@
-"""What to search next: ranges to widen or narrow, and parameters to fix."""
+"""Advises what to search next. It speaks only of parameters for which the trials hold evidence."""
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from .._base.console import number
 from .._space.tree import Choice, Range
-from .data import Entry, Facts, Leaf
-from .importance import LEAST_TRIALS, Importance, measure_importance
-from .scales import from_share, is_number, to_share
+from .data import Entry, Leaf, ReportData
+from .importance import LEAST_TRIALS, Importance
+from .scales import end_of_options, from_share, is_number, ordered_options, to_share
 
-_BEST_SHARE, _LEAST_BEST, _MOST_BEST = 0.15, 4, 20
-# All as shares of a range.
-_WINNER_EDGE, _BEST_EDGE, _PADDING, _WIDENING = 0.1, 0.2, 0.1, 0.5
-# A parameter is called idle only if it had a fair chance to show itself.
-_IDLE_SHARE, _IDLE_TRIALS, _IDLE_EXPLAINED = 0.02, 30, 0.5
-_IDLE_AMONG_BEST = 0.03
-_IDLE_EARLY = (
-    "made little or no difference early in training. It may matter later: only {} trials ran to "
-    "the end."
-)
+Allows = Callable[[Leaf, Leaf], bool]
+"""Tells whether the trainable takes the second distribution in place of the first."""
+
+# These are shares of a range.
+_EDGE, _WINNER_NEAR_EDGE, _PADDING, _WIDENING, _WIDEST_NARROWED = 0.1, 0.25, 0.1, 0.5, 0.8
+_GRID = np.linspace(0, 1, 21)
+# These are probabilities that a value is the best.
+_LIKELY, _RULED_OUT = 0.6, 0.02
+# A parameter is said to have no effect only if it had a fair chance to show one.
+_IDLE_LOG_FACTOR, _IDLE_TRIALS, _IDLE_EXPLAINED = math.log(1 / 10), 30, 0.5
 
 
-@dataclass
+@dataclass(frozen=True)
 class Advice:
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    """A parameter's name, and what to do about it."""
-    changes: dict[Leaf, Any] = field(default_factory=dict)
-    """What takes a distribution's place in the narrowed space: another, or a fixed value."""
+    leaf: Leaf
+    kind: str
+    """top or bottom for an edge to widen; narrow; or idle."""
+    text: str
+    change: Any
+    """What takes its place in the narrowed space: a distribution, or a fixed value."""
 
 
-def advise(
-    facts: Facts, importance: Importance | None, allows: Callable[[Range, Range], bool]
-) -> Advice | None:
-    """`allows` tells whether the trainable takes a range in place of another."""
-    sound, winner = [entry for entry in facts.entries if not entry.broken], facts.winner
-    if len(sound) < LEAST_TRIALS or winner is None or not facts.leaves:
-        return None
-    count = min(max(_LEAST_BEST, round(_BEST_SHARE * len(sound))), _MOST_BEST)
-    best = [winner, *(entry for entry in sound if entry is not winner)][:count]
-    advice, idle = Advice(), _idle(facts.leaves, sound, importance)
-    complete = sum(entry.record.state == "complete" for entry in sound)
-    for leaf in facts.leaves:
-        if leaf in winner.values and leaf in idle:
-            if complete < LEAST_TRIALS:  # a decay or a regulariser may show only late
-                advice.lines.append((leaf.name, _IDLE_EARLY.format(complete)))
-                continue
-            value = winner.values[leaf]
-            line = f"made little or no difference in these trials. Set it to {number(value)}."
-            advice.lines.append((leaf.name, line))
-            branching = isinstance(leaf, Choice) and leaf.branches and value in leaf.values
-            advice.changes[leaf] = _only(leaf, [value]) if branching else value
-            continue
-        values = [entry.values[leaf] for entry in best if leaf in entry.values]
-        if len(values) < _LEAST_BEST:
-            continue
-        if isinstance(leaf, Choice):
-            advice.changes[leaf] = _only(leaf, values)
-            continue
-        shares = [to_share(leaf, value) for value in values if is_number(leaf, value)]
-        if len(shares) < _LEAST_BEST or leaf.low == leaf.high:
-            continue
-        low, high = (min(max(x, 0), 1) for x in (min(shares) - _PADDING, max(shares) + _PADDING))
-        narrowed = advice.changes[leaf] = _between(leaf, low, high)
-        if side := _edge(shares):
-            ends = (low, 1 + _WIDENING) if side == "top" else (-_WIDENING, high)
-            wider = _between(leaf, *ends)
-            if (wider.low < leaf.low or wider.high > leaf.high) and allows(narrowed, wider):
-                advice.changes[leaf] = wider
-                line = (
-                    f"is best at the {side} of its range, {_span(leaf)}, so better values may lie "
-                    f"beyond it. Try {_span(wider)}."
-                )
-                advice.lines.append((leaf.name, line))
-    return advice
-
-
-def _idle(leaves: Sequence[Leaf], sound: Sequence[Entry], overall: Importance | None) -> list[Leaf]:
-    """Those that tell nothing, even among the best third, where stronger ones hide less."""
-    if overall is None or overall.explained < _IDLE_EXPLAINED:
+def advise(data: ReportData, importance: Importance | None, allows: Allows) -> list[Advice]:
+    """Return advice about the winner's own parameters, so none about a branch that lost."""
+    if importance is None or (winner := data.winner) is None:
         return []
-    idle = [
-        leaf
-        for leaf, share in overall.shares.items()
-        if share < _IDLE_SHARE and sum(leaf in entry.values for entry in sound) >= _IDLE_TRIALS
-    ]
-    if idle and (close := measure_importance(leaves, sound[: len(sound) // 3])):
-        return [x for x in idle if close.shares.get(x, 0) * close.explained < _IDLE_AMONG_BEST]
-    return idle
+    # What is poor or idle for the first objective may be just what the others need.
+    narrows = len(data.study.objectives) == 1 and not data.study.constraints
+    found = []
+    for leaf in importance.shares:
+        if isinstance(leaf, Range) and leaf in winner.values:
+            found.append(_about_range(leaf, importance, winner, allows, narrows))
+        elif isinstance(leaf, Choice) and leaf in winner.values:
+            found.append(_about_choice(leaf, importance, winner, allows, narrows))
+    if not narrows:
+        return [advice for advice in found if advice and advice.kind in ("top", "bottom")]
+    found += [_about_idle(leaf, importance, winner, data.entries) for leaf in winner.values]
+    return [advice for advice in found if advice]
 
 
-def _edge(shares: Sequence[float]) -> str | None:
-    """The first of `shares` is the best trial's."""
-    middle = statistics.median(shares)
-    if shares[0] >= 1 - _WINNER_EDGE and middle >= 1 - _BEST_EDGE:
-        return "top"
-    return "bottom" if shares[0] <= _WINNER_EDGE and middle <= _BEST_EDGE else None
+def _chances(
+    importance: Importance, leaf: Leaf, values: Sequence[Any], winner: Entry
+) -> np.ndarray:
+    """Return each value's probability of being the best, with the rest as the winner has them."""
+    draws = importance.model.draw_along(importance.lengths, leaf, values, winner.values)
+    return np.bincount(draws.argmin(1), minlength=len(values)) / len(draws)
 
 
-def _only(leaf: Any, values: Sequence[Any]) -> Choice:
-    return replace(leaf, values=[value for value in leaf.values if value in values] or leaf.values)
+def _about_range(
+    leaf: Range, importance: Importance, winner: Entry, allows: Allows, narrows: bool
+) -> Advice | None:
+    if leaf.low == leaf.high or not is_number(leaf, winner.values[leaf]):
+        return None
+    own = min(max(to_share(leaf, winner.values[leaf]), 0), 1)
+    values = [from_share(leaf, share) for share in _GRID.tolist()]
+    # The `or` value may equal a bound, and would then stand for it.
+    values = [math.nextafter(v, math.inf) if v == leaf.otherwise else v for v in values]
+    chances = _chances(importance, leaf, values, winner)
+    first, last = _GRID[np.searchsorted(chances.cumsum(), [_RULED_OUT, 1 - _RULED_OUT])].tolist()
+    start, end = max(0, min(first, own) - _PADDING), min(1, max(last, own) + _PADDING)
+    if not narrows:
+        start, end = 0, 1
+    narrowed = _between(leaf, start, end) if narrows else leaf
+    edges = {
+        "top": (1 - _GRID, 1 - own, (start, 1 + _WIDENING)),
+        "bottom": (_GRID, own, (-_WIDENING, end)),
+    }
+    for side, (distances, winner_distance, ends) in edges.items():
+        chance = chances[distances <= _EDGE + 1e-9].sum()
+        if chance < _LIKELY or winner_distance > _WINNER_NEAR_EDGE:
+            continue
+        text, wider = f"is best at the {side} of its range, {_span(leaf)}", _between(leaf, *ends)
+        if (wider.low < leaf.low or wider.high > leaf.high) and allows(leaf, wider):
+            text += f", so better values may lie beyond it. Try {_span(wider)}."
+            return Advice(leaf, side, text, wider)
+        return Advice(leaf, side, f"{text}, and has no room beyond it.", narrowed)
+    if end - start > _WIDEST_NARROWED or _span(narrowed) == _span(leaf):
+        return None
+    text = f"is best within {_span(narrowed)}, of the {_span(leaf)} searched."
+    return Advice(leaf, "narrow", text, narrowed)
+
+
+def _about_choice(
+    leaf: Choice, importance: Importance, winner: Entry, allows: Allows, narrows: bool
+) -> Advice | None:
+    if (own := winner.values[leaf]) not in leaf.values:
+        return None
+    chances = _chances(importance, leaf, leaf.values, winner)
+    kept = [v for v, p in zip(leaf.values, chances, strict=True) if p >= _RULED_OUT or v == own]
+    if not narrows:
+        kept = leaf.values
+    if end := end_of_options(leaf, own):
+        if chances[leaf.values.index(own)] < _LIKELY:
+            return None
+        side, text = "top" if end == "largest" else "bottom", f"is best at its {end} option, "
+        beyond = _next_option(leaf, end)
+        if beyond is not None and allows(leaf, wider := replace(leaf, values=[*kept, beyond])):
+            text += f"{number(own)}, so better values may lie beyond it. Try {number(beyond)} too."
+            return Advice(leaf, side, text, replace(wider, values=sorted(wider.values)))
+        return Advice(leaf, side, f"{text}{number(own)}.", leaf)
+    if dropped := [value for value in leaf.values if value not in kept]:
+        text = f"did worse with {_listed(dropped)}. Keep {_listed(kept)}."
+        return Advice(leaf, "narrow", text, replace(leaf, values=kept))
+    return None
+
+
+def _next_option(leaf: Choice, end: str) -> float | None:
+    """Continue a choice's options by one, as a geometric series unless they are evenly spaced."""
+    options = ordered_options(leaf)
+    before, last = options[-2:] if end == "largest" else options[1::-1]
+    evenly_spaced = len(options) > 2 and np.allclose(np.diff(options), abs(last - before))
+    value = 2 * last - before if evenly_spaced or before * last <= 0 else last * last / before
+    if whole := all(type(option) is int for option in options):
+        value = round(value)
+    elif last < 1 <= value:
+        value = (last + 1) / 2
+    if leaf.branches or value in options or value <= 0 <= options[0]:
+        return None
+    return value if whole else float(f"{value:.3g}")
+
+
+def _about_idle(
+    leaf: Leaf, importance: Importance, winner: Entry, entries: Sequence[Entry]
+) -> Advice | None:
+    tried = [entry for entry in entries if leaf in entry.values]
+    if (
+        importance.log_factors.get(leaf, 0) > _IDLE_LOG_FACTOR
+        or importance.explained < _IDLE_EXPLAINED
+        or len(tried) < _IDLE_TRIALS
+    ):
+        return None
+    value = winner.values[leaf]
+    if (complete := sum(entry.complete for entry in tried)) < LEAST_TRIALS:
+        text = f"It may matter later, as a decay does: only {complete} of them ran to the end."
+        return Advice(leaf, "idle", f"made little difference early in the trials. {text}", leaf)
+    if end := end_of_options(leaf, value):
+        text = f"The winner has its {end} option, and nothing beyond that was tried."
+        return Advice(leaf, "idle", f"made little difference in these trials. {text}", leaf)
+    if isinstance(leaf, Choice) and leaf.branches:  # its branches' own parameters may matter
+        return None
+    text = f"made little difference in these trials. Fix it at {number(value)}."
+    return Advice(leaf, "idle", text, value)
+
+
+def _listed(values: Sequence[Any]) -> str:
+    return ", ".join(map(number, values))
 
 
 def _between(leaf: Range, start: float, end: float) -> Range:
-    """The range between two shares of `leaf`, with round bounds.
+    """Return the range between two shares of `leaf`, with round bounds.
 
     Many parameters mean something else beyond 0 or 1, so it goes at most halfway to those.
     """

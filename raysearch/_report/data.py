@@ -1,21 +1,24 @@
-"""What a report is made from: a study's record, and its trials on one scale."""
+"""The data behind a report: a study's record, and its trials on one scale."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .._search.evidence import quantiles
+from .._search.state import TrialState
 from .._space.distributions import read_tree
 from .._space.document import Document, read_document
 from .._space.tree import Choice, Range, searched, values_in
 from .._study.folder import StudyFolder
-from .._study.trial import TrialRecord
-from .._study.view import Study, read_study
-
-BROKEN = ("failed", "diverged")
+from .._study.objective import Objective
+from .._study.trial import Report, TrialRecord
+from .._study.view import Study, Trial, read_study
 
 Leaf = Range | Choice
+
+_MOST_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -23,53 +26,123 @@ class Entry:
     """A trial that has a score, or that broke."""
 
     record: TrialRecord
-    score: float | None
+    trial: Trial
     place: float
     """From 0, the best, to 1. Unlike scores, places compare across lengths."""
     values: dict[Leaf, Any]
 
     @property
-    def broken(self) -> bool:
-        return self.record.state in BROKEN
+    def complete(self) -> bool:
+        return self.record.state == TrialState.COMPLETE
 
 
-class Facts:
-    def __init__(self, path: Path) -> None:
-        self.folder = StudyFolder(path)
-        self.study: Study = read_study(path)
-        self.objective = self.study._manifest.objective
-        self.records = [record for record in self.study._records if record.competes]
-        self.document: Document | None = None
-        if self.folder.space.exists():
-            self.document = read_document(self.folder.space)
-        self.tree = read_tree(self.document) if self.document else {}
+class ReportData:
+    """Only trials that compete are in it: the scores of an earlier problem do not compare."""
+
+    def __init__(self, study: Study, document: Document | None) -> None:
+        self.study, self.document = study, document
+        self.folder = StudyFolder(study.path)
+        self.objective = study._manifest.objective
+        self.records = [record for record in study._records if record.competes]
+        self.tree = read_tree(document) if document else {}
         self.leaves = [leaf for leaf, _ in searched(self.tree)]
+        self._trials = {trial.number: trial for trial in study.trials}
+        self._judged = [
+            record
+            for record in self.records
+            if record.confirms is None and not record.infrastructure_failure
+        ]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        space = StudyFolder(path).space
+        return cls(read_study(path), read_document(space) if space.exists() else None)
+
+    @cached_property
+    def rungs(self) -> list[int]:
+        """The steps at which trials were stopped or paused, and then the full length."""
+        waiting = (TrialState.PAUSED, TrialState.PRUNED)
+        stops = {r.step for r in self._judged if r.state in waiting and 0 < r.step == r.target}
+        return sorted(stops | {self.study.steps})
+
+    @cached_property
+    def compared_steps(self) -> list[int]:
+        """The rungs at which the charts can compare trials."""
+        *early, full = self.rungs
+        return [*early[:: math.ceil(len(early) / (_MOST_STEPS - 1)) or 1], full]
 
     @cached_property
     def entries(self) -> list[Entry]:
-        """Best first. Trials are compared at the steps where some of them stopped."""
-        trials = [r for r in self.records if r.confirms is None and not r.infrastructure_failure]
-        stopped = {t.step for t in trials if t.state in ("paused", "pruned") and t.step == t.target}
-        rungs = sorted(stopped | {self.study.steps})
-
-        def losses(trial: TrialRecord) -> dict[int, float]:
-            reached = [step for step in rungs if step <= trial.step or trial.state == "complete"]
-            judged = () if trial.state in BROKEN else reached
-            return {step: self.objective.at_rung(trial, step, self.study.steps) for step in judged}
-
-        placed = [(t, found) for t in trials if (found := losses(t)) or t.state in BROKEN]
-        places = quantiles([found for _, found in placed]).tolist() if placed else []
-        entries = [
-            Entry(trial, self.objective.score(trial), place, values_in(self.tree, trial.params))
-            for (trial, _), place in zip(placed, places, strict=True)
-        ]
-        return sorted(entries, key=lambda entry: entry.place)
+        """The trials in the order of the first objective, best first."""
+        return self._placed(self.objective)
 
     @cached_property
     def winner(self) -> Entry | None:
-        best = self.study.best
-        return next((e for e in self.entries if best and e.record.number == best.number), None)
+        return self.entry(self.study.best)
 
-    def role(self, trial: TrialRecord) -> str | None:
-        roles = {"winner": self.study.best, "defaults": self.study.baseline}
-        return next((name for name, t in roles.items() if t and t.number == trial.number), None)
+    def entry(self, trial: Trial | None) -> Entry | None:
+        return next((entry for entry in self.entries if entry.trial is trial), None)
+
+    def entries_by(self, metric: str) -> list[Entry]:
+        """Return the trials in the order of one of the objectives."""
+        if metric == self.study.metric:
+            return self.entries
+        return self._placed(Objective(metric, self.study.objectives[metric], self.objective.use))
+
+    def report_at(self, entry: Entry, step: int) -> Report | None:
+        """Return the report that gave a trial its score as of `step`, if it got that far."""
+        record = entry.record
+        if step >= self.study.steps:
+            return self.objective.report(record) if entry.complete else None
+        if not entry.complete and record.step < step:
+            return None
+        earlier = tuple(replace(r, model=None) for r in record.reports if r.step <= step)
+        return self.objective.report(replace(record, reports=earlier))
+
+    def role(self, trial: Trial) -> str | None:
+        if trial is self.study.best:
+            return "winner"
+        if trial is self.study.nearest:
+            return "nearest"
+        return "defaults" if trial is self.study.baseline else None
+
+    def training_spent(self) -> tuple[dict[str, float], float]:
+        """Return the full trainings spent by the time of each run's last report, and in all."""
+        stretches = []
+        for record in self.records:
+            before = record.forked_at or 0
+            for report in record.reports:
+                stretches.append((report.time, report.step - before, record.name))
+                before = report.step
+        spent, reached = 0, {}
+        for _, steps, name in sorted(stretches, key=lambda stretch: stretch[0]):
+            spent += steps
+            reached[name] = spent / self.study.steps
+        return reached, spent / self.study.steps
+
+    def leaders_in_turn(self) -> list[tuple[float, Entry]]:
+        """List each complete trial that took the lead, with the training spent by then."""
+        reached, _ = self.training_spent()
+        eligible = [e for e in self.entries if e.complete and e.trial.feasible and e.record.reports]
+        leaders, best = [], math.inf
+        for entry in sorted(eligible, key=lambda entry: reached[entry.record.name]):
+            if (loss := self.objective.loss(entry.record)) < best:
+                leaders.append((reached[entry.record.name], entry))
+                best = loss
+        return leaders
+
+    def _placed(self, objective: Objective) -> list[Entry]:
+        def losses(record: TrialRecord) -> dict[int, float]:
+            if record.broken:
+                return {}
+            complete = record.state == TrialState.COMPLETE
+            reached = [step for step in self.rungs if step <= record.step or complete]
+            return {step: objective.at_rung(record, step, self.study.steps) for step in reached}
+
+        placed = [(r, found) for r in self._judged if (found := losses(r)) or r.broken]
+        places = quantiles([found for _, found in placed]).tolist() if placed else []
+        entries = [
+            Entry(record, self._trials[record.number], place, values_in(self.tree, record.params))
+            for (record, _), place in zip(placed, places, strict=True)
+        ]
+        return sorted(entries, key=lambda entry: entry.place)

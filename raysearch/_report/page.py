@@ -1,143 +1,141 @@
 """Puts a report together, and writes it into its study."""
 
-import base64
+import math
 import time
+import uuid
 from collections import Counter
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from .._base.console import command, duration, number
+from .._base.console import command
 from .._base.files import write_whole
-from .._study.view import Study, Trial
-from .._terminal.summary import confirmation, headline
-from . import charts
+from .._terminal.summary import declared_metrics
 from .advice import advise
-from .data import Facts
-from .importance import LEAST_TRIALS, measure_importance
+from .answer import answer
+from .chart_data import MOST_SCHEDULES, chart_data
+from .data import ReportData
+from .findings import importance_for, weight_effects
+from .importance import Importance, trials_needed
+from .pictures import choose_pictures
+from .render import render
+from .series import series_of
+from .shell import shell_command
 from .spaces import Spaces
 from .summary import count_savings, group_failures
+from .terms import find_terms
 
 REPORT, NARROWED = "report.html", "narrowed.yml"
+VERSION = ".report.js"
+"""Names the latest report. A page opened from a file may load a script, but may fetch nothing."""
 
 _LEADERS, _MOST_CAUSES = 15, 20
 
 
-def write_report(study: Path, to: Path | None = None, running: bool | None = None) -> Path:
-    """By default into the study, with the narrowed space beside it.
+def write_report(
+    study: Path, to: Path | None = None, running: bool | None = None, check_ranges: bool = True
+) -> Path:
+    """Write a report, by default into the study and with the narrowed space beside it.
 
-    `running` is for the study's own driver, which holds the lock that would otherwise tell.
+    `running` is for the study's own driver, which holds the lock that would otherwise tell. Without
+    `check_ranges` the trainable is not imported, and so no narrowed space is offered.
     """
-    facts = Facts(study)
-    content = _content(facts)
-    content["running"] = facts.folder.is_running() if running is None else running
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"number": number, "duration": duration, "data_url": _data_url}
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
-    page = templates.get_template("page.html").render(content, plotly=plotly)
+    data = ReportData.read(study)
+    running = data.folder.is_running() if running is None else running
+    importances = {metric: importance_for(data, metric) for metric in data.study.objectives}
+    version = uuid.uuid4().hex
+    content = {
+        "running": running,
+        "live": {"file": VERSION, "version": version} if running and to is None else None,
+        **answer(data),
+        **_next_steps(data, importances[data.study.metric], check_ranges),
+        **_charts(data, importances),
+        **_overview(data),
+    }
+    path = to or data.folder.path / REPORT
     if to is None and content["narrowed"]:
-        write_whole(facts.folder.path / NARROWED, content["narrowed"].encode())
-    path = to or facts.folder.path / REPORT
-    write_whole(path, page.encode(errors="replace"))
+        write_whole(path.with_name(NARROWED), content["narrowed"].encode())
+    write_whole(path, render("report.html", content))
+    if to is None and (running or path.with_name(VERSION).exists()):
+        write_whole(path.with_name(VERSION), f'latestReportIs("{version}");'.encode())
     return path
 
 
-def _content(facts: Facts) -> dict[str, Any]:
-    study, best = facts.study, facts.study.best
-    baseline = study._complete_baseline
-    rival = baseline if baseline is not best else None
-    importance = measure_importance(facts.leaves, facts.entries)
-    spaces = Spaces(facts, facts.winner) if facts.winner and facts.document else None
-    advice = advise(facts, importance, spaces.allows) if spaces else None
-    leaves = dict.fromkeys([*(importance.shares if importance else ()), *facts.leaves])
-    failures, leaders = group_failures(facts), study._ranking[:_LEADERS]
+def _next_steps(
+    data: ReportData, importance: Importance | None, check_ranges: bool
+) -> dict[str, Any]:
+    path, winner = data.study.path, data.winner
+    spaces = Spaces(data, winner) if winner and data.document else None
+    advice, narrowed = [], None
+    if spaces and check_ranges:
+        advice = advise(data, importance, spaces.allows)
+        changes = {each.leaf: each.change for each in advice if each.change is not each.leaf}
+        narrowed = spaces.narrowed(changes) if changes else None
+    elif spaces:
+        advice = advise(data, importance, lambda old, new: True)
     return {
+        "winner_yaml": spaces and spaces.winner(),
+        "shell": winner and shell_command(data, winner.record),
+        "advice": advice,
+        "narrowed": narrowed,
+        "commands": {
+            "train": command("train", path),
+            "narrowed": command("tune", path / NARROWED),
+            "csv": command("show", path, "--csv"),
+            "export": command("export", path, "--trial", "N", "--to", "model"),
+        },
+    }
+
+
+def _charts(data: ReportData, importances: dict[str, Importance | None]) -> dict[str, Any]:
+    entries, importance = data.entries, importances[data.study.metric]
+    series = {entry.trial.number: series_of(entry.record) for entry in entries}
+    shown = [leaf for each in importances.values() if each for leaf in each.shares]
+    factors = importance.log_factors if importance else {}
+    own = data.winner.values if data.winner else {}
+    others = sorted(data.leaves, key=lambda leaf: (leaf not in own, -factors.get(leaf, -math.inf)))
+    leaves = [
+        leaf
+        for leaf in dict.fromkeys([*shown, *others])
+        if len({repr(entry.values[leaf]) for entry in entries if leaf in entry.values}) > 1
+    ]
+    terms = find_terms(leaves, dict.fromkeys(name for each in series.values() for name in each))
+    charts = chart_data(data, series, leaves, terms)
+    metrics = [metric["name"] for metric in charts["metrics"]]
+    reached = [
+        sum(bool(t["scores"][i]) for t in charts["trials"]) for i in range(len(charts["steps"]))
+    ]
+    return {
+        "charts": charts,
+        "metrics": metrics,
+        "tradeoffs": [name for name in declared_metrics(data.study)[1:] if name in metrics],
+        "has_rates": any(rate for trial in charts["trials"] for rate in trial["rate"][1]),
+        "leaves": leaves,
+        "reached": reached,
+        "first_step": max((i for i, n in enumerate(reached) if 2 * n > reached[0]), default=0),
+        "most_schedules": MOST_SCHEDULES,
+        "importances": importances,
+        "known_to_matter": len(set(shown)),
+        "needed": [trials_needed(len(data.leaves), share) for share in (1 / 2, 1 / 4)],
+        "terms": [name for name in terms.names if name in metrics],
+        "weights": weight_effects(data, series, terms, importance),
+        "gallery": choose_pictures(data),
+    }
+
+
+def _overview(data: ReportData) -> dict[str, Any]:
+    study, failures = data.study, group_failures(data)
+    leaders = study._ranking[:_LEADERS]
+    return {
+        "data": data,
         "study": study,
         "name": study.path.name,
         "searching": study._manifest.command == "tune",
-        "written": time.strftime("%Y-%m-%d %H:%M %Z"),
+        "written": time.strftime("%Y-%m-%d %H:%M:%S %Z"),
         "states": Counter(trial._status for trial in study.trials).most_common(),
-        "best": best,
-        "rival": rival,
-        "headline": best and headline(study, best, baseline),
-        "confirmation": confirmation(study),
-        "noise": _noise(study),
-        "gain": _gain(study, best, rival),
-        "comparison": _comparison(study, [trial for trial in (best, rival) if trial]),
-        "winner_yaml": spaces and spaces.winner(),
-        "advice": advice,
-        "narrowed": spaces and advice and spaces.narrowed(advice.changes),
-        "commands": {
-            "train": command("train", study.path),
-            "narrowed": command("tune", study.path / NARROWED),
-            "csv": command("show", study.path, "--csv"),
-        },
-        "least_trials": LEAST_TRIALS,
-        "importance": importance,
-        "shades": charts.SHADES,
-        "most_schedules": charts.MOST_SCHEDULES,
-        "progress": charts.progress(facts),
-        "curves": charts.curves(facts),
-        "schedules": charts.schedules(facts),
-        "against": [(leaf, chart) for leaf in leaves if (chart := charts.against(facts, leaf))],
-        "parallel": charts.parallel(facts, importance),
-        "pictures": _pictures(best, rival),
+        "earlier": sum(not trial.competes for trial in study.trials),
+        "declared": declared_metrics(study),
         "failures": failures[:_MOST_CAUSES],
         "other_failures": sum(len(failure.trials) for failure in failures[_MOST_CAUSES:]),
-        "savings": count_savings(facts),
+        "savings": count_savings(data),
         "leaders": list(zip(leaders, study._compared(leaders), strict=True)),
     }
-
-
-def _noise(study: Study) -> str:
-    if not (verdict := study._verdict):
-        return "Not confirmed"
-    if verdict.beyond_noise:
-        return "Beyond noise"
-    defaults_won = study.best is study.baseline
-    return "Within noise" if verdict.margin is not None or defaults_won else "Not known"
-
-
-def _gain(study: Study, best: Trial | None, rival: Trial | None) -> dict[str, Any] | None:
-    """On the fresh seeds if there were any, since the search's own scores flatter the winner."""
-    if not best or not rival or best.score is None or rival.score is None:
-        return None
-    if (verdict := study._verdict) and verdict.gain is not None:
-        return {"size": verdict.gain, "margin": verdict.margin, "where": "on fresh seeds"}
-    size = (rival.score - best.score) * (1 if study.mode == "min" else -1)
-    share = f"{size / abs(rival.score):.0%}, " if rival.score else ""
-    return {"size": size, "margin": None, "where": f"{share}in the search"}
-
-
-def _comparison(study: Study, trials: list[Trial]) -> dict[str, list[tuple[str, list[Any]]]]:
-    def rows(columns: list[dict[str, Any]]) -> list[tuple[str, list[Any]]]:
-        names = dict.fromkeys(name for column in columns for name in column)
-        ordered = sorted(names, key=lambda name: name != study.metric)
-        return [(name, [column.get(name) for column in columns]) for name in ordered]
-
-    return {
-        "Parameter": rows(study._compared(trials)),
-        "Metric": rows([trial.metrics for trial in trials]),
-    }
-
-
-def _pictures(best: Trial | None, rival: Trial | None) -> dict[str, dict[str, bytes]]:
-    found: dict[str, dict[str, bytes]] = {}
-    for role, trial in {"Winner": best, "Defaults": rival}.items():
-        for path in trial.pictures if trial else ():
-            found.setdefault(path.stem.rpartition("_")[0], {})[role] = path.read_bytes()
-    return found
-
-
-def _data_url(content: str | bytes, kind: str) -> str:
-    data = content.encode() if isinstance(content, str) else content
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

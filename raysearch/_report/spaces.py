@@ -1,4 +1,4 @@
-"""The two files that a report offers: the winner's parameters, and the narrowed space."""
+"""Writes the two files that a report offers: the winner's parameters, and the narrowed space."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,25 +13,25 @@ from .._space.python_objects import will_last
 from .._space.space import resolve_space
 from .._space.tree import Choice, Range
 from .._trainable.user_code import in_file
-from .data import Entry, Facts, Leaf
+from .data import Entry, Leaf, ReportData
 
 # These speak of the old ranges, or of what the first search was to reach.
 _OUTDATED = ("try_first", "learn_from", "target")
 
 
 class Spaces:
-    def __init__(self, facts: Facts, winner: Entry) -> None:
-        assert facts.document
-        self._facts, self._winner = facts, winner
-        self._keys = dict(facts.document.data)
+    def __init__(self, data: ReportData, winner: Entry) -> None:
+        assert data.document
+        self._data, self._winner = data, winner
+        self._keys = dict(data.document.data)
         if (place := in_file(self._keys.get("trainable"))) and not will_last(place[0]):
-            copy = facts.folder.setup / "source" / winner.record.source / place[0].name
+            copy = data.folder.setup / "source" / winner.record.source / place[0].name
             self._keys["trainable"] = f"{copy}:{place[1]}"
-        if place and (home := Path(facts.study._manifest.folder)).is_dir():
+        if place and (home := Path(data.study._manifest.folder)).is_dir():
             self._keys["folder"] = str(home)  # the code may open files by relative paths
 
     def winner(self) -> str:
-        searching = ("budget", "resources", "search", "checkpoints", "params")
+        searching = ("budget", "resources", "search", "checkpoints", "constraints", "params")
         keys = {key: value for key, value in self._keys.items() if key not in searching}
         search: dict[str, Any] = {"seed": self._winner.record.seed}
         # Format 1 wrote out every key, and there `score: best` declared nothing.
@@ -41,20 +41,21 @@ class Spaces:
         return to_yaml(keys | {"search": search, "params": self._winner.record.params})
 
     def narrowed(self, changes: Mapping[Leaf, Any]) -> str:
-        heading = "# Narrowed to the best trials. Its defaults are the winner's values.\n"
+        heading = (
+            "# The space with the report's advice applied. Its defaults are the winner's values.\n"
+        )
         return heading + to_yaml(self._changed(changes))
 
-    def allows(self, old: Range, new: Range) -> bool:
-        """Whether the trainable takes the range `new`. True if it cannot be asked."""
-        leaf = next(leaf for leaf in self._facts.leaves if leaf.name == old.name)
-        return self._loads({leaf: new}) or not self._can_ask
+    def allows(self, old: Leaf, new: Leaf) -> bool:
+        """Whether the trainable takes `new` in place of `old`. True if it cannot be asked."""
+        return self._loads({old: new}) or not self._can_ask
 
     @cached_property
     def _can_ask(self) -> bool:
         return self._loads({})
 
     def _loads(self, changes: Mapping[Leaf, Any]) -> bool:
-        place = Place("the narrowed space", self._facts.folder.path)
+        place = Place("the narrowed space", self._data.folder.path)
         with suppress(InputError):
             resolve_space("narrowed", Document(self._changed(changes), {(): place}), ())
             return True
@@ -86,4 +87,4 @@ class Spaces:
             for name in ("budget", "search")
         }
         keys = {key: value for key, value in self._keys.items() if key != "params"}
-        return keys | blocks | {"params": written(self._facts.tree)}
+        return keys | blocks | {"params": written(self._data.tree)}

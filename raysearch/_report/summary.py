@@ -1,11 +1,13 @@
-"""What a study spent and saved, and what went wrong in it."""
+"""Sums up what a study spent and saved, and what went wrong in it."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 
 from .._study.trial import TrialRecord
-from .data import BROKEN, Facts
+from .data import ReportData
+
+_NUMBER = re.compile(r"-?\b(0x\w+|\d[\d.]*(e[-+]?\d+)?|nan\b|inf\b)")
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,8 @@ class Failure:
     """The last lines of the first of them."""
 
 
-def count_savings(facts: Facts) -> Savings:
-    steps, records = facts.study.steps, facts.records
+def count_savings(data: ReportData) -> Savings:
+    steps, records = data.study.steps, data.records
     stopped = [r for r in records if r.state in ("pruned", "paused") and 0 < r.step == r.target]
 
     def seconds(record: TrialRecord) -> float:
@@ -42,17 +44,15 @@ def count_savings(facts: Facts) -> Savings:
     )
 
 
-def group_failures(facts: Facts) -> list[Failure]:
-    """Commonest first. Errors that differ only in their numbers have one cause."""
+def group_failures(data: ReportData) -> list[Failure]:
+    """Group failures by cause, commonest first. Numbers in an error are ignored."""
     causes = defaultdict(list)
-    for record in facts.records:
-        if record.state in BROKEN:
+    for record in data.records:
+        if record.broken:
             line = (record.error or "").partition("\n")[0]
-            causes[re.sub(r"-?\b(0x\w+|\d[\d.]*(e[-+]?\d+)?|nan\b|inf\b)", "#", line)].append(
-                record
-            )
+            causes[_NUMBER.sub("#", line)].append(record)
     groups = sorted(causes.values(), key=len, reverse=True)
     return [
-        Failure(group[0].error or "", group, "\n".join(facts.folder.files(group[0]).last_lines()))
+        Failure(group[0].error or "", group, "\n".join(data.folder.files(group[0]).last_lines()))
         for group in groups
     ]

@@ -1,31 +1,151 @@
-"""The leaderboard, and the winner beside the defaults."""
+"""Prints a study: the leaderboard, the front, and the winner beside the defaults."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rich.table import Table
 
-from .._base.console import command, console, number, plain, say, shown
+from .._base.console import command, console, counted, number, plain, say, shown
 from .._space.macros import UNSEEDED
 from .._study.view import Study, Trial
+from .columns import check_names, sorted_by, value_of
 
 _STYLES = {"complete": "green", "running": "cyan", "failed": "red", "diverged": "red"}
+_MOST_CAUSES = 3
+
+
+def print_study(
+    study: Study, rows: int = 10, columns: Sequence[str] = (), sort: str | None = None
+) -> None:
+    """Print the summary. `columns` names metrics or parameters to add, and `sort` orders by one."""
+    check_names(study, columns)
+    trials, order = sorted_by(study, sort)
+    searching = study._manifest.command == "tune"
+    if searching or not study.best or columns:
+        states = Counter(trial._status for trial in study.trials)
+        counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
+        say(f"\nTrials: {counts or 'none yet'}. {order}")
+        sorted_column = [sort.removesuffix(":max").removesuffix(":min")] if sort else []
+        say(_trial_table(study, trials[:rows], [*columns, *sorted_column]))
+    errors = [trial.error for trial in study.trials if trial.error and trial.competes]
+    causes = Counter(error.partition("\n")[0][:200] for error in errors)
+    for cause, count in causes.most_common(_MOST_CAUSES):
+        say(f"{count} ended with: {cause}", "red")
+    if study.constraints:
+        say(constraints_line(study))
+    if len(study.objectives) > 1 and study.front:
+        say(f"\n{front_line(study)}", "bold")
+        say(_trial_table(study, study.front, columns))
+    if first := study.best or study.nearest:
+        say()
+        if searching or not study.best:
+            say(headline(study), "bold")
+        if searching and study.best:
+            say(confirmation(study))
+        _print_result(study, first, f"trial {first.number}" if searching else "result")
 
 
 def leaderboard(study: Study, rows: int) -> Table:
-    table = _table("trial", "state", "steps", study.metric, "parameters")
-    room = max(20, console().width - 42 - len(study.metric))
-    trials = study._ranking[:rows]
-    for trial, values in zip(trials, study._compared(trials), strict=True):
+    return _trial_table(study, study._ranking[:rows], ())
+
+
+def declared_metrics(study: Study) -> list[str]:
+    """List the objectives, and then the metrics that are constrained."""
+    return [*dict.fromkeys([*study.objectives, *(each.metric for each in study.constraints)])]
+
+
+def ordered_metrics(study: Study, trial: Trial) -> dict[str, float | None]:
+    names = [name for name in declared_metrics(study) if name in trial.metrics]
+    return {name: trial.metrics[name] for name in [*names, *sorted(trial.metrics)]}
+
+
+def headline(study: Study) -> str:
+    best, baseline = study.best, study._complete_baseline
+    if best is None:
+        return study._why_no_winner or "No trial has reached full length."
+    score = f"{study.metric} {number(best.score)}"
+    if best is baseline:
+        line = f"Winner: the defaults (trial {best.number}), with {score}."
+        others = (
+            "No other trial that meets the constraints" if study.constraints else "No other trial"
+        )
+        return line if study._verdict else f"{line} {others} beat them."
+    line = f"Winner: trial {best.number}, with {score}"
+    if baseline is None:
+        return f"{line}. There is no baseline to compare it with."
+    if not baseline.feasible:
+        return f"{line}. The defaults, with {number(baseline.score)}, miss a constraint."
+    return f"{line} against {number(baseline.score)} for the defaults."
+
+
+def constraints_line(study: Study) -> str:
+    complete = [trial for trial in study.trials if trial.competes and trial.state == "complete"]
+    meeting = sum(trial.feasible for trial in complete)
+    limits = ", ".join(map(str, study.constraints))
+    return f"Constraints: {limits}. Complete trials that meet them: {meeting} of {len(complete)}."
+
+
+def front_line(study: Study) -> str:
+    objectives = ", ".join(f"{name} ({mode})" for name, mode in study.objectives.items())
+    return (
+        f"The Pareto front of {objectives} has {counted(len(study.front), 'trial')}. "
+        f"The winner is the best in {study.metric}."
+    )
+
+
+def confirmation(study: Study) -> str:
+    if not (verdict := study._verdict):
+        if study._notes.get("own_loop") == {"seeded": False}:
+            return f"Not confirmed, so luck may be part of it: {UNSEEDED}, and set search.confirm."
+        return "Not confirmed on fresh seeds, so luck may be part of it (see search.confirm)."
+    plan = study._notes["confirmation"]
+    line = f"Chosen among the finalists on {counted(len(plan['seeds']), 'fresh seed')}."
+    if verdict.winner == plan["baseline"]:
+        return f"{line} None beat the defaults there: any gain in the search was within noise."
+    if plan["baseline"] is None or (study.baseline and not study.baseline.feasible):
+        return line
+    if verdict.gain is None:
+        return f"{line} A run failed, so no gain can be given."
+    line += f" There its gain over the defaults was {number(verdict.gain)}"
+    if verdict.margin is None:
+        return f"{line}; an interval takes two seeds or more."
+    beyond = "beyond" if verdict.beyond_noise else "within"
+    return f"{line} +/- {number(verdict.margin)} (95%): {beyond} noise."
+
+
+def plain_table(*headers: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(plain(header), no_wrap=True)
+    return table
+
+
+def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) -> Table:
+    names = [*dict.fromkeys([*declared_metrics(study), *columns])]
+    headers = ["trial", "state", "steps", *names]
+    if study.constraints:
+        headers.append("constraints")
+    rows = []
+    for trial in trials:
+        name = f"{trial.number} defaults" if trial is study.baseline else str(trial.number)
+        row = [plain(name), plain(trial._status, _STYLES.get(trial._status, "dim"))]
+        row += [plain(trial.steps), *(plain(number(value_of(trial, name))) for name in names)]
+        if study.constraints and trial.metrics:
+            row.append(plain("met", "green") if trial.feasible else plain("missed", "yellow"))
+        elif study.constraints:
+            row.append(plain("-"))
+        rows.append(row)
+    used = sum(max(map(len, column)) + 2 for column in zip(headers, *rows, strict=True))
+    table = plain_table(*headers, "parameters")
+    for trial, row, values in zip(trials, rows, study._compared(trials), strict=True):
         tails = Counter(map(_tail, values))
         short = {n if tails[_tail(n)] > 1 else _tail(n): v for n, v in values.items()}
         detail = plain(
             (trial.error or "").partition("\n")[0]
-            or " ".join(f"{k}={number(v)}" for k, v in short.items())
+            or " ".join(f"{name}={number(value)}" for name, value in short.items())
         )
-        detail.truncate(room, overflow="ellipsis")
-        name = f"{trial.number}{' defaults' if trial is study.baseline else ''}"
-        state = plain(trial._status, _STYLES.get(trial._status, "dim"))
-        table.add_row(name, state, str(trial.steps), number(trial.score), detail)
+        detail.truncate(max(10, console().width - used), overflow="ellipsis")
+        table.add_row(*row, detail)
     return table
 
 
@@ -35,85 +155,29 @@ def _tail(name: str) -> str:
     return f"{_tail(head)}.{last}" if head and last.isdecimal() else last
 
 
-def print_study(study: Study, rows: int = 10) -> None:
-    states = Counter(trial._status for trial in study.trials)
-    counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
-    better = "lower" if study.mode == "min" else "higher"
-    searching = study._manifest.command == "tune"
-    if searching or not study.best:
-        say(f"\nTrials: {counts or 'none yet'}. Ranked by {study.metric}; {better} is better.")
-        say(leaderboard(study, rows))
-    causes = Counter(
-        t.error.partition("\n")[0][:200] for t in study.trials if t.error and t.competes
-    )
-    for cause, count in causes.most_common(3):
-        say(f"{count} ended with: {cause}", "red")
-    if not (best := study.best):
-        return
-    baseline = study._complete_baseline
-    say()
-    if searching:
-        say(headline(study, best, baseline), "bold")
-        say(confirmation(study))
-    columns = {f"trial {best.number}" if searching else "result": best}
-    if baseline and baseline is not best:
+def _print_result(study: Study, trial: Trial, title: str) -> None:
+    """Print the winner, or the trial nearest to the constraints, beside the defaults."""
+    columns = {title: trial}
+    if (baseline := study._complete_baseline) and baseline is not trial:
         columns["defaults"] = baseline
-    table = _table("", *columns)
-    for values in (
-        [t.metrics for t in columns.values()],
-        study._compared([*columns.values()]),
-    ):
-        for name in sorted(
-            {name for column in values for name in column}, key=lambda n: (n != study.metric, n)
-        ):
+    table, trials = plain_table("", *columns), [*columns.values()]
+    for values in ([ordered_metrics(study, each) for each in trials], study._compared(trials)):
+        for name in dict.fromkeys(name for column in values for name in column):
             table.add_row(plain(name), *(plain(number(column.get(name))) for column in values))
     say(table)
-    for warning in best.warnings:
-        say(f"Warning about trial {best.number}: {warning}", "yellow")
+    if baseline and baseline is not trial and baseline.violations:
+        say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")
+    for warning in trial.warnings:
+        say(f"Warning about trial {trial.number}: {warning}", "yellow")
     say()
-    if best.checkpoint:
-        say(f"Checkpoint: {shown(best.checkpoint)}")
-    for picture in best.pictures:
+    if trial.checkpoint:
+        say(f"Checkpoint: {shown(trial.checkpoint)}")
+    for picture in trial.pictures:
         say(f"Picture: {shown(picture)}")
-    say(f"To take the model away: {command('export', study.path, '--to', 'model')}")
+    which = [] if trial is study.best else ["--trial", trial.number]
+    say(f"To take the model away: {command('export', study.path, *which, '--to', 'model')}")
+    if len(study.front) > 1:
+        say("For another trial of the front, add --trial and its number.")
     if (report := study.path / "report.html").exists():
         say(f"Report: {shown(report)}", "bold")
     say(f"Next, see the curves and pictures: {command('ui', study.path)}", "bold")
-
-
-def headline(study: Study, best: Trial, baseline: Trial | None) -> str:
-    score = f"{study.metric} {number(best.score)}"
-    if best is baseline:
-        line = f"Winner: the defaults (trial {best.number}), with {score}."
-        return line if study._verdict else f"{line} No other trial beat them."
-    if baseline:
-        score += f" against {number(baseline.score)} for the defaults"
-        return f"Winner: trial {best.number}, with {score}."
-    return f"Winner: trial {best.number}, with {score}. There is no baseline to compare it with."
-
-
-def confirmation(study: Study) -> str:
-    if not (verdict := study._verdict):
-        if study._notes.get("own_loop") == {"seeded": False}:
-            return f"Not confirmed, so luck may be part of it: {UNSEEDED}, and set search.confirm."
-        return "Not confirmed on fresh seeds, so luck may be part of it (see search.confirm)."
-    line = (
-        f"Chosen among the finalists on {len(study._notes['confirmation']['seeds'])} fresh seed(s)."
-    )
-    baseline = study._notes["confirmation"]["baseline"]
-    if verdict.winner == baseline:
-        return f"{line} None beat the defaults there: any gain in the search was within noise."
-    if verdict.gain is None:
-        return line if baseline is None else f"{line} A run failed, so no gain can be given."
-    line += f" There its gain over the defaults was {number(verdict.gain)}"
-    if verdict.margin is None:
-        return f"{line}; an interval takes two seeds or more."
-    beyond = "beyond" if verdict.beyond_noise else "within"
-    return f"{line} +/- {number(verdict.margin)} (95%): {beyond} noise."
-
-
-def _table(*headers: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for header in headers:
-        table.add_column(plain(header), no_wrap=True)
-    return table

@@ -21,7 +21,7 @@ from ray import tune
 import raysearch
 from raysearch._jobs import job_for
 from raysearch._ray.trainer import train_once
-from raysearch._report.data import Facts
+from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces
 from raysearch._space.space import load_space
 from scripts import exported
@@ -274,8 +274,8 @@ def test_a_class_from_a_notebook_outlives_its_session():
             self.total = state["total"]
 
     study = study_of(Counter, steps=1)
-    facts = Facts(study.path)
-    Path("winner.yml").write_text(Spaces(facts, facts.winner).winner())
+    data = ReportData.read(study.path)
+    Path("winner.yml").write_text(Spaces(data, data.winner).winner())
     Path(load_space(study.path / "setup/space.yml").settings.trainable.partition(":")[0]).unlink()
     assert raysearch.load_model(study.path).total == 2
     assert load_space("winner.yml").defaults == {"x": 2}

@@ -1,0 +1,74 @@
+"""Chooses the pictures that a report shows: the leading trials', through their training."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from .data import Entry, ReportData
+
+_MOST_TRIALS = 4
+_LANDSCAPE = 1.4
+_MOST_BYTES = 12_000_000
+"""Earlier steps are left out beyond this size. The pictures that gave the scores always stay."""
+
+
+@dataclass(frozen=True)
+class Reel:
+    """One trial's pictures of one name."""
+
+    entry: Entry
+    role: str | None
+    frames: dict[int, Path]
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """The width and the height, which keep the page still while its pictures load."""
+        from PIL import Image
+
+        with Image.open(self.frames[max(self.frames)]) as image:
+            return image.size
+
+    @property
+    def is_landscape(self) -> bool:
+        return self.size[0] > _LANDSCAPE * self.size[1]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    reels: dict[str, list[Reel]] = field(default_factory=dict)
+    steps: list[int] = field(default_factory=list)
+    """The steps at which any picture changes, and then the furthest that a trial shown got."""
+
+
+def choose_pictures(data: ReportData) -> Gallery:
+    study, reels = data.study, defaultdict(list)
+    ranked = [study.best, study.nearest, study.baseline, *study.front, *study._ranking[:20]]
+    entries = {entry.trial.number: entry for entry in map(data.entry, ranked) if entry}
+    drawn = [entry for entry in entries.values() if entry.trial.pictures][:_MOST_TRIALS]
+    for entry in drawn:
+        for name, frames in _frames(data, entry).items():
+            reels[name].append(Reel(entry, data.role(entry.trial), frames))
+    every = [reel.frames for each in reels.values() for reel in each]
+    sizes = {path: path.stat().st_size for frames in every for path in frames.values()}
+    while sum(sizes.values()) > _MOST_BYTES and any(len(frames) > 1 for frames in every):
+        for frames in every:
+            for step in [*frames][-2::-2]:
+                del sizes[frames.pop(step)]
+    steps = {step for frames in every for step in frames}
+    steps |= {max(entry.trial.steps for entry in drawn)} if drawn else set()
+    return Gallery(dict(reels), sorted(steps))
+
+
+def _frames(data: ReportData, entry: Entry) -> dict[str, dict[int, Path]]:
+    """List a trial's pictures by name and step, up to the report that gave its score."""
+    found: dict[str, dict[int, Path]] = defaultdict(dict)
+    scored = data.objective.report(entry.record)
+    assert scored
+    paths = data.folder.files(entry.record).path.glob("pictures/*.png")
+    # The trainable's first picture is written first, and is the one to open on.
+    for path in sorted(paths, key=lambda path: (path.stat().st_mtime_ns, path)):
+        if (match := re.fullmatch(r"(.*)_(\d+)", path.stem)) and int(match[2]) <= scored.step:
+            found[match[1]][int(match[2])] = path
+    return {name: dict(sorted(frames.items())) for name, frames in found.items()}
