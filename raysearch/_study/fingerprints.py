@@ -42,12 +42,13 @@ def of_source(name: str, content: bytes) -> str:
 
 def read_config(file: Path) -> Any:
     """Return what a small YAML, JSON or TOML file holds, or None for any other file."""
+    suffix = file.suffix.lower()
     with suppress(OSError, ValueError, RecursionError, yaml.YAMLError):
-        if file.suffix not in CONFIG_SUFFIXES or file.stat().st_size > _PARSED_BYTES:
+        if suffix not in CONFIG_SUFFIXES or file.stat().st_size > _PARSED_BYTES:
             return None
-        if file.suffix == ".json":
+        if suffix == ".json":
             return json.loads(file.read_bytes())
-        if file.suffix == ".toml":
+        if suffix == ".toml":
             return tomllib.loads(file.read_text("utf-8-sig"))
         # This loader takes any tag, and leaves every value as the text that was written.
         documents = list(yaml.load_all(file.read_bytes(), yaml.BaseLoader))

@@ -212,7 +212,7 @@ class Leaderboard:
             for trials in (before, now)
         )
         seconds = notes.get("seconds", 0.0) * will_be / was if was else will_be
-        changed = {"seconds": seconds, "confirmation": {}}
+        changed: dict[str, Any] = {"seconds": seconds, "confirmation": {}}
         stays = any(
             old.competes and new.competes and new.reports
             for old, new in zip(before, now, strict=True)
