@@ -3,6 +3,7 @@
 MLflow's application runs in this process, so there is no other port or socket behind the token.
 """
 
+import logging
 import secrets
 import socket
 import warnings
@@ -49,6 +50,8 @@ def serve_ui(path: Path, port: int | None) -> None:
             with warnings.catch_warnings(action="ignore"):  # MLflow's use of deprecated names
                 from mlflow.server.fastapi_app import create_fastapi_app
 
+            # The page tries features that a local store lacks, and MLflow logs each as an error.
+            logging.getLogger("mlflow.server").setLevel(logging.CRITICAL)
             port, token = listener.getsockname()[1], secrets.token_hex(24)
             app = _TokenGate(create_fastapi_app(), token, f"raysearch-ui-{port}")
             page = f"#/experiments/{experiment}/runs?workflowType=machine_learning"
