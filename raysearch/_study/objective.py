@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from statistics import median_low
 
-from .._base.errors import InputError, suggest
+from .._base.errors import StudyError, suggest
 from .._search.halving import signed
 from .._search.state import TrialState
 from .._space.constraints import Constraint
@@ -124,7 +124,7 @@ class Objective:
         return [each.violation(value) for each, value in pairs if not each.is_met(value)]
 
     def refuse_unreported(self, trials: Iterable[TrialRecord]) -> None:
-        """Raise `InputError` if a trial is complete, and none has reported a metric it needs."""
+        """Raise `StudyError` if a trial is complete, and none has reported a metric it needs."""
         missing, seen = self.other_metrics, dict[str, float]()
         for trial in trials if missing else ():
             if trial.state == TrialState.COMPLETE and trial.competes:
@@ -133,7 +133,7 @@ class Objective:
                     return
         if seen:
             key = "metric" if missing[0] in self.objectives else "constraints"
-            raise InputError(
+            raise StudyError(
                 f"`{key}` names '{missing[0]}', but no complete trial has reported it. "
                 f"{suggest(missing[0], seen)} Fix the name, or have the code report it, and run "
                 "the same command."

@@ -8,7 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 import raysearch
-from raysearch._base.errors import InputError
+from raysearch._base.errors import InputError, StudyError
 from raysearch._export.saved import pick_trial
 from raysearch._space.space import load_space
 from raysearch._study.folder import StudyFolder
@@ -135,7 +135,7 @@ def test_only_feasible_trials_are_confirmed_and_a_new_limit_has_new_finalists():
 
 @pytest.mark.parametrize("key", ["constraints.latnecy.max=1", BOTH.replace("latency", "latnecy")])
 def test_a_metric_that_is_never_reported_stops_the_study_at_its_first_complete_trial(key):
-    with pytest.raises(InputError, match=r"names 'latnecy'.*Did you mean 'latency'"):
+    with pytest.raises(StudyError, match=r"names 'latnecy'.*Did you mean 'latency'"):
         drive(key, source=space_for("function"))
     assert len(raysearch.load("out").trials) == 1
 
