@@ -20,7 +20,7 @@ import optuna
 import torch
 from alone import run_alone
 
-from raysearch._search.halving import ETA, with_trend_bonus
+from raysearch._search.halving import ETA, signed, with_trend_bonus
 from raysearch._search.plan import plan_search
 from raysearch._search.searcher import Searcher
 from raysearch._space.space import Space, load_space
@@ -97,7 +97,8 @@ def cuts(space: Space, trials: list[TrialRecord]) -> dict[str, Any]:
             if trial.step < step:
                 return math.inf
             if not averaged:
-                return objective.loss(trial, step)
+                scores = [r.metrics[space.metric] for r in trial.reports if r.step <= step]
+                return min(signed(score, space.mode) for score in scores)
             losses = [objective.at_rung(trial, rung, space.steps) for rung in plan.rungs]
             return with_trend_bonus(losses, len(plan.rungs))[plan.rungs.index(step)]
 

@@ -81,7 +81,7 @@ def ours(
 def optunas(
     problem: Problem, trainings: int, seed: int, constrained: bool, sampler: Any, **options: Any
 ) -> Points:
-    directions = ["minimize"] if constrained else ["minimize", "minimize"]
+    directions: Any = ["minimize"] if constrained else ["minimize", "minimize"]
     study = optuna.create_study(sampler=sampler(seed=seed, **options), directions=directions)
     for _ in range(trainings):
         trial = study.ask()

@@ -34,7 +34,7 @@ def log_promise(
     for column in excesses.T:
         if model := _model(x[rows], column, candidates):
             log_chance += log_ndtr(-model[0] / model[1])
-    feasible = (excesses <= 0).all(1)
+    feasible = np.array([(outcome.excesses <= 0).all() for outcome in scored])
     if not feasible.any() and np.ptp(log_chance) > 0:
         return log_chance
     if losses.shape[1] == 1:

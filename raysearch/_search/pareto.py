@@ -36,7 +36,8 @@ def pareto_order(losses: np.ndarray) -> np.ndarray:
     """
     if not len(losses):
         return np.arange(0)
-    reach, order = Volume(losses).reach(losses), []
+    reach = Volume(losses).reach(losses)
+    order: list[int] = []
     for front in fronts(losses):
         left = front[np.lexsort(losses[front].T[::-1])].tolist()
         covered = np.zeros(_RAYS)

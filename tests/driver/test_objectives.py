@@ -16,7 +16,7 @@ from raysearch._study.mlflow_runs import release
 from raysearch._study.mlflow_view import MlflowView
 from raysearch._study.optuna_view import OptunaView
 from raysearch._study.sqlite import sqlite_url
-from support import drive
+from support import cli, drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -121,6 +121,14 @@ def test_constraints_and_objectives_may_be_edited_in_a_study_that_exists():
     ):
         pick_trial(raysearch.load("out"), None)
     assert none._records == first._records
+
+
+def test_tune_ends_with_status_1_and_names_the_nearest_if_no_trial_is_feasible():
+    drive(source=(source := space_for("function")))
+    done = cli("tune", source, "--out", "out", "constraints.latency.max=0.5")
+    assert done.returncode == 1
+    assert "No complete trial meets the constraints. The nearest" in " ".join(done.stderr.split())
+    assert Path("out/report.html").exists()
 
 
 def test_only_feasible_trials_are_confirmed_and_a_new_limit_has_new_finalists():
