@@ -1,12 +1,13 @@
 """Sets studies side by side: their winners, their spaces, their problems and their progress."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._base.console import duration, number, shown
+from .._base.console import counted, duration, number, shown
 from .._base.nested import MISSING, dotted, flatten, within
 from .._space.tree import Choice, Range
 from .._study.identity import CONTENT
@@ -137,6 +138,10 @@ def _changes(
     before, now = (
         {**d.study._manifest.identity, **_fixed(d, first, other)} for d in (first, other)
     )
+    if before["trainable"] != now["trainable"]:
+        code = [each["trainable"] for each in (now, before)]
+        runs = [shlex.join(each) if isinstance(each, list) else each for each in code]
+        return [f"it runs {runs[0]}, against {runs[1]}"]
     lines = [
         f"{key} is {now.get(key, 'not set')}, against {before.get(key, 'not set')}"
         for key in before | now
@@ -201,7 +206,7 @@ def _progress(studies: Sequence[ReportData]) -> Rows:
         return f"{score} (ended)" if mark > totals[index] + 1e-9 else score
 
     return [
-        (f"{round(mark, 1):g} full trainings", [best_by(mark, i) for i in range(len(studies))])
+        (counted(round(mark, 1), "full training"), [best_by(mark, i) for i in range(len(studies))])
         for mark in {round(mark, 1): mark for mark in sorted(marks | {*totals}) if mark}.values()
     ]
 

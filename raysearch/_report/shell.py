@@ -1,18 +1,19 @@
 """Writes the shell command that runs a program's trial again, without raysearch."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._base.passwords import hide_password
-from .._space.command import PARAMS_FILE, command_line
+from .._space.command import PARAMS_FILE, command_line, passed_params
+from .._space.flags import to_json
 from .._space.macros import expand, macros_in
 from .._space.parsers import read_parser
 from .._space.settings import Settings
 from .._study.trial import TrialRecord
 from .data import ReportData
 
-_OUTPUT = "output"
 _KEYS = ("command", "wandb", "config", "impose_schedule")
 
 
@@ -24,34 +25,43 @@ class ShellCommand:
 
 
 def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
-    """Return None for a class or a function. The trial's own folder is only read from."""
+    """Return None for a class or a function. The command writes nothing into the study."""
     if not data.document or not (command := data.document.data.get("command")):
         return None
-    stored, files = data.document.data, data.folder.files(trial).saved
+    stored, output = data.document.data, f"rerun-{trial.name}"
     home = Path(stored.get("folder") or data.study._manifest.folder)
     settings = Settings.model_validate({key: stored[key] for key in _KEYS if key in stored})
-    parser = read_parser(command, home)
-    # A variable may hold a key, so the command names it for the shell in place of its value.
-    kept = {name: f"\0{name[7:]}\0" for name in macros_in(command) if name.startswith("envvar:")}
-    kept["args_json_file"] = str(files / PARAMS_FILE)
-    settings = settings.model_copy(update={"command": _with_values(command, kept)})
-    known = {"seed": trial.seed, "steps": data.study._manifest.steps, "trial_dir": _OUTPUT}
-    params = expand(trial.params, known)
-    if settings.config:
-        in_place = files / settings.config
-        is_in_place = in_place.is_file() and in_place.resolve().is_relative_to(files)
-        known["config"] = in_place if is_in_place else files / in_place.name
+    known = {"seed": trial.seed, "steps": data.study._manifest.steps, "trial_dir": output}
+    params, macros = expand(trial.params, known), set(macros_in([command, trial.params]))
     lines = [f"cd {shlex.quote(str(home))}"]
-    if "trial_dir" in macros_in([command, trial.params]):
-        lines.append(f"mkdir -p {_OUTPUT}")
-    lines.append(" ".join(map(_quoted, command_line(settings, params, known, parser))))
-    return ShellCommand(hide_password("\n".join(lines)), settings.impose_schedule is not None)
+    if "trial_dir" in macros or "args_json_file" in macros:
+        lines.append(f"mkdir -p {output}")
+    if "args_json_file" in macros:
+        text = shlex.quote(to_json(passed_params(settings, params)))
+        lines.append(f"printf %s {text} > {output}/{PARAMS_FILE}")
+    if settings.config:
+        # Beside the base, the relative paths in the copy still hold.
+        base = Path(settings.config)
+        known["config"] = copy = str(base.with_name(f"{output}.{base.name}"))
+        lines.append(f"{_config_reader(data, trial, base, output)} > {shlex.quote(copy)}")
+    # A variable may hold a key, so the command names it for the shell in place of its value.
+    variables = {name: f"\0{name[7:]}\0" for name in macros if name.startswith("envvar:")}
+    settings = settings.model_copy(update={"command": expand(command, variables)})
+    words = command_line(settings, params, known, read_parser(command, home))
+    lines.append(" ".join(map(_quoted, words)))
+    return ShellCommand(hide_password(" &&\n".join(lines)), settings.impose_schedule is not None)
 
 
-def _with_values(command: list[str], values: dict[str, str]) -> list[str]:
-    """Fill in macros. `${no_args}` keeps a command that took a file of parameters free of flags."""
-    words = [str(word) for word in expand(command, values)]
-    return [*words, "${no_args}"] if "args_json_file" in macros_in(command) else words
+def _config_reader(data: ReportData, trial: TrialRecord, base: Path, output: str) -> str:
+    """Return a command that prints the trial's config, with `output` in place of its folder."""
+    files = data.folder.files(trial).saved
+    stored = files / base
+    if not (stored.is_file() and stored.resolve().is_relative_to(files)):
+        stored = files / base.name
+    if "trial_dir" not in macros_in(trial.params):
+        return shlex.join(["cat", str(stored)])
+    pattern = re.sub(r"[\[.*^$\\]", r"\\\g<0>", str(files))
+    return shlex.join(["sed", f"s|{pattern}|{output}|g", str(stored)])
 
 
 def _quoted(word: str) -> str:

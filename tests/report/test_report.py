@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import subprocess
+import sys
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from raysearch._report import pictures
 from raysearch._report.data import ReportData
 from raysearch._report.page import write_report
 from raysearch._report.series import rate_curve
+from raysearch._report.shell import shell_command
 from raysearch._report.spaces import Spaces
 from raysearch._report.summary import count_savings
 from raysearch._space.space import load_space
@@ -252,8 +254,33 @@ def test_the_shell_command_repeats_the_winner_and_hides_keys(toy, page, monkeypa
     assert "hunter2" not in report.read_text()
     page.goto(report.as_uri())
     subprocess.run(page.inner_text("#shell"), shell=True, check=True, cwd="/")
-    expected = f"{best.params['x']}|it's $(exit 1) `a`|key hunter2|output|"
-    assert Path("output/words").read_text() == expected
+    output = f"rerun-trial-{best.number:04d}"
+    expected = f"{best.params['x']}|it's $(exit 1) `a`|key hunter2|{output}|"
+    assert Path(output, "words").read_text() == expected
+
+
+@pytest.mark.parametrize("keys", [{"config": "base.json"}, {}])
+def test_a_command_that_reads_a_file_of_parameters_leaves_the_study_alone(toy, keys):
+    Path("base.json").write_text('{"x": 1, "out": "."}')
+    Path("run.py").write_text(
+        "import json, sys\n"
+        "given = json.load(open(sys.argv[1]))\n"
+        "print('loss:', given['x'])\n"
+        "print(given['x'], file=open(given['out'] + '/runs', 'a'))\n"
+    )
+    space = {
+        "command": [sys.executable, "run.py", "${config}" if keys else "${args_json_file}"],
+        "metric": "loss",
+        "mode": "min",
+        "budget": {"trials": 1},
+        "params": {"x": {"uniform": [0, 1]}, "out": "${trial_dir}"},
+    }
+    Path("s.yml").write_text(json.dumps(space | keys))
+    data = ReportData.read(drive(source="s.yml").path)
+    text = shell_command(data, data.winner.record).text
+    subprocess.run(text, shell=True, check=True, cwd="/")
+    for folder in ("rerun-trial-0000", "out/trials/trial-0000/files"):
+        assert Path(folder, "runs").read_text() == f"{data.study.best.params['x']}\n"
 
 
 def test_trials_of_an_earlier_problem_are_listed_but_not_drawn(toy, page):
