@@ -67,13 +67,19 @@ def run_part(part: str, out: Path, small: bool) -> bool:
     ]
     result, log, began = out / f"{part}.json", out / f"{part}.log", time.monotonic()
     result.unlink(missing_ok=True)
-    with log.open("w") as errors:
-        ran = subprocess.run(
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
             command, cwd=ROOT, env=variables, text=True, stdout=subprocess.PIPE, stderr=errors
-        )
-        errors.write(ran.stdout)
+        ) as ran,
+    ):
+        try:
+            printed, _ = ran.communicate()
+        finally:
+            ran.terminate()  # `timeout` has a process group of its own, which Ctrl-C misses
+        errors.write(printed)
     if not ran.returncode and part != "tests":
-        result.write_text(ran.stdout)
+        result.write_text(printed)
     verdict = f"FAILED with status {ran.returncode}; see {log}" if ran.returncode else "passed"
     print(f"{part:11}{time.monotonic() - began:4.0f} s  {verdict}", flush=True)
     return not ran.returncode
