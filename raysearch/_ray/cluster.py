@@ -84,6 +84,8 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
         # Workers started in advance would lack our runtime environment, and never be used.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        # Ray's workers would yield to every other process, and so start slowly on a busy machine.
+        "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
