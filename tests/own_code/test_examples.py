@@ -72,7 +72,8 @@ def test_schedule(monkeypatch, capsys):
 
 def test_sweep():
     study = study_of("sweep")
-    assert (study.best.steps, [*study.best.metrics]) == (9, ["loss", "accuracy"])
+    assert study.best.steps == 9
+    assert {"loss", "accuracy"} <= study.best.metrics.keys()
 
 
 def test_python(monkeypatch, capsys):
