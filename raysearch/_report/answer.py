@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from .._base.console import number
 from .._base.nested import dotted
 from .._space.tree import Range
 from .._study.view import Study, Trial
-from .._terminal.summary import confirmation, constraints_line, headline, ordered_metrics
+from .._terminal.summary import (
+    confirmation,
+    constraints_line,
+    headline,
+    ordered_metrics,
+    side_by_side,
+)
 from .data import ReportData
 from .scales import end_of_options
-
-Rows = list[tuple[str, list[str]]]
 
 
 def answer(data: ReportData) -> dict[str, Any]:
@@ -28,8 +31,8 @@ def answer(data: ReportData) -> dict[str, Any]:
         "noise": _noise(study),
         "gain": _gain(study, rival),
         "comparison": {
-            "Parameter": _rows(study._compared(shown)),
-            "Metric": _rows([ordered_metrics(study, trial) for trial in shown]),
+            "Parameter": side_by_side(study._compared(shown)),
+            "Metric": side_by_side([ordered_metrics(study, trial) for trial in shown]),
         },
         "at_ends": _at_ends(data),
         "front": _with_values(study, study.front) if len(study.objectives) > 1 else [],
@@ -59,11 +62,6 @@ def _gain(study: Study, rival: Trial | None) -> dict[str, Any] | None:
     size = rival.score - best.score if study.mode == "min" else best.score - rival.score
     share = f"{size / abs(rival.score):.0%}, " if rival.score else ""
     return {"size": size, "margin": None, "where": f"{share}in the search"}
-
-
-def _rows(columns: list[dict[str, Any]]) -> Rows:
-    names = dict.fromkeys(name for column in columns for name in column)
-    return [(name, [number(column.get(name)) for column in columns]) for name in names]
 
 
 def _at_ends(data: ReportData) -> dict[str, str]:

@@ -12,11 +12,9 @@ from .._base.nested import MISSING, dotted, flatten, within
 from .._space.tree import Choice, Range
 from .._study.identity import CONTENT
 from .._study.problem import Problem
-from .._terminal.summary import ordered_metrics
+from .._terminal.summary import Rows, ordered_metrics, side_by_side
 from .data import Leaf, ReportData
 from .summary import count_savings
-
-Rows = list[tuple[str, list[str]]]
 
 _NOT_OF_THE_PROBLEM = ("params", "search.seed", CONTENT)
 _SHARES_OF_TRAINING = (0.1, 0.25, 0.5, 0.75)
@@ -54,25 +52,20 @@ def compare(studies: Sequence[ReportData]) -> Comparison:
     values = [flatten(best.params) if best else {} for best in winners]
     searched = [dotted(leaf.path) for data in studies for leaf in data.leaves]
     tables = {
-        "Study": _rows([_overview(data) for data in studies]),
-        "The winner's metrics": _rows(
+        "Study": side_by_side([_overview(data) for data in studies]),
+        "The winner's metrics": side_by_side(
             [ordered_metrics(d.study, d.study.best) if d.study.best else {} for d in studies]
         ),
         "The winner's parameters": [
-            (name, cells) for name, cells in _rows(values) if _touches(name, searched)
+            (name, cells) for name, cells in side_by_side(values) if _touches(name, searched)
         ],
         "What differs between the spaces": [
-            row for row in _rows([_space(data) for data in studies]) if len(set(row[1])) > 1
+            row for row in side_by_side([_space(data) for data in studies]) if len(set(row[1])) > 1
         ],
         "Best score after training": _progress(studies),
     }
     verdict = None if differences or len(studies) < 2 else _verdict(names, studies)
     return Comparison(names, tables, differences, doubts, verdict, _charts(names, studies))
-
-
-def _rows(columns: Sequence[dict[str, Any]]) -> Rows:
-    names = dict.fromkeys(name for column in columns for name in column)
-    return [(name, [number(column.get(name)) for column in columns]) for name in names]
 
 
 def _overview(data: ReportData) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Chooses the pictures that a report shows: the leading trials', through their training."""
 
+import io
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from .data import Entry, ReportData
 
 _MOST_TRIALS = 4
 _LANDSCAPE = 1.4
-_MOST_BYTES = 12_000_000
-"""Earlier steps are left out beyond this size. The pictures that gave the scores always stay."""
+_FRAMES_IN_ALL, _LEAST_FRAMES = 96, 3
+_LONGEST_SIDE, _JPEG_QUALITY = 900, 85
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,18 @@ class Reel:
 
         with Image.open(self.frames[max(self.frames)]) as image:
             return image.size
+
+    def encoded(self, step: int) -> tuple[bytes, str]:
+        """Return a picture and its media type. All but the last are small JPEGs, to save space."""
+        from PIL import Image
+
+        if step == max(self.frames):
+            return self.frames[step].read_bytes(), "image/png"
+        with Image.open(self.frames[step]) as image:
+            small = image.convert("RGB")
+        small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        small.save(file := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
+        return file.getvalue(), "image/jpeg"
 
     @property
     def is_landscape(self) -> bool:
@@ -51,11 +64,12 @@ def choose_pictures(data: ReportData) -> Gallery:
         for name, frames in _frames(data, entry).items():
             reels[name].append(Reel(entry, data.role(entry.trial), frames))
     every = [reel.frames for each in reels.values() for reel in each]
-    sizes = {path: path.stat().st_size for frames in every for path in frames.values()}
-    while sum(sizes.values()) > _MOST_BYTES and any(len(frames) > 1 for frames in every):
-        for frames in every:
-            for step in [*frames][-2::-2]:
-                del sizes[frames.pop(step)]
+    most = max(_LEAST_FRAMES, _FRAMES_IN_ALL // max(1, len(every)))
+    for frames in every:
+        order = [*frames]
+        kept = {order[round(k * (len(order) - 1) / (most - 1))] for k in range(most)}
+        for step in set(order) - kept:
+            del frames[step]
     steps = {step for frames in every for step in frames}
     steps |= {max(entry.trial.steps for entry in drawn)} if drawn else set()
     return Gallery(dict(reels), sorted(steps))

@@ -29,6 +29,6 @@ def render(template: str, content: Mapping[str, Any]) -> bytes:
     return page.encode(errors="replace")
 
 
-def _data_url(content: str | Path, kind: str) -> str:
-    data = content.encode(errors="replace") if isinstance(content, str) else content.read_bytes()
+def _data_url(content: str | bytes, kind: str) -> str:
+    data = content.encode(errors="replace") if isinstance(content, str) else content
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -1,7 +1,8 @@
 """Prints a study: the leaderboard, the front, and the winner beside the defaults."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich.table import Table
 
@@ -9,6 +10,8 @@ from .._base.console import command, console, counted, number, plain, say, shown
 from .._space.macros import UNSEEDED
 from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
+
+Rows = list[tuple[str, list[str]]]
 
 _STYLES = {"complete": "green", "running": "cyan", "failed": "red", "diverged": "red"}
 _MOST_CAUSES = 3
@@ -57,6 +60,12 @@ def declared_metrics(study: Study) -> list[str]:
 def ordered_metrics(study: Study, trial: Trial) -> dict[str, float | None]:
     names = [name for name in declared_metrics(study) if name in trial.metrics]
     return {name: trial.metrics[name] for name in [*names, *sorted(trial.metrics)]}
+
+
+def side_by_side(columns: Sequence[Mapping[str, Any]]) -> Rows:
+    """Return a row for each name that any column has, with a cell for each column."""
+    names = dict.fromkeys(name for column in columns for name in column)
+    return [(name, [number(column.get(name)) for column in columns]) for name in names]
 
 
 def headline(study: Study) -> str:
@@ -113,7 +122,7 @@ def confirmation(study: Study) -> str:
     return f"{line} +/- {number(verdict.margin)} (95%): {beyond} noise."
 
 
-def plain_table(*headers: str) -> Table:
+def _table(*headers: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for header in headers:
         table.add_column(plain(header), no_wrap=True)
@@ -136,7 +145,7 @@ def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) 
             row.append(plain("-"))
         rows.append(row)
     used = sum(max(map(len, column)) + 2 for column in zip(headers, *rows, strict=True))
-    table = plain_table(*headers, "parameters")
+    table = _table(*headers, "parameters")
     for trial, row, values in zip(trials, rows, study._compared(trials), strict=True):
         tails = Counter(map(_tail, values))
         short = {n if tails[_tail(n)] > 1 else _tail(n): v for n, v in values.items()}
@@ -160,10 +169,10 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
     columns = {title: trial}
     if (baseline := study._complete_baseline) and baseline is not trial:
         columns["defaults"] = baseline
-    table, trials = plain_table("", *columns), [*columns.values()]
+    table, trials = _table("", *columns), [*columns.values()]
     for values in ([ordered_metrics(study, each) for each in trials], study._compared(trials)):
-        for name in dict.fromkeys(name for column in values for name in column):
-            table.add_row(plain(name), *(plain(number(column.get(name))) for column in values))
+        for name, cells in side_by_side(values):
+            table.add_row(*map(plain, [name, *cells]))
     say(table)
     if baseline and baseline is not trial and baseline.violations:
         say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")

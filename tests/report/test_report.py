@@ -199,10 +199,10 @@ def test_pictures_through_training(painted, page):
     assert all(alt.startswith("plain") and alt.endswith("step 2") for alt in shown())
 
 
-def test_earlier_pictures_give_way_to_the_size_limit(painted, monkeypatch):
-    monkeypatch.setattr(pictures, "_MOST_BYTES", 1)
+def test_many_pictures_are_thinned_but_keep_the_first_and_the_last(painted, monkeypatch):
+    monkeypatch.setattr(pictures, "_FRAMES_IN_ALL", 1)
     gallery = pictures.choose_pictures(ReportData.read(painted().path))
-    assert [[*reel.frames] for reel in gallery.reels["flat"][:2]] == [[4], [4]]
+    assert [[*reel.frames] for reel in gallery.reels["flat"][:2]] == [[1, 3, 4]] * 2
 
 
 def test_the_front_and_the_constraints(painted, page):
