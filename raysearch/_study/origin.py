@@ -17,7 +17,7 @@ def origin_of(files: TrialFiles) -> Checkpoint | None:
     """Return the checkpoint that a trial starts from in place of new weights, if it has one."""
     weights = next(files.path.glob("origin/weights*"), None)
     resume = files.path / "origin" / "resume"
-    return weights and Checkpoint(weights, resume if resume.exists() else None)
+    return Checkpoint(weights, resume if resume.exists() else None) if weights else None
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,8 @@ class Progress:
         objective = self._store.manifest.objective
         detail = trial.error or f"{objective.metric} {number(objective.score(trial))}"
         line = f"{trial.name} {trial.state} at step {trial.step}: {detail.splitlines()[0][:300]}"
+        if not (trial.reports or trial.error):
+            line = f"{trial.name} {trial.state} before its first report"
         if trial.saved and not trial.error:
             line = f"{trial.name} saved at step {trial.saved}"
         self._say(line, quiet=self._interactive and not trial.error)
