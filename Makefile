@@ -19,10 +19,8 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# The real Ray studies run last and alone: they need both cores.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/real_ray
-	$(BIN)/pytest tests/real_ray
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-cluster: install
 	$(BIN)/pytest -m cluster

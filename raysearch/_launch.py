@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,6 +71,9 @@ def launch(
             except StudyError:
                 _leave_report(folder)
                 raise
+            except KeyboardInterrupt:
+                _end_live_report(folder)
+                raise
             _leave_report(folder)
         print_study(study)
     return study
@@ -98,6 +101,15 @@ def _leave_report(folder: StudyFolder) -> None:
         except Exception as error:
             log.debug("The report failed", exc_info=True)
             log.warning("The report was not written, or not sent to MLflow: %s", str(error)[:200])
+
+
+def _end_live_report(folder: StudyFolder) -> None:
+    """Rewrite a report that says that the study is running. MLflow is not waited for."""
+    from ._report.page import REPORT, write_report
+
+    with suppress(Exception):
+        if (folder.path / REPORT).exists():
+            write_report(folder.path, running=False, check_ranges=False)
 
 
 def dry_run(space: Space, out: Path | None, address: str | None) -> None:

@@ -29,6 +29,7 @@ from raysearch._search.scheduler import Scheduler
 from raysearch._session import open_study
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
+from raysearch._space.objectives import MEASURED
 from raysearch._space.settings import Settings
 from raysearch._space.space import Space, load_space
 from raysearch._trainable.state_file import read_state, save_state
@@ -81,6 +82,11 @@ def reports_of(runner, params, stop, seed=0, **keys):
     results = list(runner.run(segment := segment_of(params, stop, seed, **keys)))
     assert not isinstance(results[-1], Failed), (results[-1], segment.files.last_lines(40))
     return [result for result in results if isinstance(result, Reported)]
+
+
+def own_metrics(trial):
+    """Without those that the worker measures."""
+    return {name: value for name, value in trial.metrics.items() if name not in MEASURED}
 
 
 def contents(checkpoint):

@@ -32,7 +32,9 @@ import sys
 import cloudpickle
 
 sys.path += [folder for folder in {path!r} if folder not in sys.path]
-{name} = cloudpickle.loads(base64.b64decode({pickled!r}))
+# A traceback quotes only the line that failed, so the last one holds nothing private.
+_pickled = base64.b64decode({pickled!r})
+{name} = cloudpickle.loads(_pickled)
 '''
 
 

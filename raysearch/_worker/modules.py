@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._trainable.pickles import reading_stored_pickle
 from .working_folder import WorkingFolder
 
 _STANDARD = sysconfig.get_path("stdlib")
@@ -76,7 +77,8 @@ def load_function(script: Path, name: str) -> Callable[..., Any]:
     spec = importlib.util.spec_from_file_location(module_name, script)
     assert spec and spec.loader
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with reading_stored_pickle(script):
+        spec.loader.exec_module(module)
     return getattr(module, name)
 
 

@@ -20,7 +20,7 @@ from raysearch_trainables.clip_classifier.networks import load_start, make_netwo
 from raysearch_trainables.clip_classifier.score import confusion_matrix, confusion_picture, scores
 from raysearch_trainables.clip_classifier.spec import Params
 from raysearch_trainables.clip_classifier.trainable import ClipClassifier
-from support import drive, reports_of, runner_for
+from support import drive, own_metrics, reports_of, runner_for
 
 
 @pytest.fixture
@@ -202,7 +202,9 @@ def test_a_study_and_its_export(small, data, rows, caplog):
     best = drive(*settings, *length, source="clip_classifier").best
     assert best.metrics["f_score"] == 1
     run("export", "out", "--to", "model")
-    assert started(small, weights="model", group="camera").evaluate() == pytest.approx(best.metrics)
+    assert started(small, weights="model", group="camera").evaluate() == pytest.approx(
+        own_metrics(best)
+    )
 
     with pytest.raises(raysearch.InputError, match=r"Set params\.network=test_resnet"):
         started(small, weights="model", network="s3d")
@@ -210,7 +212,7 @@ def test_a_study_and_its_export(small, data, rows, caplog):
     def evaluate(*arguments):
         return json.loads(run("evaluate", "model", "--json", *arguments).stdout)
 
-    assert evaluate("--split", "validation")["metrics"] == pytest.approx(best.metrics)
+    assert evaluate("--split", "validation")["metrics"] == pytest.approx(own_metrics(best))
     test = evaluate()
     assert (test["split"], test["metrics"]["clips"]) == ("test", 2)
     assert test["metrics"]["brier"] != best.metrics["brier"]

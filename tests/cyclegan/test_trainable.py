@@ -21,7 +21,7 @@ from raysearch._study.disk import estimate_bytes
 from raysearch_trainables.cyclegan.spec import Params
 from raysearch_trainables.cyclegan.trainable import CycleGAN
 from raysearch_trainables.photographs import demo_domains
-from support import drive, reports_of, runner_for
+from support import drive, own_metrics, reports_of, runner_for
 
 SMALL = {
     "size": 32,
@@ -164,7 +164,7 @@ def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch):
     study = study_within_its_disk_estimate("best")
     run("export", "out", "--to", "model")
     assert json.loads(run("evaluate", "model", "--json").stdout)["metrics"] == pytest.approx(
-        study.best.metrics, abs=1e-4
+        own_metrics(study.best), abs=1e-4
     )
     image = np.random.default_rng(0).integers(0, 256, (37, 50, 3), np.uint8)
     Image.fromarray(image).save("in.png")

@@ -18,7 +18,7 @@ from raysearch._cli import app
 from raysearch_trainables.adagan.pretrained import STARTER, load_generator
 from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.photographs import demo_images
-from support import cli, drive
+from support import cli, drive, own_metrics
 
 
 def run(*arguments):
@@ -85,7 +85,7 @@ def test_evaluate_gives_the_searchs_score_again_and_says_what_it_is(gan):
     result = run("evaluate", folder / "model", "--json")
     scores = json.loads(result.stdout)
     assert (scores["split"], scores["unseen"]) == ("validation", False)
-    assert scores["metrics"] == pytest.approx(study.best.metrics, rel=1e-4)
+    assert scores["metrics"] == pytest.approx(own_metrics(study.best), rel=1e-4)
     assert "optimistic" in result.stderr
     for same in ([], [f"params.data={folder}/photos"]):
         with pytest.raises(raysearch.InputError, match="no data that the search never saw"):

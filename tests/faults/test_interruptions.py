@@ -89,7 +89,7 @@ support.drive(*{STUDY}, reports=1)  # for the imports
 os.rename("out", "warm")
 rng, kills = random.Random(0), 0
 while True:
-    left = rng.randint(1, 24)
+    left = rng.randint(1, 42)
     if not os.fork():
         support.drive(*{STUDY})
         os._exit(0)

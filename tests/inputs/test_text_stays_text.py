@@ -42,8 +42,9 @@ def test_a_program_gets_it_whole_and_show_prints_it_as_it_is():
     }
     Path("s.yml").write_text(json.dumps(space))
     drive(source="s.yml")
-    assert Path("got").read_text().splitlines()[:2] == [f"--{RICH}=={RICH}", f"--shell={SHELL}"]
-    assert not Path("ran").exists()
+    got = Path("out/trials/trial-0000/files/got")
+    assert got.read_text().splitlines()[:2] == [f"--{RICH}=={RICH}", f"--shell={SHELL}"]
+    assert not list(Path().rglob("ran"))
 
     Path("out").rename(folder := f"-{RICH.replace('/', '')} $(x)")
     shown = printed("show", f"./{folder}")

@@ -25,7 +25,7 @@ from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces
 from raysearch._space.space import load_space
 from scripts import exported
-from support import cli, drive, reports_of, runner_for, train_worker
+from support import cli, drive, own_metrics, reports_of, runner_for, train_worker
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -71,7 +71,7 @@ def test_one_that_cannot_resume_is_stopped_past_its_handlers_or_let_go_on():
     study = study_of(train)
     assert events() == [*"5892"]
     assert [t.state for t in study.trials] == ["complete", "complete", "pruned", "complete"]
-    assert study.best.metrics == {"other": 1, "loss": 2}
+    assert own_metrics(study.best) == {"other": 1, "loss": 2}
     assert (study.path / "trials/trial-0003/output.txt").read_text() == "an epoch\n" * 4
     assert "trial" not in [thread.name for thread in threading.enumerate()]
 

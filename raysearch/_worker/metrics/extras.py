@@ -21,7 +21,7 @@ class OtherMetrics:
         self.given: Timed = []
 
     def read(self, record: Record) -> dict[str, float]:
-        numbers = {}
+        numbers: dict[str, float] = {}
         for name, query in self._queries.items():
             for field in record.fields:
                 words = query.words_for(field.name)
