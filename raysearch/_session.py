@@ -153,7 +153,8 @@ class Session:
             def tick(steps: Mapping[str, int], has_workers: bool) -> None:
                 self._save_run_ids()
                 progress.update(steps, has_workers)
-                report.tick()
+                if has_workers:
+                    report.tick()
 
             with ray_backend(space, job, machine, address) as backend, deferred() as interrupted:
                 self._save_run_ids()

@@ -1,6 +1,7 @@
 """The default backend: Ray Tune places the slots, and Ray Train runs a class's workers."""
 
 import logging
+import math
 import pickle
 import threading
 import time
@@ -31,6 +32,7 @@ from .transfer import pack_segment
 log = logging.getLogger("raysearch")
 
 _LOOK_S, _PATIENCE_S = 5, 60
+_HEAD_START_S = 3  # the first worker is still importing the trainable
 
 
 @contextmanager
@@ -79,10 +81,11 @@ class RayBackend:
         # machine, the first trial would wait for every one of them.
         staggers = cluster.is_own and self._in_trainer
         self._first_slots = max(1, machine.cpus // 2) if staggers else None
+        self._all_slots_at = math.inf
 
     def plan(self) -> SlotPlan:
         now = time.monotonic()
-        if self._first_slots:
+        if self._first_slots and now < self._all_slots_at:
             return replace(self._plan, count=min(self._plan.count, self._first_slots))
         if self._cluster.is_own or now - self._looked < _LOOK_S:
             return self._plan
@@ -186,7 +189,7 @@ class RayBackend:
                 return None
             case Started(_, place):
                 self._places[slot].append(place)
-                self._first_slots = None
+                self._all_slots_at = min(self._all_slots_at, time.monotonic() + _HEAD_START_S)
                 return event if len(self._places[slot]) == self._plan.workers else None
             case Delivered(_, result) if attachment:
                 return Delivered(slot, attachment.relocate(result, self._folders[slot]))

@@ -1,5 +1,6 @@
 """Keeps a running study's report fresh, from a process of its own."""
 
+import math
 import os
 import signal
 import subprocess
@@ -20,18 +21,20 @@ _PAUSE_PER_CPU_S = 30
 class LiveReport:
     """Call `tick` from the main loop, and `close` before the last report is written.
 
-    A study that ends within `after_s` starts no process.
+    A study that ends within `after_s` of the first tick starts no process.
     """
 
     def __init__(self, folder: StudyFolder, after_s: float = _FIRST_AFTER_S) -> None:
         self._folder = folder
-        self._due: float | None = time.monotonic() + after_s
+        self._after_s, self._due = after_s, math.nan
         self._process: subprocess.Popen[bytes] | None = None
 
     def tick(self) -> None:
-        if self._due is None or time.monotonic() < self._due:
+        if math.isnan(self._due):
+            self._due = time.monotonic() + self._after_s
+        if time.monotonic() < self._due:
             return
-        self._due = None
+        self._due = math.inf
         # The study is whole without a live report.
         with suppress(OSError), self._folder.log.open("ab") as log:
             self._process = subprocess.Popen(
@@ -44,7 +47,7 @@ class LiveReport:
             )
 
     def close(self) -> None:
-        self._due = None
+        self._due = math.inf
         if process := self._process:
             self._process = None
             with process:
