@@ -20,6 +20,7 @@ lint: install
 	$(BIN)/mypy
 
 test: lint
+	$(BIN)/python -m compileall -q raysearch trainables
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-cluster: install
