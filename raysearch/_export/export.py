@@ -15,14 +15,14 @@ from .staging import staged
 
 def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
     """Writes the export, and returns the model's class."""
-    with staged(study, trial, folder) as (draft, facts):
+    with staged(study, trial, folder) as (staging, facts):
         facts |= {"model": WEIGHTS, "certain": True}
         saved = saved_trial(study, trial, ())
         space = saved.space
         trainable = space.settings.trainable
         if place := in_file(trainable):
             shutil.copytree(
-                place[0].parent, draft / "code", ignore=shutil.ignore_patterns("__pycache__")
+                place[0].parent, staging / "code", ignore=shutil.ignore_patterns("__pycache__")
             )
             trainable = f"code/{place[0].name}:{place[1]}"
         resolved = {
@@ -38,7 +38,7 @@ def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
             ),
         }
         pyfunc = {"loader_module": "raysearch", "python_version": platform.python_version()}
-        save_state(saved.state, draft / WEIGHTS)
-        (draft / SPACE).write_text(to_yaml(resolved), "utf-8")
-        (draft / "MLmodel").write_text(to_yaml({"flavors": {"python_function": pyfunc}}))
+        save_state(saved.state, staging / WEIGHTS)
+        (staging / SPACE).write_text(to_yaml(resolved), "utf-8")
+        (staging / "MLmodel").write_text(to_yaml({"flavors": {"python_function": pyfunc}}))
     return find_trainable(space.settings.trainable)

@@ -28,16 +28,16 @@ def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]
     # With `search.score: last`, the scored report may have no model, unlike one before it.
     candidates = [scored, *reversed(record.reports)] if scored else []
     held = next((r for r in candidates if r.model and (files.path / r.model.file).exists()), None)
-    with staged(study, trial, folder) as (draft, facts):
-        saved = draft / files.saved.name
+    with staged(study, trial, folder) as (staging, facts):
+        saved = staging / files.saved.name
         _copy_saved(files.saved, saved)
-        model = _copy_model(files, held, draft) if held else None
-        facts["model"] = model.relative_to(draft).as_posix() if model else None
+        model = _copy_model(files, held, staging) if held else None
+        facts["model"] = model.relative_to(staging).as_posix() if model else None
         facts["certain"] = bool(held and held.model and held.model.certain and held is scored)
         if doubt := _doubt(scored, held, any(is_model(name) for name, _ in files_under(saved))):
             facts["warnings"].append(doubt)
         params = expand(trial.params, {"seed": trial.seed, "steps": study.steps})
-        (draft / "params.json").write_text(json.dumps(params, indent=2))
+        (staging / "params.json").write_text(json.dumps(params, indent=2))
     return facts
 
 

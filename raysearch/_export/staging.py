@@ -29,11 +29,11 @@ def staged(study: Study, trial: Trial, folder: Path) -> Iterator[tuple[Path, dic
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
-        (draft := Path(scratch, "export")).mkdir()
-        yield draft, facts
-        (draft / FACTS).write_text(json.dumps(facts, indent=2))
+        (staging := Path(scratch, "export")).mkdir()
+        yield staging, facts
+        (staging / FACTS).write_text(json.dumps(facts, indent=2))
         if folder.is_dir():  # keep the folder itself: it may be a mount, or the shell's own
-            for path in sorted(draft.iterdir(), key=lambda path: path.name == FACTS):
+            for path in sorted(staging.iterdir(), key=lambda path: path.name == FACTS):
                 shutil.move(path, folder / path.name)
         else:
-            draft.replace(folder)
+            staging.replace(folder)

@@ -36,14 +36,14 @@ class WorkingDir:
         root = cache / digest.hexdigest()[:16]
         if not root.is_dir():
             cache.mkdir(parents=True, exist_ok=True)
-            draft = Path(tempfile.mkdtemp(dir=cache))
+            staging = Path(tempfile.mkdtemp(dir=cache))
             for name, content in self.files.items():
-                (file := Path(f"{draft}{name}")).parent.mkdir(parents=True, exist_ok=True)
+                (file := Path(f"{staging}{name}")).parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
                 file.chmod(0o700 if name in self.executable else 0o600)
             with suppress(OSError):  # another worker got there first
-                draft.rename(root)
-            shutil.rmtree(draft, ignore_errors=True)
+                staging.rename(root)
+            shutil.rmtree(staging, ignore_errors=True)
         for folder in self.folders:
             _link_the_rest(Path(folder), Path(f"{root}{folder}"))
         return root
