@@ -124,7 +124,7 @@ def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin
             f"The winner's model is of step {report.step}. Give more `steps` than that."
         )
     weights = StudyFolder(study.path).files(record).weights(report.step)
-    name = f"{space.name}-continued"
+    name = f"{space.name}-from-{study._manifest.id[:6]}-{winner.number}"
     return replace(space, name=name), Origin(report.step, weights, winner.checkpoint)
 
 

@@ -96,8 +96,9 @@ class Session:
                 space, folder, self._manifest, retry_failed, keep_scores
             )
             self._store = store
-            if origin and not store.trials:
-                store.save(first_trial(origin, space, folder, leaderboard.problem))
+            if origin and not any(trial.competes for trial in store.trials.values()):
+                number = len(store.trials)
+                store.save(first_trial(origin, number, space, folder, leaderboard.problem))
             slots = 1 if address else plan_slots(space.settings, [machine]).count
             steered = with_steered_budget(space, store)
             self._driver = driver = Driver(steered, store, slots, self._began, leaderboard.problem)

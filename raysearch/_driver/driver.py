@@ -187,8 +187,9 @@ class Driver:
         if trial.step >= self.space.steps and not self.space.own_loop:
             self._complete(trial, Completed())
             return
-        if trial.step < self.space.steps and trial.step >= trial.target and not trial.resumable:
-            trial = self._judge(trial)  # it was waiting at a rung
+        was_waiting = trial.target <= trial.step < self.space.steps and not trial.resumable
+        if was_waiting and trial.competes:
+            trial = self._judge(trial)
         self.store.save(replace(self._short_of_the_end(trial), state=TrialState.PAUSED), tidy=tidy)
 
     def retry_failed(self) -> None:

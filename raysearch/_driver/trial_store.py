@@ -150,11 +150,20 @@ class TrialStore:
                 kept.add(files.weights(best.step))
             elif best and saved:
                 kept.add(max(saved))
+            if self._may_redo_last_step(trial):
+                earlier = tuple(r for r in trial.reports if r.step < self.manifest.steps)
+                if runner_up := self._objective.report(replace(trial, reports=earlier)):
+                    kept.add(files.weights(runner_up.step))
         elif not trial.reports:
             surplus += files.models()
         for path in surplus:
             if path not in kept:
                 remove(path)
+
+    def _may_redo_last_step(self, trial: TrialRecord) -> bool:
+        """Say whether the code has made its last report, and has not ended well after it."""
+        is_over = trial.state in (TrialState.COMPLETE, TrialState.DIVERGED)
+        return trial.step >= self.manifest.steps and not is_over
 
     def _resumable_from(self, trial: TrialRecord) -> list[Checkpoint]:
         """List the checkpoints to keep for resuming. A trial under way keeps one in reserve."""
@@ -166,4 +175,4 @@ class TrialStore:
             found.append(files.stop(trial.saved))
         is_running = trial.state == TrialState.RUNNING
         under_way = is_running or (trial.step < trial.target and not trial.broken)
-        return found[-2:] if under_way else found[-1:]
+        return found[-2:] if under_way or self._may_redo_last_step(trial) else found[-1:]

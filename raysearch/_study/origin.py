@@ -30,10 +30,12 @@ class Origin:
     """A program's model is a folder, and this is the file in it that the program resumes from."""
 
 
-def first_trial(origin: Origin, space: Space, folder: StudyFolder, problem: str) -> TrialRecord:
+def first_trial(
+    origin: Origin, number: int, space: Space, folder: StudyFolder, problem: str
+) -> TrialRecord:
     """Return the defaults' trial as if it had been paused at that model, and give it a copy."""
     trial = TrialRecord(
-        number=0,
+        number=number,
         params=space.defaults or {},
         seed=space.settings.search.seed,
         target=space.steps,
@@ -52,6 +54,8 @@ def _copy(weights: Path, main_file: Path, target: TrialFiles) -> None:
         if weights.is_file():
             shutil.copyfile(weights, staged / f"weights{weights.suffix}")
             return
+        if main_file == weights and len(held := [*weights.iterdir()]) == 1:
+            main_file = held[0]  # a function reported that one file
         shutil.copytree(weights, staged / "weights")
         (staged / "resume").mkdir()
         (staged / "resume" / RESUME_FROM).write_bytes(bytes(main_file.relative_to(weights)))

@@ -49,6 +49,8 @@ class LoopTrial:
         """Reports that the code has made, and that have not been counted as steps yet."""
         self._aside = Reading({})
         """What has come without the metric since the last report."""
+        self._saves_first: bool | None = None
+        """Whether a checkpoint that comes without the metric belongs to the next report."""
         self._last: Reading | None = None
         self._best, self._last_loss, self._repeats = segment.best_loss, math.nan, 0
         self._ended = False
@@ -145,9 +147,18 @@ class LoopTrial:
                 yield Decided(key, value)
         for reading in readings or ():
             self._note(reading)
+        if self._saves_first is False and not self._ahead:
+            yield from self._late_checkpoint()
         self._models.pair()
         if not self._ahead and any(step <= self.step for step in self._models.steps):
             yield from self.unsent()
+
+    def _late_checkpoint(self) -> Iterator[Progress]:
+        """Gives the last report a checkpoint that came after it, unless it has its own."""
+        if (late := self._aside.checkpoint) and not (self._last and self._last.checkpoint):
+            self._aside.checkpoint = None
+            yield from self.unsent()
+            yield ModelSaved(self.step, Checkpoint(late.weights), "")
 
     def _read_if_it_ran_on(self) -> None:
         """A program that is stopped may have gone further, and its later saves must not count."""
@@ -163,7 +174,12 @@ class LoopTrial:
         if self._job.metric not in metrics:
             self._aside = Reading(metrics, reading.checkpoint or self._aside.checkpoint)
             return
-        _discard(self._aside.checkpoint)
+        if self._saves_first is None:
+            self._saves_first = self._aside.checkpoint is not None
+        if self._saves_first and not reading.checkpoint:
+            reading.checkpoint = self._aside.checkpoint
+        else:
+            _discard(self._aside.checkpoint)
         reading.metrics, self._aside = metrics, Reading({})
         step, loss = self.step + len(self._ahead) + 1, self._reports.loss(reading)
         is_summary = loss in (self._last_loss, self._best) and not reading.checkpoint
@@ -236,8 +252,7 @@ class LoopTrial:
         self._models.pair_at_end()
         if diverged := (yield from self._count_those_with_models(len(self._ahead))):
             return diverged
-        if (final := self._aside.checkpoint) and not (self._last and self._last.checkpoint):
-            yield ModelSaved(self.step, Checkpoint(final.weights), "")
+        yield from self._late_checkpoint()
         return Completed(tuple(self._loop.warnings), metrics=self._aside.metrics)
 
     def _never_reported(self) -> str:

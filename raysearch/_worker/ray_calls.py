@@ -57,7 +57,7 @@ def _get_checkpoint(module: ModuleType) -> Any:
         return None
     if not isinstance(folder, Path):
         raise TypeError("raysearch.report saved this: read it with raysearch.get_checkpoint().")
-    return module.Checkpoint.from_directory(folder)
+    return module.Checkpoint.from_directory(folder if folder.is_dir() else folder.parent)
 
 
 def _no_dataset_shard(*names: Any, **options: Any) -> None:

@@ -201,3 +201,30 @@ def test_a_report_writes_and_lists_the_same_however_many_came_before(monkeypatch
     early, late = ([b - a for a, b in zip(*costs[n : n + 2], strict=True)] for n in (12, 80))
     assert late[0] == early[0]
     assert late[1] < 1.1 * early[1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_checkpoint_in_a_call_of_its_own_belongs_to_its_epoch(order):
+    def train(config):
+        for epoch, loss in enumerate((3, 1, 2, 4), 1):
+            for metrics, checkpoint in [({"other": 0}, epoch), ({"loss": loss}, None)][::order]:
+                raysearch.report(metrics, checkpoint)
+
+    best = function_study(train, 1).best
+    assert (best.score, raysearch.load_checkpoint(best.checkpoint)) == (1, 2)
+
+
+def test_a_retry_after_the_last_report_redoes_one_step_and_keeps_the_best_model(toy):
+    def train(config, fixed=f"{toy.parent}/{toy.name}.fixed"):
+        losses = (3, 1, 2, 5 if Path(fixed).exists() else 0)
+        for epoch in range(raysearch.get_checkpoint() or 0, 4):
+            print("epoch", epoch)
+            raysearch.report({"loss": losses[epoch]}, checkpoint=epoch + 1)
+        Path(fixed).read_text()
+
+    keys = {"trainable": lambda config: train(config), "steps": 4, "budget": {"trials": 1}}
+    assert drive(source=keys).trials[0].state == "failed"
+    Path(f"{toy}.fixed").touch()
+    best = drive(source=keys, retry=True, keep_scores=True).best
+    assert (best.score, raysearch.load_checkpoint(best.checkpoint)) == (1, 2)
+    assert Path("out/trials/trial-0000/output.txt").read_text().count("epoch 0") == 1
