@@ -6,6 +6,8 @@ import pytest
 from raysearch._base.environment import NO_CALLS_HOME
 
 os.environ.update(NO_CALLS_HOME)
+# The clip reader sets this itself, but OpenCV reads it once, and tests write videos first.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 pytest.register_assert_rewrite("support")
 

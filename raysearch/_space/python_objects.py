@@ -23,6 +23,7 @@ from .._base.nested import Keys, dotted, within
 from .imports import uses_ray_train
 
 _SCRATCH = "raysearch-code-"
+# A traceback quotes the line that failed, so the pickle, which may be private, has its own line.
 _MODULE = '''"""An object that was given to raysearch in Python, with all that it refers to."""
 
 {source}
@@ -32,7 +33,6 @@ import sys
 import cloudpickle
 
 sys.path += [folder for folder in {path!r} if folder not in sys.path]
-# A traceback quotes only the line that failed, so the last one holds nothing private.
 _pickled = base64.b64decode({pickled!r})
 {name} = cloudpickle.loads(_pickled)
 '''

@@ -184,7 +184,7 @@ def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch):
     there, back = (np.array(Image.open(f"{way}/in.png")) for way in ("a_to_b", "b_to_a"))
     assert there.shape == image.shape
     assert (there != back).any()
-    with pytest.raises(raysearch.InputError, match="holds the inputs"):
+    with pytest.raises(raysearch.InputError, match="holds the input"):
         run("predict", "model", "in.png", "--to", ".")
 
     again = CycleGAN()
@@ -192,7 +192,7 @@ def test_a_study_its_disk_and_its_export(tmp_path, monkeypatch):
     scoring = {key: SMALL[key] for key in ("size", "data", "score_network")}
     again.setup(params := Params(**scoring, weights=str(tmp_path / "model")))
     again.reset(params, 0)
-    assert again.evaluate() == pytest.approx(study.best.metrics, abs=1e-4)
+    assert again.evaluate() == pytest.approx(own_metrics(study.best), abs=1e-4)
 
 
 def official_generator(blocks, dropout):

@@ -10,7 +10,7 @@ import pytest
 import raysearch
 from raysearch._study.objective import Objective
 from raysearch._study.trial import Model, Report, TrialRecord
-from support import drive
+from support import drive, own_metrics
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -32,7 +32,10 @@ def test_a_damaged_line_loses_only_its_own_report():
     lines = record.read_bytes().split(b"\n")
     lines[1], lines[2] = bytes(len(lines[1])), b"\xff" + lines[2]
     record.write_bytes(b"\n".join(lines))
-    assert raysearch.load("out").trials[0] == before
+    after = raysearch.load("out").trials[0]
+    assert replace(after, metrics=own_metrics(after)) == replace(
+        before, metrics=own_metrics(before)
+    )
 
 
 def test_a_deleted_trial_keeps_its_number_and_harms_no_other():

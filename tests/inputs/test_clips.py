@@ -22,7 +22,6 @@ STRAYS, DAMAGED = (".DS_Store", "._a.npy", "notes.txt"), ("empty.mp4", "cut.npy"
 def save(file, clip):
     if file.suffix == ".npy":
         return np.save(file, clip)
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # as our reader would: it is read once
     draft, codec = f"draft{file.suffix.lower()}", "MJPG" if file.suffix == ".avi" else "mp4v"
     writer = cv2.VideoWriter(draft, cv2.VideoWriter.fourcc(*codec), 25, clip.shape[2:0:-1])
     for frame in clip:

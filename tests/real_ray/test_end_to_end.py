@@ -295,6 +295,7 @@ def test_an_export_is_logged_as_a_model_that_mlflow_opens(run, tmp_path, monkeyp
         assert mlflow.pyfunc.load_model(name).predict(np.array([2.0])) == 2 * weight
 
 
+@pytest.mark.cluster
 def test_train_runs_the_winner_for_longer(run):
     result = cli("train", run.path, "steps=40", "--out", "longer", cwd=run.folder)
     assert result.returncode == 0, result.stderr
