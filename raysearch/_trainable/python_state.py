@@ -1,5 +1,6 @@
 """Watches the Python values that an update uses. A CUDA graph holds each as it was at capture."""
 
+import gc
 import pickle
 import random
 import sys
@@ -46,10 +47,15 @@ class Names:
                 calls[frame.f_code, type(frame.f_locals.get("self"))] = frame.f_globals
 
         profiler: Any = sys.getprofile()
+        # The garbage collector runs callbacks and finalizers, which are no part of the update.
+        collects_garbage = gc.isenabled()
+        gc.disable()
         sys.setprofile(note)
         try:
             yield
         finally:
+            if collects_garbage:
+                gc.enable()
             if hasattr(profiler, "enable"):  # cProfile
                 profiler.enable()
             else:

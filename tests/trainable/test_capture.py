@@ -1,5 +1,6 @@
 """Whatever a step does, it ends with the weights of the plain step, with or without its graph."""
 
+import gc
 import itertools
 import random
 
@@ -17,6 +18,7 @@ from replay import use_tapes
 
 STEPS = 16
 SETTINGS = {"weight": 1.0}
+COLLECTIONS = 0
 
 
 class Model:
@@ -339,6 +341,22 @@ def test_the_graph_is_kept_and_gives_the_plain_weights(kind, device):
 def test_the_graph_is_given_up_in_one_line_and_the_weights_are_the_plain_ones(kind, reason, device):
     (notice,) = notices_of(kind, device)
     assert reason in notice
+
+
+def test_a_callback_of_the_garbage_collector_is_no_part_of_the_update(device):
+    class Littering(Model):
+        def factor(self):
+            return float(bool([[] for _ in range(2 * gc.get_threshold()[0])]))
+
+    def count(phase, info):
+        global COLLECTIONS
+        COLLECTIONS += 1
+
+    gc.callbacks.append(count)
+    try:
+        assert notices_of(Littering, device) == []
+    finally:
+        gc.callbacks.remove(count)
 
 
 def test_gradients_that_add_up_over_calls_give_the_plain_weights(device):
