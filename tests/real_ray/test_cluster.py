@@ -214,7 +214,10 @@ def test_a_trial_spans_two_nodes_and_missing_data_is_named_first(network, tmp_pa
 def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, tmp_path):
     """Ray's fake provider starts its nodes as processes beside the head, in its namespace."""
     kinds = {"head": {"CPU": 1}, "gpu": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8}}
-    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
+    # Ray's wheel lacks the defaults of the type "fake_multinode", so the class is named instead.
+    fake = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {"type": "external", "module": fake}
+    provider |= {"use_node_id_as_ip": True, "head_node_id": FAKE_HEAD}
     provider |= dict.fromkeys(
         ("launch_multiple", "disable_node_updaters", "disable_launch_config_check"), True
     )
