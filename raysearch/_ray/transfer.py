@@ -105,13 +105,21 @@ class Mirror:
         assert self._files
         checkpoint = getattr(result, "checkpoint", None)
         staged = checkpoint.parts if checkpoint else []
-        has_ended = isinstance(result, End) and not isinstance(result, Waiting)
-        shipment = pack(self._files.path, [*staged, self._files.saved] if has_ended else staged)
+        paths = [*staged, self._files.saved] if _has_ended(result) else staged
+        shipment = pack(self._files.path, paths)
         for path in staged:
             remove(path)
         if printed := self.new_output():
             shipment = replace(shipment, output=printed.output)
-        if has_ended:
+        self.release_after(result)
+        return shipment
+
+    def release_after(self, result: Result) -> None:
+        """Once the code has ended, let the next segment replace the folder."""
+        if _has_ended(result):
             with self._lock:
                 self._files = None
-        return shipment
+
+
+def _has_ended(result: Result) -> bool:
+    return isinstance(result, End) and not isinstance(result, Waiting)

@@ -94,6 +94,8 @@ class Worker:
                 under_way = courier.submit(self._hand_in, result, segment)
                 if not self._runs_ahead:
                     under_way.result()
+            elif self._mirror:
+                self._mirror.release_after(result)
         if under_way:
             under_way.result()
 
