@@ -162,8 +162,12 @@ class RayBackend:
 
     def _kill(self, slot: str) -> None:
         """Kill a slot's actors, since a worker that hangs would never ask for another order."""
-        for actor in self._actors.pop(slot, ()):
+        enrolled = self._actors.pop(slot, ())
+        for actor, _ in enrolled:
             ray.kill(actor)
+        for _, group in enrolled:
+            if group:
+                ray.util.remove_placement_group(group)
 
     def _new_mailbox(self) -> Any:
         """Start the mailbox on the driver's node, where no other node's loss can end it."""

@@ -51,7 +51,7 @@ class SlotOrder:
             return {"CUDA_VISIBLE_DEVICES": self.beside.gpus}
         return {} if self.plan.gpus else {"CUDA_VISIBLE_DEVICES": ""}
 
-    def enrol(self) -> None:
-        """Tell the driver of the calling actor."""
+    def enrol(self, group: Any = None) -> None:
+        """Tell the driver of the calling actor, and of a placement group to remove with it."""
         myself = ray.get_runtime_context().current_actor
-        ray.get(self.mailbox.post.remote(message(Enrolled(self.slot), myself)))
+        ray.get(self.mailbox.post.remote(message(Enrolled(self.slot), (myself, group))))

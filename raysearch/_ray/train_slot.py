@@ -72,7 +72,8 @@ def serve(config: dict[str, Any]) -> None:
     from .worker import Worker, take_device
 
     order: SlotOrder = ray.get(config["order"][0])
-    order.enrol()
+    # Train frees a killed trainer's resources only on a cluster that has a dashboard.
+    order.enrol(ray.util.get_current_placement_group())
     device = take_device(order, ray.train.get_context().get_world_rank())
     if device.workers > 1 and order.on_loopback:
         import torch.distributed

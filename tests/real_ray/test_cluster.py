@@ -208,7 +208,14 @@ def test_a_trial_spans_two_nodes_and_missing_data_is_named_first(network, tmp_pa
     process, log, study = network.tune(file := write_shared(tmp_path))
     assert process.wait(900) == 0, log.read_text()
     assert raysearch.load(study).best.metrics["workers"] == 2
+    assert not [trial.error for trial in raysearch.load(study).trials if trial.error]
     assert_as_alone(raysearch.load(study), file)
+
+    # The first study has freed the cluster, and so does a trainer that is killed after an error.
+    shutil.copy(file, faulty := tmp_path / "faulty.yml")
+    process, log, study = network.tune(faulty, "params.fault={choice: [false], default: true}")
+    assert process.wait(900) == 0, log.read_text()
+    assert "only the second worker" in raysearch.load(study).trials[0].error
 
 
 def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, tmp_path):
