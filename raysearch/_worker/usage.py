@@ -13,6 +13,7 @@ from .._space.objectives import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
 from .messages import Job, Reported, Result, Runner, Segment
 
 _FIRST_LOOK_S, _LOOK_S = 0.01, 0.5
+_PF_FORKNOEXEC = 0x40
 
 
 class MeasuredRunner:
@@ -68,13 +69,29 @@ def _forget_peaks() -> None:
 
 
 def _descendants(pid: int) -> list[int]:
-    """List a process's descendants. Unlike psutil, it does not read every process there is."""
-    found = [pid]
+    """List the programs that a process has started, and their descendants.
+
+    A child shows its parent's memory until it has begun to run its program, so it is left out until
+    then. Unlike psutil, this does not read every process there is.
+    """
+    found = [child for child in _children(pid) if _runs_a_program(child)]
     for parent in found:
-        with suppress(OSError):
-            for children in Path(f"/proc/{parent}/task").glob("*/children"):
-                found += map(int, children.read_text().split())
-    return found[1:]
+        found += _children(parent)
+    return found
+
+
+def _children(pid: int) -> list[int]:
+    with suppress(OSError):
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        return [int(child) for path in lists for child in path.read_text().split()]
+    return []
+
+
+def _runs_a_program(pid: int) -> bool:
+    with suppress(OSError):
+        flags = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
+        return not int(flags) & _PF_FORKNOEXEC
+    return False
 
 
 def _peak_mb(pid: int) -> float:

@@ -1,6 +1,8 @@
 """Requests from other terminals, through the real commands and the real loop."""
 
+import os
 import shutil
+import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +17,7 @@ from raysearch._driver.local import LocalBackend
 from raysearch._space.objectives import MEASURED
 from raysearch._study.folder import StudyFolder
 from raysearch._study.requests import pending
+from raysearch._worker import usage
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -199,3 +202,17 @@ def test_every_kind_of_trial_has_its_time_and_memory_measured():
         assert small["seconds_per_step"] >= 0.1
         shutil.rmtree("out")
     assert (*drive("budget.trials=1", "steps=2")._records[0].reports[0].usage,) == MEASURED[:2]
+
+
+def test_a_child_that_has_not_yet_begun_its_program_does_not_count_as_one():
+    """Until then it shows the memory of the worker, which is far more than a small program's."""
+    pipe, end = os.pipe()
+    if not (copy := os.fork()):
+        os.read(pipe, 1)
+        os._exit(0)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as program:
+        found = usage._descendants(os.getpid())
+    os.write(end, b"x")
+    os.waitpid(copy, 0)
+    assert program.pid in found
+    assert copy not in found
