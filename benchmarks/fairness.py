@@ -20,8 +20,9 @@ import optuna
 import torch
 from alone import run_alone
 
-from raysearch._search.halving import ETA, signed, with_trend_bonus
-from raysearch._search.plan import plan_search
+from raysearch._search.plans import plan_search
+from raysearch._search.run import Run, signed
+from raysearch._search.rungs import ETA, with_trend_bonus
 from raysearch._search.searcher import Searcher
 from raysearch._space.space import Space, load_space
 from raysearch._study.objective import Objective
@@ -65,7 +66,8 @@ def record(space: Space, count: int, file: Path | None) -> list[TrialRecord]:
     searcher, seed, trials = Searcher(space, count), space.settings.search.seed, []
     for number in range(count):
         params = searcher.propose()
-        searcher.tell(number, params, {}, broken=False)
+        assert params
+        searcher.tell(Run(number=number, params=params, seed=seed, target=space.steps), ())
         if number < len(lines):
             stored = json.loads(lines[number])
             if stored["params"] != params:

@@ -57,7 +57,7 @@ def _timed(method: Callable[..., Any], name: str, seconds: Any) -> Callable[...,
 
 def _trial(space: Any, folder: Path) -> Iterator[None]:
     """Yield once the runner is made, and then run the trial."""
-    from raysearch._search.halving import signed
+    from raysearch._search.run import signed
     from raysearch._worker.messages import Device, Failed, Job, Reported, Segment
     from raysearch._worker.runners import make_runner
 

@@ -1,10 +1,11 @@
-"""What a search finds with 5, 10 and 20 full trainings, beside Optuna's own samplers and pruners.
+"""What a search delivers with 5, 10 and 20 full trainings, beside other libraries' searches.
 
-    python benchmarks/search.py FOLDER [--seeds 8] [--first-seed 0] [--only ROW ...] [--json]
+    python benchmarks/search.py FOLDER [--reports 10] [--seeds 8] [--first-seed 0] [--only ROW ...]
 
 It replays the recorded curves in FOLDER (see search_tasks.py) through the scheduler and the
-sampler that `raysearch tune` uses, with no defaults and no confirmation. A score is the percentage
-of recorded configurations whose best value beats the best value seen, so lower is better.
+sampler that `raysearch tune` uses, with no defaults and no confirmation. A study delivers its best
+complete trial. Its score is the percentage of recorded configurations that are better, so lower is
+better. The row `cqr_asha` needs `pip install syne-tune`.
 """
 
 import argparse
@@ -12,22 +13,19 @@ import json
 import math
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import optuna
-from optuna.pruners import HyperbandPruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
-from optuna.samplers import RandomSampler, TPESampler
-from search_tasks import Axis, Task, read_tasks
+from search_peers import PEERS, screened, suggest
+from search_tasks import Task, read_tasks
 
 from raysearch import Trainable
+from raysearch._search.halving import Halving
 from raysearch._search.run import Run
-from raysearch._search.scheduler import Scheduler
 from raysearch._search.state import TrialState
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
@@ -35,20 +33,29 @@ from raysearch._space.settings import Budget, Search, Settings
 from raysearch._space.space import Space
 
 BUDGETS = (5, 10, 20)
-
-Scores = list[float]
-"""One for each budget."""
-
-
-def ours(task: Task, seed: int) -> Scores:
-    """Our plan depends on the budget, so each budget is a study of its own."""
-    return [task.score(_replay(task, _scheduler(task, trainings, seed))) for trainings in BUDGETS]
+ROWS = ("raysearch", *PEERS)
+_WITHOUT_CURVES = 4
+"""The later rows differ from these first ones in their early stopping alone."""
 
 
-def _scheduler(task: Task, trainings: float, seed: int) -> Scheduler:
-    params = {axis.name: {_kind(axis): [axis.low, axis.high]} for axis in task.axes}
-    budget = Budget(trainings=trainings)
-    return Scheduler(bare_space(params, task.steps, budget, Search(seed=seed)))
+def measure(row: str, task: Task, seed: int) -> list[float]:
+    """Return a score for each budget."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    limits = [trainings * task.steps for trainings in BUDGETS]
+    if row == "raysearch":  # its plan depends on the budget, so each budget is a study of its own
+        winners = [_replay(task, _scheduler(task, trainings, seed)) for trainings in BUDGETS]
+    elif PEERS[row] is screened:
+        winners = [screened(task, seed, limit)[-1] for limit in limits]
+    else:
+        with np.errstate(invalid="ignore"):  # the median of infinite values
+            by_step = PEERS[row](task, seed, max(limits))
+        winners = [by_step[: limit + 1][-1] for limit in limits]
+    return [task.score(winner) for winner in winners]
+
+
+def _scheduler(task: Task, trainings: float, seed: int) -> Halving:
+    params = {axis.name: {axis.kind: list(axis.bounds)} for axis in task.axes}
+    return Halving(bare_space(params, task.steps, Budget(trainings=trainings), Search(seed=seed)))
 
 
 def bare_space(
@@ -69,23 +76,20 @@ def bare_space(
     )
 
 
-def _kind(axis: Axis) -> str:
-    return "log" * axis.log + ("randint" if axis.integer else "uniform")
-
-
-def _replay(task: Task, scheduler: Scheduler) -> float:
-    """The best value seen."""
+def _replay(task: Task, scheduler: Halving) -> float:
+    """Return the score of the best complete trial."""
     best, spent = math.inf, 0
     while run := scheduler.decide():
         after = _train(task, run, scheduler)
         scheduler.observe(after)
         spent += after.step + after.broken - run.step
-        best = min(best, math.inf if after.score is None else after.score)
-    assert spent <= (scheduler.spending(0).budget.trainings or 0) * task.steps
+        if after.complete:
+            best = min(best, after.losses[-1])
+    assert spent <= (scheduler.budget.trainings or 0) * task.steps
     return best
 
 
-def _train(task: Task, run: Run, scheduler: Scheduler) -> Run:
+def _train(task: Task, run: Run, scheduler: Halving) -> Run:
     """As in a real study, a value that is not finite ends the trial."""
     seen = task.curve(run.params)[: run.target]
     state = "complete" if run.target == task.steps else "paused"
@@ -97,57 +101,11 @@ def _train(task: Task, run: Run, scheduler: Scheduler) -> Run:
     )
 
 
-def stock(sampler: Any, pruner: Callable[[int], Any], task: Task, seed: int) -> Scores:
-    """Optuna knows nothing of the budget, so one study serves for all."""
-    study = optuna.create_study(
-        study_name=f"{task.name}-{seed}",  # Hyperband draws its brackets from the name
-        sampler=sampler(seed=seed),
-        pruner=pruner(task.steps),
-    )
-    seen: list[float] = []
-    while len(seen) < max(BUDGETS) * task.steps:
-        trial = study.ask()
-        curve = task.curve({axis.name: _suggest(trial, axis) for axis in task.axes})
-        for step, value in enumerate(curve, 1):
-            seen.append(value)
-            trial.report(min(curve[:step]), step)
-            if step < task.steps and (value == math.inf or trial.should_prune()):
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                break
-        else:
-            study.tell(trial, min(curve))
-    return [task.score(min(seen[: trainings * task.steps])) for trainings in BUDGETS]
-
-
-def _suggest(trial: optuna.Trial, axis: Axis) -> float:
-    if axis.integer:
-        return trial.suggest_int(axis.name, int(axis.low), int(axis.high), log=axis.log)
-    return trial.suggest_float(axis.name, axis.low, axis.high, log=axis.log)
-
-
-ROWS: dict[str, Callable[[Task, int], Scores]] = {
-    "raysearch": ours,
-    "random": partial(stock, RandomSampler, lambda steps: NopPruner()),
-    "tpe_median": partial(stock, TPESampler, lambda steps: MedianPruner()),
-    "tpe_hyperband": partial(stock, TPESampler, lambda steps: HyperbandPruner(1, steps)),
-    "tpe_halving": partial(stock, TPESampler, lambda steps: SuccessiveHalvingPruner(1)),
-    "random_halving": partial(stock, RandomSampler, lambda steps: SuccessiveHalvingPruner(1)),
-}
-
-
-def measure(row: str, task: Task, seed: int) -> Scores:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with np.errstate(invalid="ignore"):  # the median of infinite values
-        return ROWS[row](task, seed)
-
-
 def proposal_ms(task: Task, trials: int = 1000) -> dict[str, float]:
     """The median time of a proposal once a study has that many trials, and TPE's on the same."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    scheduler, study = (
-        _scheduler(task, trials + 50, 0),
-        optuna.create_study(sampler=TPESampler(seed=0)),
-    )
+    scheduler = _scheduler(task, trials + 50, 0)
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
     times: dict[str, list[float]] = {"raysearch": [], "tpe": []}
     while len(times["tpe"]) < 30:
         began = time.perf_counter()
@@ -156,13 +114,13 @@ def proposal_ms(task: Task, trials: int = 1000) -> dict[str, float]:
         if run.step == 0 and run.number >= trials:
             times["raysearch"].append(time.perf_counter() - began)
             began, trial = time.perf_counter(), study.ask()
-            params = {axis.name: _suggest(trial, axis) for axis in task.axes}
+            params = {axis.name: suggest(trial, axis) for axis in task.axes}
             times["tpe"].append(time.perf_counter() - began)
             study.tell(trial, min(task.curve(params)))
         elif run.step == 0:
             study.enqueue_trial(run.params)
             trial = study.ask()
-            study.tell(trial, min(task.curve({a.name: _suggest(trial, a) for a in task.axes})))
+            study.tell(trial, min(task.curve({a.name: suggest(trial, a) for a in task.axes})))
         scheduler.observe(_train(task, run, scheduler))
     return {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
 
@@ -170,17 +128,19 @@ def proposal_ms(task: Task, trials: int = 1000) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("--reports", type=int, default=10, help="of a trial (default: 10)")
     parser.add_argument("--seeds", type=int, default=8, help="for each task (default: 8)")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=ROWS, metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one a core)")
     parser.add_argument("--json", action="store_true", help="print the mean scores alone")
+    parser.add_argument("--speed", action="store_true", help="time a proposal at 1,000 trials too")
     arguments = parser.parse_args()
-    if arguments.seeds < 1 or arguments.first_seed < 0:
-        parser.error("--seeds must be 1 or more, and --first-seed 0 or more")
-    tasks = read_tasks(arguments.folder)
+    if arguments.seeds < 1 or arguments.reports < 1 or arguments.first_seed < 0:
+        parser.error("--seeds and --reports must be 1 or more, and --first-seed 0 or more")
+    tasks = [task.with_reports(arguments.reports) for task in read_tasks(arguments.folder)]
     pruning = any(task.steps > 1 for task in tasks)
-    rows = arguments.only or list(ROWS)[: None if pruning else 3]
+    rows = arguments.only or ROWS[: None if pruning else _WITHOUT_CURVES]
 
     # No two studies share a seed: tasks may share their configurations, and so their luck.
     first, count = arguments.first_seed, arguments.seeds
@@ -202,8 +162,9 @@ def main() -> None:
         errors = np.sqrt(table.var(1).sum(0) / max(1, count - 1)) / len(tasks)
         cells = (f"{m:.2f} +/- {e:.2f}" for m, e in zip(table.mean((0, 1)), errors, strict=True))
         print(f"{row:16}" + "".join(f"{cell:>16}" for cell in cells))
-    timed = ", ".join(f"{name} {ms:.1f} ms" for name, ms in proposal_ms(tasks[0]).items())
-    print(f"A proposal at 1,000 trials: {timed}")
+    if arguments.speed:
+        timed = ", ".join(f"{name} {ms:.1f} ms" for name, ms in proposal_ms(tasks[0]).items())
+        print(f"A proposal at 1,000 trials: {timed}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import optuna
 from search import bare_space
 
 from raysearch._search.confirmation import judge
-from raysearch._search.scheduler import Scheduler
+from raysearch._search.halving import Halving
 from raysearch._search.state import TrialState
 from raysearch._space.settings import Budget, Search
 
@@ -26,7 +26,7 @@ SLOPES = (0, 3, 10)
 def study(slope: float, seed: int) -> tuple[bool, bool]:
     """Whether a trial beat the defaults in the search, and whether the verdict claims a gain."""
     params, search = {"x": {"uniform": [0, 1]}}, Search(confirm=3, seed=seed)
-    scheduler = Scheduler(bare_space(params, 1, Budget(trials=12), search, defaults={"x": 1.0}))
+    scheduler = Halving(bare_space(params, 1, Budget(trials=12), search, defaults={"x": 1.0}))
     rng = np.random.default_rng([seed, 1])
     scores: list[float] = []
     repeats: dict[int, list[float]] = defaultdict(list)

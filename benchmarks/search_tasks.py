@@ -7,9 +7,9 @@ N x T with point 0 before any training, or N final scores.
 
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,15 @@ class Axis:
     high: float
     log: bool
     integer: bool
+
+    @property
+    def kind(self) -> str:
+        """Its distribution, by the name that raysearch and Syne Tune share."""
+        return ("log" if self.log else "") + ("randint" if self.integer else "uniform")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (int(self.low), int(self.high)) if self.integer else (self.low, self.high)
 
     def scaled(self, value: Any) -> Any:
         low, high, value = (np.log(x) if self.log else x for x in (self.low, self.high, value))
@@ -42,13 +51,24 @@ class Task:
     def steps(self) -> int:
         return self.curves.shape[1]
 
+    @property
+    def worst(self) -> float:
+        """The highest finite value, for a search that cannot be told an infinite one."""
+        return float(self.curves[np.isfinite(self.curves)].max())
+
+    def with_reports(self, count: int) -> Self:
+        """Keep so many evenly spread points of each curve, with the last."""
+        count = min(count, self.steps)
+        kept = np.arange(1, count + 1) * self.steps // count - 1
+        return replace(self, curves=self.curves[:, kept])
+
     def curve(self, params: dict[str, Any]) -> list[float]:
         point = [axis.scaled(params[axis.name]) for axis in self.axes]
         return self.curves[np.square(self.points - point).sum(1).argmin()].tolist()
 
-    def score(self, best_seen: float) -> float:
+    def score(self, winner: float) -> float:
         """The percentage of recorded configurations whose best value beats it."""
-        return 100 * float((self.curves.min(1) < best_seen).mean())
+        return 100 * float((self.curves.min(1) < winner).mean())
 
 
 def read_tasks(folder: Path) -> list[Task]:

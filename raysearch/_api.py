@@ -113,7 +113,7 @@ def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin
         raise InputError(f"Trial {winner.number} has no saved model. Leave out --from-weights.")
     if not any(word.startswith(("steps=", "epochs=")) for word in overrides):
         overrides = [*overrides, f"steps={report.step + study.steps}"]
-    space = _single_run(source, overrides)
+    space = _single_run(source, overrides, replay=False)
     if not (space.settings.resume if space.settings.command else report.resumable):
         raise InputError(
             "This code cannot resume from a model. Give a program `resume:`, or have a function "
@@ -143,12 +143,13 @@ def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) 
     return space
 
 
-def _single_run(source: Source, overrides: Sequence[str]) -> Space:
+def _single_run(source: Source, overrides: Sequence[str], replay: bool = True) -> Space:
+    """Without `replay`, a forked winner keeps its last values throughout."""
     if not isinstance(source, Mapping) and is_study(user_path(source)):
         from ._export.saved import pick_trial, trial_space
 
         study = load(source)
-        space = trial_space(study, pick_trial(study, None), overrides)
+        space = trial_space(study, pick_trial(study, None), overrides, replay=replay)
     else:
         space = load_space(source, overrides)
     if space.defaults is None:
@@ -159,7 +160,7 @@ def _single_run(source: Source, overrides: Sequence[str]) -> Space:
     kept = space.settings.search.model_dump(include=_KEPT, exclude_unset=True)
     changes = {
         "budget": Budget(trials=1),
-        "params": space.defaults,
+        "params": space.recipe[0].params if space.recipe else space.defaults,
         "metric": space.scored_by[0],
         "mode": space.scored_by[1],
         "constraints": None,
@@ -168,5 +169,11 @@ def _single_run(source: Source, overrides: Sequence[str]) -> Space:
     settings = space.settings.model_copy(update=changes)
     metric, mode = space.scored_by
     return replace(
-        space, metric=metric, mode=mode, tree=space.defaults, points=(), settings=settings
+        space,
+        metric=metric,
+        mode=mode,
+        tree=space.defaults,
+        points=(),
+        settings=settings,
+        scheduler="halving",
     )

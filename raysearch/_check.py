@@ -136,7 +136,8 @@ def _run_trial(space: Space, scratch: Path, as_json: bool) -> _Findings:
         seed=space.settings.search.seed,
         stop=min(space.steps, _REPORTS * every),
         folder=scratch / "trials" / "trial-0000",
-    )
+    ).following(space.recipe)
+    params = segment.params
     segment.folder.mkdir(parents=True)
     trial = {"seed": segment.seed, "steps": space.steps, "trial_dir": str(segment.files.saved)}
     found.params = expand(params, trial) if space.own_loop else params

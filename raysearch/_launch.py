@@ -19,9 +19,10 @@ from ._base.logs import study_log, terminal_log
 from ._base.passwords import hide_password
 from ._driver.resources import Machine, plan_slots, this_machine
 from ._ray.job import job_address, refuse_client, refuse_temporary
-from ._search.plan import plan_search
+from ._search.plans import plan_search
 from ._space.command import example_command
 from ._space.document import to_yaml
+from ._space.forks import FORKING, why_not
 from ._space.space import Space
 from ._space.tree import searched
 from ._steer import pass_budget_on
@@ -52,6 +53,7 @@ def launch(
     began, address = time.monotonic(), address or job_address()
     with _alone_in_process(), quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, command, out)
+        space = replace(space, scheduler=manifest.scheduler)
         if is_study(folder.path):
             if folder.is_running() and pass_budget_on(space, folder):
                 from ._study.view import read_study
@@ -115,7 +117,9 @@ def _end_live_report(folder: StudyFolder) -> None:
 def dry_run(space: Space, out: Path | None, address: str | None) -> None:
     """Check and print all that `launch` would, and write nothing."""
     with quiet_libraries(), terminal_log():
-        _prepare(space, "tune", describe_study(space, "tune", out)[0], address or job_address())
+        folder, manifest = describe_study(space, "tune", out)
+        space = replace(space, scheduler=manifest.scheduler)
+        _prepare(space, "tune", folder, address or job_address())
         say(f"\n{space.to_yaml()}")
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
@@ -147,8 +151,17 @@ def describe_study(
         tracking_server=server and hide_password(server),
         other_objectives=dict(list(space.objectives.items())[1:]),
         constraints=[asdict(constraint) for constraint in space.constraints],
+        scheduler=_scheduler(space, folder),
     )
     return folder, _as_found(folder, manifest)
+
+
+def _scheduler(space: Space, folder: StudyFolder) -> str:
+    """Under `auto`, a study keeps the scheduler that it began with, for as long as that can run."""
+    if space.settings.search.scheduler_name == "auto" and is_study(folder.path):
+        before = folder.manifest().scheduler
+        return "branching" if before == "branching" and not why_not(space, before) else "halving"
+    return space.scheduler
 
 
 def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
@@ -189,9 +202,12 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
 
 
 def _check_search(space: Space, folder: StudyFolder) -> int:
-    """Try the sampler's options, and return how many trials an earlier study has to teach."""
+    """Try the options of the sampler and the scheduler, and count an earlier study's trials."""
+    from ._schedulers import make_scheduler
     from ._search.optuna_samplers import try_sampler
     from ._study.warm_start import read_earlier
 
     try_sampler(space.settings.search)
-    return len(read_earlier(space, folder))
+    if space.settings.search.has_tune_searcher or space.scheduler not in ("halving", *FORKING):
+        make_scheduler(space)
+    return len(read_earlier(space, folder, notify=True))

@@ -18,6 +18,7 @@ from ._driver.steering import Steering, with_steered_budget
 from ._driver.trial_store import TrialStore
 from ._jobs import job_for
 from ._report.live import LiveReport
+from ._schedulers import make_scheduler
 from ._space.space import Space
 from ._study.disk import stopping_if_full
 from ._study.folder import Manifest, StudyFolder
@@ -59,8 +60,7 @@ def open_study(
                 "MLFLOW_TRACKING_URI has changed: the study logged to %s, now to %s.", old, new
             )
         for name, trial in trials.items():
-            params = as_in_space(trial.params, before, space, folder.path)
-            trials[name] = replace(trial, params=params)
+            trials[name] = trial.with_params(lambda p: as_in_space(p, before, space, folder.path))
     leaderboard = Leaderboard(space, folder, before)
     admitted, notes = leaderboard.admit(
         trials.values(), storage.notes, keep_scores=keep_scores, retry_failed=retry_failed
@@ -101,7 +101,8 @@ class Session:
                 store.save(first_trial(origin, number, space, folder, leaderboard.problem))
             slots = 1 if address else plan_slots(space.settings, [machine]).count
             steered = with_steered_budget(space, store)
-            self._driver = driver = Driver(steered, store, slots, self._began, leaderboard.problem)
+            driver = Driver(steered, store, make_scheduler, slots, self._began, leaderboard.problem)
+            self._driver = driver
             since = time.time() - (time.monotonic() - self._began)
             self._steering = Steering(driver, space.settings.budget, since)
             status = "FAILED"

@@ -24,8 +24,8 @@ from raysearch._driver.loop import MainLoop
 from raysearch._driver.steering import Steering, with_steered_budget
 from raysearch._jobs import job_for
 from raysearch._launch import describe_study
-from raysearch._search.halving import signed
-from raysearch._search.scheduler import Scheduler
+from raysearch._schedulers import make_scheduler
+from raysearch._search.run import Run, signed
 from raysearch._session import open_study
 from raysearch._space.distributions import read_tree
 from raysearch._space.document import Document
@@ -171,7 +171,8 @@ class MortalBackend(LocalBackend):
 def driver_of(*overrides, source="line.yml", slots=1, retry=False, keep_scores=False):
     space = source if isinstance(source, Space) else load_space(source, overrides)
     store, board = open_study(space, *describe_study(space, "tune", "out"), retry, keep_scores)
-    return Driver(with_steered_budget(space, store), store, slots, time.monotonic(), board.problem)
+    space = with_steered_budget(replace(space, scheduler=store.manifest.scheduler), store)
+    return Driver(space, store, make_scheduler, slots, time.monotonic(), board.problem)
 
 
 def drive(
@@ -268,7 +269,7 @@ def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None):
 
     Returns the rules, the trials and the confirmation runs. A score of None fails the trial.
     """
-    rules, runs, running, now = Scheduler(space, earlier, slots), {}, [], 0.0
+    rules, runs, running, now = make_scheduler(space, earlier, slots), {}, [], 0.0
 
     def observe(run):
         runs[run.key] = run
@@ -299,3 +300,12 @@ def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None):
                 seconds=run.target * step_s,
             )
         )
+
+
+def tell(searcher, number, params, losses):
+    """Give a searcher a trial's losses by rung. None says that the trial failed."""
+    state, losses = "failed" if losses is None else "paused", losses or {}
+    run = Run(
+        number=number, params=params, seed=0, target=1, state=state, losses=(*losses.values(),)
+    )
+    searcher.tell(run, losses)

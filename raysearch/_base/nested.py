@@ -42,6 +42,20 @@ def merge(base: Mapping[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
     return merged
 
 
+def with_value(tree: Mapping[Any, Any], name: str, value: Any) -> dict[Any, Any]:
+    """Return a copy in which a dotted name has this value, or is removed if the value is None."""
+    for key, block in tree.items():  # a key may hold dots itself, or be a number
+        if isinstance(block, Mapping) and name.startswith(f"{key}."):
+            return {**tree, key: with_value(block, name.removeprefix(f"{key}."), value)}
+    key = next((key for key in tree if str(key) == name), MISSING)
+    if value is None:
+        return {other: block for other, block in tree.items() if other != key}
+    head, dot, rest = name.partition(".")
+    if key is MISSING and dot:
+        return {**tree, head: with_value({}, rest, value)}
+    return {**tree, name if key is MISSING else key: value}
+
+
 def within(name: str, blocks: Sequence[str]) -> bool:
     """Whether a dotted name is one of `blocks`, or lies inside one."""
     return any(name == block or name.startswith(f"{block}.") for block in blocks)

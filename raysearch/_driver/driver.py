@@ -3,13 +3,14 @@
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._base.files import remove
 from .._search.budget import Spending
-from .._search.scheduler import Scheduler
+from .._search.evidence import Earlier
+from .._search.scheduler import NOTES, Scheduler
 from .._search.state import TrialState
 from .._space.macros import is_seeded
 from .._space.space import Space
@@ -37,19 +38,29 @@ from .._worker.messages import (
     Waiting,
 )
 from .failures import Failures
+from .forks import fork
 from .same_curves import SameCurves
 from .standings import Standings
 from .trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
 
+MakeScheduler = Callable[[Space, Sequence[Earlier], int], Scheduler]
+
 
 class Driver:
     """`problem` is the fingerprint that new trials are recorded with."""
 
     def __init__(
-        self, space: Space, store: TrialStore, slots: int, began: float, problem: str = ""
+        self,
+        space: Space,
+        store: TrialStore,
+        make_scheduler: MakeScheduler,
+        slots: int,
+        began: float,
+        problem: str = "",
     ) -> None:
+        self._make_scheduler = make_scheduler
         self.space, self.store, self._notes = space, store, store.storage.notes
         self._earlier = read_earlier(space, store.folder)
         self._added: list[tuple[dict[str, Any], Request]] = []
@@ -89,8 +100,8 @@ class Driver:
     def next_segment(self) -> Segment | None:
         """Return work for a free slot. None means wait or, if nothing runs, that all is done."""
         run = self.scheduler.decide(self._seconds)
-        if self.scheduler.confirmation:
-            self.store.storage.note("confirmation", self.scheduler.confirmation)
+        for key, value in self.scheduler.notes.items():
+            self.store.storage.note(key, value)
         if run is None:
             return None
         self.store.storage.note("finished", False)
@@ -100,12 +111,18 @@ class Driver:
             seed=run.seed,
             target=run.target,
             confirms=run.confirms,
+            recipe=run.recipe,
             source=self._source,
             problem=self._problem,
             started=time.time(),
         )
         if trial.name in self.store.trials:
             return self._resume(self.store.trials[trial.name], run.target)
+        if run.parent is not None:
+            trial = fork(trial, self.store.trial(run.parent), self.store.folder)
+            self.store.save(trial, tidy=False)
+            return self._resume(trial, run.target)
+        remove(self.store.folder.files(trial).path)  # what a kill left of a fork with no record
         added = next((pair for pair in self._added if pair[0] == run.params), None)
         if added and run.confirms is None:
             self._added.remove(added)
@@ -149,6 +166,9 @@ class Driver:
         """Store how a segment ended. For a trial that waits, return the segment that answers it."""
         trial = self.store.trials[name]
         match result:
+            case Waiting() if trial.recipe and trial.step < trial.target:
+                error = f"its values change at step {trial.step}, where it gave no checkpoint"
+                self._fail(trial, Failed(f"{error}. Report one there, and call get_checkpoint()."))
             case Waiting():
                 self._same_curves.note(trial)
                 return self._segment(self._judge(trial))
@@ -231,8 +251,8 @@ class Driver:
         return time.monotonic() - self._clock_zero
 
     def _new_scheduler(self, slots: int) -> Scheduler:
-        scheduler = Scheduler(self.space, self._earlier, slots)
-        scheduler.confirmation = self._notes.get("confirmation")
+        scheduler = self._make_scheduler(self.space, self._earlier, slots)
+        scheduler.notes = {k: self._notes[k] for k in NOTES if self._notes.get(k) is not None}
         return scheduler
 
     def _judge(self, trial: TrialRecord) -> TrialRecord:
@@ -299,7 +319,7 @@ class Driver:
                 count,
             )
         elif self.space.settings.search.confirm and self.store.view()._verdict is None:
-            if self.scheduler.ending and not self.scheduler.confirmation:
+            if self.scheduler.ending and not self.scheduler.notes.get("confirmation"):
                 log.warning("Nothing was confirmed: %s.", self.scheduler.ending)
             else:
                 log.warning(
@@ -325,7 +345,7 @@ class Driver:
         return self._segment(trial, checkpoint)
 
     def _segment(self, trial: TrialRecord, checkpoint: Checkpoint | None = None) -> Segment:
-        return Segment(
+        segment = Segment(
             trial=trial.name,
             params=trial.params,
             seed=trial.seed,
@@ -336,3 +356,4 @@ class Driver:
             best_loss=self.store.manifest.objective.scoring_loss(trial),
             decided=dict(self._notes.get("decided", {})),
         )
+        return segment.following(trial.recipe)

@@ -56,7 +56,8 @@ class SameCurves:
 
     def _applies(self, trial: TrialRecord) -> bool:
         was_told = self._store.storage.notes.get(_NOTE) == trial.problem
-        searches = trial.confirms is None and trial.competes and bool(trial.reports)
+        is_own = trial.confirms is None and trial.parent is None
+        searches = is_own and trial.competes and bool(trial.reports)
         return self._space.own_loop and searches and not trial.broken and not was_told
 
     def _add(self, trial: TrialRecord) -> tuple[tuple[float, ...], list[TrialRecord]]:

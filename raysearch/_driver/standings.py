@@ -34,6 +34,10 @@ class Standings:
             stopped=trial.stopped,
             score=self._objective.score(trial),
             seconds=self._training_seconds(trial),
+            latest=self._objective.latest(trial),
+            parent=trial.parent,
+            inherited=trial.inherited,
+            recipe=trial.recipe,
         )
 
     def _losses(self, trial: TrialRecord) -> tuple[float, ...]:

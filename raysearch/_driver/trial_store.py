@@ -129,7 +129,7 @@ class TrialStore:
             self._droppable.add(trial.name)
         if trial.confirms is not None:
             return
-        if trial.params == self.manifest.defaults:
+        if trial.params == self.manifest.defaults and trial.parent is None:
             self._baselines.add(trial.number)
         if old := self._ranks.get(trial.number):
             del self._ranking[bisect_left(self._ranking, old)]

@@ -3,8 +3,12 @@
 import platform
 import shutil
 from pathlib import Path
+from typing import Any
 
 from .._space.document import to_yaml
+from .._space.recipe import Stage, written
+from .._space.space import Space
+from .._study.moves import beside_study
 from .._study.view import Study, Trial
 from .._trainable.state_file import save_state
 from .._trainable.trainable import Trainable
@@ -18,7 +22,7 @@ def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
     with staged(study, trial, folder) as (staging, facts):
         facts |= {"model": WEIGHTS, "certain": True}
         saved = saved_trial(study, trial, ())
-        space = saved.space
+        space, home = saved.space, (study._manifest, study.path)
         trainable = space.settings.trainable
         if place := in_file(trainable):
             shutil.copytree(
@@ -32,13 +36,22 @@ def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
             "steps": space.steps,
             "report_every": space.report_every,
             "search": {"seed": space.settings.search.seed},
-            # The trainable's defaults are written out too, since a later version may change them.
-            "params": space.example.model_dump(
-                mode="json", by_alias=True, round_trip=True, fallback=str
-            ),
+            "params": _spelt_out(space, space.defaults),
         }
+        if trial.recipe:  # a model is loaded with its last values, and trained again from its first
+            stages = [
+                Stage(stage["step"], _spelt_out(space, beside_study(stage["params"], *home)))
+                for stage in trial.recipe
+            ]
+            resolved |= {"params": stages[0].params, "recipe": written(tuple(stages), space.steps)}
         pyfunc = {"loader_module": "raysearch", "python_version": platform.python_version()}
         save_state(saved.state, staging / WEIGHTS)
         (staging / SPACE).write_text(to_yaml(resolved), "utf-8")
         (staging / "MLmodel").write_text(to_yaml({"flavors": {"python_function": pyfunc}}))
     return find_trainable(space.settings.trainable)
+
+
+def _spelt_out(space: Space, params: Any) -> dict[str, Any]:
+    """Add the trainable's defaults, since a later version may change them."""
+    values = space.spec.Params.model_validate(params)
+    return values.model_dump(mode="json", by_alias=True, round_trip=True, fallback=str)

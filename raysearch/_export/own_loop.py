@@ -36,6 +36,11 @@ def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]
         facts["certain"] = bool(held and held.model and held.model.certain and held is scored)
         if doubt := _doubt(scored, held, any(is_model(name) for name, _ in files_under(saved))):
             facts["warnings"].append(doubt)
+        if trial.recipe:
+            facts["warnings"].append(
+                "The values changed during training. params.json has the last, and `recipe` in "
+                "export.json has all."
+            )
         params = expand(trial.params, {"seed": trial.seed, "steps": study.steps})
         (staging / "params.json").write_text(json.dumps(params, indent=2))
     return facts

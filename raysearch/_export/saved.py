@@ -126,12 +126,20 @@ def pick_trial(study: Study, number: int | None) -> Trial:
 
 
 def trial_space(
-    study: Study, trial: Trial, overrides: Sequence[str], as_it_ran: bool = False
+    study: Study,
+    trial: Trial,
+    overrides: Sequence[str],
+    as_it_ran: bool = False,
+    replay: bool = False,
 ) -> Space:
-    """Returns the study's space with every parameter fixed as in one trial."""
+    """Returns the study's space with every parameter fixed as in one trial.
+
+    Those of a fork are its last or, with `replay`, its first and the recipe that changes them.
+    """
     folder = StudyFolder(study.path)
     document = read_document(folder.space)
-    document.data["params"] = beside_study(trial.params, study._manifest, study.path)
+    keys = study._training_keys(trial) if replay else {"params": trial.params}
+    document.data |= {"recipe": None, **beside_study(keys, study._manifest, study.path)}
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
     document.data["search"] = {key: search[key] for key in ("seed", "score") if key in search}
     if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):

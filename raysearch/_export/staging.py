@@ -25,6 +25,8 @@ def staged(study: Study, trial: Trial, folder: Path) -> Iterator[tuple[Path, dic
     scored = study._manifest.objective.report(study._records[trial.number])
     facts = {"format": EXPORT_FORMAT, "raysearch": version("raysearch"), "trial": trial.number}
     facts |= {"step": scored.step if scored else None, **{key: shown[key] for key in _OF_THE_TRIAL}}
+    if trial.recipe:
+        facts["recipe"] = shown["recipe"]
     facts["data"] = study._manifest.identity.get("params.data")
 
     folder.parent.mkdir(parents=True, exist_ok=True)

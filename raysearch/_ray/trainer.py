@@ -25,7 +25,8 @@ _FOLDER = "checkpoint"
 def build_trainer(space: Space, options: dict[str, Any]) -> ray.train.torch.TorchTrainer:
     if (scaling := options.get("scaling_config")) and scaling.num_workers != 1:
         raise InputError("This trainer runs on one worker. Set num_workers=1.")
-    config = {"job": Job.of(space, needs_metric=False), "params": space.defaults}
+    job = Job.of(space, needs_metric=False)
+    config = {"job": job, "params": space.defaults, "recipe": space.recipe}
     options = options | {"torch_config": NoRendezvous()}
     return ray.train.torch.TorchTrainer(train_once, train_loop_config=config, **options)
 
@@ -44,15 +45,24 @@ def train_once(config: dict[str, Any]) -> None:
             folder=Path(scratch, "trials", "trial"),
         )
         if latest := ray.train.get_checkpoint():
-            folder = Path(latest.to_directory(segment.files.stage("")))
-            if (folder / _STEP).exists():
-                start = int((folder / _STEP).read_text())
-                weights = folder / (_FOLDER if (folder / _FOLDER).exists() else _WEIGHTS)
-                checkpoint = Checkpoint(weights, folder / _RESUME)
-                segment = replace(segment, start=start, checkpoint=checkpoint)
+            segment = _resumed(segment, Path(latest.to_directory(segment.files.stage(""))))
         segment.folder.mkdir(parents=True, exist_ok=True)
         with closing(make_runner(job, Device(str(ray.train.torch.get_device())))) as runner:
-            _report_all(runner, segment)
+            while (stage := segment.following(config["recipe"])).stop < job.steps:
+                _report_all(runner, stage)
+                reported = (segment.folder / "reported").rename(segment.files.stage(""))
+                if (segment := _resumed(segment, reported)).start != stage.stop:
+                    raise RuntimeError(f"The recipe needs a checkpoint at step {stage.stop}.")
+            _report_all(runner, stage)
+
+
+def _resumed(segment: Segment, folder: Path) -> Segment:
+    """Start from a checkpoint that was reported, if it holds all that resuming takes."""
+    if not (folder / _STEP).exists():
+        return segment
+    weights = folder / (_FOLDER if (folder / _FOLDER).exists() else _WEIGHTS)
+    start = int((folder / _STEP).read_text())
+    return replace(segment, start=start, checkpoint=Checkpoint(weights, folder / _RESUME))
 
 
 def _report_all(runner: Runner, segment: Segment) -> None:

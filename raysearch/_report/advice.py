@@ -37,7 +37,7 @@ class Advice:
 
 def advise(data: ReportData, importance: Importance | None, allows: Allows) -> list[Advice]:
     """Return advice about the winner's own parameters, so none about a branch that lost."""
-    if importance is None or (winner := data.winner) is None:
+    if importance is None or (winner := data.founder) is None:
         return []
     # What is poor or idle for the first objective may be just what the others need.
     narrows = len(data.study.objectives) == 1 and not data.study.constraints

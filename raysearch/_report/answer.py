@@ -6,10 +6,12 @@ from .._base.nested import dotted
 from .._space.tree import Range
 from .._study.view import Study, Trial
 from .._terminal.summary import (
+    about_forks,
     confirmation,
     constraints_line,
     headline,
     ordered_metrics,
+    recipe_rows,
     side_by_side,
 )
 from .data import ReportData
@@ -34,6 +36,8 @@ def answer(data: ReportData) -> dict[str, Any]:
             "Parameter": side_by_side(study._compared(shown)),
             "Metric": side_by_side([ordered_metrics(study, trial) for trial in shown]),
         },
+        "recipe": recipe_rows(first) if first else [],
+        "about_forks": about_forks(study),
         "at_ends": _at_ends(data),
         "front": _with_values(study, study.front) if len(study.objectives) > 1 else [],
     }

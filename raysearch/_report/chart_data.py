@@ -7,6 +7,7 @@ from typing import Any
 from .._base.console import number
 from .._space.tree import Choice
 from .data import Entry, Leaf, ReportData
+from .family import family
 from .findings import Series
 from .scales import positions
 from .series import TRAIN, Points, rate_curve, thinned, value_at
@@ -92,6 +93,7 @@ def chart_data(
             for weight, term in terms.weights.items()
             if term
         ],
+        "family": family(data),
         "trials": [describe(entry) for entry in entries],
     }
 

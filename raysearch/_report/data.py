@@ -30,6 +30,7 @@ class Entry:
     place: float
     """From 0, the best, to 1. Unlike scores, places compare across lengths."""
     values: dict[Leaf, Any]
+    """Its point in the space. A fork has none, since it has had several."""
 
     @property
     def complete(self) -> bool:
@@ -80,6 +81,11 @@ class ReportData:
     def winner(self) -> Entry | None:
         return self.entry(self.study.best)
 
+    @cached_property
+    def founder(self) -> Entry | None:
+        """The trial that the winner began as, which is the winner itself unless that is a fork."""
+        return self.entry(self.study._lineage(self.study.best)[0]) if self.study.best else None
+
     def entry(self, trial: Trial | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.trial is trial), None)
 
@@ -111,7 +117,7 @@ class ReportData:
         stretches = []
         for record in self.records:
             before = record.forked_at or 0
-            for report in record.reports:
+            for report in (each for each in record.reports if each.step > record.inherited):
                 stretches.append((report.time, report.step - before, record.name))
                 before = report.step
         spent, reached = 0, {}
@@ -141,8 +147,12 @@ class ReportData:
 
         placed = [(r, found) for r in self._judged if (found := losses(r)) or r.broken]
         places = quantiles([found for _, found in placed]).tolist() if placed else []
+
+        def point(record: TrialRecord) -> dict[Leaf, Any]:
+            return values_in(self.tree, record.params) if record.parent is None else {}
+
         entries = [
-            Entry(record, self._trials[record.number], place, values_in(self.tree, record.params))
+            Entry(record, self._trials[record.number], place, point(record))
             for (record, _), place in zip(placed, places, strict=True)
         ]
         return sorted(entries, key=lambda entry: entry.place)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.nested import MISSING, dig
 from .._space.tree import Range
 from .data import Entry, Leaf, ReportData
 from .importance import Importance, measure_importance
@@ -33,7 +34,7 @@ class WeightEffect:
 
 
 def importance_for(data: ReportData, metric: str) -> Importance | None:
-    entries = data.entries_by(metric)
+    entries = [entry for entry in data.entries_by(metric) if entry.record.parent is None]
     return measure_importance(data.leaves, [e.values for e in entries], [e.place for e in entries])
 
 
@@ -51,9 +52,9 @@ def weight_effects(
             weight=weight,
             term=term,
             settings={
-                role: (entry.values[weight], last_value(entry, term))
+                role: (value, last_value(entry, term))
                 for role, entry in named.items()
-                if entry and weight in entry.values
+                if entry and (value := dig(entry.record.params, weight.path)) is not MISSING
             },
             direction=_direction(data, series, weight, term) if term else None,
             share=importance.shares.get(weight) if importance else None,
@@ -67,7 +68,7 @@ def _direction(data: ReportData, series: Series, weight: Leaf, term: str) -> str
     points, outcomes = [], []
     for entry in data.entries:
         value = value_at(series[entry.trial.number].get(term, []), data.rungs[0])
-        if value is not None and data.report_at(entry, data.rungs[0]):
+        if entry.values and value is not None and data.report_at(entry, data.rungs[0]):
             points.append(entry.values)
             outcomes.append(value)
     found = measure_importance(data.leaves, points, outcomes)

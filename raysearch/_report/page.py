@@ -91,7 +91,7 @@ def _charts(data: ReportData, importances: dict[str, Importance | None]) -> dict
     series = {entry.trial.number: series_of(entry.record) for entry in entries}
     shown = [leaf for each in importances.values() if each for leaf in each.shares]
     factors = importance.log_factors if importance else {}
-    own = data.winner.values if data.winner else {}
+    own = data.founder.values if data.founder else {}
     others = sorted(data.leaves, key=lambda leaf: (leaf not in own, -factors.get(leaf, -math.inf)))
     leaves = [
         leaf

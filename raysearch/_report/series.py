@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from .._space.recipe import stage_at
 from .._study.trial import TrialRecord
 from .._trainable.schedule import Schedule
 
@@ -53,16 +54,21 @@ def rate_curve(trial: TrialRecord, steps: int) -> Points:
             if name in report.metrics:
                 applied[f"reported {name}"].append((report.step - 1, report.metrics[name]))
     try:
-        schedule = Schedule.model_validate(trial.params.get("schedule"))
+        schedules = {
+            s.step: Schedule.model_validate(s.params.get("schedule")) for s in trial.stages
+        }
+
+        def rate(step: int) -> float:
+            return schedules[stage_at(trial.stages, step).step].lr(step, steps)
 
         def follows(points: Points) -> bool:
             probes = points[:: 1 + len(points) // 5]
-            return all(math.isclose(schedule.lr(int(x), steps), y, rel_tol=1e-4) for x, y in probes)
+            return all(math.isclose(rate(int(x)), y, rel_tol=1e-4) for x, y in probes)
 
         if not applied or any(map(follows, applied.values())):
             shares = (k / _RATE_POINTS for k in range(_RATE_POINTS + 1))
             places = sorted({round(share * (steps - 1)) for share in shares})
-            return [(step, schedule.lr(step, steps)) for step in places]
+            return [(step, rate(step)) for step in places]
     except ValueError:  # there is no block, or the trainable's own defaults complete it
         pass
     return next(iter(applied.values()), [])

@@ -32,18 +32,24 @@ class Spaces:
 
     def winner(self) -> str:
         searching = ("budget", "resources", "search", "checkpoints", "constraints", "params")
-        keys = {key: value for key, value in self._keys.items() if key not in searching}
+        keys = {k: v for k, v in self._keys.items() if k not in (*searching, "recipe")}
         search: dict[str, Any] = {"seed": self._winner.record.seed}
         # Format 1 wrote out every key, and there `score: best` declared nothing.
         score, is_format_1 = self._keys["search"].get("score"), "fast" in self._keys["resources"]
         if score == "last" or (score and not is_format_1):
             search["score"] = score
-        return to_yaml(keys | {"search": search, "params": self._winner.record.params})
+        return to_yaml(
+            keys | {"search": search} | self._data.study._training_keys(self._winner.trial)
+        )
 
     def narrowed(self, changes: Mapping[Leaf, Any]) -> str:
         heading = (
             "# The space with the report's advice applied. Its defaults are the winner's values.\n"
         )
+        if self._winner.trial.recipe:
+            heading += (
+                "# Those are only its first. Its recipe, in winner.yml, changes them later.\n"
+            )
         return heading + to_yaml(self._changed(changes))
 
     def allows(self, old: Leaf, new: Leaf) -> bool:
@@ -69,7 +75,7 @@ class Spaces:
                 return {key: written(value) for key, value in node.items()}
             if not isinstance(node, Range | Choice):
                 return node
-            default = self._winner.values.get(node, node.default)
+            default = (self._data.founder or self._winner).values.get(node, node.default)
             leaf = changes.get(node, node)
             block: dict[str, Any]
             if isinstance(leaf, Range):

@@ -30,17 +30,19 @@ class Failure:
 
 def count_savings(data: ReportData) -> Savings:
     steps, records = data.study.steps, data.records
-    stopped = [r for r in records if r.state in ("pruned", "paused") and 0 < r.step == r.target]
+    stopped = [
+        r for r in records if r.state in ("pruned", "paused") and r.inherited < r.step == r.target
+    ]
 
     def seconds(record: TrialRecord) -> float:
         return sum(report.seconds for report in record.reports)
 
     return Savings(
         stopped=len(stopped),
-        spent_trainings=sum(record.step for record in records) / steps,
+        spent_trainings=sum(max(0, record.step - record.inherited) for record in records) / steps,
         spent_s=sum(map(seconds, records)),
         saved_trainings=sum(steps - record.step for record in stopped) / steps,
-        saved_s=sum(seconds(record) * (steps / record.step - 1) for record in stopped),
+        saved_s=sum(seconds(r) * (steps - r.step) / (r.step - r.inherited) for r in stopped),
     )
 
 

@@ -1,11 +1,11 @@
 """How much of a study's budget is left, in steps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._space.settings import Budget
 from .confirmation import count_finalists
-from .halving import ETA
+from .rungs import ETA
 
 # On the time set aside for later work, since `step_s` leaves out dispatch and writing.
 _MARGIN = 1.2
@@ -46,6 +46,26 @@ class Spending:
             in_time -= _MARGIN * math.ceil(reserved / self.slots) * self.steps
             room = min(room, in_time / _MARGIN if cautious else in_time)
         return room
+
+    def total_room(self, reserved: int) -> float:
+        """Return the steps that all slots together may still make."""
+        in_steps, in_time = self._rooms(reserved)
+        return min(in_steps, self.slots * in_time)
+
+    def runs_of(self, length: int, reserved: int, owed: int = 0) -> float:
+        """Count the runs of this length that still fit, with `owed` steps set aside too."""
+        in_steps, in_time = self._rooms(reserved)
+        counts = [math.inf]
+        if math.isfinite(in_steps):
+            counts.append((in_steps - owed) // length)
+        if math.isfinite(in_time):
+            counts.append(self.slots * (in_time // length) - math.ceil(owed / length))
+        return min(counts)
+
+    def _rooms(self, reserved: int) -> tuple[float, float]:
+        """Return the steps that `trainings` leaves in all, and that `time` leaves to each slot."""
+        unlimited = replace(self, budget=self.budget.model_copy(update={"trainings": None}))
+        return replace(self, step_s=None).room(reserved), unlimited.room(reserved, cautious=True)
 
     def finalists(self, seeds: int, baseline: bool) -> int:
         return count_finalists(seeds, baseline, self._trainings)

@@ -1,165 +1,106 @@
-"""Successive halving by promotion.
+"""Successive halving: many trials start, and the best of each rung are promoted."""
 
-A trial pauses at each rung, and the best third of all that reached that rung are promoted, one by
-one as more arrive. A trial is started or promoted only if it could be finished within the budget,
-so whatever the budget, one of the trials that got furthest reaches full length.
-"""
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 
-import math
-from bisect import bisect_left, insort
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from .._space.space import Space
+from .budget import Spending
+from .evidence import Earlier
+from .plan import plan_halving
+from .ranking import Ranking
+from .run import Run
+from .rungs import Advance, with_trend_bonus
+from .scheduler import Scheduler
+from .searcher import MakeSearcher, Searcher
 
-ETA = 3
-_CREDIT_OF_GAIN, _MOST_CREDIT = 0.5, 0.1
-
-_Place = tuple[float, int]
-"""A loss and a trial's number, so that ties favour the earlier trial."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Standing:
-    number: int
-    losses: tuple[float, ...]
-    """Its score at each rung that it has reached, signed so that lower is better."""
-    running: bool = False
-    paused: bool = False
-    baseline: bool = False
+_TO_LEARN_FROM = 6
 
 
-@dataclass(frozen=True)
-class Advance:
-    number: int
-    step: int
-
-
-class Rungs:
-    """Keeps each rung sorted as trials change, so that no decision walks them all.
-
-    `room` is always the number of steps that one more trial may take.
-    """
-
-    def __init__(self, rungs: Sequence[int], entry: int = 0) -> None:
-        self._rungs, self._entry = rungs, entry
-        self._standings: dict[int, Standing] = {}
-        self._reached: list[list[_Place]] = [[] for _ in rungs]
-        self._paused: list[list[_Place]] = [[] for _ in rungs]
-        self._unranked: list[_Place] = []
-        self._running: list[_Place] = []
-
-    def update(self, standing: Standing) -> None:
-        if old := self._standings.get(standing.number):
-            for places, place in self._places(old):
-                del places[bisect_left(places, place)]
-        self._standings[standing.number] = standing
-        for places, place in self._places(standing):
-            insort(places, place)
+class Halving(Scheduler):
+    def __init__(
+        self,
+        space: Space,
+        earlier: Sequence[Earlier] = (),
+        slots: int = 1,
+        make_searcher: MakeSearcher = Searcher,
+    ) -> None:
+        super().__init__(space, plan_halving(space), slots)
+        self._searcher = make_searcher(space, self.plan.trials, earlier)
+        self._ranking = Ranking(space, self.plan, self._searcher.features)
+        self._rungs, self._trade_offs = self._ranking.rungs, self._ranking.trade_offs
 
     @property
-    def complete(self) -> int:
-        return len(self._reached[-1])
+    def ending(self) -> str | None:
+        if reason := super().ending:
+            return reason
+        if patience := self.budget.patience:
+            leader = self._ranking.newest_leader()
+            unscored = sum(n > leader and not self._trials[n].losses for n in self._running)
+            later = sum(1 for _ in takewhile(lambda n: n > leader, reversed(self._trials)))
+            if later - unscored >= patience:
+                return f"{patience} trials in a row brought no improvement"
+        return self._searcher.ending
 
-    @property
-    def scored(self) -> int:
-        return len(self._reached[self._entry])
+    def _track(self, run: Run) -> None:
+        if run.parent is not None:  # another scheduler forked it, and its values were not its own
+            return
+        losses = with_trend_bonus(run.losses, len(self.plan.rungs))
+        self._searcher.tell(replace(run, losses=losses), self.plan.rungs)
+        if run.competes:
+            self._ranking.update(run, losses, baseline=run.number == self._baseline)
 
-    @property
-    def paused(self) -> int:
-        return sum(map(len, self._paused))
+    def _judge(self, run: Run, spending: Spending) -> int:
+        if self._learns_late_metrics(spending):
+            return self._space.steps
+        return self.plan.rungs[len(run.losses)] if self._ranking.is_promoted(run) else run.step
 
-    @property
-    def pending(self) -> int:
-        """How many trials are running that have not reached the rung at which they enter."""
-        return sum(len(self._standings[n].losses) <= self._entry for _, n in self._running)
+    def _explore(self, spending: Spending, may_propose: bool) -> Run | None:
+        self._ranking.refresh()
+        steps, rungs = self._space.steps, self._rungs
+        finishers, to_finish = self._finishers(spending), self._to_finish(spending)
+        reserved = self._reserved(spending)
+        if not self._complete and not self._running:
+            spending = replace(spending, step_s=None)
+        unfinished = finishers - len(rungs.leaders(finishers)) if self.plan.pauses else 0
+        if self._space.has_trade_offs:  # only a paused trial can use what is set aside
+            unfinished = min(unfinished, rungs.paused + 1)
+        to_explore = spending.room(reserved + max(0, unfinished - 1), cautious=True)
 
-    @property
-    def newest_leader(self) -> int:
-        """The highest number among the trials that lead a rung."""
-        return max((places[0][1] for places in self._reached[self._entry :] if places), default=-1)
-
-    def leaders(self, count: int, level: int = -1) -> list[Standing]:
-        """Return the best at a rung, other than the defaults and trials that broke later."""
-        standings = (self._standings[number] for _, number in self._reached[level])
-        alive = (s for s in standings if s.paused or s.running or len(s.losses) == len(self._rungs))
-        return list(islice((s for s in alive if not s.baseline), count))
-
-    def promote(self, room: float) -> Advance | None:
-        """Pick a trial in the best third of its rung, from the highest rung that has one.
-
-        As proposals improve, most of them would be in that third. So no more than a third of a
-        rung are promoted, unless the trial leads it.
-        """
-        for level in self._affordable(room)[::-1]:
-            reached, promoted = self._reached[level], self._reached[level + 1]
-            for place in self._paused[level][:1]:
-                rank, in_turn = bisect_left(reached, place), ETA * len(promoted) < len(reached)
-                if rank < len(reached) // ETA and (in_turn or rank == 0):
-                    return self._advance(place[1], level)
-        if self._unranked and self._rungs[-1] <= room:  # an edit moved the first rung past it
-            return self._advance(self._unranked[0][1], -1)
-        return None
-
-    def is_promoted(self, number: int) -> bool:
-        """Return whether it is in the best third of its rung, or behind the defaults alone."""
-        losses = self._standings[number].losses
-        reached = self._reached[len(losses) - 1]
-        ahead = bisect_left(reached, (losses[-1], number))
-        ahead_are_defaults = ahead == 1 and self._standings[reached[0][1]].baseline
-        return ahead < math.ceil(len(reached) / ETA) or ahead_are_defaults
-
-    def finish(self, count: int, room: float, spend_all: bool) -> Advance | None:
-        """Promote `count` leaders from each rung, however few share it, once proposals are over.
-
-        Low rungs come first, so that a late leader meets the others. None: wait, or end.
-        """
-        rivals = [self._standings[number] for _, number in self._running]
-        lowest = min((len(s.losses) for s in rivals if not s.baseline), default=math.inf)
-        for level in self._affordable(room):
-            if lowest <= level:
+        if self._learns_late_metrics(spending):
+            paused = [run for run in self._trials.values() if run.waiting and run.resumable]
+            if paused and steps - paused[0].step <= to_finish:
+                return replace(paused[0], target=steps)
+        if advance := rungs.promote(to_explore):
+            return self._advance(advance)
+        if may_propose and steps <= to_explore:
+            if rungs.pending >= max(self.plan.most_pending, rungs.scored):
                 return None
-            for leader in self.leaders(count, level):
-                if leader.paused and len(leader.losses) == level + 1:
-                    return self._advance(leader.number, level)
-        for level in self._affordable(room)[::-1] if spend_all else ():
-            for _, number in self._paused[level][:1]:
-                return self._advance(number, level)
-        return None
+            if self._space.has_trade_offs:
+                self._searcher.tell_outcomes(self._trade_offs.outcomes())
+            if (params := self._searcher.propose()) is not None:
+                return self._trial_of(params, self.plan.rungs[self.plan.entry])
+        advance = rungs.finish(finishers, to_finish, spend_all=may_propose)
+        return self._advance(advance) if advance else None
 
-    def _affordable(self, room: float) -> list[int]:
-        """List the rungs from which a trial could be finished."""
-        return [i for i, step in enumerate(self._rungs[:-1]) if self._rungs[-1] - step <= room]
+    def _finishers(self, spending: Spending) -> int:
+        """Count the trials besides the defaults that are to reach full length.
 
-    def _advance(self, number: int, level: int) -> Advance:
-        return Advance(number, self._rungs[max(level + 1, self._entry)])
+        A front needs several. So does a metric that comes only at a trial's end, to be learnt.
+        """
+        count = max(1, self._finalists(spending))
+        several, late = len(self._space.objectives) > 1, self._trade_offs.has_late_metrics
+        if several or late:
+            size = spending.front_size(self.confirmation_runs(spending), several and late)
+            count = max(count, size)
+        return count
 
-    def _places(self, standing: Standing) -> Iterator[tuple[list[_Place], _Place]]:
-        number, losses = standing.number, standing.losses
-        for places, loss in zip(self._reached, losses, strict=False):
-            yield places, (loss, number)
-        if standing.running:
-            yield self._running, (0, number)
-        elif standing.paused and losses:
-            yield self._paused[len(losses) - 1], (losses[-1], number)
-        elif standing.paused:
-            yield self._unranked, (0, number)
+    def _learns_late_metrics(self, spending: Spending) -> bool:
+        """Return whether trials run to their end, since too few have given a metric to rank by."""
+        if not self._trade_offs.has_late_metrics:
+            return False
+        sent = sum(self._trials[number].target == self._space.steps for number in self._running)
+        return self._rungs.complete + sent < min(_TO_LEARN_FROM, self._finishers(spending) * 2 / 3)
 
-
-def with_trend_bonus(losses: Sequence[float], rungs: int) -> tuple[float, ...]:
-    """Credit a trial's loss at each rung with a part of its gain since the rung before.
-
-    One that is still learning so gets past one that has stalled just ahead of it. The last two of
-    the `rungs` pick the finalists and the winner, and give no credit.
-    """
-    credited = list(losses)
-    for level in range(1, min(len(losses), rungs - 2)):
-        if 0 < (gain := losses[level - 1] - losses[level]) < math.inf:
-            credited[level] -= min(_CREDIT_OF_GAIN * gain, _MOST_CREDIT * abs(losses[level]))
-    return tuple(credited)
-
-
-def signed(score: float | None, mode: str) -> float:
-    """Turn a score into a loss: lower is better, and no score is worst."""
-    if score is None or not math.isfinite(score):
-        return math.inf
-    return score if mode == "min" else -score
+    def _advance(self, advance: Advance) -> Run:
+        return replace(self._trials[advance.number], target=advance.step)

@@ -8,7 +8,7 @@ from .._space.grid import count_trials
 from .._space.space import Space
 from .budget import count_front
 from .confirmation import count_finalists, count_runs
-from .halving import ETA
+from .rungs import ETA
 
 _MOST_CUTS, _ENDLESS_CUTS = 5, 8
 _AMPLE_PROPOSALS = 200
@@ -32,6 +32,10 @@ class Plan:
     """The number of confirmation runs. A time budget may allow fewer."""
     most_pending: float
     """How many trials may run with no score yet, until more than that have one."""
+    forks: tuple[int, ...] = ()
+    """The rungs at which trials fork."""
+    width: int = 0
+    """About how many trials run side by side between two of those."""
 
     @property
     def pauses(self) -> tuple[int, ...]:
@@ -42,7 +46,7 @@ class Plan:
         return _mean_steps(self.rungs[self.entry :])
 
 
-def plan_search(space: Space) -> Plan:
+def plan_halving(space: Space) -> Plan:
     budget, search, steps = space.settings.budget, space.settings.search, space.steps
     baseline, trainings = space.defaults is not None, budget.trainings or math.inf
     most = budget.trials or math.inf
@@ -55,6 +59,7 @@ def plan_search(space: Space) -> Plan:
         finishers = max(finishers, count_front(trainings - confirmations, most))
     lay_out = _endless_rungs if space.endless else _rungs
     rungs = lay_out(steps, space.report_every) if search.early_stopping else (steps,)
+    rungs = from_min_steps(rungs, space)
 
     def affords(entry: int) -> float:
         # The last proposal needs room to be finished.
@@ -82,6 +87,15 @@ def plan_search(space: Space) -> Plan:
         confirmations=confirmations,
         most_pending=max(_LEAST_PENDING, share) if search.learns else math.inf,
     )
+
+
+def from_min_steps(rungs: tuple[int, ...], space: Space) -> tuple[int, ...]:
+    """Replace the rungs before `search.min_steps` with one at the first report that is not."""
+    least, every = space.settings.search.min_steps or 0, space.report_every
+    if least <= rungs[0]:
+        return rungs
+    first = min(math.ceil(least / every) * every, space.steps)
+    return (first, *(step for step in rungs if step > first))
 
 
 def _rungs(steps: int, every: int) -> tuple[int, ...]:

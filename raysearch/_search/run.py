@@ -1,8 +1,10 @@
 """A trial as a scheduler sees it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from .._space.recipe import Recipe
 from .state import TrialState
 
 
@@ -35,6 +37,12 @@ class Run:
     """The user stopped it. It never runs again, and that says nothing of its parameters."""
     score: float | None = None
     seconds: float = 0.0
+    latest: float = math.inf
+    """The loss at its last report alone, or that of its averaged weights there if it is lower."""
+    parent: int | None = None
+    inherited: int = 0
+    """For a fork, the step at which it left its parent."""
+    recipe: Recipe = ()
 
     @property
     def key(self) -> tuple[bool, int]:
@@ -55,3 +63,10 @@ class Run:
     @property
     def broken(self) -> bool:
         return self.state in (TrialState.FAILED, TrialState.DIVERGED)
+
+
+def signed(score: float | None, mode: str) -> float:
+    """Turn a score into a loss: lower is better, and no score is worst."""
+    if score is None or not math.isfinite(score):
+        return math.inf
+    return score if mode == "min" else -score

@@ -4,7 +4,7 @@ import copy
 import random
 import warnings
 from collections import deque
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,12 @@ from .axes import all_axes, draw, locate
 from .cube import Cube
 from .evidence import EARLIER, OUTCOME, Earlier, Outcome, places_by_objective, quantiles
 from .optuna_samplers import REMEMBERS, optuna_sampler
+from .run import Run
 from .sampler import RungSampler
 
 _REDRAWS = 30
+_TRIALS_IN_TIME = 30
+"""What the sampler is told to expect of a time budget, which may end a study at any count."""
 
 
 class _Evidence(optuna.storages.InMemoryStorage):
@@ -57,6 +60,7 @@ class Searcher:
     """
 
     def __init__(self, space: Space, trials: float, earlier: Sequence[Earlier] = ()) -> None:
+        trials = min(trials, _TRIALS_IN_TIME) if space.settings.budget.time else trials
         self._tree, self._search = space.tree, space.settings.search
         self._storage = _Evidence()
         self._study = optuna.create_study(
@@ -85,55 +89,54 @@ class Searcher:
                 conditions=conditions,
                 defaults={name: value for name, (value, _) in defaults.items()},
             )
-        self._earlier = len(earlier)
+        self._told: dict[int, FrozenTrial] = {}
         for trial in earlier:
-            self._add(trial.params).user_attrs[EARLIER] = True
-            self._show(-1, trial.losses, broken=not trial.losses)
+            _show(self._add(trial.params, earlier=True), trial.losses, broken=not trial.losses)
 
-    def tell(
-        self,
-        number: int,
-        params: Mapping[str, Any],
-        losses: Mapping[int, float],
-        broken: bool,
-        earlier: bool = False,
-    ) -> None:
-        """Take a trial's losses by rung. Trials are first told in the order of their numbers.
+    def tell(self, run: Run, rungs: Iterable[int]) -> None:
+        """Take a trial's losses at the rungs. Trials are first told in the order of their numbers.
 
-        An `earlier` one was scored on another problem: it is evidence, and may be tried again.
+        One that was scored on another problem is evidence, and may be tried again.
         """
-        if self._earlier + number == len(self._storage.past):
-            self._add(params).user_attrs[EARLIER] = earlier
-            if not earlier:
-                self._tried.add(fingerprint(params))
-        self._show(self._earlier + number, losses, broken or (earlier and not losses))
+        if run.number not in self._told:
+            self._told[run.number] = self._add(run.params, earlier=not run.competes)
+            if run.competes:
+                self._tried.add(fingerprint(run.params))
+        losses = dict(zip(rungs, run.losses, strict=False))
+        broken = run.broken and not (run.infrastructure_failure or run.stopped)
+        _show(self._told[run.number], losses, broken or not (run.competes or losses))
 
     def tell_outcomes(self, outcomes: Mapping[int, Outcome]) -> None:
         """Take what `TradeOffs` makes of the scored trials, in place of what it made before."""
-        for number, trial in enumerate(self._storage.past[self._earlier :]):
+        for number, trial in self._told.items():
             trial.user_attrs.pop(OUTCOME, None)
             if number in outcomes and trial.intermediate_values:
                 trial.user_attrs[OUTCOME] = outcomes[number]
 
     def features(self, numbers: Sequence[int]) -> np.ndarray:
         """Return the parameters of these trials as the rows of a matrix, for a model."""
-        trials = [self._storage.past[self._earlier + number] for number in numbers]
+        trials = [self._told[number] for number in numbers]
         return self._cube.features(np.array([self._cube.encode(trial.params) for trial in trials]))
 
     def is_new(self, params: Mapping[str, Any]) -> bool:
         return fingerprint(params) not in self._tried
 
     @property
-    def exhausted(self) -> bool:
-        return self._search.sampler_name == "grid" and self._queued() is None
+    def ending(self) -> str | None:
+        """Why it has nothing more to propose, if that is so."""
+        is_covered = self._search.sampler_name == "grid" and self._queued() is None
+        return "the grid is covered" if is_covered else None
 
-    def propose(self) -> dict[str, Any]:
-        """Return untried parameters, unless a small, discrete space has none left."""
+    def propose(self) -> dict[str, Any] | None:
+        """Return untried parameters, unless a small, discrete space has none left.
+
+        None means that the sampler wants more results first.
+        """
         if (params := self._queued()) is not None:
             return params
         params = self._ask_sampler()
         for attempt in range(1, _REDRAWS):
-            if self.is_new(params):
+            if params is None or self.is_new(params):
                 break
             params, _ = self._ask(RandomSampler(self._seed(attempt)))
         return params
@@ -143,7 +146,7 @@ class Searcher:
             self._queue.popleft()
         return self._queue[0] if self._queue else None
 
-    def _add(self, params: Mapping[str, Any]) -> FrozenTrial:
+    def _add(self, params: Mapping[str, Any], earlier: bool) -> FrozenTrial:
         # A sampler's notes are not stored, as CMA-ES's hold pickles. Asking again remakes them.
         if self._notes is None and self._search.sampler_name in REMEMBERS:
             self._ask_sampler()
@@ -153,18 +156,14 @@ class Searcher:
             params={name: value for name, (value, _) in point.items()},
             distributions={name: distribution for name, (_, distribution) in point.items()},
             system_attrs=self._notes,
+            user_attrs={EARLIER: earlier},
         )
         trial.number = trial._trial_id = len(self._storage.past)
         self._storage.past.append(trial)
         self._notes = None
         return trial
 
-    def _show(self, index: int, losses: Mapping[int, float], broken: bool) -> None:
-        trial = self._storage.past[index]
-        trial.intermediate_values = {} if broken else dict(losses)
-        trial.state = TrialState.FAIL if broken else TrialState.RUNNING
-
-    def _ask_sampler(self) -> dict[str, Any]:
+    def _ask_sampler(self) -> dict[str, Any] | None:
         if self._own:
             return self._ask(self._own)[0]
         # Optuna's samplers ignore failed trials, and most ignore unfinished ones. So each trial
@@ -205,3 +204,11 @@ class Searcher:
             return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
 
         return draw(self._tree, suggest), self._storage.get_trial_system_attrs(trial._trial_id)
+
+
+MakeSearcher = Callable[[Space, float, Sequence[Earlier]], Searcher]
+
+
+def _show(trial: FrozenTrial, losses: Mapping[int, float], broken: bool) -> None:
+    trial.intermediate_values = {} if broken else dict(losses)
+    trial.state = TrialState.FAIL if broken else TrialState.RUNNING

@@ -56,6 +56,14 @@ def refuse_conflicts(
                 f"an earlier study teaches the first objective alone, and {search.sampler_name} "
                 "needs all of them for every trial. Remove this key or search.sampler.",
             )
+    if search.has_tune_searcher:
+        several = isinstance(settings.metric, dict) and len(settings.metric) > 1
+        if several or settings.constraints or search.learn_from:
+            raise document.error(
+                ("search", "sampler"),
+                "a searcher of Ray Tune hears of one metric, in this study alone, so it cannot "
+                "serve constraints, several objectives or search.learn_from. Remove those or this.",
+            )
     if search.learn_from and not search.learns:
         raise document.error(
             ("search", "learn_from"),

@@ -43,6 +43,11 @@ def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
     if callable(keys.get("trainable")):
         keys["trainable"] = _as_file(keys["trainable"])
 
+    if isinstance(search := keys.get("search"), Mapping):  # Ray Tune's scheduler or searcher
+        objects = {key: search.get(key) for key in ("sampler", "scheduler")}
+        objects = {k: v for k, v in objects.items() if not isinstance(v, str | Mapping | None)}
+        keys["search"] = {**search, **{key: _as_file(v, key) for key, v in objects.items()}}
+
     def plain(value: Any, at: Keys) -> Any:
         if isinstance(value, Mapping):
             return {key: plain(item, (*at, key)) for key, item in value.items()}
@@ -88,12 +93,12 @@ def _distribution(domain: Any, at: Keys) -> dict[str, Any]:
     return {"quniform": [*(round(end * q, 12) for end in ends), q]}
 
 
-def _as_file(code: Any) -> str:
+def _as_file(code: Any, unnamed: str = "train") -> str:
     """Pickles an object into a Python file, since workers and later commands find code by file."""
     import cloudpickle
 
     given = getattr(code, "__name__", None) or getattr(getattr(code, "func", None), "__name__", "")
-    name = re.sub(r"\W", "_", given) or "train"
+    name = re.sub(r"\W", "_", given) or unnamed
     try:
         pickled = cloudpickle.dumps(code)
     except Exception as error:

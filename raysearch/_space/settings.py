@@ -27,6 +27,13 @@ SAMPLERS = {
 }
 """The classes of `optuna.samplers`. `raysearch` and `grid` are the two other names."""
 
+SCHEDULERS = ("auto", "halving", "branching", "pbt", "asha", "median")
+_SCHEDULER_CLASSES = {
+    "asynchyperband": "asha",
+    "medianstoppingrule": "median",
+    "populationbasedtraining": "pbt",
+}
+
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_PART = (
     r"(\d+\.?\d*|\.\d+) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
@@ -43,6 +50,18 @@ def _seconds(value: Any) -> Any:
 
 def _short_mode(value: Any) -> Any:
     return re.sub("imi[sz]e$|imum$", "", value.lower()) if isinstance(value, str) else value
+
+
+def _name_and_options(value: Any, example: str) -> tuple[str, dict[str, Any]]:
+    options = dict(value) if isinstance(value, dict) else {"name": value}
+    if not isinstance(name := options.pop("name", None), str):
+        raise ValueError(f"should be a name, or a block as {example}")
+    return name, options
+
+
+def _is_reference(name: str) -> bool:
+    """Whether a name is that of a class or an object, in a module or in a file."""
+    return ":" in name or ("." in name and not name.startswith("optuna."))
 
 
 class _Block(Params):
@@ -118,7 +137,15 @@ class Search(_Block):
     """Which of a trial's reports is its score. `best`, written out, also declares that a script
     which saves only at its end restores its best weights first."""
     sampler: Any = "raysearch"
-    """A name, or a block of `name` and the sampler's options."""
+    """A name, or a block of `name` and the sampler's options. A Searcher of Ray Tune is named by
+    its module and class, or as file.py:name."""
+    scheduler: Any = "auto"
+    """auto, halving, branching or pbt; or Ray Tune's asha or median, alone or in a block with its
+    options."""
+    forkable: list[str] | None = None
+    """The parameters, or blocks, that may change within a run. By default, the class's own."""
+    min_steps: int | None = Field(default=None, ge=1)
+    """No trial is stopped before this step."""
     try_first: list[dict[str, Any]] | None = None
     """Points to run right after the defaults."""
     learn_from: str | None = None
@@ -133,28 +160,61 @@ class Search(_Block):
 
     @property
     def sampler_name(self) -> str:
-        return self.sampler["name"] if isinstance(self.sampler, dict) else self.sampler
+        return _name_and_options(self.sampler, "")[0]
 
     @property
     def sampler_options(self) -> dict[str, Any]:
-        block = self.sampler if isinstance(self.sampler, dict) else {}
-        return {key: value for key, value in block.items() if key != "name"}
+        return _name_and_options(self.sampler, "")[1]
+
+    @property
+    def has_tune_searcher(self) -> bool:
+        return _is_reference(self.sampler_name)
+
+    @property
+    def scheduler_name(self) -> str:
+        return _name_and_options(self.scheduler, "")[0]
+
+    @property
+    def scheduler_options(self) -> dict[str, Any]:
+        return _name_and_options(self.scheduler, "")[1]
 
     @property
     def learns(self) -> bool:
         return self.sampler_name not in ("grid", "qmc", "random")
 
-    @field_validator("try_first", mode="before")
+    @field_validator("try_first", "forkable", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, dict) else value
+        return [value] if isinstance(value, dict | str) else value
+
+    @field_validator("forkable")
+    @classmethod
+    def _under_params(cls, names: list[str] | None) -> list[str] | None:
+        return names and [name.removeprefix("params.") for name in names]
+
+    @field_validator("scheduler")
+    @classmethod
+    def _known_scheduler(cls, value: Any) -> Any:
+        given, options = _name_and_options(value, "{name: asha, grace_period: 2}")
+        name = re.sub(r"^ray\.tune\.schedulers\.|[-_ ]|scheduler$", "", given.lower())
+        name = _SCHEDULER_CLASSES.get(name, name)
+        if name not in SCHEDULERS and not _is_reference(given):
+            raise ValueError(f"there is no scheduler '{given}'. {suggest(given, SCHEDULERS)}")
+        if options and name in SCHEDULERS[:4]:
+            raise ValueError(f"{name} takes no options. Write `scheduler: {name}`")
+        for key in options.keys() & {"grace_period", "reduction_factor"}:
+            least = 1 if key == "reduction_factor" else 0
+            if type(options[key]) not in (int, float) or options[key] <= least:
+                raise FieldError(key, f"should be a number above {least}, but is {options[key]!r}.")
+        name = name if name in SCHEDULERS else given
+        return {"name": name, **options} if options else name
 
     @field_validator("sampler")
     @classmethod
     def _known(cls, value: Any) -> Any:
-        options = dict(value) if isinstance(value, dict) else {"name": value}
-        if not isinstance(given := options.pop("name", None), str):
-            raise ValueError("should be a name, or a block as {name: tpe, n_startup_trials: 5}")
+        given, options = _name_and_options(value, "{name: tpe, n_startup_trials: 5}")
+        if _is_reference(given):
+            return value
         name = re.sub(r"^optuna\.samplers\.|[-_ ]|sampler$", "", given.lower())
         name = "grid" if name == "bruteforce" else name
         if name == "partialfixed":
@@ -191,6 +251,13 @@ class Limits(_Block):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"min is {self.min:g}, above max, which is {self.max:g}. Swap them")
         return self
+
+
+class Change(_Block):
+    at: float = Field(gt=0, lt=1)
+    """The share of the trial after which the values change."""
+    params: dict[str, Any]
+    """The new values, by dotted name. Null removes one."""
 
 
 class Settings(_Block):
@@ -237,6 +304,8 @@ class Settings(_Block):
     checkpoints: Checkpoints = Checkpoints()
     params: dict[str, Any] = Field(default_factory=dict)
     """A plain value is fixed, and a distribution is searched."""
+    recipe: list[Change] | None = None
+    """Changes of `params` during a single training, as a forked winner made them."""
 
     @field_validator("command", "resume", mode="before")
     @classmethod

@@ -25,6 +25,7 @@ from .conflicts import refuse_conflicts
 from .constraints import Constraint
 from .distributions import read_tree
 from .document import Document, Place, read_document, to_yaml
+from .forks import choose_scheduler
 from .imports import uses_ray_train
 from .models import problems, types_at
 from .objectives import MEASURED, read_metric
@@ -32,6 +33,7 @@ from .other_syntax import translate_params
 from .overrides import override
 from .points import read_points
 from .python_objects import plain_space
+from .recipe import Recipe, read_recipe
 from .settings import ENDLESS, Settings
 from .sweep import is_sweep, read_sweep
 from .tree import searched
@@ -59,6 +61,10 @@ class Space:
     defaults: dict[str, Any] | None
     points: tuple[dict[str, Any], ...] = ()
     """The points of `search.try_first`, each with all its parameters."""
+    scheduler: str = "halving"
+    """What `search.scheduler` comes to. A study that has begun keeps the one that `auto` chose."""
+    recipe: Recipe = ()
+    """The values over time of the one trial, if the file gives them. `defaults` are the last."""
     notices: tuple[str, ...] = ()
     """Warnings about what the file asks for and will not get."""
 
@@ -102,6 +108,12 @@ class Space:
     def has_trade_offs(self) -> bool:
         """Whether trials are ranked by more than one number."""
         return len(self.objectives) > 1 or bool(self.constraints)
+
+    @property
+    def forkable(self) -> Sequence[str]:
+        """The parameters, or blocks, that may change within a run."""
+        given = self.settings.search.forkable
+        return self.spec.forkable if given is None else given
 
     @property
     def endless(self) -> bool:
@@ -230,7 +242,23 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     refuse_conflicts(document, settings, tree, len(space.first))
     if own_loop:
         check_workers(document, settings, space.uses_ray_train)
-    return space
+    if settings.recipe:
+        space = _with_recipe(document, space, updates)
+    return replace(space, scheduler=choose_scheduler(document, space))
+
+
+def _with_recipe(document: Document, space: Space, updates: int | None) -> Space:
+    if space.defaults is None or any(searched(space.tree)):
+        raise document.error(
+            ("recipe",), "a recipe describes one training. Fix every parameter, or remove it."
+        )
+    if space.settings.command or space.endless:
+        raise document.error(
+            ("recipe",), "only a class, or a function with `steps`, can follow one. Remove it."
+        )
+    given = space.settings.recipe or []
+    recipe = read_recipe(document, given, space.defaults, space.spec, space.steps, updates)
+    return replace(space, recipe=recipe, defaults=recipe[-1].params, tree=recipe[-1].params)
 
 
 def _spec(document: Document) -> type[Trainable]:
@@ -281,6 +309,11 @@ def _settings(document: Document) -> Settings:
     if search.learn_from:
         path = absolute(search.learn_from, document.place(("search", "learn_from")).folder)
         search = search.model_copy(update={"learn_from": path})
+    for key in ("sampler", "scheduler"):
+        if code := in_file(getattr(search, f"{key}_name")):
+            file = absolute(str(code[0]), document.place(("search", key)).folder)
+            block = {"name": f"{file}:{code[1]}", **getattr(search, f"{key}_options")}
+            search = search.model_copy(update={key: block})
     return settings.model_copy(update={"budget": budget, "search": search})
 
 

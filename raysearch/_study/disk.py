@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._base.errors import StudyError
-from .._search.halving import ETA
-from .._search.plan import plan_search
+from .._search.plans import plan_search
+from .._search.rungs import ETA
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
 

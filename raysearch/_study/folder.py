@@ -47,6 +47,7 @@ class Manifest:
     """The mode of each objective after the first. Like the constraints, they may be edited."""
     constraints: list[dict[str, Any]] = field(default_factory=list)
     """The fields of each `Constraint`."""
+    scheduler: str = "halving"
 
     @cached_property
     def objective(self) -> Objective:

@@ -77,10 +77,17 @@ def identify(space: Space, command: str = "tune") -> dict[str, Any]:
     if whole_content := data_content(space):
         identity[CONTENT] = whole_content
     if command == "train":  # there, other parameters are another run, not more of this one
-        params = {name: _essence(space, v) for name, v in flatten(space.defaults or {}).items()}
-        identity["params"] = short_hash(with_text_keys(params))
+        identity["params"] = _hash_params(space, space.defaults or {})
+        if space.recipe:
+            stages = [(stage.step, _hash_params(space, stage.params)) for stage in space.recipe]
+            identity["recipe"] = short_hash(stages)
         identity["search.seed"] = space.settings.search.seed
     return identity
+
+
+def _hash_params(space: Space, params: dict[str, Any]) -> str:
+    values = {name: _essence(space, value) for name, value in flatten(params).items()}
+    return short_hash(with_text_keys(values))
 
 
 def _scored_on(space: Space) -> dict[str, Any]:

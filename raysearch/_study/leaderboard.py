@@ -8,9 +8,11 @@ import json
 import logging
 import shlex
 import time
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from .._base.errors import InputError
@@ -150,23 +152,27 @@ class Leaderboard:
             return ["its record is lost"]
         old, given = self._problem_of(trial), {text for _, text in in_values(trial.params)}
         unused = [name for name, option in self._inputs.options.items() if option not in given]
-        values = changed_values(self._space, trial.params) if self._space.own_loop else {}
+        values = self._changed_values(trial) if self._space.own_loop else {}
         return self._now.changes_from(old, unused) + describe_values(values, old.searched)
 
+    def _changed_values(self, trial: TrialRecord) -> dict[str, tuple[Any, Any]]:
+        """A fork has had a value only if it had it all along."""
+        stages = trial.stages[-1:] if self._space.recipe else trial.stages
+        return dict(ChainMap(*(changed_values(self._space, stage.params) for stage in stages)))
+
     def _judge(self, trial: TrialRecord, unchanged: bool, kept: bool) -> TrialRecord:
-        params = trial.params
         if kept and not unchanged and self._space.own_loop:
-            values, searched = changed_values(self._space, params), self._problem_of(trial).searched
+            values, searched = self._changed_values(trial), self._problem_of(trial).searched
             # To fix a searched parameter at another value is no edit that leaves a score as it is.
             kept = not any(within(name, searched) for name in values)
             if kept and values:
-                params = as_now(self._space, params)
+                trial = trial.with_params(partial(as_now, self._space))
                 ran_with = {n: None if old is MISSING else old for n, (old, _) in values.items()}
                 known = self._history.ran_with
                 known[trial.name] = ran_with | known.get(trial.name, {})
         competes = unchanged or kept
         problem = self.problem if competes else trial.problem or self._remember(trial)
-        return replace(trial, competes=competes, problem=problem, params=params)
+        return replace(trial, competes=competes, problem=problem)
 
     def _problem_of(self, trial: TrialRecord) -> Problem:
         if stored := self._history.problems.get(trial.problem):
@@ -217,7 +223,7 @@ class Leaderboard:
             old.competes and new.competes and new.reports
             for old, new in zip(before, now, strict=True)
         )
-        return changed if stays else changed | {"decided": {}}
+        return changed if stays else changed | {"decided": {}, "generation": None}
 
     def _announce(
         self, before: list[TrialRecord], now: list[TrialRecord], lines: str, keep_scores: bool

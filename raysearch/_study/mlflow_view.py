@@ -18,13 +18,14 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from .._base.nested import flatten
 from .folder import Manifest, StudyFolder
 from .identity import short_hash
+from .mlflow_family import family_tree, with_values
 from .mlflow_names import Names, as_params, as_tags
 from .mlflow_runs import STUDY_TAG, find_experiment, find_runs, open_client, release
 from .mlflow_store import FOLDER_TAG, adopt_run, clear_run, set_aside, stored_points
 from .mlflow_uploads import Uploads, artifacts
 from .sqlite import is_damage
 from .tracker import extends
-from .trial import Report, TrialRecord
+from .trial import Report, TrialRecord, trial_name
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 _LOGGED_TAG, _FILES_TAG = "raysearch.logged", "raysearch.files"
@@ -89,6 +90,11 @@ class MlflowView:
             now, keys = int(time.time() * 1000), Names().assign(values)
             metrics = [Metric(f"best/{keys[n]}", v, now, 0) for n, v in values.items()]
             tags = {"best": best.name, "best_run_id": self._child(best).id}
+        runs = {run.trial.name: run for run in self._runs.values() if run.trial}
+        links = {name: f"#/experiments/{self._experiment}/runs/{runs[name].id}" for name in runs}
+        trials = [run.trial for _, run in sorted(runs.items()) if run.trial]
+        if tree := family_tree(trials, links):
+            tags["mlflow.note.content"] = tree
         self._log(self._parent, metrics, tags=tags | {"front": self._tag_front()})
         self._upload(self._parent, self._folder.setup, ("report.html",))
         self._set_status(self._parent, status)
@@ -131,7 +137,7 @@ class MlflowView:
     def _log_trial(self, trial: TrialRecord) -> None:
         run, new = self._new_reports(trial)
         objective, files = self._manifest.objective, self._folder.files(trial)
-        metrics = run.names.metrics(new)
+        metrics = run.names.metrics(with_values(trial, new))
         run.warnings |= dict.fromkeys(warning for report in new for warning in report.warnings)
         report = objective.report(trial)
         if report and run.scored is not report and not any(report is each for each in new):
@@ -148,6 +154,8 @@ class MlflowView:
             "mlflow.parentRunId": self._parent.id,
             "seed": trial.seed,
             "confirms": "" if trial.confirms is None else trial.confirms,
+            "parent": "" if trial.parent is None else trial_name(trial.parent),
+            "forked_at": trial.inherited or "",
             "state": trial.state,
             "source": trial.source,
             "error": trial.error or "",
@@ -195,7 +203,7 @@ class MlflowView:
         if mark not in marks:
             return None
         logged = trial.reports[: marks.index(mark)]
-        metrics = run.names.metrics(logged)
+        metrics = run.names.metrics(with_values(trial, logged))
         if not self._local:
             return logged
         params = as_params(flatten(trial.params))

@@ -8,7 +8,7 @@ from itertools import takewhile
 from statistics import median_low
 
 from .._base.errors import StudyError, suggest
-from .._search.halving import signed
+from .._search.run import signed
 from .._search.state import TrialState
 from .._space.constraints import Constraint
 from .._space.objectives import MEASURED, SECONDS_PER_STEP
@@ -89,8 +89,14 @@ class Objective:
         reports = list(takewhile(lambda report: report.step <= step, trial.reports))
         if self.scored_by:
             return signed(self._values(self._choose(reports), reports).get(self.metric), self.mode)
-        judged = reports[-1:] if self.use == "last" else reports
-        scores = [report.metrics.get(self.metric) for report in judged]
+        return self._lowest(reports[-1:] if self.use == "last" else reports)
+
+    def latest(self, trial: TrialRecord) -> float:
+        """Return the loss that forks are compared by. An earlier best may be their parent's."""
+        return self._lowest(trial.reports[-1:])
+
+    def _lowest(self, judged: Sequence[Report]) -> float:
+        scores = [report.value(self.metric) for report in judged]
         for report in judged:
             scores += [score for _, score in report.curves.get(AVERAGED + self.metric, ())]
         return min((signed(score, self.mode) for score in scores), default=math.inf)

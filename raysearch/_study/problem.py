@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._base.nested import MISSING, dig, dotted, flatten, within
+from .._base.nested import MISSING, dig, dotted, flatten, with_value, within
+from .._space.forks import policy_of
 from .._space.macros import macros_in
 from .._space.python_objects import will_last
 from .._space.space import Space
@@ -22,7 +23,8 @@ from .identity import command_of, data_content, without_place
 from .object_fingerprints import SECRET, ObjectFingerprints
 from .user_files import code_root, find_user_files, is_installed
 
-_SETTINGS = ("metric_from", "config", "impose_schedule")
+_SETTINGS = ("metric_from", "config", "impose_schedule", "recipe")
+_DELAY = ("schedule", "delay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +146,11 @@ def changed_values(space: Space, params: Mapping[str, Any]) -> dict[str, tuple[A
 
 def as_now(space: Space, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return a trial's searched values together with today's fixed ones."""
-    return build(space.tree, lambda leaf: dig(params, leaf.path))
+    now = build(space.tree, lambda leaf: dig(params, leaf.path))
+    # Branching adds this to a schedule whose policy is searched.
+    if dig(now, _DELAY) is MISSING and policy_of(space):
+        return with_value(now, dotted(_DELAY), dig(params, _DELAY, None))
+    return now
 
 
 def describe_values(changed: Mapping[str, tuple[Any, Any]], searched: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from .._base.errors import InputError
 from .._base.files import write_whole
 from .._base.nested import with_any_keys, with_text_keys
 from .._search.state import TrialState
+from .._space.recipe import Stage
 from . import format1
 from .folder import Manifest, StudyFolder
 from .trial import Model, Report, TrialRecord
@@ -71,6 +72,7 @@ class Storage:
 
 def _fields(trial: TrialRecord) -> dict[str, Any]:
     stored = {name: getattr(trial, name) for name in _FIELDS}
+    stored["recipe"] = [with_text_keys(vars(stage)) for stage in trial.recipe]
     return stored | {"params": with_text_keys(trial.params), "step": trial.step}
 
 
@@ -124,6 +126,7 @@ def _read_trial(path: Path) -> TrialRecord | None:
         return None
     values = {name: latest[name] for name in _FIELDS if name in latest}
     values |= {"params": with_any_keys(latest["params"]), "state": TrialState(latest["state"])}
+    values["recipe"] = tuple(Stage(**with_any_keys(each)) for each in latest.get("recipe", ()))
     return TrialRecord(**values, reports=tuple(reports[step] for step in sorted(reports)))
 
 

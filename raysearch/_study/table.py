@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _FIRST = ("number", "state", "score", "steps", "seed")
 _LAST = ("run_id", "checkpoint", "error", "competes", "cut_short")
+_FORKS = ("parent", "forked_at")
 _TRADE_OFFS = ("feasible", "on_front")
 
 
@@ -24,12 +25,17 @@ def trial_table(study: "Study") -> tuple[list[str], list[dict[str, Any]]]:
         {key: trial[key] for key in (*_FIRST, *_LAST)} | given | measured
         for trial, given, measured in zip(trials, params, metrics, strict=True)
     ]
+    columns = [*_FIRST, *names, *_LAST]
+    if any(trial.parent is not None for trial in study.trials):
+        columns += _FORKS
+        for row, shown in zip(rows, trials, strict=True):
+            row |= {key: shown[key] for key in _FORKS}
     if len(study.objectives) == 1 and not study.constraints:
-        return [*_FIRST, *names, *_LAST], rows
+        return columns, rows
     front = {trial.number for trial in study.front}
     for row, trial in zip(rows, study.trials, strict=True):
         row |= {"feasible": trial.feasible, "on_front": trial.number in front}
-    return [*_FIRST, *names, *_LAST, *_TRADE_OFFS], rows
+    return [*columns, *_TRADE_OFFS], rows
 
 
 def write_csv(study: "Study", file: TextIO) -> None:

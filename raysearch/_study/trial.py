@@ -1,9 +1,11 @@
 """What is recorded about a trial."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from .._search.state import TrialState
+from .._space.recipe import Recipe, Stage
 
 AVERAGED = "averaged/"
 """The prefix of the curve that holds the scores of a trial's averaged weights."""
@@ -83,7 +85,10 @@ class TrialRecord:
     """For an added point, the id of the request that it answers."""
     parent: int | None = None
     forked_at: int | None = None
-    """The step of the checkpoint that it started from. `parent` is that trial, if it is here."""
+    """The step of the checkpoint that it started from. `parent` is that trial, if it is here. A
+    fork's reports begin with its parent's."""
+    recipe: Recipe = ()
+    """Its parameters over time, if they change. `params` are then the last."""
     run_id: str | None = None
     started: float = 0.0
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
@@ -96,7 +101,23 @@ class TrialRecord:
     @property
     def step(self) -> int:
         """The step of its last report, or else the one that it started from."""
-        return self.reports[-1].step if self.reports else self.forked_at or 0
+        if self.reports:
+            return self.reports[-1].step
+        return 0 if self.inherited else self.forked_at or 0
+
+    @property
+    def inherited(self) -> int:
+        """The steps that its parent made for it."""
+        return 0 if self.parent is None else self.forked_at or 0
+
+    @property
+    def stages(self) -> Recipe:
+        return self.recipe or (Stage(0, self.params),)
+
+    def with_params(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Self:
+        """Apply a change to its parameters, in every stage."""
+        recipe = tuple(Stage(stage.step, change(stage.params)) for stage in self.recipe)
+        return replace(self, params=change(self.params), recipe=recipe)
 
     @property
     def reached(self) -> int:

@@ -11,6 +11,7 @@ from .._base.nested import MISSING, dig, dotted, flatten, within
 from .._search.confirmation import Verdict, judge
 from .._search.state import TrialState
 from .._space.constraints import Constraint
+from .._space.recipe import written
 from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
 from .sqlite import sqlite_url
@@ -31,7 +32,8 @@ class Trial:
     state: str
     """running, paused, complete, pruned, diverged or failed."""
     params: dict[str, Any]
-    """What the trainable was given, nested as in the search space."""
+    """What the trainable was given, nested as in the search space. With a `recipe`, these are only
+    the last values, and a training that has them throughout is another."""
     score: float | None
     steps: int
     """How many updates it has made."""
@@ -61,6 +63,8 @@ class Trial:
     parent: int | None
     forked_at: int | None
     """With `parent`, the trial and the step whose checkpoint it started from; else None."""
+    recipe: list[dict[str, Any]]
+    """If its values changed as it trained, each `step` with all `params` from then on."""
 
     @property
     def _status(self) -> str:
@@ -138,13 +142,16 @@ class Study:
                 stopped=record.stopped,
                 parent=record.parent,
                 forked_at=record.forked_at,
+                recipe=[asdict(stage) for stage in record.recipe],
             )
 
         searched = [record for record in records if record.confirms is None]
         self.trials = [view(record) for record in searched]
         self.confirmations = [view(record) for record in records if record.confirms is not None]
         competing = [trial for trial in self.trials if trial.competes]
-        self.baseline = next((t for t in competing if t.params == manifest.defaults), None)
+        self.baseline = next(
+            (t for t in competing if t.params == manifest.defaults and t.parent is None), None
+        )
         self._records = searched + [record for record in records if record.confirms is not None]
         numbered = {trial.number: trial for trial in self.trials}
         self._ranking = [numbered[r.number] for r in sorted(searched, key=objective.rank)]
@@ -208,6 +215,18 @@ class Study:
     def _complete_baseline(self) -> Trial | None:
         return (
             self.baseline if self.baseline and self.baseline.state == TrialState.COMPLETE else None
+        )
+
+    def _training_keys(self, trial: Trial) -> dict[str, Any]:
+        """Return the keys of a file that trains as this trial did: `params`, and any `recipe`."""
+        stages = self._records[trial.number].stages
+        recipe = {"recipe": written(stages, self.steps)} if trial.recipe else {}
+        return {"params": stages[0].params, **recipe}
+
+    def _lineage(self, trial: Trial) -> list[Trial]:
+        """Return a trial's ancestors, from the one that began at step 0, and then itself."""
+        return (
+            [trial] if trial.parent is None else [*self._lineage(self.trials[trial.parent]), trial]
         )
 
     def _searched(self, trial: Trial) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reads the study that `search.learn_from` names, as evidence for the sampler."""
 
+import logging
 from pathlib import Path
 
 from .._base.errors import InputError
@@ -10,8 +11,10 @@ from .folder import StudyFolder, is_study
 from .trial import TrialRecord
 from .view import read_study
 
+log = logging.getLogger("raysearch")
 
-def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
+
+def read_earlier(space: Space, own: StudyFolder, notify: bool = False) -> list[Earlier]:
     """Read the earlier study's trials, its winner first. Its data and its length may differ."""
     if not (name := space.settings.search.learn_from):
         return []
@@ -36,9 +39,12 @@ def read_earlier(space: Space, own: StudyFolder) -> list[Earlier]:
             f"{space.metric} ({space.mode}). Name a study of the same metric."
         )
     study = read_study(folder.path)
-    best = study.best
+    best = study._lineage(study.best)[0] if study.best else None
+    if best is not study.best and notify:
+        log.info("The winner of %s is a recipe. Only its first values are tried here.", name)
     trials = [t for t in study._records if t.confirms is None and (t.reports or t.error)]
     trials = [t for t in trials if t.competes and not t.infrastructure_failure]
+    trials = [t for t in trials if t.parent is None]  # a fork is no point of a space
     trials.sort(key=lambda t: (best is None or t.number != best.number, objective.rank(t)))
     if not trials or trials[0].error:
         raise refusal("has no results yet. Let it run, or remove the key.")

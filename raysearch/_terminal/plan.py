@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from .._base.console import counted, duration, number
 from .._search.confirmation import least_trainings
 from .._search.plan import Plan
+from .._space.forks import why_auto_halves
 from .._space.grid import count_points, count_trials
 from .._space.space import Space
 
 log = logging.getLogger("raysearch")
+
+_MOST_STEPS = 6
 
 
 def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> None:
@@ -23,6 +26,7 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
         log.info("Objectives: %s. The winner is the best in the first.", names)
     if space.constraints:
         log.info("Constraints: %s.", ", ".join(map(str, space.constraints)))
+    log.info("Scheduler: %s.", _scheduler(space))
     log.info("Plan: %s", _rungs(space, plan))
     log.info("Proposals: %s.", ", then ".join(_sources(space, earlier)))
     if slots and slots > plan.most_pending:
@@ -62,22 +66,53 @@ def _limits(space: Space) -> list[str]:
     return limits
 
 
+def _scheduler(space: Space) -> str:
+    name = _short(space.scheduler)
+    if space.settings.search.scheduler_name != "auto":
+        return name
+    if name == "branching":
+        return f"{name}, chosen by auto, since trials can fork"
+    return f"{name}, chosen by auto, since {why_auto_halves(space) or 'the study began with it'}"
+
+
+def _short(name: str) -> str:
+    """Leave out the file of an object that was given in Python."""
+    return name.rpartition(":")[2]
+
+
 def _rungs(space: Space, plan: Plan) -> str:
     stops = plan.pauses and plan.trials > (1 if space.defaults is None else 2)
     trials = "as many trials as the time allows"
     if math.isfinite(plan.trials):
-        exact = plan.trials == plan.most_trials or not stops
+        exact = (plan.trials == plan.most_trials or not stops) and not plan.forks
         about = "up to " if space.settings.budget.time else "" if exact else "about "
         trials = about + counted(int(plan.trials), "trial")
     if not stops:
         return f"{trials}, none stopped early{' without `steps`' if space.endless else ''}."
     if space.endless:
-        return f"{trials}. The best third is promoted at {_steps(plan.pauses[:3])}, and so on."
+        return f"{trials}. The best are promoted at {_steps(plan.pauses[:3])}, and so on."
     judged = ", judged also by their averaged weights" if space.averages_weights else ""
+    if space.scheduler == "pbt":
+        population = f"A population of {plan.width}" if plan.width else "A population"
+        return (
+            f"{trials}. {population} trains side by side{judged}. At {_steps(plan.forks)}, its "
+            "worst quarter are replaced with forks of its best."
+        )
+    if space.scheduler == "branching":
+        ways = (
+            "as widely as the time allows" if space.settings.budget.time else f"{plan.width} ways"
+        )
+        return (
+            f"{trials}. Halving finds the leader by step {plan.forks[0]}{judged}. At "
+            f"{_steps(plan.forks)}, the leader branches {ways}, with changes in "
+            f"{', '.join(space.forkable)}."
+        )
+    if space.scheduler != "halving":
+        return f"Ray Tune's scheduler may stop a trial at {_steps(plan.pauses)}{judged}."
     leaders = f"{plan.finishers} leaders reach" if plan.finishers > 1 else "leader reaches"
     return (
-        f"{trials}. The best third is promoted at {_steps(plan.pauses)}{judged}. "
-        f"The {leaders} step {space.steps} within the budget."
+        f"{trials}. The best are promoted at {_steps(plan.pauses)}{judged}, and more of them if "
+        f"early scores prove misleading. The {leaders} step {space.steps} within the budget."
     )
 
 
@@ -88,7 +123,7 @@ def _sources(space: Space, earlier: int) -> list[str]:
         sources.append(counted(given, "given point"))
     if search.sampler_name == "grid":
         return [*sources, f"a grid of {counted(count_points(space.tree), 'point')}"]
-    sampler = f"the {search.sampler_name} sampler"
+    sampler = f"the {_short(search.sampler_name)} sampler"
     if earlier:
         return [
             *sources,
@@ -100,4 +135,6 @@ def _sources(space: Space, earlier: int) -> list[str]:
 
 def _steps(steps: Sequence[int]) -> str:
     *most, last = map(str, steps)
+    if len(most) > _MOST_STEPS:
+        return f"steps {', '.join(most[:_MOST_STEPS])} and so on to {last}"
     return f"steps {', '.join(most)} and {last}" if most else f"step {last}"

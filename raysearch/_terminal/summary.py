@@ -7,6 +7,7 @@ from typing import Any
 from rich.table import Table
 
 from .._base.console import command, console, counted, number, plain, say, shown
+from .._base.nested import flatten
 from .._space.macros import UNSEEDED
 from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
@@ -87,6 +88,28 @@ def headline(study: Study) -> str:
     return f"{line} against {number(baseline.score)} for the defaults."
 
 
+def about_forks(study: Study) -> list[str]:
+    """Say that the winner is a recipe, if it is, and name the best trial that never forked."""
+    if not (best := study.best) or best.parent is None:
+        return []
+    founder = study._lineage(best)[0]
+    lines = [
+        f"Trial {best.number} began as trial {founder.number}, and its values changed as it "
+        f"trained. `{command('train', study.path)}` replays that recipe."
+    ]
+    unforked = next(trial for trial in study._ranking if trial.parent is None)
+    name = f"trial {unforked.number}{' (the defaults)' if unforked is study.baseline else ''}"
+    early = "" if unforked.state == "complete" else f" by step {unforked.steps}, where it stopped"
+    score = f"{study.metric} {number(unforked.score)}"
+    return [*lines, f"The best that never forked is {name}, with {score}{early}."]
+
+
+def recipe_rows(trial: Trial) -> Rows:
+    """Return a row for each value that changes in a trial's recipe, with a cell for each stage."""
+    rows = side_by_side([flatten(stage["params"]) for stage in trial.recipe])
+    return [(name, cells) for name, cells in rows if len(set(cells)) > 1]
+
+
 def constraints_line(study: Study) -> str:
     complete = [trial for trial in study.trials if trial.competes and trial.state == "complete"]
     meeting = sum(trial.feasible for trial in complete)
@@ -137,6 +160,7 @@ def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) 
     rows = []
     for trial in trials:
         name = f"{trial.number} defaults" if trial is study.baseline else str(trial.number)
+        name += "" if trial.parent is None else f" from {trial.parent}"
         row = [plain(name), plain(trial._status, _STYLES.get(trial._status, "dim"))]
         row += [plain(trial.steps), *(plain(number(value_of(trial, name))) for name in names)]
         if study.constraints and trial.metrics:
@@ -166,7 +190,7 @@ def _tail(name: str) -> str:
 
 def _print_result(study: Study, trial: Trial, title: str) -> None:
     """Print the winner, or the trial nearest to the constraints, beside the defaults."""
-    columns = {title: trial}
+    columns = {f"{title}, at its end" if trial.recipe else title: trial}
     if (baseline := study._complete_baseline) and baseline is not trial:
         columns["defaults"] = baseline
     table, trials = _table("", *columns), [*columns.values()]
@@ -174,6 +198,14 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
         for name, cells in side_by_side(values):
             table.add_row(*map(plain, [name, *cells]))
     say(table)
+    if trial.recipe:
+        table = _table("from step", *(str(stage["step"]) for stage in trial.recipe))
+        for name, cells in recipe_rows(trial):
+            table.add_row(*map(plain, [name, *cells]))
+        say()
+        for line in about_forks(study):
+            say(line)
+        say(table)
     if baseline and baseline is not trial and baseline.violations:
         say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")
     for warning in trial.warnings:

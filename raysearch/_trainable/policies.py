@@ -24,6 +24,7 @@ class Shape:
     hold: int
     final: float
     warmup: int
+    delay: int
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ POLICIES = {
 
 
 def factor(policy: str, t: int, shape: Shape) -> float:
-    """The share of the base rate at step `t`, with the warm-up."""
+    """The share of the base rate at step `t`, with the warm-up and the delay."""
     ramp = min(1.0, (t + 1) / shape.warmup) if shape.warmup else 1.0
+    if t < shape.delay:
+        return ramp
+    if shape.delay:
+        t = (t - shape.delay) * shape.end // (shape.end - shape.delay)
     return POLICIES[policy].factor(t, shape) * ramp

@@ -50,6 +50,8 @@ class Schedule(Params):
     """Where the policy ends; by default, where the trial does."""
     warmup: float = Field(default=0, ge=0)
     """The length of a linear ramp that multiplies the start of the policy."""
+    delay: float | None = Field(default=None, ge=0, lt=1)
+    """The share of the trial for which the rate is constant. The policy then runs in the rest."""
     multipliers: tuple[NonNegativeFloat, ...] | None = None
     """One factor for each parameter group of the optimiser; by default, 1 each."""
 
@@ -91,7 +93,7 @@ class Schedule(Params):
     def _shape(self, steps: int | None) -> Shape:
         policy = POLICIES[self.policy]
         end = self._length(self.max_iter, steps) or steps or 0
-        if not end and (policy.ends or self.final is not None):
+        if not end and (policy.ends or self.final is not None or self.delay):
             raise ValueError(f"The {self.policy} policy must know its end: pass `steps`.")
 
         def before_end(field: str, value: float | None) -> int:
@@ -118,6 +120,7 @@ class Schedule(Params):
             hold=before_end("hold", self.hold),
             final=self.final or 0.0,
             warmup=self._length(self.warmup, steps),
+            delay=min(round((self.delay or 0) * end), max(0, end - 1)),
         )
 
     @classmethod

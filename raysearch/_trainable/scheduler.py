@@ -1,5 +1,6 @@
 """A `Schedule` as a torch `LRScheduler`."""
 
+import weakref
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +18,14 @@ class PolicyScheduler(LRScheduler):
     ) -> None:
         self._schedule, self._steps, self._factors = schedule, steps, factors
         super().__init__(optimizer)
+        # A fork's optimiser may be loaded after this, with the rates of its parent.
+        reference = weakref.ref(self)
+
+        def apply_again(_: Optimizer) -> None:
+            if (scheduler := reference()) and scheduler.last_epoch:
+                scheduler._apply()
+
+        optimizer.register_load_state_dict_post_hook(apply_again)
 
     def get_lr(self) -> list[float | Tensor]:
         rate = self._schedule.lr(self.last_epoch, self._steps)
@@ -27,6 +36,9 @@ class PolicyScheduler(LRScheduler):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.last_epoch = state_dict["last_epoch"]
+        self._apply()
+
+    def _apply(self) -> None:
         self._last_lr = self.get_lr()
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             if isinstance(group["lr"], Tensor):

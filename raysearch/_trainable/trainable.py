@@ -28,6 +28,9 @@ class Trainable:
     """Optional: every key of `evaluate` with its mode, so that a misspelt one is caught early."""
     resettable: ClassVar[tuple[str, ...]] = ()
     """Dotted parameters, or blocks, that `reset` absorbs. A change in any other repeats `setup`."""
+    forkable: ClassVar[tuple[str, ...]] = ()
+    """Dotted parameters, or blocks, that may change within a run. A fork calls `reset` with its own
+    values, and then loads its parent's state. A class that names none is never forked."""
     resume_only: ClassVar[tuple[str, ...]] = ()
     """Keys of `state_dict` that only further training needs. They are stored apart, and deleted
     once the trial is complete."""

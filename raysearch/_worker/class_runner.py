@@ -14,7 +14,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from .._base.errors import suggest
 from .._base.nested import flatten, within
-from .._search.halving import signed
+from .._search.run import signed
 from .._study.trial import AVERAGED, Report
 from .._trainable import parallel, precision, step_options
 from .._trainable.graphs import release_memory
@@ -139,7 +139,9 @@ class ClassRunner:
         if not segment.checkpoint:
             return None
         try:
-            return snapshot.restore(self._trainable, segment.checkpoint, segment.start)
+            return snapshot.restore(
+                self._trainable, segment.checkpoint, segment.start, segment.changed
+            )
         except Exception as error:
             raise RuntimeError(f"{UNLOADABLE}: {type(error).__name__}: {error}") from error
 

@@ -56,6 +56,7 @@ class Function:
         assert place
         self._script, self._name = Path(folder.relocate(str(place[0].resolve()))), place[1]
         self._metric, self._device, self._seed = job.metric, device, segment.seed
+        self._changed = segment.changed
         self.name, self.folder, self._cwd = segment.trial, folder, folder.path
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
         self._config = expand(folder.relocate(segment.params), trial)
@@ -142,6 +143,7 @@ class Function:
         from torch.optim.optimizer import register_optimizer_step_pre_hook
 
         from .curves import Curves
+        from .new_values import kept_on_loading
 
         if self._curves is None:
             self._curves = Curves()
@@ -150,6 +152,8 @@ class Function:
             if self._device.threads:
                 torch.set_num_threads(self._device.threads)
         self._setting.enter_context(register_optimizer_step_pre_hook(self._curves.watch))
+        if self._changed:
+            self._setting.enter_context(kept_on_loading(self._changed))
 
     def _reading(self, metrics: Mapping[str, Any], checkpoint: Any) -> Reading:
         if not isinstance(metrics, Mapping):

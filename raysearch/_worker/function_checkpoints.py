@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.folders import FOLDER, unpack_folder
-from .._search.halving import signed
+from .._search.run import signed
 from .._study.trial_files import RESUME_FROM, Checkpoint
 from .._trainable.state_file import read_state, save_state
 from . import generators, team

@@ -11,7 +11,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
-from .._search.plan import Plan, plan_search
+from .._base.nested import flatten
+from .._search.plan import Plan
+from .._search.plans import plan_search
+from .._space.recipe import Recipe, changes, stage_at
 from .._space.settings import Settings
 from .._space.space import Space
 from .._study.trial import Report
@@ -121,10 +124,26 @@ class Segment:
     """The trial's score so far, signed so that lower is better."""
     decided: dict[str, Any] = field(default_factory=dict)
     """What `Decided` results have fixed for the whole study."""
+    changed: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """If the values change at `start`, the old and the new one of each, by its dotted name."""
 
     @property
     def files(self) -> TrialFiles:
         return TrialFiles(self.folder)
+
+    def following(self, recipe: Recipe) -> Self:
+        """Give the segment the values that a recipe has at its start, and end it where they end."""
+        if not recipe:
+            return self
+        stage, before = stage_at(recipe, self.start), stage_at(recipe, max(0, self.start - 1))
+        old = flatten(before.params)
+        new = changes(before.params, stage.params)
+        return replace(
+            self,
+            params=stage.params,
+            stop=min([self.stop, *(later.step for later in recipe if later.step > self.start)]),
+            changed={name: (old.get(name), value) for name, value in new.items()},
+        )
 
 
 class Beat(NamedTuple):

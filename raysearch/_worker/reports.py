@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 
-from .._search.halving import signed
+from .._search.run import signed
 from .._study.trial import Report
 from .messages import Job, Reported
 from .reading import Reading

@@ -10,6 +10,7 @@ from .._study.trial_files import Checkpoint, TrialFiles
 from .._trainable.state_file import FrozenState, read_state
 from .._trainable.trainable import Trainable
 from . import generators
+from .new_values import Changed, with_new_values
 
 _PNG_MODES = ("1", "L", "LA", "P", "I;16", "RGB", "RGBA")
 
@@ -53,17 +54,21 @@ class Snapshot:
             part.save(path)
 
     def restore(self, trainable: Trainable) -> None:
-        _load(trainable, *(part.thaw() for part in self._parts))
+        weights, resume = (part.thaw() for part in self._parts)
+        _load(trainable, weights, resume)
 
 
 def stage(files: TrialFiles) -> Checkpoint:
     return Checkpoint(files.stage(), files.stage())
 
 
-def restore(trainable: Trainable, checkpoint: Checkpoint, step: int = 0) -> Any:
+def restore(
+    trainable: Trainable, checkpoint: Checkpoint, step: int = 0, changed: Changed | None = None
+) -> Any:
     """Load the checkpoint of a step, and return the `interval` that its snapshot was given.
 
     If it is a model alone, all that is `resume_only` starts anew, but schedules stand at `step`.
+    `changed` holds the values in which the trial differs from the one that made the checkpoint.
     """
     weights = read_state(checkpoint.weights)
     if checkpoint.resume is None:
@@ -72,7 +77,8 @@ def restore(trainable: Trainable, checkpoint: Checkpoint, step: int = 0) -> Any:
         trainable.load_state_dict(weights | rest if rest else weights)
         return None
     resume = read_state(checkpoint.resume)
-    _load(trainable, weights, resume)
+    # A checkpoint from between two reports is the trial's own, so it has the new values already.
+    _load(trainable, weights, resume, None if resume["interval"] else changed)
     return resume["interval"]
 
 
@@ -85,8 +91,13 @@ def _at_step(state: Any, step: int) -> Any:
     return [_at_step(part, step) for part in state] if type(state) is list else state
 
 
-def _load(trainable: Trainable, weights: Any, resume: dict[str, Any]) -> None:
-    trainable.load_state_dict(weights | resume["state"] if resume["state"] else weights)
+def _load(
+    trainable: Trainable, weights: Any, resume: dict[str, Any], changed: Changed | None = None
+) -> None:
+    state = weights | resume["state"] if resume["state"] else weights
+    if changed:
+        state = with_new_values(state, trainable.state_dict(), changed)
+    trainable.load_state_dict(state)
     generators.set_state(resume["random"], str(trainable.device))
 
 

@@ -12,7 +12,7 @@ from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._driver.resources import SlotPlan
 from raysearch._driver.same_curves import _is_coarse
-from raysearch._search.halving import signed
+from raysearch._search.run import signed
 from raysearch._terminal.summary import print_study
 from raysearch._worker.messages import Decided, Job, Reported
 from support import assert_unbroken, drive, driver_of

@@ -38,7 +38,8 @@ def confirmed(seed, slope):
     space = space_of({"x": {"uniform": [0, 1]}}, 2, {"x": 1.0}, budget={"trials": 6}, search=search)
     rules, trials, repeats = play(space, lambda run, _: slope * run.params["x"] + noise[run.key])
     losses = {
-        n: [r.score for r in repeats if r.confirms == n] for n in rules.confirmation["trials"]
+        n: [r.score for r in repeats if r.confirms == n]
+        for n in rules.notes["confirmation"]["trials"]
     }
     assert [len(scores) for scores in losses.values()] == [3] * 4
     return min(trials, key=lambda trial: trial.score).number != 0, judge(losses, 0).beyond_noise

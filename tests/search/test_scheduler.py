@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from raysearch._search.scheduler import Scheduler
+from raysearch._search.halving import Halving
 from support import play, space_of
 
 X = {"x": {"uniform": [0, 1]}}
@@ -142,7 +142,7 @@ def test_a_queued_point_waits_while_it_could_not_be_finished():
 
 def test_a_stopped_trial_never_runs_again_and_pays_for_its_steps_alone():
     budget = {"trainings": 3, "target": 0}
-    scheduler = Scheduler(space_of(X, defaults={"x": 1}, budget=budget, search=RANDOM))
+    scheduler = Halving(space_of(X, defaults={"x": 1}, budget=budget, search=RANDOM))
     stopped = {"state": "pruned", "stopped": True, "step": 1, "losses": (0,), "score": 0}
     scheduler.observe(replace(scheduler.decide(), **stopped))
     assert scheduler.spending(0).committed == 1

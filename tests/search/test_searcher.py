@@ -7,7 +7,7 @@ from raysearch._search.axes import locate
 from raysearch._search.evidence import Earlier
 from raysearch._search.searcher import Searcher
 from raysearch._space.settings import SAMPLERS
-from support import space_of
+from support import space_of, tell
 
 UNIT = {"uniform": [0, 1]}
 
@@ -17,8 +17,7 @@ def search(space, judge, count, proposer=None):
     proposer, tried = proposer or Searcher(space, count), []
     for number in range(count):
         tried.append(proposer.propose())
-        losses = judge(tried[-1])
-        proposer.tell(number, tried[-1], losses or {}, broken=losses is None)
+        tell(proposer, number, tried[-1], judge(tried[-1]))
     return tried
 
 
@@ -130,7 +129,7 @@ def test_every_sampler_copes_with_branches_and_failures_and_resumes_as_it_would_
     assert len({p["x"] for p in before}) > 4
     resumed = Searcher(space, 13)
     for number, params in enumerate(before):
-        resumed.tell(number, params, judge(params) or {}, broken=judge(params) is None)
+        tell(resumed, number, params, judge(params))
     assert resumed.propose() == last
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from raysearch._driver.standings import Standings
 from raysearch._search.evidence import Outcome, places_by_objective
+from raysearch._search.halving import Halving
 from raysearch._search.pareto import Volume, fronts, pareto_order
-from raysearch._search.scheduler import Scheduler
 from raysearch._search.trade_offs import Scores, TradeOffs
 from raysearch._space.constraints import Constraint
 from raysearch._study.objective import Objective
@@ -32,7 +32,7 @@ def search(metrics=accuracy_costs, resumable=True, **settings):
     others = tuple(space.objectives.items())[1:]
     objective, scheduler = (
         Objective("loss", "min", "best", others, space.constraints),
-        Scheduler(space),
+        Halving(space),
     )
     standings, trials = Standings(objective, scheduler.plan.rungs), {}
 

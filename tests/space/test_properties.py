@@ -14,6 +14,7 @@ from raysearch._search.searcher import Searcher
 from raysearch._space.document import read_document, to_yaml
 from raysearch._space.space import load_space
 from raysearch._space.tree import Choice, fingerprint, values_in
+from support import tell
 
 MODEL = """
 from typing import Literal
@@ -161,7 +162,7 @@ def test_every_proposal_lies_in_its_space_and_validates(load, params, sampler):
     proposer = Searcher(space, 6)
     for number in range(6):  # the last two come from the model
         params = proposer.propose()
-        proposer.tell(number, params, {1: number % 4}, broken=False)
+        tell(proposer, number, params, {1: number % 4})
         assert space.spec.Params.model_validate(params).schedule.lr(0, space.steps) > 0
         for leaf, value in values_in(space.tree, params).items():
             if isinstance(leaf, Choice):

@@ -128,4 +128,5 @@ class Spec(raysearch.Trainable):
         Params.model_fields.keys()
         - {*scored_on, "architecture", "width", "stored_truncation", "perceptual_network"}
     )
+    forkable = ("schedule", "lr", "loss", "latent_noise")
     resume_only = ("training",)

@@ -253,5 +253,6 @@ class AdaGAN(Inference):
         if self.params.loss.patch:
             self.discriminator.load_state_dict(training["discriminator"])
             self.critic_optimizer.load_state_dict(training["critic_optimizer"])
-        for scheduler, saved in zip(self.schedulers, training["schedulers"], strict=True):
-            scheduler.load_state_dict(saved)
+        # A fork may only now begin to train the discriminator, whose schedule then stands at 0.
+        for scheduler in self.schedulers[: 2 if self.params.loss.patch else 1]:
+            scheduler.load_state_dict(training["schedulers"][0])

@@ -82,6 +82,7 @@ class Spec(raysearch.Trainable):
     }
     scored_on = ("data", "group", "holdout", "test_holdout")
     resettable = ("frames", "augment", "batch", "micro_batch", "schedule", "weight_decay", "loss")
+    forkable = ("schedule", "weight_decay", "loss", "augment")
     resume_only = ("optimizer", "scheduler")
 
     @classmethod

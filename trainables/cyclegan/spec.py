@@ -100,4 +100,5 @@ class Spec(raysearch.Trainable):
         Params.model_fields.keys()
         - {*scored_on, "weights", "augment", "enlarge", "memory_gb", "inception"}
     )
+    forkable = ("schedule", "lr", "loss")
     resume_only = ("training",)

@@ -204,6 +204,7 @@ class Spec(raysearch.Trainable):
         *("loader.limit", "loader.single_class", "loader.half_split"),
     )
     resettable = tuple(Params.model_fields.keys() - {*scored_on, "batch", "loader"})
+    forkable = ("schedule", "lr", "weight_decay", "loss", "penalty")
     resume_only = ("training",)
 
     @classmethod

@@ -145,6 +145,48 @@ const FIGURES = {
     return figure(data, titled("step"), yaxis, { shapes: limitLines(metric, "y") });
   },
 
+  family() {
+    const { members, winners } = study.family;
+    const rows = new Map(members.map((member, row) => [member.number, row]));
+    const path = ({ number, parent, start, end }) => [[start, start, end], [rows.get(parent) ?? rows.get(number), rows.get(number), rows.get(number)]];
+    const lines = shadedLines(study.trials.filter((trial) => rows.has(trial.number)), (trial) => path(members[rows.get(trial.number)]));
+    // The winner's line leads back through its ancestors, to step 0.
+    const ancestors = winners.filter((number) => rows.has(number)).map((number) => members[rows.get(number)]);
+    const lineage = {
+      mode: "lines",
+      showlegend: false,
+      line: { color: ROLES.winner.color, width: 2.5, shape: "hv" },
+      x: ancestors.map((member) => member.start),
+      y: ancestors.map((member) => rows.get(member.number)),
+    };
+    const about = ({ number, changes }) =>
+      [`trial ${number}`, ...changes.map(([name, value]) => escaped(`${name}: ${Number.isFinite(value) ? short(value) : value}`, 60))].join("<br>");
+    const ends = {
+      mode: members.length < 30 ? "markers+text" : "markers",
+      showlegend: false,
+      marker: { color: SHADES[0], size: 5 },
+      x: members.map((member) => member.end),
+      y: members.map((_, row) => row),
+      text: members.map((member) => String(member.number)),
+      textposition: "middle right",
+      cliponaxis: false,
+      hovertext: members.map(about),
+      hoverinfo: "text",
+    };
+    const quiet = [...lines, lineage].map((trace) => ({ ...trace, hovertemplate: undefined, hoverinfo: "skip" }));
+    return figure([...quiet, ends], titled("step"), { visible: false, autorange: "reversed" });
+  },
+
+  course(index) {
+    const members = new Map(study.family.members.map((member) => [member.number, member]));
+    const trials = study.trials.filter((trial) => members.has(trial.number));
+    const lines = shadedLines(trials, (trial) => members.get(trial.number).values[index], { showlegend: false });
+    const values = [...members.values()].flatMap((member) => member.values[index][1]).filter((value) => value > 0);
+    const decades = Math.log10(Math.max(...values) / Math.min(...values));
+    const yaxis = study.family.values[index].log ? logAxis("", decades) : {};
+    return figure(lines.map((trace) => ({ ...trace, line: { ...trace.line, shape: "hv" } })), titled("step"), yaxis);
+  },
+
   term(metric) {
     const named = study.trials.filter((trial) => trial.role);
     const trials = named.length ? named : study.trials.slice(0, 1);
@@ -221,7 +263,8 @@ const FIGURES = {
   },
 
   parallel(_, { metric, step }) {
-    const trials = scored(metric, step).reverse();
+    const isFork = (trial) => study.parameters.every((_, each) => placeOf(trial, each) === null);
+    const trials = scored(metric, step).filter((trial) => !isFork(trial)).reverse();
     // A parameter that only some branches have would bend the other trials' lines.
     const shared = [...study.parameters.keys()].filter((each) => trials.every((trial) => placeOf(trial, each) !== null));
     const dimensions = shared.slice(0, MOST_AXES).map((parameter) => {

@@ -1,10 +1,10 @@
 import math
 
-from raysearch._search.halving import (
+from raysearch._search.run import signed
+from raysearch._search.rungs import (
     Advance,
     Rungs,
     Standing,
-    signed,
     with_trend_bonus,
 )
 

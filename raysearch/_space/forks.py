@@ -1,0 +1,110 @@
+"""What a space lets a fork change, and which scheduler it gets."""
+
+import math
+import re
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import suggest
+from .._base.nested import dig, dotted, within
+from .._trainable.schedule import Schedule
+from .document import Document
+from .models import types_at
+from .tree import Choice, searched
+
+if TYPE_CHECKING:
+    from .space import Space
+
+FORKING = ("branching", "pbt")
+OPENING_SHARE = 0.55
+"""The share of a branching search's budget that goes to halving, before the first fork."""
+
+_BRANCHING_AT, _PBT_AT = (0.4, 0.6, 0.8), (0.2, 0.4, 0.6, 0.8)
+_AUTO_LEAST_TRAININGS = 4
+
+
+def fork_steps(space: "Space", scheduler: str) -> tuple[int, ...]:
+    """Return the steps at which trials fork: the reports nearest to the fifths of the length."""
+    reports, every = math.ceil(space.steps / space.report_every), space.report_every
+    shares = _PBT_AT if scheduler == "pbt" else _BRANCHING_AT
+    steps = sorted({round(share * reports) * every for share in shares})
+    return tuple(s for s in steps if (space.settings.search.min_steps or 1) <= s < space.steps)
+
+
+def policy_of(space: "Space") -> Choice | None:
+    """Return the choice of learning-rate policies, if there is one that a fork may change."""
+    for leaf, when in searched(space.tree):
+        is_policy = isinstance(leaf, Choice) and leaf.path[-1] == "policy" and not when
+        if is_policy and _is_forkable_schedule(space, leaf.path[:-1]):
+            assert isinstance(leaf, Choice)
+            return leaf
+    return None
+
+
+def choose_scheduler(document: Document, space: "Space") -> str:
+    """Resolve `auto`. Raise `InputError` for a scheduler that cannot serve this space."""
+    _check_forkable(document, space)
+    name = space.settings.search.scheduler_name
+    if name == "auto":
+        return "halving" if why_auto_halves(space) else "branching"
+    if reason := why_not(space, name):
+        raise document.error(
+            ("search", "scheduler"), f"{name} cannot run here: {reason}. Or remove this key."
+        )
+    return name
+
+
+def why_not(space: "Space", scheduler: str) -> str | None:
+    """Say why a scheduler cannot serve a space, with the way out, or return None."""
+    settings = space.settings
+    if scheduler == "halving":
+        return None
+    if space.has_trade_offs:
+        return "it ranks by one number. Remove the constraints and the further objectives"
+    if space.endless:
+        return "the length of a trial is not known. Give `steps`"
+    if not settings.search.early_stopping:
+        return "it stops trials early. Remove search.early_stopping"
+    if scheduler != "branching" and settings.budget.patience:
+        return "it has no rungs to measure patience by. Remove budget.patience"
+    if scheduler not in FORKING:
+        return None
+    if settings.command:
+        return "a program cannot be forked. Tune a function or a class"
+    if not any(within(dotted(leaf.path), space.forkable) for leaf, _ in searched(space.tree)):
+        key = "search.forkable" if space.own_loop else "the class's `forkable`"
+        return f"no searched parameter may change within a run. Name those that may in {key}"
+    if settings.search.sampler_name == "grid":
+        return "forks would leave the grid. Use another search.sampler"
+    if not fork_steps(space, scheduler):
+        return "a trial has no report to fork at. Lower report_every or search.min_steps"
+    return None
+
+
+def why_auto_halves(space: "Space") -> str | None:
+    """Say why `auto` does not branch, or return None. It branches where that measures better."""
+    budget = space.settings.budget
+    if reason := why_not(space, "branching"):
+        return re.sub("^it ", "branching ", reason.partition(". ")[0])
+    if len(fork_steps(space, "branching")) < len(_BRANCHING_AT):
+        return "branching needs a report at each fifth of a trial"
+    if budget.trials or (budget.trainings or math.inf) < _AUTO_LEAST_TRAININGS:
+        return f"branching needs a budget of time, or of {_AUTO_LEAST_TRAININGS} trainings or more"
+    return None
+
+
+def _is_forkable_schedule(space: "Space", path: tuple[Any, ...]) -> bool:
+    is_schedule = any(issubclass(kind, Schedule) for kind in types_at(space.spec.Params, path))
+    return is_schedule and within(dotted(path), space.forkable)
+
+
+def _check_forkable(document: Document, space: "Space") -> None:
+    at, given = ("search", "forkable"), space.settings.search.forkable or ()
+    if given and space.settings.command:
+        raise document.error(at, "a program cannot be forked. Remove this.")
+    names = [dotted(leaf.path) for leaf, _ in searched(space.tree)]
+    for name in given:
+        known = any(within(each, [name]) for each in names)
+        if not known and dig(space.tree, name.split("."), None) is None:
+            raise document.error(at, f"there is no parameter '{name}'. {suggest(name, names)}")
+        if within(name, space.spec.scored_on):
+            raise document.error(at, f"{name} decides what a score means. Remove it.")

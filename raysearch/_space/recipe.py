@@ -1,0 +1,71 @@
+"""A recipe: the parameters of a trial whose values change as it trains."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from .._base.nested import dotted, flatten, with_value, within
+from .._trainable.trainable import Trainable
+from .document import Document
+from .models import problems
+from .settings import Change
+
+
+@dataclass(frozen=True)
+class Stage:
+    """All parameters of a trial, from a step on. The names of its fields are stored keys."""
+
+    step: int
+    params: dict[str, Any]
+
+
+Recipe = tuple[Stage, ...]
+"""Empty if the values never change. Otherwise the first stage is at step 0."""
+
+
+def extended(recipe: Recipe, params: dict[str, Any], stage: Stage) -> Recipe:
+    """Return the recipe of a fork, given its parent's recipe and latest parameters."""
+    earlier = [each for each in recipe or [Stage(0, params)] if each.step < stage.step]
+    return (*earlier, stage)
+
+
+def stage_at(recipe: Recipe, step: int) -> Stage:
+    """Return the stage that makes the update of this number."""
+    return next(stage for stage in reversed(recipe) if stage.step <= step)
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that differ, by dotted name. One that `new` lacks is None."""
+    before, after = flatten(old), flatten(new)
+    return {name: after.get(name) for name in after | before if before.get(name) != after.get(name)}
+
+
+def written(recipe: Recipe, steps: int) -> list[dict[str, Any]]:
+    """Return the `recipe` key of a file whose `params` are those of the first stage."""
+    return [
+        {"at": new.step / steps, "params": changes(old.params, new.params)}
+        for old, new in pairwise(recipe)
+    ]
+
+
+def read_recipe(
+    document: Document,
+    given: list[Change],
+    params: dict[str, Any],
+    spec: type[Trainable],
+    steps: int,
+    updates: int | None,
+) -> Recipe:
+    """Lay a file's changes out over `steps`. Of those that fall on one step, the last holds."""
+    stages = {0: params}
+    for index, change in sorted(enumerate(given), key=lambda pair: pair[1].at):
+        for name, value in flatten(change.params).items():
+            if within(name := name.removeprefix("params."), spec.scored_on):
+                raise document.error(("recipe", index), f"{name} cannot change. Remove it.")
+            params = with_value(params, name, value)
+        for problem in problems(spec.Params, params, updates):
+            raise document.error(("recipe", index), f"{dotted(problem.path)}: {problem.message}")
+        if (step := round(change.at * steps)) < steps:
+            stages[step] = params
+    return tuple(Stage(step, values) for step, values in stages.items())
