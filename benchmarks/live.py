@@ -40,9 +40,9 @@ from raysearch._worker.new_values import with_new_values
 ROWS = {
     "branching": (5, 10, 20),
     "halving": (5, 10, 20),
-    "pbt": (5, 10, 20),
+    "pbt": (5, 10),
     "optuna": (5, 10, 20),
-    "random": (5, 10, 20),
+    "random": (5, 10),
 }
 UNIT = "halving", 10
 _OBJECTIVE = Objective("loss", "min")

@@ -4,9 +4,8 @@
 trainable: cyclegan
 metric: gap
 steps: 600
-report_every: 100
+report_every: 120
 budget: {trainings: 10, time: 10m}   # the first reached ends the study
-search: {early_stopping: false}      # early on, the settings that change the image least score best
 
 # Trial 0 runs the defaults. A short run needs higher rates than the paper's, and a generator that
 # starts at the identity never leaves it under the paper's cycle weight of 10.
@@ -18,7 +17,7 @@ params:
   generator: {width: 12, blocks: 2, skip: true, upsampling: bilinear}
   discriminator: {width: 24, halvings: 2, normalise: false}
   schedule:
-    base_lr: {loguniform: [5e-4, 4.5e-3], default: 1.5e-3}    # of the generators
+    base_lr: {loguniform: [3e-4, 3e-3], default: 1e-3}    # of the generators
     policy:
       default: linear
       choice:
@@ -28,5 +27,5 @@ params:
   lr:
     discriminator: {loguniform: [3e-4, 3e-3], default: 1e-3}
   loss:
-    cycle: {loguniform: [0.12, 3], default: 0.6}    # against an adversarial weight of 1
+    cycle: {loguniform: [0.2, 5], default: 1}    # against an adversarial weight of 1
     identity: {loguniform: [0.02, 0.5], or: 0, default: 0.1}    # a share of the cycle weight

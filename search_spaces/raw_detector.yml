@@ -5,7 +5,7 @@
 trainable: raw_detector
 metric: map50
 steps: 240
-report_every: 60
+report_every: 48
 budget: {trainings: 8, time: 10m}    # the first reached ends the study
 
 # Trial 0 runs the defaults. YOLOv3's loss scales objectness by (size / 640)² and classes by

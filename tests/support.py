@@ -297,7 +297,8 @@ def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None):
                 step=run.target,
                 losses=tuple(signed(value, space.mode) for value in scores),
                 score=scores[-1],
-                seconds=run.target * step_s,
+                latest=signed(scores[-1], space.mode),
+                seconds=(run.target - run.inherited) * step_s,
             )
         )
 

@@ -6,12 +6,18 @@ import sys
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import small_trainables
 from raysearch import FastStep, check_trainable
+from raysearch._base.nested import flatten, within
+from raysearch._space.recipe import changes
 from raysearch._space.space import load_space
+from raysearch._study.trial_files import Checkpoint
 from raysearch._trainable import precision, step_options
 from raysearch._trainable.step_options import StepOptions
+from raysearch._trainable.user_code import find_trainable
+from raysearch._worker import snapshot
 from raysearch._worker.messages import Device, Job
 from raysearch._worker.runners import make_runner
 from replay import use_tapes
@@ -36,6 +42,36 @@ EXTRAS = {"adagan": {"lr": {"kernels": 1e-3}}, "cyclegan": {"augment": "affine"}
 def test_a_trial_is_the_same_fresh_reused_and_paused(name, folder):
     params = params_of(name, folder) | EXTRAS.get(name, {})
     check_trainable(name.split()[0], params, other=OTHER_TRIAL | OTHERS.get(name, {}), steps=3)
+
+
+FORKS = {
+    "adagan": ({"loss": {"patch": 0}}, {"loss": {"patch": 0.1}, "lr": {"latents": 0.002}}),
+    "cyclegan": ({}, {"loss": {"identity": 0}, "lr": {"discriminator": 0.002}}),
+    "clip_classifier": ({}, {"weight_decay": 0.002}),
+    "raw_detector": ({}, {"weight_decay": 0.002}),
+}
+
+
+@pytest.mark.parametrize("name", FORKS)
+def test_a_fork_trains_with_its_own_values(name, folder, tmp_path):
+    kind, steady = find_trainable(name), {"schedule": {"policy": "fixed", "base_lr": 0.01}}
+    old, new = (kind.Params(**params_of(name, folder) | steady | each) for each in FORKS[name])
+    before, after = old.model_dump(), new.model_dump()
+    changed = {key: (flatten(before)[key], now) for key, now in changes(before, after).items()}
+    assert all(within(key, kind.forkable) for key in changed)
+    model = snapshot.set_up(kind, old, torch.device("cpu"), steps=4)
+    snapshot.restart(model, old, 0)
+    model.step(0)
+    snapshot.Snapshot(model).save(checkpoint := Checkpoint(tmp_path / "a", tmp_path / "b"))
+    snapshot.restart(model, new, 0)
+    snapshot.restore(model, checkpoint, 1, changed)
+    groups = []
+    with register_optimizer_step_pre_hook(lambda each, *_: groups.extend(each.param_groups)):
+        terms = model.step(1)
+    assert pytest.approx(0.002) in [
+        group[key] for group in groups for key in ("lr", "weight_decay")
+    ]
+    assert ("patch" in terms, "identity" in terms) == (name == "adagan", False)
 
 
 @pytest.mark.gpu

@@ -16,6 +16,7 @@ class Digits(raysearch.Trainable):
 
     metric, mode = "loss", "min"
     resettable = ("schedule", "smoothing")  # these change without another `setup`
+    forkable = resettable  # and they may change within a run, too
 
     def setup(self, params):
         x, self.y = (torch.tensor(a, device=self.device) for a in load_digits(return_X_y=True))

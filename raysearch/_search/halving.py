@@ -79,7 +79,7 @@ class Halving(Scheduler):
             if self._space.has_trade_offs:
                 self._searcher.tell_outcomes(self._trade_offs.outcomes())
             if (params := self._searcher.propose()) is not None:
-                return self._trial_of(params, self.plan.rungs[self.plan.entry])
+                return self._trial_of(params, rungs.first_stop)
         advance = rungs.finish(finishers, to_finish, spend_all=may_propose)
         return self._advance(advance) if advance else None
 

@@ -9,6 +9,7 @@ from .._space.space import Space
 from .budget import count_front
 from .confirmation import count_finalists, count_runs
 from .rungs import ETA
+from .trust import promoted_share
 
 _MOST_CUTS, _ENDLESS_CUTS = 5, 8
 _AMPLE_PROPOSALS = 200
@@ -21,6 +22,8 @@ class Plan:
     """The steps at which trials are ranked; the last is full length. No budget moves them."""
     entry: int
     """The index of the rung at which a new trial first pauses."""
+    share: float
+    """The share of a rung that is expected to be promoted."""
     most_trials: float
     """The limit of `budget.trials` or of a grid, or infinity."""
     trials: float
@@ -43,7 +46,7 @@ class Plan:
 
     @property
     def steps_per_trial(self) -> float:
-        return _mean_steps(self.rungs[self.entry :])
+        return _mean_steps(self.rungs[self.entry :], self.share)
 
 
 def plan_halving(space: Space) -> Plan:
@@ -59,14 +62,15 @@ def plan_halving(space: Space) -> Plan:
         finishers = max(finishers, count_front(trainings - confirmations, most))
     lay_out = _endless_rungs if space.endless else _rungs
     rungs = lay_out(steps, space.report_every) if search.early_stopping else (steps,)
-    rungs = from_min_steps(rungs, space)
+    rungs, trusted = from_min_steps(rungs, space), trusted_budget(space)
+    promoted = 1 / ETA if trusted is None else promoted_share([], trusted)
 
     def affords(entry: int) -> float:
         # The last proposal needs room to be finished.
         spare = trainings - confirmations - defaults - finishers
         if spare < 0:
             return defaults + finalists
-        return defaults + finishers + spare * steps / _mean_steps(rungs[entry:])
+        return defaults + finishers + spare * steps / _mean_steps(rungs[entry:], promoted)
 
     # A later rung judges better. Trials enter at the latest that still buys enough of them, if
     # the rungs after it can narrow those down to one. What time buys is not known beforehand.
@@ -80,6 +84,7 @@ def plan_halving(space: Space) -> Plan:
     return Plan(
         rungs=rungs,
         entry=entry,
+        share=promoted,
         most_trials=most,
         trials=trials,
         finalists=finalists,
@@ -87,6 +92,14 @@ def plan_halving(space: Space) -> Plan:
         confirmations=confirmations,
         most_pending=max(_LEAST_PENDING, share) if search.learns else math.inf,
     )
+
+
+def trusted_budget(space: Space) -> float | None:
+    """Return the trainings by which the share promoted is set, or None if that is a fixed third.
+
+    It is fixed where rungs are ranked by more than the score, or lie too far apart to compare.
+    """
+    return None if space.has_trade_offs or space.endless else space.settings.budget.trainings or 1
 
 
 def from_min_steps(rungs: tuple[int, ...], space: Space) -> tuple[int, ...]:
@@ -109,6 +122,6 @@ def _endless_rungs(steps: int, every: int) -> tuple[int, ...]:
     return (*(every * ETA**k for k in range(_ENDLESS_CUTS) if every * ETA**k < steps), steps)
 
 
-def _mean_steps(rungs: tuple[int, ...]) -> float:
-    """Return what a trial costs on average, when a third are promoted from each rung."""
-    return sum((b - a) / ETA**level for level, (a, b) in enumerate(pairwise((0, *rungs))))
+def _mean_steps(rungs: tuple[int, ...], share: float) -> float:
+    """Return what a trial costs on average, when this share of each rung is promoted."""
+    return sum((b - a) * share**level for level, (a, b) in enumerate(pairwise((0, *rungs))))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._space.space import Space
-from .plan import Plan
+from .plan import Plan, trusted_budget
 from .run import Run
 from .rungs import Rungs, Standing
 from .trade_offs import Scores, TradeOffs
@@ -18,7 +18,7 @@ class Ranking:
     def __init__(
         self, space: Space, plan: Plan, features: Callable[[Sequence[int]], np.ndarray]
     ) -> None:
-        self.rungs = Rungs(plan.rungs, plan.entry, space.settings.budget.trainings or 10)
+        self.rungs = Rungs(plan.rungs, plan.entry, trusted_budget(space))
         """Its counts always hold. Call `refresh` before asking it who leads."""
         self.trade_offs = TradeOffs(len(plan.rungs), len(space.objectives), features)
         self._has_trade_offs, self._entry = space.has_trade_offs, plan.entry

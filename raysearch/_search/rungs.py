@@ -1,8 +1,8 @@
-"""Successive halving by promotion.
+"""The rungs of successive halving, and who is promoted from them.
 
-A trial pauses at each rung, and the best third of all that reached that rung are promoted, one by
-one as more arrive. A trial is started or promoted only if it could be finished within the budget,
-so whatever the budget, one of the trials that got furthest reaches full length.
+A trial pauses at each rung, and the best of all that reached that rung are promoted, one by one as
+more arrive. A trial is started or promoted only if it could be finished within the budget, so
+whatever the budget, one of the trials that got furthest reaches full length.
 """
 
 import math
@@ -13,10 +13,11 @@ from itertools import islice
 
 import numpy as np
 
-from .trust import promoted_share
+from .trust import COMPARED, has_stalled, promoted_share
 
 ETA = 3
 _CREDIT_OF_GAIN, _MOST_CREDIT = 0.5, 0.1
+_ENOUGH_TO_COMPARE = 5
 
 _Place = tuple[float, int]
 """A loss and a trial's number, so that ties favour the earlier trial."""
@@ -41,10 +42,13 @@ class Advance:
 class Rungs:
     """Keeps each rung sorted as trials change, so that no decision walks them all.
 
-    `room` is always the number of steps that one more trial may take.
+    `room` is always the number of steps that one more trial may take. `trainings` is the budget.
+    Without it, the losses are no scores to learn from, and a third of each rung are promoted.
     """
 
-    def __init__(self, rungs: Sequence[int], entry: int = 0, trainings: float = 10) -> None:
+    def __init__(
+        self, rungs: Sequence[int], entry: int = 0, trainings: float | None = None
+    ) -> None:
         self._rungs, self._entry, self._trainings = rungs, entry, trainings
         self._shares: dict[int, float] = {}
         self._standings: dict[int, Standing] = {}
@@ -86,11 +90,24 @@ class Rungs:
         """The highest number among the trials that lead a rung."""
         return max((places[0][1] for places in self._reached[self._entry :] if places), default=-1)
 
+    @property
+    def first_stop(self) -> int:
+        """The step that a new trial is sent to: the first rung that is trusted.
+
+        While the leader has stalled, a few trials go to the last pause, to test the earlier rungs.
+        """
+        last = len(self._rungs) - 1
+        if self._entry < last - 1 and self._leader_has_stalled():
+            return self._rungs[-2]
+        return self._rungs[next((i for i in range(self._entry, last) if self.share(i) < 1), last)]
+
     def share(self, level: int) -> float:
         """Return the share of a rung's trials that are promoted."""
+        if self._trainings is None:
+            return 1 / ETA
         if level not in self._shares:
             later = [
-                np.array([(self._standings[n].losses[level], loss) for loss, n in places[:24]])
+                np.array([(self._standings[n].losses[level], x) for x, n in places[:COMPARED]])
                 for places in self._reached[level + 1 :]
             ]
             self._shares[level] = promoted_share(later, self._trainings)
@@ -103,29 +120,31 @@ class Rungs:
         return list(islice((s for s in alive if not s.baseline), count))
 
     def promote(self, room: float) -> Advance | None:
-        """Pick a trial in the best third of its rung, from the highest rung that has one.
+        """Pick a trial in the best share of its rung, from the highest rung that has one.
 
-        As proposals improve, most of them would be in that third. So no more than a third of a
+        As proposals improve, most of them would be in that share. So no more than that share of a
         rung are promoted, unless the trial leads it.
         """
         for level in self._affordable(room)[::-1]:
+            if not (paused := self._paused[level]):
+                continue
+            if (share := self.share(level)) == 1:  # its order may well be upside down
+                return self._advance(min(number for _, number in paused), level)
             reached, promoted = self._reached[level], self._reached[level + 1]
-            for place in self._paused[level][:1]:
-                quota = self.share(level) * len(reached) + 1e-9
-                rank, in_turn = bisect_left(reached, place), len(promoted) < quota - 2e-9
-                if rank < int(quota) and (in_turn or rank == 0):
-                    return self._advance(place[1], level)
+            rank, quota = bisect_left(reached, paused[0]), round(share * len(reached), 9)
+            if rank < int(quota) and (len(promoted) < quota or rank == 0):
+                return self._advance(paused[0][1], level)
         if self._unranked and self._rungs[-1] <= room:  # an edit moved the first rung past it
             return self._advance(self._unranked[0][1], -1)
         return None
 
     def is_promoted(self, number: int) -> bool:
-        """Return whether it is in the best third of its rung, or behind the defaults alone."""
+        """Return whether it is in the best share of its rung, or behind the defaults alone."""
         losses = self._standings[number].losses
-        reached = self._reached[len(losses) - 1]
+        reached, share = self._reached[len(losses) - 1], self.share(len(losses) - 1)
         ahead = bisect_left(reached, (losses[-1], number))
         ahead_are_defaults = ahead == 1 and self._standings[reached[0][1]].baseline
-        return ahead < math.ceil(len(reached) / ETA) or ahead_are_defaults
+        return ahead < round(share * len(reached), 9) or ahead_are_defaults
 
     def finish(self, count: int, room: float, spend_all: bool) -> Advance | None:
         """Promote `count` leaders from each rung, however few share it, once proposals are over.
@@ -144,6 +163,14 @@ class Rungs:
             for _, number in self._paused[level][:1]:
                 return self._advance(number, level)
         return None
+
+    def _leader_has_stalled(self) -> bool:
+        if self._trainings is None or len(self._reached[-2]) >= _ENOUGH_TO_COMPARE:
+            return False
+        places = self._reached[self._entry]
+        curves = (self._standings[number].losses[self._entry :] for _, number in places)
+        leader = next((curve for curve in curves if len(curve) > 1), None)
+        return leader is not None and has_stalled(leader, places[len(places) // 2][0])
 
     def _affordable(self, room: float) -> list[int]:
         """List the rungs from which a trial could be finished."""

@@ -18,16 +18,15 @@ from .cube import Conditions, Cube
 from .evidence import EARLIER, OUTCOME, quantiles
 from .surrogate import expected_improvement, squared_distances
 
-_OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 4, 40
-_ROUND, _STALLED_AFTER = 5, 20
-_PLATEAU_TRIALS, _PLATEAU_OF_LOSS, _PLATEAU_OF_GAP = 20, 0.05, 0.2
+_OPENING_SHARE, _LEAST_OPENING, _MOST_OPENING = 0.4, 4, 20
+_ROUND = 5
 _SPREAD_POINTS = 512
 _NEAR_DEFAULTS = 0.2
 _MODEL_POINTS, _NOISE = 48, 0.3
 _RECALLED_LATEST, _RECALLED_BEST = 350, 50
 _EARLIER_FADES_AFTER = 5
 _ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
-_CLAIMED_SHARES, _CLAIMS_SHRINK_AFTER = (1 / 64, 1 / 64, 1e-4), 60
+_CLAIMED_SHARE = 1 / 8
 
 
 class RungSampler(BaseSampler):
@@ -98,29 +97,13 @@ class RungSampler(BaseSampler):
             if self._defaults and index % 2:
                 point = self._cube.near(self._cube.encode(self._defaults), _NEAR_DEFAULTS, rng)
             index //= 2 if self._defaults else 1
-        elif self._follows_model(own, len(past) - self._opening, sign):
+        elif (len(past) - self._opening + 1) % _ROUND:
             # The trials hold the cores, and threads that wait for one would take far longer.
             with self._libraries.limit(limits=1, user_api="blas"):
                 point = self._most_promising(own, earlier, sign, rng)
         if point is None:
             point = self._spread[index] if index < _SPREAD_POINTS else rng.random(len(search_space))
         return self._cube.decode(point)
-
-    def _follows_model(self, own: list[FrozenTrial], turn: int, sign: int) -> bool:
-        """Return whether the model proposes: four times in five, but only once if it has stalled.
-
-        It has stalled while it brings no new leader at any rung. Its proposals would then be more
-        of the same, and crowd others out. With trade-offs, the lowest loss does not show that.
-        """
-        if min(turn, len(own)) < _STALLED_AFTER or _has_trade_offs(own):
-            return (turn + 1) % _ROUND != 0
-        leaders: dict[Any, tuple[float, int]] = {}
-        for trial in _recalled(own, sign):
-            for step, loss in _losses(trial, sign).items():
-                if step not in leaders or loss < leaders[step][0]:
-                    leaders[step] = loss, trial.number
-        newest = max((number for _, number in leaders.values()), default=-1)
-        return ((turn + 1) % _ROUND == 0) == (newest < own[-_STALLED_AFTER].number)
 
     def _most_promising(
         self,
@@ -132,8 +115,6 @@ class RungSampler(BaseSampler):
         cube, count = self._cube, len(own)
         own, earlier = _recalled(own, sign), _recalled(earlier, sign)
         has_trade_offs = _has_trade_offs(own)
-        if not has_trade_offs and _on_a_plateau([_losses(t, sign) for t in own]):
-            return None
         known, merits = _evidence(own, sign, _MODEL_POINTS, rng)
         points, noise = self._points(known), np.full(len(merits), _NOISE)
         if earlier:  # its scores are on another scale, and count for less as ours come in
@@ -219,28 +200,12 @@ def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:
     return values if sign > 0 else {step: -value for step, value in values.items()}
 
 
-def _on_a_plateau(curves: Sequence[Mapping[Any, float]]) -> bool:
-    """Return whether promotion has taken no trial clearly past the best tenth of the first rung.
-
-    The leaders are then often settings that learn nothing, such as a tiny rate. Early on they beat
-    the ones that will learn, and a model that followed them would never find one of those.
-    """
-    first = sorted(curve[min(curve)] for curve in curves if curve)
-    later = [min(curve.values()) for curve in curves if len(curve) > 1]
-    if len(first) < _PLATEAU_TRIALS or not later:
-        return False
-    tenth, median = first[len(first) // 10], first[len(first) // 2]
-    gain = tenth - min(later)
-    return gain < min(_PLATEAU_OF_LOSS * abs(tenth), _PLATEAU_OF_GAP * (median - tenth))
-
-
 def _claim_radius(d: float, trials: int) -> float:
     """Return the distance that a proposal keeps from every trial, running ones included.
 
-    It is the radius of a ball with a small share of the cube's volume, in `d` dimensions. So a good
-    trial is followed up by others that differ where the model thinks it harmless, and not by near
-    copies. The shares take turns: the small one lets a space of few dimensions be searched finely.
+    It is the radius of a ball in `d` dimensions, such that the balls of all trials have an eighth
+    of the cube's volume. So a good trial is followed up by others that differ where the model
+    thinks it harmless, and not by near copies, and a long study is still searched finely.
     """
-    share = _CLAIMED_SHARES[trials % len(_CLAIMED_SHARES)]
-    volume = share * _CLAIMS_SHRINK_AFTER / max(trials, _CLAIMS_SHRINK_AFTER)
+    volume = _CLAIMED_SHARE / max(trials, _LEAST_OPENING)
     return math.exp((math.log(volume) + math.lgamma(d / 2 + 1)) / d) / math.sqrt(math.pi)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from .._base.errors import StudyError
 from .._search.plans import plan_search
-from .._search.rungs import ETA
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
 
@@ -25,7 +24,7 @@ def estimate_bytes(space: Space) -> int | None:
         return None
     weights, resume = sizes
     # A paused trial keeps its checkpoint whatever keep_trials says, until the study ends.
-    paused = max(0, plan.trials - 2) * (1 - 1 / ETA ** len(plan.pauses))
+    paused = max(0, plan.trials - 2) * (1 - plan.share ** len(plan.pauses))
     complete = min(plan.trials - paused + plan.confirmations, kept.keep_trials or math.inf)
     if kept.keep == "all":
         files = (paused * plan.steps_per_trial + complete * space.steps) / space.report_every

@@ -89,7 +89,7 @@ def test_a_forks_values_really_apply_and_stay_inside_the_space(study):
             for step, rate in report.curves["lr"]:
                 assert rate == schedule.lr(step, 20)
         assert 1e-3 <= schedule.base_lr <= 0.05
-        assert 0.01 <= min(params["weight_decay"], params["penalty"])
+        assert min(params["weight_decay"], params["penalty"]) >= 0.01
         assert (params["start"], schedule.warmup) == (first["start"], 2)
         assert params["weight_decay"] != record.recipe[-2].params["weight_decay"]
     assert {t.params["schedule"]["policy"] for t in study.trials} == {"step", "poly", "cosine"}
@@ -247,12 +247,8 @@ def test_a_written_recipe_is_checked_and_sorted(study):
     assert [stage.step for stage in stages] == [0, 3, 8]
     assert stages[1] == Stage(3, stages[0].params | {"start": 2})
     assert "penalty" not in stages[2].params
-    with pytest.raises(InputError, match="penalti: no such key. Did you mean 'penalty'"):
-        recipe(replace_params(early, penalti=2))
-
-
-def replace_params(change, **params):
-    return change | {"params": params}
+    with pytest.raises(InputError, match="Did you mean 'penalty'"):
+        recipe({"at": 0.5, "params": {"penalti": 2}})
 
 
 def test_only_what_follows_from_a_change_is_taken_from_the_fresh_state():

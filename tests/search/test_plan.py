@@ -18,7 +18,7 @@ def test_rungs_double_up_to_half_of_the_trial(steps, rungs):
 
 def test_trials_enter_later_when_that_costs_no_proposals_that_matter():
     assert plan(50, trainings=5).pauses == plan(50, time=60).pauses == (1, 2, 4, 8, 16)
-    assert plan(50, trainings=20).pauses == (2, 4, 8, 16)
+    assert plan(50, trainings=40).pauses == (2, 4, 8, 16)
     assert plan(50, trials=30).pauses == (4, 8, 16)
     assert plan(50, trials=2).pauses == (16,)
 

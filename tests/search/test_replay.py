@@ -46,13 +46,26 @@ def test_a_task_is_scaled_and_scored_without_its_untrained_point(benchmark, tmp_
     assert [task.score(best[rank]) for rank in (0, 10)] == [0, 5]
 
 
-@pytest.mark.parametrize(("points", "rows"), [(1, 3), (4, 6)])
+@pytest.mark.parametrize(("points", "rows"), [(1, 2), (4, 4)])
 def test_it_prints_a_score_for_each_row_and_budget(
     benchmark, tmp_path, monkeypatch, capsys, points, rows
 ):
     write_task(tmp_path, points)
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "--seeds=1", "--jobs=1", "--json"])
+    only = ["raysearch", "tpe_median", "random_halving", "screened"][:rows]
+    arguments = [str(tmp_path), "--seeds=1", "--jobs=1", "--json", "--only", *only]
+    monkeypatch.setattr(sys, "argv", ["", *arguments])
     benchmark.main()
     scores = json.loads(capsys.readouterr().out)
     assert [list(row) for row in scores.values()] == [["5", "10", "20"]] * rows
     assert 0 <= scores["raysearch"]["20"] < 5
+
+
+def test_only_a_complete_trial_is_delivered_and_reports_end_with_the_last_point(
+    benchmark, tmp_path
+):
+    write_task(tmp_path, 4)
+    (task,) = benchmark.read_tasks(tmp_path)
+    assert (task.with_reports(2).curves == task.curves[:, [1, 3]]).all()
+    task.curves[:, -1] = np.inf
+    for row in ("raysearch", "tpe_median", "screened"):
+        assert benchmark.measure(row, task, 0) == [100, 100, 100]

@@ -16,6 +16,10 @@ def by_x(run, step):
     return run.params["x"] + 1 / step
 
 
+def noisy(deviation):
+    return lambda run, step: random.Random(run.params["x"] + step).gauss(by_x(run, step), deviation)
+
+
 def complete(trials):
     return [trial for trial in trials if trial.state == "complete"]
 
@@ -47,8 +51,32 @@ def test_the_leader_reaches_full_length_within_any_kind_of_budget(budget, most, 
 
 
 def test_the_plan_foretells_the_number_of_trials():
-    scheduler, trials, _ = play(space_of(X, 50, budget={"trainings": 8}, search=RANDOM), by_x)
-    assert 0.5 < len(trials) / scheduler.plan.trials < 1.2
+    scheduler, trials, _ = play(
+        space_of(X, 50, budget={"trainings": 8}, search=RANDOM), noisy(0.02)
+    )
+    assert 0.6 < len(trials) / scheduler.plan.trials < 1.4
+
+
+def test_more_are_promoted_the_more_often_trials_swap_places():
+    def promoted(score):
+        _, trials, _ = play(space_of(X, budget={"trainings": 20}, search=RANDOM), score)
+        return sum(trial.step > 1 for trial in trials) / len(trials)
+
+    assert promoted(by_x) < 0.35 < promoted(noisy(0.1)) < 0.75 < promoted(noisy(100))
+
+
+def slow_to_start(run, step):
+    """The settings that learn least lead at first, as a CycleGAN's do."""
+    pace = run.params["x"]
+    return 1 + pace * (0.3 - 0.1 * step) if step > 1 else 1 + 0.3 * pace
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_it_finds_out_that_early_scores_mislead(seed):
+    space = space_of(X, budget={"trainings": 10}, search={"seed": seed})
+    _, trials, _ = play(space, slow_to_start)
+    assert max(trial.params["x"] for trial in complete(trials)) > 0.85
+    assert min(trial.step for trial in trials[-3:]) > 1
 
 
 @pytest.mark.parametrize(("sampler", "at_first"), [("raysearch", 4), ("random", 12)])

@@ -87,21 +87,6 @@ def test_it_moves_away_from_what_fails(sampler):
     assert sum(p["x"] > 0.3 for p in tried[20:]) < 13  # at random, 21
 
 
-@pytest.mark.parametrize(("later", "follows"), [(0.69, False), (0.3, True)])
-def test_it_follows_the_leaders_only_if_going_on_gets_them_somewhere(later, follows):
-    def judge(params):
-        return {1: 0.69 + params["x"] / 1e3, 2: later} if params["x"] < 0.25 else {1: 2}
-
-    tried = search(tree(x=UNIT, y=UNIT), judge, 50)
-    assert (sum(p["x"] < 0.25 for p in tried[20:]) > 15) == follows
-
-
-def test_it_looks_elsewhere_once_its_proposals_bring_no_new_leader():
-    tried = search(tree(x=UNIT, y=UNIT), lambda p: {1: max(p["x"], 0.2)}, 70)
-    near = [p["x"] < 0.3 for p in tried]
-    assert sum(near[28:48]) > 13 > sum(near[50:])
-
-
 def test_it_learns_a_branch_and_the_parameter_in_it():
     space = tree(kind={"choice": {"a": {}, "b": {"x": UNIT}, "c": {"x": UNIT}}}, y=UNIT)
     tried = search(space, lambda p: {1: p["x"] if p["kind"] == "b" else 1 + p["y"] / 9}, 50)
@@ -136,7 +121,7 @@ def test_every_sampler_copes_with_branches_and_failures_and_resumes_as_it_would_
 def test_half_of_the_opening_lies_near_the_defaults():
     defaults = dict.fromkeys("abcdef", 0.1)
     tried = search(space_of(dict.fromkeys(defaults, UNIT), defaults=defaults), lambda p: {}, 100)
-    means = [statistics.fmean(params.values()) for params in tried[:40]]
+    means = [statistics.fmean(params.values()) for params in tried[:20]]
     assert max(means[1::2]) < 0.4 < statistics.fmean(means[::2])
 
 

@@ -122,13 +122,17 @@ def test_the_sampler_learns_a_constraint_and_the_winner_is_near_its_limit(sample
 
 @pytest.mark.parametrize("resumable", [True, False])
 def test_a_front_of_several_complete_trials_is_found_with_early_stopping(resumable):
-    objective, trials = search(metric=BOTH, resumable=resumable)
-    costs = [trial.params["x"] for trial in objective.front(trials)]
-    assert len(costs) >= 4
-    assert costs == sorted(costs, reverse=True)
-    assert costs[0] - costs[-1] > 0.5
-    assert len(trials) > 10
-    assert 90 < sum(trial.step for trial in trials) <= 100
+    spans = []
+    for seed in range(5):
+        objective, trials = search(metric=BOTH, resumable=resumable, search={"seed": seed})
+        costs = [trial.params["x"] for trial in objective.front(trials)]
+        assert costs == sorted(costs, reverse=True)
+        assert len(trials) > 10
+        assert 90 < sum(trial.step for trial in trials) <= 100
+        spans.append((len(costs), costs[0] - costs[-1]))
+    count, span = np.median(spans, axis=0)
+    assert count >= 4
+    assert span > 0.5
 
 
 @pytest.mark.parametrize("sampler", ["raysearch", "tpe", "nsgaii", "nsgaiii", "qmc", "random"])

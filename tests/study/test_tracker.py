@@ -13,6 +13,7 @@ import pytest
 from mlflow import MlflowClient, set_tracking_uri
 from study.records import record, zero_places
 
+from raysearch._space.recipe import Stage
 from raysearch._study.mlflow_runs import release
 from raysearch._study.mlflow_view import MlflowView
 from raysearch._study.sqlite import sqlite_url
@@ -211,3 +212,20 @@ def test_a_moved_database_of_an_older_mlflow_is_upgraded(empty_study):
     sync(folder, manifest, TRIALS)
     assert shown(folder) == right
     assert not (folder.path / "mlflow.damaged.db").exists()
+
+
+def test_a_fork_has_its_parent_its_whole_curve_and_its_values_over_time(empty_study):
+    folder, manifest = empty_study("forks")
+    parent = record(0, [4, 3], "pruned")
+    recipe = Stage(0, parent.params), Stage(2, parent.params | {"lr": 0.5})
+    fork = record(1, [4, 3, 2, 1], "complete", 0.5, parent=0, forked_at=2, recipe=recipe)
+    for _ in range(2):
+        ids = sync(folder, manifest, [parent, fork])
+    client = client_of(folder)
+    tags = client.get_run(ids[fork.name]).data.tags
+    assert (tags["parent"], tags["forked_at"]) == ("trial-0000", "2")
+    assert [step for step, _ in curve(client, ids[fork.name])] == [1, 2, 3, 4]
+    rates = curve(client, ids[fork.name], "params/lr")
+    assert rates == [(1, "0.01"), (2, "0.01"), (3, "0.5"), (4, "0.5")]
+    tree = client.get_run(tags["mlflow.parentRunId"]).data.tags["mlflow.note.content"]
+    assert f"\n  - [trial-0001](#/experiments/1/runs/{ids[fork.name]}), steps 2 to 4" in tree

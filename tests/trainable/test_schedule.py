@@ -43,6 +43,10 @@ def test_matches_the_reference_values():
         ({"policy": "cosine"}, {0: 1, 25: (1 + math.sqrt(0.5)) / 2, 100: 0, 150: 0}),
         ({"policy": "cosine", "final": 0.2}, {50: 0.6, 100: 0.2}),
         ({"policy": "hold-then-linear", "hold": 0.5}, {0: 1, 50: 1, 75: 0.5, 99: 0.02}),
+        (
+            {"policy": "linear", "delay": 0.5, "warmup": 2},
+            {0: 0.5, 49: 1, 50: 1, 75: 0.5, 99: 0.02},
+        ),
         ({"policy": "linear", "warmup": 0.1}, {0: 0.1, 4: 0.48, 9: 0.91}),
     ],
 )

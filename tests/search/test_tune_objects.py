@@ -1,0 +1,102 @@
+"""Ray Tune's own schedulers and searchers, deciding in a study. None of this starts Ray."""
+
+import random
+from pathlib import Path
+
+import optuna
+import pytest
+from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, MedianStoppingRule
+from ray.tune.search import ConcurrencyLimiter
+from ray.tune.search.optuna import OptunaSearch
+
+from raysearch._base.errors import InputError
+from raysearch._schedulers import make_scheduler
+from raysearch._space.space import load_space
+from support import drive
+
+pytestmark = pytest.mark.usefixtures("toy")
+
+BOWL = {
+    "trainable": "bowl.py:Bowl",
+    "steps": 8,
+    "report_every": 1,
+    "budget": {"trials": 12},
+    "params": {"lr": {"loguniform": [1e-4, 1]}, "depth": {"randint": [1, 4]}},
+}
+
+
+def study(reports=None, slots=1, **search):
+    return drive(source=BOWL | {"search": search}, reports=reports, slots=slots)
+
+
+@pytest.mark.parametrize(
+    ("given", "alone"),
+    [
+        ({"name": "ASHAScheduler", "grace_period": 2, "reduction_factor": 2}, ASHAScheduler),
+        (ASHAScheduler(grace_period=2, reduction_factor=2, max_t=8), ASHAScheduler),
+        ({"name": "median", "grace_period": 2}, MedianStoppingRule),
+    ],
+)
+def test_trials_stop_where_tunes_scheduler_alone_stops_them(given, alone):
+    options = {"max_t": 8, "reduction_factor": 2} if alone is ASHAScheduler else {}
+    tune = alone("training_iteration", "loss", "min", grace_period=2, **options)
+    controller = type("Controller", (), {"get_live_trials": list})
+    records = study(scheduler=given, sampler="random")._records
+    for record in records:
+        trial, best = type("Trial", (), {"trial_id": record.name})(), float("inf")
+        tune.on_trial_add(controller, trial)
+        for report in record.reports[:7]:
+            result = {"loss": (best := min(best, report.metrics["loss"]))}
+            decision = tune.on_trial_result(
+                controller, trial, result | {"training_iteration": report.step}
+            )
+            assert (decision == "STOP") == (report.step == record.step)
+    assert {record.state for record in records} == {"complete", "pruned"}
+
+
+def test_a_searcher_of_tune_proposes_learns_and_survives_a_kill():
+    def sampler():
+        tpe = optuna.samplers.TPESampler(seed=0, n_startup_trials=4)
+        return ConcurrencyLimiter(OptunaSearch(sampler=tpe), 1)
+
+    study(reports=12, slots=2, sampler=sampler())
+    trials = study(slots=2, sampler=sampler()).trials
+    assert len({repr(trial.params) for trial in trials}) == 12
+    assert {trial.params["depth"] for trial in trials} <= {1, 2, 3, 4}
+    assert sum(trial.params["depth"] for trial in trials[6:]) >= 3 * 6
+
+
+def test_a_users_own_searcher_hears_each_result_and_may_end_the_search():
+    Path("mine.py").write_text(
+        "from ray.tune.search import Searcher\n"
+        "class Mine(Searcher):\n"
+        "    def __init__(self, rates):\n"
+        "        super().__init__()\n"
+        "        self.rates = list(rates)\n"
+        "    def suggest(self, trial_id):\n"
+        "        return {'lr': self.rates.pop(), 'depth': 2} if self.rates else Searcher.FINISHED\n"
+        "    def on_trial_complete(self, trial_id, result=None, error=False):\n"
+        "        print(result['loss'], file=open('heard', 'a'))\n"
+    )
+    found = study(sampler={"name": "mine.py:Mine", "rates": [0.5, 0.01]}, early_stopping=False)
+    proposed = [trial for trial in found.trials if trial is not found.baseline]
+    assert [trial.params["lr"] for trial in proposed] == [0.01, 0.5]
+    assert [*map(float, Path("heard").read_text().split())] == [t.score for t in proposed]
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ({"scheduler": HyperBandScheduler()}, "HyperBandScheduler cannot be used"),
+        ({"scheduler": {"name": "asha", "grace": 2}}, "unexpected keyword argument 'grace'"),
+        (
+            {"scheduler": ASHAScheduler(metric="acc")},
+            "has the metric 'acc', and the study has 'loss'",
+        ),
+        ({"sampler": "ray.tune.search.Nothing"}, "Nothing cannot be made"),
+        ({"sampler": random.Random(0)}, "Random is no ray.tune.search.Searcher"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_before_any_trial(search, message):
+    with pytest.raises(InputError, match=message):
+        make_scheduler(load_space(BOWL | {"search": search}))
