@@ -52,7 +52,7 @@ class Trainer:
     """Runs the segments of one study, as a worker would."""
 
     def __init__(self, task: type[Task], space: Space, averaged_at: tuple[int, ...] = ()) -> None:
-        self._model, self._space, self._averaged_at = _set_up(task), space, averaged_at
+        self._model, self._space, self._averaged_at = _set_up(task.__name__), space, averaged_at
         self.checkpoints: dict[int, Any] = {}
 
     def run(self, trial: TrialRecord) -> TrialRecord:
@@ -92,7 +92,8 @@ class Trainer:
 
 
 @cache
-def _set_up(task: type[Task]) -> Any:
+def _set_up(name: str) -> Any:
+    task = next(task for task in (*TUNING, *HELD_OUT) if task.__name__ == name)
     return snapshot.set_up(task, None, torch.device("cpu"), STEPS)
 
 

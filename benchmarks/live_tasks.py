@@ -146,7 +146,8 @@ class FewLabels(Classifier):
 class Denoiser(Task):
     """Patches of 8 x 8 pixels from photographs."""
 
-    rate, sizes = 3e-3, (64, 96, 64)
+    rate = 3e-3
+    sizes: ClassVar[tuple[int, ...]] = (64, 96, 64)
     weights: ClassVar = {"absolute": 0.1, "edges": 0.3}
 
     def data(self) -> list[tuple[Tensor, Tensor]]:
@@ -213,7 +214,7 @@ class Gan(Task):
         drawn = self.model(torch.randn_like(x))
         opposed = 2 * drawn.detach() - drawn  # the same values, with the gradient reversed
         real, fake = (logits := self.critic(torch.cat([y, opposed]))).chunk(2)
-        moments = F.mse_loss(*(torch.stack(torch.std_mean(each, 0)) for each in (drawn, y)))
+        moments = F.mse_loss(_moments(drawn), _moments(y))
         terms = {"moments": moments, "logits": logits.square().mean()}
         return F.softplus(torch.cat([-real, fake])).mean(), terms
 
@@ -254,6 +255,10 @@ def _network(*sizes: int) -> nn.Module:
             yield from (nn.ReLU(), nn.Linear(sizes[index - 1], sizes[index]))
 
     return nn.Sequential(*list(layers())[1:])
+
+
+def _moments(images: Tensor) -> Tensor:
+    return torch.stack(torch.std_mean(images, 0))
 
 
 def _noisy(images: Tensor, deviation: float = 0.3) -> Tensor:

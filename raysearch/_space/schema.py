@@ -16,7 +16,7 @@ from .._trainable.user_code import find_spec, in_file, registered_names
 from .distributions import KINDS
 from .document import read_document
 from .models import own_defaults, types_at
-from .settings import METRIC_SOURCES, SAMPLERS, Settings
+from .settings import METRIC_SOURCES, SAMPLERS, SCHEDULERS, Settings
 from .space import find_space, shipped_spaces
 from .values import absolute
 
@@ -70,6 +70,8 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     _offer(keys["trainable"], registered_names())
     _offer(keys["mode"], ["min", "max"])
     _offer(definitions["Search"]["properties"]["sampler"], ["raysearch", "grid", *SAMPLERS])
+    _offer(definitions["Search"]["properties"]["scheduler"], list(SCHEDULERS))
+    _also(definitions["Search"]["properties"]["forkable"], {"type": "string"})
     _also(definitions["Budget"]["properties"]["time"], {"type": "string"})
     _also(definitions["Resources"]["properties"]["max_silence"], {"type": "string"})
     for key in ("command", "resume", "shares"):

@@ -14,6 +14,7 @@ from raysearch._base.errors import InputError
 from raysearch._driver import driver
 from raysearch._export.export import write_export
 from raysearch._launch import describe_study
+from raysearch._ray.trainer import train_once
 from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces
 from raysearch._space.recipe import Stage
@@ -22,7 +23,7 @@ from raysearch._study.folder import StudyFolder
 from raysearch._study.warm_start import read_earlier
 from raysearch._terminal.summary import print_study
 from raysearch._worker.new_values import kept_on_loading, with_new_values
-from support import TOY, Killed, contents, drive, reports_of, runner_for
+from support import TOY, Killed, contents, drive, reports_of, runner_for, train_worker
 
 FUNCTION = {
     "trainable": "forking.py:fit",
@@ -114,6 +115,13 @@ def test_a_replayed_recipe_equals_the_forked_winner(study, source):
         assert json.loads(Path("model/export.json").read_text())["recipe"] == study.best.recipe
         assert raysearch.load_model("model").evaluate()["loss"] == study.best.score
     assert_replays(study, drive(source=_single_run(source, [])))
+
+
+def test_a_plain_trainer_replays_the_recipe(study):
+    with train_worker() as reported:
+        train_once(raysearch.trainer("study").train_loop_config)
+    replayed = [(metrics["step"], metrics["loss"]) for metrics, _ in reported]
+    assert replayed == losses(study._records[study.best.number])
 
 
 def test_a_recipe_stretches_to_another_length(study):
