@@ -23,7 +23,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(monkeypatch):
         "no GPU",
         "loguniform: [0.001, 0.2]",
         "Confirmation is skipped",
-        "Plan: 9 trials. The best third is promoted at steps 4 and 8",
+        "Plan: 9 trials. The best are promoted at steps 4 and 8",
         "Proposals: the defaults, then the raysearch sampler.",
     ):
         assert line in result.stdout
