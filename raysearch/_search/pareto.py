@@ -29,10 +29,11 @@ def fronts(losses: np.ndarray) -> Iterator[np.ndarray]:
         dominated_by[front] = -1
 
 
-def pareto_order(losses: np.ndarray) -> np.ndarray:
+def pareto_order(losses: np.ndarray, promoted: np.ndarray | None = None) -> np.ndarray:
     """Order the rows by their front, and within a front by the hypervolume that each one adds.
 
-    So the first few rows spread along the front. The very first is the best in the first objective.
+    So the first few rows spread along the front. They are those marked as `promoted`, whose gaps
+    the next ones fill, or else the best in the first objective.
     """
     if not len(losses):
         return np.arange(0)
@@ -40,7 +41,9 @@ def pareto_order(losses: np.ndarray) -> np.ndarray:
     order: list[int] = []
     for front in fronts(losses):
         left = front[np.lexsort(losses[front].T[::-1])].tolist()
-        covered = np.zeros(_RAYS)
+        ahead = [row for row in left if promoted is not None and promoted[row]]
+        order, left = order + ahead, [row for row in left if row not in ahead]
+        covered = reach[ahead].max(0, initial=0)
         while left and len(order) <= len(losses) / 2:  # the worse half is never promoted
             added = np.maximum(reach[left] - covered, 0).sum(1)
             order.append(left.pop(added.argmax() if order else 0))

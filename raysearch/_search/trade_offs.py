@@ -65,7 +65,8 @@ class TradeOffs:
             for level in range(depths.max()):
                 rows = np.flatnonzero(depths > level)
                 losses = values[rows, level, : self._objectives]
-                order, leading = self._order(level, losses, violations[rows])
+                promoted = depths[rows] > level + 1
+                order, leading = self._order(level, losses, violations[rows], promoted)
                 for place, row in enumerate(rows[order].tolist()):
                     places[numbers[row]].append(place)
                 self.leaders[level] = {numbers[row] for row in rows[leading].tolist()}
@@ -117,15 +118,15 @@ class TradeOffs:
         return np.where(np.isnan(values), guesses, values)
 
     def _order(
-        self, level: int, losses: np.ndarray, violations: np.ndarray
+        self, level: int, losses: np.ndarray, violations: np.ndarray, promoted: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of a rung from best to worst, and those that lead it."""
-        key = losses.tobytes() + violations.tobytes()
+        key = losses.tobytes() + violations.tobytes() + promoted.tobytes()
         if level not in self._ranked or self._ranked[level][0] != key:
             order = np.lexsort((losses[:, 0], violations))
             feasible, leading = np.flatnonzero(violations == 0), order[:1]
             if self._objectives > 1 and len(feasible):
-                order[: len(feasible)] = feasible[pareto_order(losses[feasible])]
+                order[: len(feasible)] = feasible[pareto_order(losses[feasible], promoted[feasible])]
                 _, first_of_equals = np.unique(losses[feasible], axis=0, return_index=True)
                 distinct = feasible[first_of_equals]
                 leading = distinct[next(fronts(losses[distinct]))]

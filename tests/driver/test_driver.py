@@ -164,7 +164,7 @@ def test_an_extension_searches_on_after_confirmation_and_a_verdict_outlives_its_
         is not None
     )
     more = drive("budget={trainings: 16}", "search.confirm=2")
-    assert len(more.trials) > len(first.trials)
+    assert sum(t.steps for t in more.trials) > sum(t.steps for t in first.trials) + more.steps
     assert more.to_dict()["verdict"]
     assert trainings(more) <= 16
 

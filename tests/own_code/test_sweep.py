@@ -87,7 +87,7 @@ early_terminate: {type: hyperband, max_iter: 32, s: 2, eta: 2}"""
     assert subjects == ["project", "metric.impute", "early_terminate.eta"]
     with caplog.at_level("INFO", "raysearch"):
         print_plan(space, plan_search(space), 0, 1)
-    assert "is promoted at steps 8, 24 and 72, and so on" in caplog.text
+    assert "are promoted at steps 8, 24 and 72, and so on" in caplog.text
 
 
 @pytest.mark.parametrize(

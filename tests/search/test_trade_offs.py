@@ -127,12 +127,12 @@ def test_a_front_of_several_complete_trials_is_found_with_early_stopping(resumab
         objective, trials = search(metric=BOTH, resumable=resumable, search={"seed": seed})
         costs = [trial.params["x"] for trial in objective.front(trials)]
         assert costs == sorted(costs, reverse=True)
-        assert len(trials) > 10
         assert 90 < sum(trial.step for trial in trials) <= 100
-        spans.append((len(costs), costs[0] - costs[-1]))
-    count, span = np.median(spans, axis=0)
+        spans.append((len(trials), len(costs), costs[0] - costs[-1]))
+    tried, count, span = np.median(spans, axis=0)
+    assert tried > 10
     assert count >= 4
-    assert span > 0.5
+    assert span > 0.7
 
 
 @pytest.mark.parametrize("sampler", ["raysearch", "tpe", "nsgaii", "nsgaiii", "qmc", "random"])
