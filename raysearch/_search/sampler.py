@@ -26,7 +26,7 @@ _MODEL_POINTS, _NOISE = 48, 0.3
 _RECALLED_LATEST, _RECALLED_BEST = 350, 50
 _EARLIER_FADES_AFTER = 5
 _ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
-_CLAIMED_SHARE = 1 / 8
+_CLAIMED_SHARE = 1 / 32
 
 
 class RungSampler(BaseSampler):
@@ -203,7 +203,7 @@ def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:
 def _claim_radius(d: float, trials: int) -> float:
     """Return the distance that a proposal keeps from every trial, running ones included.
 
-    It is the radius of a ball in `d` dimensions, such that the balls of all trials have an eighth
+    It is the radius of a ball in `d` dimensions, such that the balls of all trials have 1/32
     of the cube's volume. So a good trial is followed up by others that differ where the model
     thinks it harmless, and not by near copies, and a long study is still searched finely.
     """
