@@ -19,9 +19,11 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
+# No test cuts the power, so eatmydata, where it is installed, spares them the wait for the disk.
 test: lint
 	$(BIN)/python -m compileall -q raysearch trainables
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(shell command -v eatmydata) $(BIN)/pytest \
+		--numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-cluster: install
 	$(BIN)/pytest -m cluster
