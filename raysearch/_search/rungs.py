@@ -13,11 +13,10 @@ from itertools import islice
 
 import numpy as np
 
-from .trust import COMPARED, has_stalled, promoted_share
+from .trust import COMPARED, count_probes, has_stalled, promoted_share
 
 ETA = 3
 _CREDIT_OF_GAIN, _MOST_CREDIT = 0.5, 0.1
-_ENOUGH_TO_COMPARE = 5
 
 _Place = tuple[float, int]
 """A loss and a trial's number, so that ties favour the earlier trial."""
@@ -165,7 +164,7 @@ class Rungs:
         return None
 
     def _leader_has_stalled(self) -> bool:
-        if self._trainings is None or len(self._reached[-2]) >= _ENOUGH_TO_COMPARE:
+        if self._trainings is None or len(self._reached[-2]) >= count_probes(self._trainings):
             return False
         places = self._reached[self._entry]
         curves = (self._standings[number].losses[self._entry :] for _, number in places)

@@ -126,7 +126,9 @@ class TradeOffs:
             order = np.lexsort((losses[:, 0], violations))
             feasible, leading = np.flatnonzero(violations == 0), order[:1]
             if self._objectives > 1 and len(feasible):
-                order[: len(feasible)] = feasible[pareto_order(losses[feasible], promoted[feasible])]
+                order[: len(feasible)] = feasible[
+                    pareto_order(losses[feasible], promoted[feasible])
+                ]
                 _, first_of_equals = np.unique(losses[feasible], axis=0, return_index=True)
                 distinct = feasible[first_of_equals]
                 leading = distinct[next(fronts(losses[distinct]))]

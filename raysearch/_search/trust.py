@@ -40,6 +40,14 @@ def has_stalled(leader: Sequence[float], median: float) -> bool:
     return gain < _STALLED_GAIN * size and median - first <= _CLOSE_BEHIND * size
 
 
+def count_probes(trainings: float) -> float:
+    """Return how many trials must reach the last pause before a stalled leader is believed.
+
+    Each costs up to half of a training, so a small budget affords few.
+    """
+    return min(max(0.4 * trainings, 2), 5)
+
+
 def _reversals(early: np.ndarray, late: np.ndarray) -> float:
     """Return the share of pairs whose order differs. A tie counts as half."""
     first, second = np.triu_indices(len(early), 1)
