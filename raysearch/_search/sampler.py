@@ -26,7 +26,7 @@ _MODEL_POINTS, _NOISE = 48, 0.3
 _RECALLED_LATEST, _RECALLED_BEST = 350, 50
 _EARLIER_FADES_AFTER = 5
 _ANYWHERE, _NEAR_LEADERS, _LEADERS, _WIDEST_MOVE = 100, 60, 4, 0.45
-_CLAIMED_SHARE = 1 / 32
+_CLAIMED_SHARE, _CLAIMED_WITH_TRADE_OFFS = 1 / 32, 1 / 8
 
 
 class RungSampler(BaseSampler):
@@ -127,7 +127,8 @@ class RungSampler(BaseSampler):
 
         tried = self._points(own)
         dimensions = max(1.0, cube.numbers_in(points))
-        radius = _claim_radius(dimensions, count)
+        share = _CLAIMED_WITH_TRADE_OFFS if has_trade_offs else _CLAIMED_SHARE
+        radius = _claim_radius(dimensions, count, share)
         least = min(radius / math.sqrt(dimensions), _WIDEST_MOVE)
         moves = np.geomspace(least, _WIDEST_MOVE, _NEAR_LEADERS)[:, None]
         best = np.arange(len(known)) if has_trade_offs else np.argsort(-merits)
@@ -200,12 +201,13 @@ def _losses(trial: FrozenTrial, sign: int) -> Mapping[Any, float]:
     return values if sign > 0 else {step: -value for step, value in values.items()}
 
 
-def _claim_radius(d: float, trials: int) -> float:
+def _claim_radius(d: float, trials: int, share: float) -> float:
     """Return the distance that a proposal keeps from every trial, running ones included.
 
-    It is the radius of a ball in `d` dimensions, such that the balls of all trials have 1/32
+    It is the radius of a ball in `d` dimensions, such that the balls of all trials have `share`
     of the cube's volume. So a good trial is followed up by others that differ where the model
     thinks it harmless, and not by near copies, and a long study is still searched finely.
+    A front must spread, so its share is larger.
     """
-    volume = _CLAIMED_SHARE / max(trials, _LEAST_OPENING)
+    volume = share / max(trials, _LEAST_OPENING)
     return math.exp((math.log(volume) + math.lgamma(d / 2 + 1)) / d) / math.sqrt(math.pi)
