@@ -30,6 +30,13 @@ class Params(BaseModel):
         ser_json_inf_nan="constants",
     )
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Unpickle, with the default for each field that was added after the pickle was stored."""
+        super().__setstate__(state)
+        for name, field in type(self).model_fields.items():
+            if name not in self.__dict__:
+                self.__dict__[name] = field.get_default(call_default_factory=True)
+
     @model_validator(mode="before")
     @classmethod
     def _complete(cls, given: Any) -> Any:

@@ -1,31 +1,53 @@
-"""Reads code that was given from Python to a study of format 1.
+"""Reads code that an earlier release was given from Python, and stored as a pickle.
 
-Its pickle names the private modules that raysearch had then.
+A pickle of format 1 names the private modules that raysearch had then. A user's `Params` class is
+pickled with its validator, which knows only the fields that our blocks had at that time.
 """
 
 import io
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
+
+from .params import Params
 
 _FORMAT_1_PACKAGES = ("raysearch._kit.", "raysearch._own.")
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, content: bytes) -> None:
+        super().__init__(io.BytesIO(content))
+        self._classes: list[type] = []  # each comes after the classes that it refers to
+
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(_FORMAT_1_PACKAGES):
             module = f"raysearch._trainable.{module.rpartition('.')[2]}"
-        return super().find_class(module, name)
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name == "_class_setstate":
+            return partial(self._fill_class, found)
+        return found
+
+    def _fill_class(self, set_state: Callable[[type, Any], Any], cls: type, state: Any) -> None:
+        set_state(cls, state)
+        self._classes.append(cls)
+
+    def load(self) -> Any:
+        loaded = super().load()
+        for cls in self._classes:
+            if issubclass(cls, Params):
+                cls.model_rebuild(force=True, raise_errors=False)
+        return loaded
 
 
 @contextmanager
 def reading_stored_pickle(file: Path) -> Iterator[None]:
-    """Map the old names while `file` is imported, if it is a module that holds a pickle."""
+    """Bring the pickle up to date while `file` is imported, if it is a module that holds one."""
     if not file.name.startswith("given_"):
         yield
         return
-    with mock.patch("cloudpickle.loads", lambda content: _Unpickler(io.BytesIO(content)).load()):
+    with mock.patch("cloudpickle.loads", lambda content: _Unpickler(content).load()):
         yield
