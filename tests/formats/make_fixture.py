@@ -3,8 +3,9 @@
     PYTHONPATH=tests python tests/formats/make_fixture.py
 
 `stopped` is a study under real Ray that had ended with a verdict, and was then extended and stopped
-between two reports. `built_in` has the layout of each built-in trainable's states: with zeros for
-numbers, so that they take no room.
+between two reports. `forked` was stopped among its forks, and `recipe` is that study run to its end.
+`built_in` has the layout of each built-in trainable's states: with zeros for numbers, so that they
+take no room.
 """
 
 import json
@@ -12,9 +13,12 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import sysconfig
 import tarfile
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -84,6 +88,16 @@ def write_function_study():
     Path("function.json").write_text(cli("show", "function", "--json").stdout)
 
 
+def write_forked_studies():
+    for name in ("forking.py", "forking.yml"):
+        shutil.copy(TOY / name, name)
+    for name, reports in (("forked", 24), ("recipe", None)):
+        drive(source="forking.yml", reports=reports)
+        Path("out").rename(name)
+        Path(f"{name}.json").write_text(cli("show", name, "--json").stdout)
+    cli("export", "recipe", "--to", "recipe-model").check_returncode()
+
+
 def write_own_code_studies():
     """A class and a function given from Python, and a program, with the code of format 1's."""
     with tarfile.open(Path(__file__).with_name("1-own-code.tar.xz")) as archive:
@@ -94,8 +108,12 @@ def write_own_code_studies():
         compile(Path("notebook.py").read_text(), "notebook.py", "exec"),
         cell := {"__name__": "__main__"},
     )
+    # A pickle is stored with the folders that it may import from, which here would be the clone's.
+    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib")]
+    path = [folder for folder in sys.path if folder.startswith(tuple(installed))]
     for name, source in (cell["SPACES"] | {"program": "program.yml"}).items():
-        drive(source=source, reports=9)
+        with mock.patch.object(sys, "path", path):
+            drive(source=source, reports=9)
         Path("out").rename(name)
         Path(f"{name}.json").write_text(cli("show", name, "--json").stdout)
         cli("export", name, "--to", f"{name}-model").check_returncode()
@@ -133,6 +151,7 @@ if __name__ == "__main__":
         os.chdir(project)
         write_built_in(Path(data))
         write_function_study()
+        write_forked_studies()
         write_own_code_studies()
         write_study()
         with tarfile.open(target, "w:xz") as archive:

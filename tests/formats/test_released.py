@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -20,7 +21,11 @@ from raysearch._study.tracker import Tracker
 from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
 
-RELEASED = [1]
+RELEASED = [1, 2]
+
+
+def formats(*numbers):
+    return pytest.mark.parametrize("_unpacked", numbers, indirect=True)
 
 
 @pytest.fixture(autouse=True, params=RELEASED)
@@ -138,6 +143,7 @@ def test_a_trial_queued_through_optuna_does_no_harm():
     assert_holds(raysearch.load("stopped").to_dict(), as_shown("stopped"))
 
 
+@formats(1)
 def test_a_lost_record_costs_no_model():
     Path("stopped").rename("out")
     Path("out/optuna.db").unlink()
@@ -145,6 +151,21 @@ def test_a_lost_record_costs_no_model():
     with pytest.raises(raysearch.InputError, match=r"optuna\.db is missing"):
         drive()
     assert sorted(Path("out").rglob("*.safetensors")) == models
+
+
+@formats(*RELEASED[1:])
+def test_its_forks_resume_and_its_recipe_replays():
+    for name in ("forked", "recipe"):
+        assert_holds(raysearch.load(name).to_dict(), as_shown(name))
+    Path("forked").rename("out")
+    assert any(trial.parent is not None for trial in raysearch.load("out").trials)
+    assert drive(source="forking.yml").best.recipe
+    Path("out").rename("forked")
+    winner = raysearch.load("recipe").best
+    assert winner.recipe
+    for source in ("recipe", "recipe-model/space.yml"):
+        assert drive(source=_single_run(source, ())).best.score == pytest.approx(winner.score)
+        shutil.rmtree("out")
 
 
 def test_it_exports_and_its_export_loads():
