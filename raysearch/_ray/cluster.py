@@ -37,7 +37,9 @@ def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
     # Ray's socket paths must fit in 107 bytes.
     roomy = len(tempfile.gettempdir()) < 12
     scratch = Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
-    with reaped(scratch), compat.without_sigterm_handler():
+    # Ray points `breakpoint()` at its own debugger, and would leave it so after the study.
+    debugger = {"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")}
+    with reaped(scratch), compat.without_sigterm_handler(), environment(debugger):
         if ray.is_initialized():
             yield Cluster(scratch, None)
         else:

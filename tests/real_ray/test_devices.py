@@ -1,6 +1,7 @@
 """Which GPUs a worker sees. Ray's GPUs are only numbers, so this needs no hardware."""
 
 import json
+import os
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -46,8 +47,10 @@ class Probe(raysearch.Trainable):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with environment({"CUDA_VISIBLE_DEVICES": "5,7"}), ray_cluster(None, MACHINE) as cluster:
-        yield cluster
+    with environment({"CUDA_VISIBLE_DEVICES": "5,7", "PYTHONBREAKPOINT": "0"}):
+        with ray_cluster(None, MACHINE) as cluster:
+            yield cluster
+        assert os.environ["PYTHONBREAKPOINT"] == "0", "Ray's debugger outlived Ray"
 
 
 @pytest.fixture
