@@ -14,7 +14,6 @@ import json
 import math
 import warnings
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,8 @@ class Trainer:
     """Runs the segments of one study, as a worker would."""
 
     def __init__(self, task: type[Task], space: Space, averaged_at: tuple[int, ...] = ()) -> None:
-        self._model, self._space, self._averaged_at = _set_up(task.__name__), space, averaged_at
+        self._model: Any = snapshot.set_up(task, None, torch.device("cpu"), STEPS)
+        self._space, self._averaged_at = space, averaged_at
         self.checkpoints: dict[int, Any] = {}
 
     def run(self, trial: TrialRecord) -> TrialRecord:
@@ -89,12 +89,6 @@ class Trainer:
             with average.applied():
                 curves[f"{AVERAGED}loss"] = [(stop, model.evaluate()["loss"])]
         return Report(step=stop, metrics=model.evaluate(), curves=curves)
-
-
-@cache
-def _set_up(name: str) -> Any:
-    task = next(task for task in (*TUNING, *HELD_OUT) if task.__name__ == name)
-    return snapshot.set_up(task, None, torch.device("cpu"), STEPS)
 
 
 def space_for(task: type[Task], scheduler: str, trainings: float, seed: int) -> Space:

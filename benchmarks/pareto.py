@@ -13,7 +13,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -106,15 +106,10 @@ ROWS: dict[str, Callable[[Problem, int, int, bool], Points]] = {
 }
 
 
-@cache
-def _problem(name: str) -> Problem:
-    return PROBLEMS[name] if name in PROBLEMS else recorded(Path(name))
-
-
 def measure(row: str, name: str, trainings: int, seed: int, constrained: bool) -> float:
     """Return one study's figure. Under the constraint, it is NaN if there is no winner."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    problem = _problem(name)
+    problem = PROBLEMS[name] if name in PROBLEMS else recorded(Path(name))
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         points = ROWS[row](problem, trainings, seed, constrained)
     if not constrained:

@@ -8,6 +8,7 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,7 @@ class Problem:
         return 100 * hypervolume([self.final(x) for x in points]) / hypervolume(self.front)
 
 
+@cache
 def recorded(path: Path) -> Problem:
     """Read a task of search_tasks.py that also holds `cost`, the seconds spent by each point.
 
