@@ -70,7 +70,7 @@ def why_not(space: "Space", scheduler: str) -> str | None:
         return None
     if settings.command:
         return "a program cannot be forked. Tune a function or a class"
-    if not any(within(dotted(leaf.path), space.forkable) for leaf, _ in searched(space.tree)):
+    if not varied_by_forks(space):
         key = "search.forkable" if space.own_loop else "the class's `forkable`"
         return f"no searched parameter may change within a run. Name those that may in {key}"
     if settings.search.sampler_name == "grid":
@@ -90,6 +90,12 @@ def why_auto_halves(space: "Space") -> str | None:
     if budget.trials or (budget.trainings or math.inf) < _AUTO_LEAST_TRAININGS:
         return f"branching needs a budget of time, or of {_AUTO_LEAST_TRAININGS} trainings or more"
     return None
+
+
+def varied_by_forks(space: "Space") -> list[str]:
+    """Return the forkable parameters and blocks that the space searches."""
+    names = [dotted(leaf.path) for leaf, _ in searched(space.tree)]
+    return [block for block in space.forkable if any(within(name, [block]) for name in names)]
 
 
 def _is_forkable_schedule(space: "Space", path: tuple[Any, ...]) -> bool:

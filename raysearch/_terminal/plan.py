@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .._base.console import counted, duration, number
 from .._search.confirmation import least_trainings
 from .._search.plan import Plan
-from .._space.forks import why_auto_halves
+from .._space.forks import varied_by_forks, why_auto_halves
 from .._space.grid import count_points, count_trials
 from .._space.space import Space
 
@@ -105,7 +105,7 @@ def _rungs(space: Space, plan: Plan) -> str:
         return (
             f"{trials}. Halving finds the leader by step {plan.forks[0]}{judged}. At "
             f"{_steps(plan.forks)}, the leader branches {ways}, with changes in "
-            f"{', '.join(space.forkable)}."
+            f"{', '.join(varied_by_forks(space))}."
         )
     if space.scheduler != "halving":
         return f"Ray Tune's scheduler may stop a trial at {_steps(plan.pauses)}{judged}."

@@ -97,6 +97,12 @@ def about_forks(study: Study) -> list[str]:
         f"Trial {best.number} began as trial {founder.number}, and its values changed as it "
         f"trained. `{command('train', study.path)}` replays that recipe."
     ]
+    scored = study._manifest.objective.report(study._records[best.number])
+    if scored and (later := [stage for stage in best.recipe if stage["step"] >= scored.step]):
+        lines.append(
+            f"Its score and model are those of step {scored.step}, so the values from step "
+            f"{later[0]['step']} on played no part in them."
+        )
     unforked = next(trial for trial in study._ranking if trial.parent is None)
     name = f"trial {unforked.number}{' (the defaults)' if unforked is study.baseline else ''}"
     early = "" if unforked.state == "complete" else f" by step {unforked.steps}, where it stopped"
@@ -190,13 +196,16 @@ def _tail(name: str) -> str:
 
 def _print_result(study: Study, trial: Trial, title: str) -> None:
     """Print the winner, or the trial nearest to the constraints, beside the defaults."""
-    columns = {f"{title}, at its end" if trial.recipe else title: trial}
+    columns = {title: trial}
     if (baseline := study._complete_baseline) and baseline is not trial:
         columns["defaults"] = baseline
     table, trials = _table("", *columns), [*columns.values()]
-    for values in ([ordered_metrics(study, each) for each in trials], study._compared(trials)):
-        for name, cells in side_by_side(values):
-            table.add_row(*map(plain, [name, *cells]))
+    for name, cells in [
+        *side_by_side([ordered_metrics(study, each) for each in trials]),
+        *([("Last values:", [""])] if trial.recipe else []),
+        *side_by_side(study._compared(trials)),
+    ]:
+        table.add_row(*map(plain, [name, *cells]))
     say(table)
     if trial.recipe:
         table = _table("from step", *(str(stage["step"]) for stage in trial.recipe))

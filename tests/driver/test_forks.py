@@ -17,11 +17,13 @@ from raysearch._launch import describe_study
 from raysearch._ray.trainer import train_once
 from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces
+from raysearch._space.forks import varied_by_forks
 from raysearch._space.recipe import Stage
 from raysearch._space.space import load_space
 from raysearch._study.folder import StudyFolder
+from raysearch._study.trial import Report
 from raysearch._study.warm_start import read_earlier
-from raysearch._terminal.summary import print_study
+from raysearch._terminal.summary import about_forks, print_study
 from raysearch._worker.new_values import kept_on_loading, with_new_values
 from support import TOY, Killed, contents, drive, reports_of, runner_for, train_worker
 
@@ -181,6 +183,23 @@ def test_a_larger_budget_extends_a_finished_study(study):
     assert 180 < sum(t.steps - (t.forked_at or 0) for t in extended.trials) <= 200
     assert any(t.state == "complete" and t.parent for t in extended.trials[len(study.trials) :])
     assert extended.best.score <= study.best.score
+
+
+def test_values_that_came_after_the_best_score_get_no_credit(study):
+    assert "played no part" not in " ".join(about_forks(study))
+    winner, step = study._records[study.best.number], study.best.recipe[-1]["step"]
+    best = Report(step=step, metrics={"loss": -1.0}, model=winner.reports[-1].model)
+    records = [*study._records]
+    records[winner.number] = study._manifest.objective.with_report(winner, best)
+    peaked = raysearch.Study(StudyFolder(study.path), study._manifest, records, {})
+    assert f"step {step}, so the values from step {step} on played no" in about_forks(peaked)[1]
+
+
+def test_the_plan_names_only_what_forks_will_change(study):
+    assert varied_by_forks(load_space("forking.yml", ["params.penalty=0.1"])) == [
+        "schedule",
+        "weight_decay",
+    ]
 
 
 def test_what_is_not_the_recipe_says_so(study, capsys, caplog):
