@@ -27,7 +27,7 @@ from raysearch._search.searcher import Searcher
 from raysearch._space.space import Space, load_space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import Report, TrialRecord
-from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.classes.class_runner import ClassRunner
 from raysearch._worker.messages import Device, Job
 
 DIGITS = Path(__file__).resolve().with_name("digits_trainable.py")

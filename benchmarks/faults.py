@@ -26,7 +26,7 @@ import raysearch
 from raysearch._base.environment import quiet_libraries
 from raysearch._space.space import load_space
 from raysearch._study.trial import Report
-from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.classes.class_runner import ClassRunner
 from raysearch._worker.messages import Device, Job
 
 TRIALS, REPORT_EVERY = 60, 10

@@ -31,8 +31,8 @@ from raysearch._search.state import TrialState
 from raysearch._space.space import Space, load_space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import AVERAGED, Report, TrialRecord
-from raysearch._worker import snapshot
-from raysearch._worker.averaging import WeightAverage
+from raysearch._worker.classes import snapshot
+from raysearch._worker.classes.averaging import WeightAverage
 from raysearch._worker.messages import Segment
 from raysearch._worker.new_values import with_new_values
 

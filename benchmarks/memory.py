@@ -17,7 +17,7 @@ import torch
 
 from raysearch._space.space import load_space
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker import snapshot
+from raysearch._worker.classes import snapshot
 from raysearch_trainables.features import random_vgg16
 
 

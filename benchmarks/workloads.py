@@ -10,7 +10,7 @@ import torch
 from raysearch._trainable import gpus, precision
 from raysearch._trainable.state_file import save_state
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker import snapshot
+from raysearch._worker.classes import snapshot
 
 Work = tuple[str, dict[str, Any]]
 """A trainable and its parameters."""

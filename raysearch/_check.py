@@ -19,7 +19,6 @@ from ._space.objectives import MEASURED
 from ._space.points import complete_point
 from ._space.space import Space
 from ._trainable import gpus
-from ._worker.invocation import UPDATES
 from ._worker.messages import (
     Cause,
     Completed,
@@ -35,6 +34,7 @@ from ._worker.messages import (
 from ._worker.metrics import MetricReader, describe_source
 from ._worker.metrics.log_files import TABLES
 from ._worker.metrics.tensorboard import is_event_file
+from ._worker.program.invocation import UPDATES
 from ._worker.reading import Reading, Unreadable
 from ._worker.runners import make_runner
 

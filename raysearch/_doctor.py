@@ -20,7 +20,7 @@ import torch
 from ._base.console import say
 from ._trainable import capture, gpus, precision, step_options
 from ._trainable.trainable import Trainable
-from ._worker import snapshot
+from ._worker.classes import snapshot
 
 _TIMED_STEPS, _TIMED_S = 30, 2.0
 _LOSS_TOLERANCE = 0.1

@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from detection_data import write_yolo
 from raysearch._trainable import step_options
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker import snapshot
+from raysearch._worker.classes import snapshot
 
 NAMES = ("adagan", "cyclegan", "clip_classifier", "raw_detector", "raw_detector policy")
 

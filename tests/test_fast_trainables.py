@@ -17,7 +17,7 @@ from raysearch._study.trial_files import Checkpoint
 from raysearch._trainable import precision, step_options
 from raysearch._trainable.step_options import StepOptions
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker import snapshot
+from raysearch._worker.classes import snapshot
 from raysearch._worker.messages import Device, Job
 from raysearch._worker.runners import make_runner
 from replay import use_tapes

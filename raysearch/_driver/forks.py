@@ -7,7 +7,7 @@ from pathlib import Path
 from .._base.files import remove
 from .._study.folder import StudyFolder
 from .._study.trial import TrialRecord
-from .._worker.live_files import copy_file, link_file
+from .._worker.workdir.live_files import copy_file, link_file
 
 _NEVER_EDITED = ("checkpoints", "resume", "pictures")
 

@@ -13,8 +13,8 @@ from .._study.trial import Report
 from .._study.trial_files import TrialFiles
 from .._study.view import Study, Trial
 from .._trainable.state_file import load_checkpoint
-from .._worker.live_files import LISTING, copy_file, files_under, move_up
-from .._worker.model_names import is_model
+from .._worker.saves.model_names import is_model
+from .._worker.workdir.live_files import LISTING, copy_file, files_under, move_up
 from .saved import WEIGHTS
 from .staging import staged
 

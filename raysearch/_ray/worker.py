@@ -14,9 +14,9 @@ from .._base.environment import cache_folder
 from .._base.garbage import collect_as_usual
 from .._driver.backend import Alive, Delivered, Place, Started
 from .._trainable import gpus
+from .._worker.classes.pinned_code import pin_code
 from .._worker.heartbeat import Heartbeat
 from .._worker.messages import Beat, Cause, Device, Failed, Job, Reported, Result, Segment
-from .._worker.pinned_code import pin_code
 from .._worker.runners import make_runner
 from .compat import show_worker_as
 from .orders import SlotOrder, message

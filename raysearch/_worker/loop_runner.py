@@ -27,8 +27,8 @@ from .messages import (
     Stopped,
     Waiting,
 )
-from .project import Project, take_copy
 from .reading import Failure, Unreadable
+from .workdir.project import Project, take_copy
 
 
 class LoopRunner:

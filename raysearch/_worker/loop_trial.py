@@ -11,8 +11,7 @@ from pathlib import Path, PurePath
 from .._base.errors import suggest
 from .._base.files import remove
 from .._study.trial_files import RESUME_FROM, Checkpoint
-from . import team
-from .held_models import CheckpointGlob, HeldModels
+from .function import team
 from .messages import (
     Cause,
     Completed,
@@ -30,11 +29,12 @@ from .messages import (
     Stopped,
     Waiting,
 )
-from .project import Project
 from .reading import Failure, Loop, Reading, Unreadable
 from .reports import Reports
-from .saves import SaveWatcher
-from .working_folder import WorkingFolder
+from .saves.held_models import CheckpointGlob, HeldModels
+from .saves.saves import SaveWatcher
+from .workdir.project import Project
+from .workdir.working_folder import WorkingFolder
 
 Run = Generator[Progress, None, End]
 
@@ -70,11 +70,11 @@ class LoopTrial:
         self._models = HeldModels(job, segment, self._watcher, glob)
         self._loop: Loop
         if self._settings.command:
-            from .program import Program
+            from .program.program import Program
 
             self._loop = Program(job, device, segment, self._folder, checkpoint)
         else:
-            from .function import Function
+            from .function.function import Function
 
             self._loop = Function(job, device, segment, self._folder)
         if device.rank == 0:

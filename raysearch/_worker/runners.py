@@ -12,6 +12,6 @@ def make_runner(
         from .loop_runner import LoopRunner
 
         return MeasuredRunner(LoopRunner(job, device, on_step), job)
-    from .class_runner import ClassRunner
+    from .classes.class_runner import ClassRunner
 
     return MeasuredRunner(ClassRunner(job, device, on_step, defer), job)

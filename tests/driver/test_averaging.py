@@ -6,8 +6,8 @@ import torch
 from raysearch._space.space import load_space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import Report, TrialRecord
-from raysearch._worker.averaging import WeightAverage
-from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.classes.averaging import WeightAverage
+from raysearch._worker.classes.class_runner import ClassRunner
 from raysearch._worker.messages import Device, Job
 from support import contents, reports_of
 

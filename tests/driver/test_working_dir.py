@@ -5,7 +5,7 @@ from dataclasses import replace
 from detection_data import catalogue, write_yolo
 from raysearch._ray import working_dir
 from raysearch._space.space import load_space
-from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.classes.class_runner import ClassRunner
 from raysearch._worker.messages import Device, Job
 from support import reports_of
 

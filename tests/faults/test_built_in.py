@@ -4,7 +4,7 @@ import pytest
 
 import small_trainables
 from raysearch._trainable.user_code import find_trainable
-from raysearch._worker.class_runner import ClassRunner
+from raysearch._worker.classes.class_runner import ClassRunner
 from raysearch._worker.messages import Device, Job
 from support import contents, segment_of
 

@@ -10,7 +10,7 @@ from torch.optim import SGD, Adam, Optimizer, lr_scheduler
 
 from raysearch import InputError, Schedule
 from raysearch._space.space import load_space
-from raysearch._worker.imposed import ImposedSchedule
+from raysearch._worker.program.imposed import ImposedSchedule
 from raysearch._worker.reading import Unreadable
 from raysearch._worker.schedule_hook.sitecustomize import Imposer
 from support import drive

@@ -8,9 +8,9 @@ from pathlib import Path, PurePath
 
 import pytest
 
-from raysearch._worker.model_names import is_model
-from raysearch._worker.pairing import Moment, Pairing
-from raysearch._worker.saves import Save
+from raysearch._worker.saves.model_names import is_model
+from raysearch._worker.saves.pairing import Moment, Pairing
+from raysearch._worker.saves.saves import Save
 from scripts import exported, write
 from support import drive
 

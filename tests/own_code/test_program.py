@@ -53,7 +53,7 @@ def test_a_weak_trial_is_stopped_with_all_its_processes_and_never_paused():
 
 def test_the_group_ends_when_its_owner_is_killed():
     owner = (
-        "import os, sys, time; from raysearch._worker.process import ProcessGroup\n"
+        "import os, sys, time; from raysearch._worker.program.process import ProcessGroup\n"
         "ProcessGroup(['sh', '-c', 'sleep 100 & echo $!; wait'], '.', os.environ, sys.stdout)\n"
         "time.sleep(100)"
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._worker import project
+from raysearch._worker.workdir import project
 from scripts import exported, write
 from support import drive
 

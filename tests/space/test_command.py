@@ -12,7 +12,7 @@ import yaml
 from raysearch import InputError
 from raysearch._space.command import example_command
 from raysearch._space.space import load_space
-from raysearch._worker.invocation import invocation
+from raysearch._worker.program.invocation import invocation
 
 pytestmark = pytest.mark.usefixtures("toy")
 

@@ -11,7 +11,7 @@ import yaml
 from raysearch import InputError
 from raysearch._space.config_file import ConfigFile
 from raysearch._space.space import load_space
-from raysearch._worker.invocation import invocation
+from raysearch._worker.program.invocation import invocation
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")

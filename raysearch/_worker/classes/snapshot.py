@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from PIL import Image
 
-from .._study.trial_files import Checkpoint, TrialFiles
-from .._trainable.state_file import FrozenState, read_state
-from .._trainable.trainable import Trainable
-from . import generators
-from .new_values import Changed, with_new_values
+from ..._study.trial_files import Checkpoint, TrialFiles
+from ..._trainable.state_file import FrozenState, read_state
+from ..._trainable.trainable import Trainable
+from .. import generators
+from ..new_values import Changed, with_new_values
 
 _PNG_MODES = ("1", "L", "LA", "P", "I;16", "RGB", "RGBA")
 

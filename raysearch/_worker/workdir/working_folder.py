@@ -12,9 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from .._base.reaper import reaped
-from .._space.settings import Settings
-from .._study.trial_files import TrialFiles
+from ..._base.reaper import reaped
+from ..._space.settings import Settings
+from ..._study.trial_files import TrialFiles
+from ..saves.model_names import is_model, may_be_download
 from .live_files import (
     ABOVE,
     APART,
@@ -28,7 +29,6 @@ from .live_files import (
     stamp_of,
     walk,
 )
-from .model_names import is_model, may_be_download
 from .project import Project, place_for_copy, take_copy
 
 _DOWNLOAD_BYTES, _DOWNLOAD_FILES = 2**20, 200

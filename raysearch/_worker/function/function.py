@@ -13,23 +13,24 @@ from queue import SimpleQueue
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, TextIO, cast
 
-from .._space.macros import expand
-from .._trainable import calls
-from .._trainable.schedule import Schedule
-from .._trainable.spec import has_schedule
-from .._trainable.user_code import in_file
-from . import generators, team
-from .function_checkpoints import FunctionCheckpoints
-from .messages import Device, Job, Segment
+from ..._space.macros import expand
+from ..._trainable import calls
+from ..._trainable.schedule import Schedule
+from ..._trainable.spec import has_schedule
+from ..._trainable.user_code import in_file
+from .. import generators
+from ..messages import Device, Job, Segment
+from ..output import OutputFile
+from ..reading import Failure, Reading, numbers_in
+from ..tee import copied_to
+from ..workdir.working_folder import WorkingFolder
+from . import team
+from .checkpoints import FunctionCheckpoints
 from .modules import FreshModules, load_function, when_imported
-from .output import OutputFile
 from .ray_calls import serving_ray_calls
-from .reading import Failure, Reading, numbers_in
-from .tee import copied_to
-from .working_folder import WorkingFolder
 
 if TYPE_CHECKING:
-    from .curves import Curves
+    from ..curves import Curves
 
 _UNWINDING_S = 30
 
@@ -142,8 +143,8 @@ class Function:
     def _set_up_torch(self, torch: ModuleType) -> None:
         from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-        from .curves import Curves
-        from .new_values import kept_on_loading
+        from ..curves import Curves
+        from ..new_values import kept_on_loading
 
         if self._curves is None:
             self._curves = Curves()

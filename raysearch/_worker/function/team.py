@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .messages import Device
+from ..messages import Device
 
 
 def from_all(device: Device, value: Any) -> list[Any]:

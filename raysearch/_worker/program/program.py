@@ -9,16 +9,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._base.environment import search_path
-from .._base.passwords import hide_password
-from .._space.macros import expand, macros_in
+from ..._base.environment import search_path
+from ..._base.passwords import hide_password
+from ..._space.macros import expand, macros_in
+from ..messages import Device, Job, Segment
+from ..metrics import MetricReader
+from ..output import OutputFile
+from ..reading import Failure, Reading
+from ..workdir.working_folder import WorkingFolder
 from .invocation import UPDATES, invocation
-from .messages import Device, Job, Segment
-from .metrics import MetricReader
-from .output import OutputFile
 from .process import ProcessGroup
-from .reading import Failure, Reading
-from .working_folder import WorkingFolder
 
 _SOURCE = "metric_from"
 _SECRET = re.compile(r"envvar:(.*(?:key|token|secret|password).*)", re.IGNORECASE)

@@ -10,9 +10,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from .live_files import Stamp, copy_file, files_under, final_name, stamp_of
+from ..workdir.live_files import Stamp, copy_file, files_under, final_name, stamp_of
+from ..workdir.working_folder import WorkingFolder
 from .model_names import is_companion, is_model
-from .working_folder import WorkingFolder
 
 _LOOK_S = 0.03
 _IDLE_SHARE = 10

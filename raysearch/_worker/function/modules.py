@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._trainable.pickles import reading_stored_pickle
-from .working_folder import WorkingFolder
+from ..._trainable.pickles import reading_stored_pickle
+from ..workdir.working_folder import WorkingFolder
 
 _STANDARD = sysconfig.get_path("stdlib")
 _OURS = ("raysearch", "raysearch_trainables", "__main__", "__mp_main__")

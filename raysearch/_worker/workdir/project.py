@@ -18,11 +18,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from .._base.files import walk_files
-from .._space.settings import Settings
-from .._trainable.user_code import in_file
+from ..._base.files import walk_files
+from ..._space.settings import Settings
+from ..._trainable.user_code import in_file
+from ..saves.model_names import is_model, says
 from .live_files import Stamp, copy_file, stamp_of
-from .model_names import is_model, says
 
 _ENTRIES = 6000
 """How many files and folders are made anew. A folder that does not fit is linked whole."""

@@ -5,8 +5,8 @@ from statistics import median
 
 import torch
 
-from .._space.objectives import SECONDS_PER_STEP
-from .messages import Usage
+from ..._space.objectives import SECONDS_PER_STEP
+from ..messages import Usage
 
 _CONTEXT = 2**30  # what CUDA and its libraries hold in each process, beside torch's own
 

@@ -10,11 +10,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .._trainable import policies
-from .._trainable.params import FieldError
-from .._trainable.schedule import Schedule
-from .reading import Failure, Unreadable
-from .schedule_hook import sitecustomize
+from ..._trainable import policies
+from ..._trainable.params import FieldError
+from ..._trainable.schedule import Schedule
+from ..reading import Failure, Unreadable
+from ..schedule_hook import sitecustomize
 
 _RECORD = sitecustomize.RECORD
 _TOLERANCE = 0.02

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from .._study.trial_files import RESUME_FROM, Checkpoint
-from .live_files import ABOVE, link_file
-from .messages import Job, ModelSaved, Segment
+from ..._study.trial_files import RESUME_FROM, Checkpoint
+from ..messages import Job, ModelSaved, Segment
+from ..workdir.live_files import ABOVE, link_file
 from .model_names import is_model, is_text, main_file
 from .pairing import Match, Moment, Pairing
 from .saves import Save, SaveWatcher, thinned

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Empty, Queue
 
-from .output import OutputFile
+from ..output import OutputFile
 
 _GRACE_S, _POLL_S = 5, 0.05
 _CHUNK, _CHUNKS = 2**16, 256

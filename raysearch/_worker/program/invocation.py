@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._base.errors import InputError
-from .._base.files import write_whole
-from .._space.command import PARAMS_FILE, command_line, config_values, passed_params
-from .._space.config_file import ConfigFile
-from .._space.flags import Unpassable, to_json
-from .._space.macros import macros_in
-from .._space.parsers import read_parser
-from .._space.settings import Settings
-from .._trainable.schedule import Schedule
+from ..._base.errors import InputError
+from ..._base.files import write_whole
+from ..._space.command import PARAMS_FILE, command_line, config_values, passed_params
+from ..._space.config_file import ConfigFile
+from ..._space.flags import Unpassable, to_json
+from ..._space.macros import macros_in
+from ..._space.parsers import read_parser
+from ..._space.settings import Settings
+from ..._trainable.schedule import Schedule
+from ..reading import Failure
 from .imposed import ImposedSchedule
-from .reading import Failure
 
 UPDATES = "updates"
 """The key under which a study stores the count of updates that its first run made."""

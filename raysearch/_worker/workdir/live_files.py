@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from .model_names import is_model
+from ..saves.model_names import is_model
 
 _FICLONE = 0x40049409
 

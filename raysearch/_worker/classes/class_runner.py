@@ -12,20 +12,18 @@ from typing import Any
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from .._base.errors import suggest
-from .._base.nested import flatten, within
-from .._search.run import signed
-from .._study.trial import AVERAGED, Report
-from .._trainable import parallel, precision, step_options
-from .._trainable.graphs import release_memory
-from .._trainable.trainable import Trainable
-from .._trainable.user_code import find_trainable
-from . import generators, snapshot
-from .averaging import WeightAverage
-from .curves import Curves, Diverged
-from .errors import failure_of
-from .gpu_usage import GpuUsageMeter
-from .messages import (
+from ..._base.errors import suggest
+from ..._base.nested import flatten, within
+from ..._search.run import signed
+from ..._study.trial import AVERAGED, Report
+from ..._trainable import parallel, precision, step_options
+from ..._trainable.graphs import release_memory
+from ..._trainable.trainable import Trainable
+from ..._trainable.user_code import find_trainable
+from .. import generators
+from ..curves import Curves, Diverged
+from ..errors import failure_of
+from ..messages import (
     UNLOADABLE,
     Cause,
     Completed,
@@ -41,8 +39,11 @@ from .messages import (
     Result,
     Segment,
 )
+from ..tee import copied_to
+from . import snapshot
+from .averaging import WeightAverage
+from .gpu_usage import GpuUsageMeter
 from .snapshot import Snapshot
-from .tee import copied_to
 
 _LOGS_PER_REPORT = 10
 

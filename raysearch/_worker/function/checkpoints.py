@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._base.folders import FOLDER, unpack_folder
-from .._search.run import signed
-from .._study.trial_files import RESUME_FROM, Checkpoint
-from .._trainable.state_file import read_state, save_state
-from . import generators, team
-from .live_files import copy_file, link_file
-from .messages import Device, Job, Segment
+from ..._base.folders import FOLDER, unpack_folder
+from ..._search.run import signed
+from ..._study.trial_files import RESUME_FROM, Checkpoint
+from ..._trainable.state_file import read_state, save_state
+from .. import generators
+from ..messages import Device, Job, Segment
+from ..workdir.live_files import copy_file, link_file
+from . import team
 
 
 class FunctionCheckpoints:

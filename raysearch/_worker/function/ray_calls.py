@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from .._trainable import calls
+from ..._trainable import calls
 from .modules import when_imported
 
 if TYPE_CHECKING:

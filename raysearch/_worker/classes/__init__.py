@@ -1,0 +1,1 @@
+"""Trains a `Trainable` class. Start with `class_runner.py`."""

@@ -1,0 +1,1 @@
+"""Runs a training function in the worker's own process. Start with `function.py`."""

@@ -1,0 +1,1 @@
+"""Runs an unchanged program as a child process. Start with `program.py`."""
