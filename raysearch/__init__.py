@@ -8,6 +8,8 @@ from typing import Any
 
 import lazy_loader
 
+__version__ = "0.3.0"
+
 _load, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [name for name in _names if not name.startswith("_")]
 

@@ -30,3 +30,5 @@ from ._trainable.user_code import call_data_function as call_data_function
 from ._trainable.weights import locate_weights as locate_weights
 from ._trainable.weights import read_weights as read_weights
 from ._worker.classes.contract import check_trainable as check_trainable
+
+__version__: str

@@ -5,10 +5,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
 from .._base.errors import InputError
 from .._study.view import Study, Trial
 from .saved import EXPORT_FORMAT, FACTS
@@ -23,7 +23,7 @@ def staged(study: Study, trial: Trial, folder: Path) -> Iterator[tuple[Path, dic
         raise InputError(f"{folder} holds other things. Give --to a new or empty folder.")
     shown = study.to_dict()["trials"][trial.number]
     scored = study._manifest.objective.report(study._records[trial.number])
-    facts = {"format": EXPORT_FORMAT, "raysearch": version("raysearch"), "trial": trial.number}
+    facts = {"format": EXPORT_FORMAT, "raysearch": __version__, "trial": trial.number}
     facts |= {"step": scored.step if scored else None, **{key: shown[key] for key in _OF_THE_TRIAL}}
     if trial.recipe:
         facts["recipe"] = shown["recipe"]

@@ -2,11 +2,11 @@
 
 import logging
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 import ray
 
+from .. import __version__
 from .._base.errors import InputError
 from .._driver.resources import Machine, SlotPlan, plan_slots
 from .._space.space import Space
@@ -49,7 +49,7 @@ class Nodes:
         for key in alive.keys() - self._fit - self.unfit.keys() - self._asked.keys():
             if alive[key]["Resources"].get("CPU"):
                 probe = ray.remote(_probe()).options(num_cpus=0, label_selector=node_selector(key))
-                self._asked[key] = probe.remote(version("raysearch"), self._left_behind)
+                self._asked[key] = probe.remote(__version__, self._left_behind)
         waiting = list(self._asked.values())
         timeout = _ANSWER_S if first else 0
         ready = ray.wait(waiting, num_returns=len(waiting), timeout=timeout)[0] if waiting else []
@@ -77,12 +77,14 @@ class Nodes:
 def _probe() -> Any:
     def lacking(wanted: str, paths: tuple[str, ...]) -> str:
         """Ray sends a local function by value, so it runs where raysearch is not installed."""
-        import importlib.metadata
         import pathlib
 
-        found = [d.version for d in importlib.metadata.distributions(name="raysearch")]
+        try:  # the code is asked, since an editable install keeps its metadata through an upgrade
+            from raysearch import __version__ as found
+        except ImportError:  # it is not installed, or is older than 0.3.0
+            found = ""
         missing = [path for path in paths if not pathlib.Path(path).exists()]
-        return ", ".join(missing if wanted in found else [f"raysearch {wanted}", *missing])
+        return ", ".join(missing if found == wanted else [f"raysearch {wanted}", *missing])
 
     return lacking
 
