@@ -20,6 +20,9 @@ from .._space.space import Space
 from .._space.tree import fingerprint
 from .given_objects import make_given
 
+_MOST_REQUESTS = 100
+"""Tune itself would ask a searcher that stays silent for ever."""
+
 
 class TuneSearcher(Searcher):
     """The searcher hears of a trial once, when that first rests, with its score by then.
@@ -38,16 +41,23 @@ class TuneSearcher(Searcher):
                 "one, or one of Optuna's samplers, such as tpe."
             )
         domains = {name: _domain(axis) for name, axis in all_axes(space.tree)[0].items()}
-        self._ray.set_search_properties(space.metric, space.mode, domains)
+        try:
+            self._ray.set_search_properties(space.metric, space.mode, domains)
+        except Exception as error:
+            raise InputError(
+                f"search.sampler: {type(self._ray).__name__} cannot search this space "
+                f"({str(error).rstrip('.')}). Change the parameters, or name another sampler."
+            ) from error
         self._asked: dict[str, list[str]] = {}
         """The searcher's ids of the proposals that it awaits, by their fingerprints."""
         self._untold: dict[int, Run] = {}
         self._results: dict[str, Run] = {}
-        self._count, self._is_finished = 0, False
+        self._count = 0
+        self._ending: str | None = None
 
     @property
     def ending(self) -> str | None:
-        return "the sampler has nothing more to propose" if self._is_finished else None
+        return self._ending
 
     def tell(self, run: Run, rungs: Iterable[int]) -> None:
         super().tell(run, rungs)
@@ -58,7 +68,7 @@ class TuneSearcher(Searcher):
         if (params := self._queued()) is not None:
             return params
         for run in list(self._untold.values()):
-            if not run.running and (run.losses or run.broken):
+            if not run.running and (run.losses or run.broken or run.stopped):
                 self._complete(self._untold.pop(run.number))
         for _ in range(len(self._told) + 1):
             params = self._suggest()
@@ -69,10 +79,7 @@ class TuneSearcher(Searcher):
         return params
 
     def _suggest(self) -> dict[str, Any] | None:
-        self._count += 1
-        config = self._ray.suggest(trial_id := f"{self._count:05d}")
-        self._is_finished = isinstance(config, str) and config == RaySearcher.FINISHED
-        if config is None or self._is_finished:
+        if (config := self._next_config()) is None:
             return None
         values = {
             k: v.item() if isinstance(v, np.generic) else v for k, v in flatten(config).items()
@@ -87,12 +94,30 @@ class TuneSearcher(Searcher):
             return values[name]
 
         params = draw(self._tree, value_of)
-        self._asked.setdefault(fingerprint(params), []).append(trial_id)
+        self._asked.setdefault(fingerprint(params), []).append(self._trial_id)
         return params
+
+    @property
+    def _trial_id(self) -> str:
+        return f"{self._count:05d}"
+
+    def _next_config(self) -> dict[str, Any] | None:
+        """Ask the searcher. Its None means "ask again", which may wait while a result is due."""
+        for _ in range(_MOST_REQUESTS):
+            self._count += 1
+            config = self._ray.suggest(self._trial_id)
+            if isinstance(config, str) and config == RaySearcher.FINISHED:
+                self._ending = "the sampler has nothing more to propose"
+                return None
+            if config is not None or any(run.running for run in self._untold.values()):
+                return config
+        self._ending = f"the sampler proposed nothing {_MOST_REQUESTS} times in a row"
+        return None
 
     def _complete(self, run: Run) -> None:
         key, space = fingerprint(run.params), self._space
-        self._results[key], failed = run, run.broken or not math.isfinite(run.losses[-1])
+        failed = run.broken or not run.losses or not math.isfinite(run.losses[-1])
+        self._results[key] = run
         score = math.nan if failed else run.losses[-1] * (1 if space.mode == "min" else -1)
         for trial_id in (ids := self._asked.pop(key, [])):
             result = None if failed else {space.metric: score, "training_iteration": 1}

@@ -1,18 +1,22 @@
 """Ray Tune's own schedulers and searchers, deciding in a study. None of this starts Ray."""
 
+import math
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
 import pytest
 from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, MedianStoppingRule
-from ray.tune.search import ConcurrencyLimiter
+from ray.tune.search import ConcurrencyLimiter, Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from raysearch._base.errors import InputError
+from raysearch._ray.searcher import TuneSearcher
 from raysearch._schedulers import make_scheduler
+from raysearch._search.run import Run
 from raysearch._space.space import load_space
-from support import drive
+from support import drive, play
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -84,6 +88,11 @@ def test_a_users_own_searcher_hears_each_result_and_may_end_the_search():
     assert [*map(float, Path("heard").read_text().split())] == [t.score for t in proposed]
 
 
+class OnlyFloats(Searcher):
+    def set_search_properties(self, metric, mode, config):
+        raise ValueError("Integer parameters are not supported.")
+
+
 @pytest.mark.parametrize(
     ("search", "message"),
     [
@@ -95,8 +104,46 @@ def test_a_users_own_searcher_hears_each_result_and_may_end_the_search():
         ),
         ({"sampler": "ray.tune.search.Nothing"}, "Nothing cannot be made"),
         ({"sampler": random.Random(0)}, "Random is no ray.tune.search.Searcher"),
+        ({"sampler": OnlyFloats()}, r"OnlyFloats cannot search this space \(Integer parameters"),
     ],
 )
 def test_what_cannot_be_used_is_refused_before_any_trial(search, message):
     with pytest.raises(InputError, match=message):
         make_scheduler(load_space(BOWL | {"search": search}))
+
+
+class Hesitant(Searcher):
+    """It answers None so many times before each proposal, as BayesOptSearch does for a duplicate."""
+
+    def __init__(self, times):
+        super().__init__()
+        self.times, self.asked = times, 0
+
+    def suggest(self, trial_id):
+        self.asked += 1
+        return None if self.asked % (self.times + 1) else {"lr": 1 / self.asked, "depth": 2}
+
+    def on_trial_complete(self, trial_id, result=None, error=False):
+        pass
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_searcher_that_answers_none_is_asked_again(slots):
+    assert len(study(slots=slots, sampler=Hesitant(3)).trials) == 12
+
+
+def test_a_searcher_that_never_proposes_ends_the_search_with_that_reason():
+    space = load_space(BOWL | {"search": {"sampler": Hesitant(math.inf)}})
+    scheduler, trials, _ = play(space, lambda run, step: 1.0)
+    assert [trial.params for trial in trials] == [space.defaults]
+    assert "proposed nothing" in scheduler.ending
+
+
+def test_a_trial_that_is_stopped_before_it_reports_frees_its_place_in_a_limiter():
+    space = load_space(BOWL | {"search": {"sampler": ConcurrencyLimiter(Hesitant(0), 1)}})
+    searcher = TuneSearcher(space, 12)
+    run = Run(number=0, params=searcher.propose(), seed=0, target=8, state="running")
+    searcher.tell(run, [])
+    assert (searcher.propose(), searcher.ending) == (None, None)
+    searcher.tell(replace(run, state="pruned", stopped=True), [])
+    assert searcher.propose()
