@@ -1,6 +1,8 @@
-"""Keeps a study's own `mlflow.db` fit to open. Here is all the SQL that MLflow has no call for."""
+"""Keeps a study's own `mlflow.db` fit to open. Here is all the SQL that MLflow has no call for.
 
-import logging
+It must run on the oldest SQLite that MLflow accepts, 3.31, which has no `iif` or `UPDATE FROM`.
+"""
+
 import sqlite3
 import tempfile
 from contextlib import suppress
@@ -15,14 +17,13 @@ from .._base.files import write_whole
 from .folder import StudyFolder
 from .sqlite import check_integrity, connect, remove_database, sqlite_url
 
-log = logging.getLogger("raysearch")
-
 FOLDER_TAG = "raysearch.folder"
 
+_FOLDER = f"FROM tags WHERE tags.run_uuid = runs.run_uuid AND key = '{FOLDER_TAG}'"
 # `mlflow gc` deletes the artifact folder of a deleted run, and that is the trial's own folder.
-_ARTIFACT_URI = "'/' || iif(runs.lifecycle_stage = 'deleted', 'artifacts/deleted', tags.value)"
-_POINT_RUNS = f"""UPDATE runs SET artifact_uri = {{root}} || {_ARTIFACT_URI} FROM tags
-    WHERE tags.run_uuid = runs.run_uuid AND tags.key = '{FOLDER_TAG}'"""
+_POINT_RUNS = f"""UPDATE runs SET artifact_uri = {{root}} || '/' || (
+        SELECT CASE lifecycle_stage WHEN 'deleted' THEN 'artifacts/deleted' ELSE value END {_FOLDER}
+    ) WHERE EXISTS (SELECT 1 {_FOLDER})"""
 
 
 def prepare(folder: StudyFolder) -> None:
@@ -39,13 +40,6 @@ def prepare(folder: StudyFolder) -> None:
                     raise sqlite3.DatabaseError(f"the table {table} holds zeroed text")
     _upgrade(folder.mlflow)
     _point_here(folder)
-
-
-def set_aside(folder: StudyFolder) -> None:
-    """Move a damaged database out of the way. It may hold notes that a user wrote in the UI."""
-    aside = folder.mlflow.with_suffix(".damaged.db")
-    folder.mlflow.replace(aside)
-    log.warning("mlflow.db was damaged, and is rebuilt. The old file is kept as %s.", aside.name)
 
 
 def adopt_run(folder: StudyFolder, run_id: str, former_id: str | None) -> str:
@@ -66,7 +60,7 @@ def adopt_run(folder: StudyFolder, run_id: str, former_id: str | None) -> str:
 
 def stored_points(folder: StudyFolder, run_id: str) -> set[tuple[str, int, float | None]]:
     """Return the name, step and value of each point of a run's metrics. NaN is None."""
-    query = "SELECT key, step, iif(is_nan, NULL, value) FROM metrics WHERE run_uuid = ?"
+    query = "SELECT key, step, CASE WHEN NOT is_nan THEN value END FROM metrics WHERE run_uuid = ?"
     with connect(folder.mlflow) as database:
         return set(database.execute(query, [run_id]))
 

@@ -4,6 +4,7 @@ Locally a run's artifact folder is the trial's own folder, so nothing is stored 
 sent copies. Every call may be repeated: a run's tag `raysearch.logged` says how far it has got.
 """
 
+import logging
 import math
 import sys
 import time
@@ -21,11 +22,13 @@ from .identity import short_hash
 from .mlflow_family import family_tree, with_values
 from .mlflow_names import Names, as_params, as_tags
 from .mlflow_runs import STUDY_TAG, find_experiment, find_runs, open_client, release
-from .mlflow_store import FOLDER_TAG, adopt_run, clear_run, set_aside, stored_points
+from .mlflow_store import FOLDER_TAG, adopt_run, clear_run, stored_points
 from .mlflow_uploads import Uploads, artifacts
-from .sqlite import is_damage
+from .sqlite import open_or_rebuild
 from .tracker import extends
 from .trial import Report, TrialRecord, trial_name
+
+log = logging.getLogger("raysearch")
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 _LOGGED_TAG, _FILES_TAG = "raysearch.logged", "raysearch.files"
@@ -61,14 +64,14 @@ class MlflowView:
         """Log the trials that have changed. A local database that is damaged is rebuilt."""
         trials = list(trials)
         if not self._is_open:
-            try:
+            if not self._local:
                 self._open()
-            except Exception as error:
-                if not (self._local and is_damage(error)):
-                    raise
-                self.close()
-                set_aside(self._folder)
-                self._open()
+            elif damaged := open_or_rebuild(self._folder.mlflow, self._open, self.close):
+                # It may hold notes that a user wrote in the UI.
+                kept = damaged.replace(self._folder.mlflow.with_suffix(".damaged.db")).name
+                log.warning(
+                    "mlflow.db was damaged, and is rebuilt. The old file is kept as %s.", kept
+                )
         failure = None
         for trial in trials:
             try:

@@ -29,7 +29,7 @@ from .._space.tree import Range, values_in
 from . import requests
 from .folder import Manifest, StudyFolder
 from .identity import short_hash
-from .sqlite import check_integrity, is_damage, remove_database, sqlite_url
+from .sqlite import check_integrity, open_or_rebuild, sqlite_url
 from .tracker import extends
 from .trial import Report, TrialRecord
 
@@ -72,17 +72,14 @@ class OptunaView:
         if self._storage:
             self._write(trials)
             return
-        try:
+
+        def attempt() -> None:
             self._open()
             self._write(trials)
-        except Exception as error:
-            if not is_damage(error):
-                raise
-            log.debug("%s is damaged, and is rebuilt", self._path.name, exc_info=True)
-            self.close()
-            remove_database(self._path)
-            self._open()
-            self._write(trials)
+
+        if damaged := open_or_rebuild(self._path, attempt, self.close):
+            log.debug("%s was damaged, and is rebuilt", self._path.name)
+            damaged.unlink()
 
     def end(self, best: TrialRecord | None, status: str) -> None:
         """Optuna finds its own best trial, and a study has no status there."""

@@ -1,6 +1,7 @@
 """What the two SQLite views of a study, `optuna.db` and `mlflow.db`, have in common."""
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -17,8 +18,36 @@ def connect(path: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(path, timeout=60))
 
 
-def is_damage(error: BaseException | None) -> bool:
-    """Tell a database with wrong content from one that is locked, or on a disk in trouble."""
+def open_or_rebuild(
+    path: Path, attempt: Callable[[], None], close: Callable[[], None]
+) -> Path | None:
+    """Call `attempt`, which opens the database or creates it. Return where a damaged one now lies.
+
+    A file is damaged only if the same attempt succeeds without it. Otherwise the fault lies
+    elsewhere, as in a SQLite that is too old, and the file stays.
+    """
+    existed, aside = path.exists(), path.with_suffix(".suspect.db")
+    try:
+        attempt()
+        return None
+    except Exception as error:
+        if not (existed and _may_be_damage(error)):
+            raise
+    close()
+    path.replace(aside)
+    remove_database(path)
+    try:
+        attempt()
+    except Exception:
+        close()
+        remove_database(path)
+        aside.replace(path)
+        raise
+    return aside
+
+
+def _may_be_damage(error: BaseException | None) -> bool:
+    """Rule out a database that is locked, or on a disk in trouble."""
     while error:
         if isinstance(error, OSError):
             return False

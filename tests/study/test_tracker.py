@@ -114,6 +114,17 @@ def test_a_damaged_database_is_kept_and_a_sound_one_keeps_its_notes(empty_study,
     assert "is rebuilt" in caplog.text
 
 
+def test_sql_that_this_sqlite_refuses_is_not_taken_for_damage(empty_study, caplog, monkeypatch):
+    folder, manifest = empty_study()
+    sync(folder, manifest, TRIALS)
+    sound = folder.mlflow.read_bytes()
+    monkeypatch.setattr("raysearch._study.mlflow_store._POINT_RUNS", "SQL OF A LATER VERSION")
+    with pytest.raises(sqlite3.OperationalError, match="syntax error"):
+        sync(folder, manifest, TRIALS)
+    assert [path.read_bytes() for path in folder.path.glob("mlflow.*")] == [sound]
+    assert "damaged" not in caplog.text
+
+
 def test_a_database_that_is_deleted_during_a_study_comes_back(empty_study):
     folder, manifest = empty_study()
     tracker = Tracker(folder, manifest, TRIALS)
