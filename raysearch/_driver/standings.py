@@ -17,6 +17,7 @@ class Standings:
 
     def of(self, trial: TrialRecord) -> Run:
         is_complete = trial.state == TrialState.COMPLETE
+        scored = self._objective.report(trial)
         return Run(
             number=trial.number,
             params=trial.params,
@@ -33,6 +34,8 @@ class Standings:
             competes=trial.competes,
             stopped=trial.stopped,
             score=self._objective.score(trial),
+            scored_at=scored.step if scored else None,
+            may_win_early=self._objective.may_win_early(trial),
             seconds=self._training_seconds(trial),
             latest=self._objective.latest(trial),
             parent=trial.parent,

@@ -105,16 +105,17 @@ class TrialStore:
         """
         if (count := self._kept.keep_trials) is None:
             return
+        front = [trial.number for trial in self._objective.front(self.trials.values())]
         if final:
             verdict = verdict_of(self.manifest, self.trials.values(), self.storage.notes)
-            winner = [verdict.winner] if verdict else []
+            winner = [verdict.winner] if verdict else front[:1]
             kept = set([*dict.fromkeys(winner + self._best(count))][:count])
         else:  # until confirmation is over, any finalist may win
-            kept = set(self._best(max(count, self._finalists)))
+            kept = {*front, *self._best(max(count, self._finalists))}
             kept |= self._baselines if self._finalists else set()
             kept |= set(self.storage.notes.get("confirmation", {}).get("trials", ()))
         if self._objective.others:  # any trial on the front may be exported
-            kept |= {trial.number for trial in self._objective.front(self.trials.values())}
+            kept |= set(front)
         for trial in [self.trials[name] for name in self._droppable]:
             if trial.confirms is not None or trial.number not in kept:
                 self.folder.files(trial).delete_checkpoints()

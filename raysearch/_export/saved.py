@@ -122,7 +122,7 @@ def pick_trial(study: Study, number: int | None) -> Trial:
         return study.best
     if not 0 <= number < len(study.trials):
         raise InputError(f"There is no trial {number}. The last is {len(study.trials) - 1}.")
-    return study.trials[number]
+    return study._as_scored(study.trials[number])
 
 
 def trial_space(

@@ -26,7 +26,7 @@ def staged(study: Study, trial: Trial, folder: Path) -> Iterator[tuple[Path, dic
     facts = {"format": EXPORT_FORMAT, "raysearch": __version__, "trial": trial.number}
     facts |= {"step": scored.step if scored else None, **{key: shown[key] for key in _OF_THE_TRIAL}}
     if trial.recipe:
-        facts["recipe"] = shown["recipe"]
+        facts["recipe"] = shown["recipe"][: len(trial.recipe)]
     facts["data"] = study._manifest.identity.get("params.data")
 
     folder.parent.mkdir(parents=True, exist_ok=True)

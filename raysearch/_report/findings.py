@@ -54,7 +54,7 @@ def weight_effects(
             settings={
                 role: (value, last_value(entry, term))
                 for role, entry in named.items()
-                if entry and (value := dig(entry.record.params, weight.path)) is not MISSING
+                if entry and (value := dig(entry.trial.params, weight.path)) is not MISSING
             },
             direction=_direction(data, series, weight, term) if term else None,
             share=importance.shares.get(weight) if importance else None,

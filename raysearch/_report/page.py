@@ -74,7 +74,7 @@ def _next_steps(
         advice = advise(data, importance, lambda old, new: True)
     return {
         "winner_yaml": spaces and spaces.winner(),
-        "shell": winner and shell_command(data, winner.record),
+        "shell": winner and shell_command(data, data.objective.as_scored(winner.record)),
         "advice": advice,
         "narrowed": narrowed,
         "commands": {

@@ -1,10 +1,10 @@
 """A trial as a scheduler sees it."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from .._space.recipe import Recipe
+from .._space.recipe import Recipe, up_to
 from .state import TrialState
 
 
@@ -36,6 +36,10 @@ class Run:
     stopped: bool = False
     """The user stopped it. It never runs again, and that says nothing of its parameters."""
     score: float | None = None
+    scored_at: int | None = None
+    """The step of the report that gave the score."""
+    may_win_early: bool = False
+    """It waits, with a saved model whose score is a bound on its final one."""
     seconds: float = 0.0
     latest: float = math.inf
     """The loss at its last report alone, or that of its averaged weights there if it is lower."""
@@ -47,6 +51,11 @@ class Run:
     @property
     def key(self) -> tuple[bool, int]:
         return self.confirms is not None, self.number
+
+    def as_scored(self) -> Self:
+        """Return it without the changes of its values that came after its score."""
+        params, recipe = up_to(self.recipe, self.params, self.scored_at or self.step)
+        return replace(self, params=params, recipe=recipe)
 
     @property
     def running(self) -> bool:

@@ -1,6 +1,6 @@
 """What all schedulers share: the budget, the defaults, added points, a target and confirmation."""
 
-import heapq
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import replace
@@ -108,7 +108,9 @@ class Scheduler(ABC):
         for run in self._interrupted.values():  # paid for already
             return run
         spending = self.spending(seconds)
-        return self._search_on(spending) or (None if self._running else self._confirm(spending))
+        if (run := self._search_on(spending)) or self._running:
+            return run
+        return self._finish_early_leader(spending) or self._confirm(spending)
 
     def next_stop(self, number: int, seconds: float = 0.0) -> int:
         """Judge a trial that cannot pause at its rung: return the next rung, or its own step."""
@@ -196,6 +198,33 @@ class Scheduler(ABC):
                 return replace(run, target=goal)
         return None
 
+    def _finish_early_leader(self, spending: Spending) -> Run | None:
+        """Finish a paused trial that beats all complete ones. Without room, it wins as it is."""
+        steps = self._space.steps
+        for run in self._contenders()[:1]:
+            if run.waiting and run.resumable and steps - run.step <= self._to_finish(spending):
+                return replace(run, target=steps)
+        return None
+
+    def _contenders(self) -> list[Run]:
+        """List the trials that could be the winner, best first."""
+
+        def order(run: Run) -> tuple[float, int]:
+            return signed(run.score, self._space.mode), run.number
+
+        runs = self._trials.values()
+        complete = sorted((run for run in runs if run.complete and run.feasible), key=order)
+        to_beat = order(complete[0])[0] if complete else -math.inf
+        early = [run for run in runs if run.may_win_early and order(run)[0] < to_beat]
+        return sorted(early, key=order) + complete
+
+    def _pick_finalists(self, count: int) -> list[int]:
+        """Return the best trials besides the defaults. Forks with one best model count once."""
+        distinct: dict[str, int] = {}
+        for run in map(Run.as_scored, self._contenders()):
+            distinct.setdefault(repr((run.seed, run.params, run.recipe)), run.number)
+        return [number for number in distinct.values() if number != self._baseline][:count]
+
     def _added(self, params: dict[str, Any]) -> Run:
         """Start the trial of a point that the user has added."""
         return self._trial_of(params, self.plan.rungs[self.plan.entry])
@@ -222,23 +251,17 @@ class Scheduler(ABC):
         chosen = self.notes.get("confirmation") or {}
         stands = plan.items() <= ({"constraints": []} | chosen).items()
         if not (stands and {*chosen["trials"]} <= {*self._trials}):
-            rivals = (self._trials[number] for number in self._complete - {self._baseline})
-            finalists = heapq.nsmallest(
-                self._finalists(spending),
-                (run for run in rivals if run.feasible),
-                key=lambda run: (run.losses[-1], run.number),
-            )
-            if not finalists:
+            if not (finalists := self._pick_finalists(self._finalists(spending))):
                 return None
             defaults = [] if baseline is None else [baseline]
-            chosen = plan | {"trials": defaults + [each.number for each in finalists]}
+            chosen = plan | {"trials": defaults + finalists}
             self.notes["confirmation"] = chosen
         if replace(spending, step_s=None).room() < steps:  # time was set aside, and ends it anyway
             return None
         done = {(run.confirms, run.seed) for run in self._repeats.values()}
         for seed, number in product(seeds, chosen["trials"]):
             if (number, seed) not in done:
-                trial = self._trials[number]
+                trial = self._trials[number].as_scored()
                 run = replace(self._new(trial.params, seed, steps), recipe=trial.recipe)
                 return replace(run, number=self._next_number[True], confirms=number)
         return None

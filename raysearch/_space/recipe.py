@@ -30,6 +30,14 @@ def extended(recipe: Recipe, params: dict[str, Any], stage: Stage) -> Recipe:
     return (*earlier, stage)
 
 
+def up_to(recipe: Recipe, params: dict[str, Any], step: int) -> tuple[dict[str, Any], Recipe]:
+    """Return the last values and the recipe of a trial as they stood at its report of `step`."""
+    stages = tuple(stage for stage in recipe if stage.step < step)
+    if len(stages) in (0, len(recipe)):
+        return params, recipe
+    return stages[-1].params, stages if len(stages) > 1 else ()
+
+
 def stage_at(recipe: Recipe, step: int) -> Stage:
     """Return the stage that makes the update of this number."""
     return next(stage for stage in reversed(recipe) if stage.step <= step)

@@ -12,6 +12,7 @@ from .._search.run import signed
 from .._search.state import TrialState
 from .._space.constraints import Constraint
 from .._space.objectives import MEASURED, SECONDS_PER_STEP
+from .._space.recipe import up_to
 from .trial import AVERAGED, Report, TrialRecord
 
 
@@ -150,12 +151,36 @@ class Objective:
         is_complete = trial.state == TrialState.COMPLETE and trial.confirms is None
         return is_complete and trial.competes and not self.violations(trial)
 
+    def may_win_early(self, trial: TrialRecord) -> bool:
+        """Return whether an unfinished trial holds a model whose score more training cannot undo.
+
+        That is so under `score: best`, with one objective.
+        """
+        if self.use != "best" or self.others or self.scored_by:
+            return False
+        waits = trial.state in (TrialState.PAUSED, TrialState.PRUNED) and not trial.stopped
+        report = self.report(trial)
+        competes = trial.competes and trial.confirms is None and not self.violations(trial)
+        return waits and competes and bool(report and report.model)
+
+    def as_scored(self, trial: TrialRecord) -> TrialRecord:
+        """Return the trial without the changes of its values that came after its score."""
+        if not trial.recipe or not (report := self.report(trial)):
+            return trial
+        params, recipe = up_to(trial.recipe, trial.params, report.step)
+        return replace(trial, params=params, recipe=recipe)
+
     def front(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
         """Return the trials that can win and that no other dominates, best in `metric` first.
 
-        Of trials that are equal in every objective, only the earliest is listed.
+        Of trials that are equal in every objective, only the earliest is listed. A pruned
+        trial is listed if it beats every complete one. A paused one may yet be finished.
         """
+        trials = list(trials)
         rivals = [(self._losses(trial), trial) for trial in trials if self.can_win(trial)]
+        to_beat = min((losses[0] for losses, _ in rivals), default=-math.inf)
+        ahead = (trial for trial in trials if trial.ended and self.loss(trial) < to_beat)
+        rivals += [(self._losses(trial), trial) for trial in ahead if self.may_win_early(trial)]
         front: list[tuple[list[float], TrialRecord]] = []
         for losses, trial in sorted(rivals, key=lambda pair: (pair[0], pair[1].number)):
             if not any(all(map(operator.le, better, losses)) for better, _ in front):

@@ -11,7 +11,7 @@ from .._base.nested import MISSING, dig, dotted, flatten, within
 from .._search.confirmation import Verdict, judge
 from .._search.state import TrialState
 from .._space.constraints import Constraint
-from .._space.recipe import written
+from .._space.recipe import Stage, written
 from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
 from .sqlite import sqlite_url
@@ -91,7 +91,10 @@ class Study:
     trials: list[Trial]
     confirmations: list[Trial]
     best: Trial | None
-    """The best complete trial that meets the constraints, or the best confirmed finalist."""
+    """The trial with the best model that meets the constraints, or the best confirmed finalist.
+
+    Its `params` and `recipe` end at the report that gave its score.
+    """
     front: list[Trial]
     """The complete, feasible trials that no other matches in all objectives, best score first."""
     nearest: Trial | None
@@ -146,7 +149,10 @@ class Study:
             )
 
         searched = [record for record in records if record.confirms is None]
-        self.trials = [view(record) for record in searched]
+        self._verdict = verdict_of(manifest, records, notes)
+        front = [record.number for record in objective.front(searched)]
+        winner = self._verdict.winner if self._verdict else next(iter(front), None)
+        self.trials = [view(objective.as_scored(r) if r.number == winner else r) for r in searched]
         self.confirmations = [view(record) for record in records if record.confirms is not None]
         competing = [trial for trial in self.trials if trial.competes]
         self.baseline = next(
@@ -154,12 +160,10 @@ class Study:
         )
         self._records = searched + [record for record in records if record.confirms is not None]
         numbered = {trial.number: trial for trial in self.trials}
-        self._ranking = [numbered[r.number] for r in sorted(searched, key=objective.rank)]
-        self._verdict = verdict_of(manifest, records, notes)
-        self.front = [numbered[record.number] for record in objective.front(searched)]
-        self.best = (
-            numbered[self._verdict.winner] if self._verdict else next(iter(self.front), None)
-        )
+        ranked = sorted(searched, key=lambda r: (r.number not in front[:1], objective.rank(r)))
+        self._ranking = [numbered[record.number] for record in ranked]
+        self.front = [numbered[number] for number in front]
+        self.best = None if winner is None else numbered[winner]
         if not objective.others and self.best:
             self.front = [self.best]
         leaders = [t for t in self._ranking[:1] if t.competes and t.state == TrialState.COMPLETE]
@@ -219,9 +223,20 @@ class Study:
 
     def _training_keys(self, trial: Trial) -> dict[str, Any]:
         """Return the keys of a file that trains as this trial did: `params`, and any `recipe`."""
-        stages = self._records[trial.number].stages
-        recipe = {"recipe": written(stages, self.steps)} if trial.recipe else {}
-        return {"params": stages[0].params, **recipe}
+        if not (stages := tuple(Stage(**stage) for stage in trial.recipe)):
+            return {"params": trial.params}
+        return {"params": stages[0].params, "recipe": written(stages, self.steps)}
+
+    def _as_scored(self, trial: Trial) -> Trial:
+        """Return a trial with only the values that its scored model was trained with."""
+        record = self._manifest.objective.as_scored(self._records[trial.number])
+        if len(record.recipe) == len(trial.recipe):
+            return trial
+        return replace(trial, params=record.params, recipe=[asdict(s) for s in record.recipe])
+
+    def _scored_step(self, trial: Trial) -> int | None:
+        report = self._manifest.objective.report(self._records[trial.number])
+        return report.step if report else None
 
     def _lineage(self, trial: Trial) -> list[Trial]:
         """Return a trial's ancestors, from the one that began at step 0, and then itself."""

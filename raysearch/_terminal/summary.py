@@ -8,6 +8,7 @@ from rich.table import Table
 
 from .._base.console import command, console, counted, number, plain, say, shown
 from .._base.nested import flatten
+from .._search.run import signed
 from .._space.macros import UNSEEDED
 from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
@@ -92,22 +93,34 @@ def about_forks(study: Study) -> list[str]:
     """Say that the winner is a recipe, if it is, and name the best trial that never forked."""
     if not (best := study.best) or best.parent is None:
         return []
-    founder = study._lineage(best)[0]
+    founder, step = study._lineage(best)[0], study._scored_step(best)
     lines = [
         f"Trial {best.number} began as trial {founder.number}, and its values changed as it "
         f"trained. `{command('train', study.path)}` replays that recipe."
-    ]
-    scored = study._manifest.objective.report(study._records[best.number])
-    if scored and (later := [stage for stage in best.recipe if stage["step"] >= scored.step]):
+    ][: bool(best.recipe)]
+    if step is not None and step <= (best.forked_at or 0):
         lines.append(
-            f"Its score and model are those of step {scored.step}, so the values from step "
-            f"{later[0]['step']} on played no part in them."
+            f"The score and the model of trial {best.number} date from step {step}, before its "
+            "last fork, so its values are given up to that step."
         )
-    unforked = next(trial for trial in study._ranking if trial.parent is None)
-    name = f"trial {unforked.number}{' (the defaults)' if unforked is study.baseline else ''}"
-    early = "" if unforked.state == "complete" else f" by step {unforked.steps}, where it stopped"
-    score = f"{study.metric} {number(unforked.score)}"
-    return [*lines, f"The best that never forked is {name}, with {score}{early}."]
+    unforked = [t for t in study._ranking if t.parent is None and t.competes and not t.error]
+    if study._manifest.objective.use == "best":  # a score so far then compares with a final one
+        unforked.sort(key=lambda trial: signed(trial.score, study.mode))
+    for trial in unforked[: bool(best.recipe)]:
+        name = f"trial {trial.number}{' (the defaults)' if trial is study.baseline else ''}"
+        early = "" if trial.state == "complete" else f" by step {trial.steps}, where it stopped"
+        score = f"{study.metric} {number(trial.score)}"
+        lines.append(f"The best that never forked is {name}, with {score}{early}.")
+    return lines
+
+
+def about_early_winner(study: Study) -> list[str]:
+    if not (best := study.best) or best.state == "complete":
+        return []
+    return [
+        f"Trial {best.number} stopped at step {best.steps} of {study.steps}. Its model of step "
+        f"{study._scored_step(best)} already beats every complete trial."
+    ]
 
 
 def recipe_rows(trial: Trial) -> Rows:
@@ -207,13 +220,12 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
     ]:
         table.add_row(*map(plain, [name, *cells]))
     say(table)
+    if lines := [*about_early_winner(study), *about_forks(study)]:
+        say("\n".join(["", *lines]))
     if trial.recipe:
         table = _table("from step", *(str(stage["step"]) for stage in trial.recipe))
         for name, cells in recipe_rows(trial):
             table.add_row(*map(plain, [name, *cells]))
-        say()
-        for line in about_forks(study):
-            say(line)
         say(table)
     if baseline and baseline is not trial and baseline.violations:
         say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")

@@ -185,14 +185,48 @@ def test_a_larger_budget_extends_a_finished_study(study):
     assert extended.best.score <= study.best.score
 
 
-def test_values_that_came_after_the_best_score_get_no_credit(study):
-    assert "played no part" not in " ".join(about_forks(study))
-    winner, step = study._records[study.best.number], study.best.recipe[-1]["step"]
+@pytest.mark.parametrize("stages", [1, 2])
+def test_values_that_came_after_the_best_score_get_no_credit(study, stages, tmp_path):
+    last = max(study.trials, key=lambda trial: len(trial.recipe))
+    winner, recipe = study._records[last.number], last.recipe
+    step = recipe[stages]["step"]
     best = Report(step=step, metrics={"loss": -1.0}, model=winner.reports[-1].model)
     records = [*study._records]
     records[winner.number] = study._manifest.objective.with_report(winner, best)
     peaked = raysearch.Study(StudyFolder(study.path), study._manifest, records, {})
-    assert f"step {step}, so the values from step {step} on played no" in about_forks(peaked)[1]
+    assert peaked.best.params == recipe[stages - 1]["params"] != last.params
+    assert peaked.best.recipe == (recipe[:stages] if stages > 1 else [])
+    assert f"date from step {step}, before its last fork" in " ".join(about_forks(peaked))
+    write_export(peaked, peaked.best, tmp_path)
+    assert (
+        json.loads((tmp_path / "export.json").read_text()).get("recipe", []) == peaked.best.recipe
+    )
+    exported = load_space(tmp_path / "space.yml")
+    assert exported.defaults["penalty"] == peaked.best.params["penalty"]
+    assert len(exported.recipe) == len(peaked.best.recipe)
+
+
+@pytest.mark.parametrize("scheduler", ["branching", "pbt", "halving"])
+def test_no_model_that_a_study_holds_beats_its_winner(study, scheduler):
+    states = set()
+    for seed in range(4):
+        shutil.rmtree("out", ignore_errors=True)
+        keys = [f"search.seed={seed}", f"search.scheduler={scheduler}", "checkpoints.keep_trials=1"]
+        found = drive("trainable=forking.py:Erratic", *keys, source="forking.yml")
+        assert found.best.score == min(trial.score for trial in found.trials)
+        assert [trial for trial in found.trials if trial.checkpoint] == [found.best]
+        assert sum(t.steps - (t.forked_at or 0) for t in found.trials) <= 120
+        states.add(found.best.state)
+    assert "pruned" in states or scheduler != "branching"
+
+
+def test_a_paused_leader_is_finished_if_the_budget_allows(study):
+    for seed in range(3):
+        shutil.rmtree("out", ignore_errors=True)
+        keys = [f"search.seed={seed}", "search.scheduler=branching", "budget={trials: 12}"]
+        found = drive("trainable=forking.py:Erratic", *keys, source="forking.yml")
+        assert found.best.state == "complete"
+        assert found.best.score == min(trial.score for trial in found.trials)
 
 
 def test_the_plan_names_only_what_forks_will_change(study):

@@ -54,6 +54,13 @@ class Unforkable(Fit):
     forkable = ()
 
 
+class Erratic(Fit):
+    """Its best report may come at any step, as with a model that overfits."""
+
+    def evaluate(self):
+        return {"loss": (1e4 * self.w.sum().item()) % 1}
+
+
 def fit(config):
     w, done = torch.nn.Parameter(torch.zeros(3)), 0
     betas = (1 - config["forgetting"], 0.99)
