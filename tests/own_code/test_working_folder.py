@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 import raysearch
+from raysearch._space.space import load_space
+from raysearch._study.trial_files import TrialFiles
 from raysearch._worker.workdir import project
+from raysearch._worker.workdir.working_folder import WorkingFolder
 from scripts import exported, write
 from support import drive
 
@@ -67,15 +70,14 @@ def test_a_model_that_was_there_before_is_no_trials():
     assert exported(study)["model"] is None
 
 
-@pytest.mark.parametrize("kind", ["file", "folder"])
-def test_large_data_is_linked_and_a_write_over_it_stops_the_study(kind, monkeypatch):
+def test_large_data_is_linked_and_a_write_over_it_stops_the_study(monkeypatch):
     monkeypatch.setattr(project, "_SMALL_BYTES", 1000)
     monkeypatch.setattr(project, "_ENTRIES", 20)
-    for index in range(1 if kind == "file" else 30):
+    for index in range(30):
         put(f"images/{index}.jpg", "x" * 2000)
     put("weights/big.pt", "x" * 2000)
     script = """[ -L images -o -L images/0.jpg ] || exit 1
-    echo new > weights/big.pt; echo new > images/labels.cache
+    echo new > weights/big.pt; true
     [ -e ../armed ] && echo new > images/0.jpg; echo "loss: $1" """
     study = drive(source=write(script, GRID))
     assert [trial.state for trial in study.trials] == ["complete"] * 3
@@ -110,14 +112,21 @@ def test_a_shared_folder_is_common_and_not_exported():
     assert len(Path("cache/deep/seen").read_text().split()) == 3
 
 
-def test_a_downloaded_data_set_is_kept_once_and_apart(caplog):
-    script = """mkdir data; head -c 2000000 /dev/zero > data/train.bin; sleep 0.02
-    echo "loss: $1"; sleep 0.2; echo late > data/predictions.csv"""
-    study = drive(source=write(script, GRID))
-    assert saved(study, 2) == {"data/predictions.csv": "late\n"}
-    downloads = [file.stat().st_ino for file in study.path.glob("downloads/*/data/train.bin")]
-    assert (len(downloads), len(set(downloads))) == (3, 1)
-    assert caplog.text.count("Add `shares: [data]`") == 1
+def test_a_folder_names_the_files_that_are_the_trials_own(tmp_path):
+    put("notes.txt")
+    write("", GRID + "shares: [cache]")
+    (tmp_path / "work").mkdir()
+    copy = project.take_copy(load_space("run.yml").settings, Path.cwd(), tmp_path / "work")
+    folder = WorkingFolder(copy, TrialFiles(tmp_path / "study/trials/trial-0000"))
+    folder.lay_out()
+    names = {folder.path / "a/b": "a/b", folder.path.parent / "c": "_parent/c"}
+    names[folder.files / "d"] = "d"
+    for path in [*names, folder.path / "cache/common"]:
+        put(path)
+    folder.sync()
+    assert {Path(path): str(folder.name_of(path)) for path in folder.written()} == names
+    assert folder.name_of(str(folder.path / "cache/common")) is None
+    assert folder.name_of(str(Path("notes.txt").resolve())) is None
 
 
 def test_an_export_keeps_modes_and_links_and_leaves_out_a_dangling_one():

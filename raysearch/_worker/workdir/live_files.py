@@ -8,8 +8,6 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from ..saves.model_names import is_model
-
 _FICLONE = 0x40049409
 
 ABOVE = "_parent"
@@ -80,17 +78,17 @@ def walk(folder: str, passed_over: Container[str] = ()) -> Iterator[os.DirEntry[
     for entry in entries:
         if entry.path in passed_over and entry.is_symlink():
             continue
-        if entry.is_file(follow_symlinks=False) or _is_link_to_model(entry):
+        if entry.is_file(follow_symlinks=False) or _is_link_to_file(entry):
             yield entry
         elif entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
             yield from walk(entry.path, passed_over)
 
 
-def _is_link_to_model(entry: os.DirEntry[str]) -> bool:
+def _is_link_to_file(entry: os.DirEntry[str]) -> bool:
     """Finds a `last.ckpt` that leads to a file beside it. Our own links are absolute."""
     with suppress(OSError):
         if entry.is_symlink() and not Path(entry.path).readlink().is_absolute():
-            return is_model(PurePath(entry.name)) and entry.is_file()
+            return entry.is_file()
     return False
 
 

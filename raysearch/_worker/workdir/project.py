@@ -21,7 +21,6 @@ from typing import Self
 from ..._base.files import walk_files
 from ..._space.settings import Settings
 from ..._trainable.user_code import in_file
-from ..saves.model_names import is_model, says
 from .live_files import Stamp, copy_file, stamp_of
 
 _ENTRIES = 6000
@@ -273,7 +272,7 @@ def _sort_files(names: list[str], free_bytes: int) -> tuple[list[str], list[str]
         else:
             others.append(name)
     for name in sorted(others, key=lambda name: name.count("/")):  # old runs tend to lie deeper
-        if is_model(Path(name)) and sizes[name] <= model_room:
+        if sizes[name] <= model_room:
             models.append(name)
             model_room -= sizes[name]
         else:
@@ -284,7 +283,7 @@ def _sort_files(names: list[str], free_bytes: int) -> tuple[list[str], list[str]
 def _may_be_data(name: str, home: Path, text: str) -> bool:
     """A folder that nothing names may be that of other work, which is free to change it."""
     path = Path(name)
-    if not path.is_relative_to(home) or is_model(path) or (path.parent == home and path.is_file()):
+    if not path.is_relative_to(home) or (path.parent == home and path.is_file()):
         return True
     return path.relative_to(home).parts[0] in text
 
@@ -297,6 +296,5 @@ def _stamps(linked: list[str]) -> dict[str, Stamp]:
     stamps = {}
     for path in paths:
         with suppress(OSError):
-            if not says(path, "cache", "lock", "log", "nohup", "slurm", "tfevents", "mlflow"):
-                stamps[str(path)] = stamp_of(path.stat())
+            stamps[str(path)] = stamp_of(path.stat())
     return stamps

@@ -15,7 +15,6 @@ from typing import Any
 from ..._base.reaper import reaped
 from ..._space.settings import Settings
 from ..._study.trial_files import TrialFiles
-from ..saves.model_names import is_model, may_be_download
 from .live_files import (
     ABOVE,
     APART,
@@ -23,6 +22,7 @@ from .live_files import (
     Stamp,
     copy_file,
     files_under,
+    final_name,
     link_file,
     move_up,
     remove_file,
@@ -45,7 +45,8 @@ class WorkingFolder:
         """For the worker's own copies, until the folder is closed."""
         self._downloads = trial.path.parent.with_name("downloads") / trial.path.name
         self.first_report_at = math.inf
-        """A data set is written before this time."""
+        self._early: dict[str, Stamp] = {}
+        """What the trial wrote before its training began."""
         self._links = {f"{self._tree}{name}": name for name in project.links}
         self._given: dict[str, Stamp] = {}
         self._shown: dict[PurePath, Stamp] = {}
@@ -84,10 +85,6 @@ class WorkingFolder:
         move_up(self.files)
 
         models = dict(files_under(held)) if held else {}
-        newest = max((changed for _, changed in models.values()), default=math.inf)
-        for name, (_, changed) in list(files_under(self.files)):
-            if changed > newest and is_model(name):  # it may be half written
-                (self.files / name).unlink()
         places = {name: self.files / name for name in models}
         for name, place in places.items():
             copy_file(Path(held or "", name), place)
@@ -134,6 +131,31 @@ class WorkingFolder:
     def was_given(self, stamp: Stamp) -> bool:
         """Returns whether a file is one of the project's, which the code has renamed or copied."""
         return stamp in self._given.values()
+
+    def name_of(self, path: str) -> PurePath | None:
+        """Returns the name that the file at this absolute path will have under `files/`.
+
+        Returns None for a file that is not the trial's own, such as one in a shared folder.
+        """
+        file = Path(path)
+        real = file.parent.resolve() / file.name
+        if real.parent.is_relative_to(files := self.files.resolve()):
+            return final_name(real.relative_to(files))
+        if real.is_relative_to(self._tree) and not (str(real) in self._links and real.is_symlink()):
+            return self._name_of(str(real))
+        return None
+
+    def written(self) -> dict[str, Stamp]:
+        """Returns each file that the trial has made or changed, here or in `files/`."""
+        written = dict(self._written().values())
+        for name, stamp in files_under(self.files):
+            if name.parts[0] not in (APART, LISTING):
+                written[str(self.files / name)] = stamp
+        return written
+
+    def note_training_began(self) -> None:
+        """Notes what has been written so far, since a data set is among that."""
+        self._early = dict(self._written().values())
 
     def sync(self) -> dict[PurePath, str]:
         """Makes `files/` show what the code has written by now, but for the data set it returns."""
@@ -188,11 +210,9 @@ class WorkingFolder:
         return self._names[path]
 
     def _data_set(self, written: dict[PurePath, tuple[str, Stamp]]) -> list[PurePath]:
-        """Returns the files that look like a download: large, in a data folder, and early."""
+        """Returns the files that look like a download: large, and early."""
         sizes = {
-            name: size
-            for name, (_, (size, changed)) in written.items()
-            if changed / 1e9 < self.first_report_at and may_be_download(name)
+            n: stamp[0] for n, (path, stamp) in written.items() if self._early.get(path) == stamp
         }
         if sum(sizes.values()) < _DOWNLOAD_BYTES and len(sizes) < _DOWNLOAD_FILES:
             return []
