@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import torch
 
@@ -21,6 +22,7 @@ for index, (name, capability) in enumerate(gpus):
     print(", ".join(str(facts.get(field, name)) for field in fields))
 """
 A100, V100, B200 = ("NVIDIA A100", "8.0"), ("Tesla V100", "7.0"), ("NVIDIA B200", "10.0")
+DISPLAY, RTX = ("GeForce GT 1030", "6.1"), ("GeForce RTX 4090", "8.9")
 
 
 def install_gpus(monkeypatch, folder, gpus, driver="580.65.06", cuda="13.0", starts=True):
@@ -33,5 +35,17 @@ def install_gpus(monkeypatch, folder, gpus, driver="580.65.06", cuda="13.0", sta
     monkeypatch.setattr("raysearch._trainable.gpus._DEVICE_FILES", (script,))
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(_for_cuda(gpus)))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda n: _for_cuda(gpus)[n])
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90a", "sm_100"])
+
+
+def _for_cuda(gpus):
+    """CUDA numbers the fastest GPU first, where nvidia-smi goes by the bus."""
+    cards = []
+    for index, (name, capability) in sorted(enumerate(gpus), key=lambda gpu: -float(gpu[1][1])):
+        major, minor = map(int, capability.split("."))
+        facts = {"uuid": f"{index}abc-def", "total_memory": 2**34}
+        cards.append(SimpleNamespace(name=name, major=major, minor=minor, **facts))
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return cards if listed is None else [cards[int(n)] for n in listed.split(",") if n]

@@ -13,7 +13,7 @@ class Place(NamedTuple):
 
     node: str
     gpus: str
-    """Its CUDA_VISIBLE_DEVICES."""
+    """Its GPUs, as CUDA_VISIBLE_DEVICES would list them."""
 
 
 @dataclass(frozen=True)

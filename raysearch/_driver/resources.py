@@ -1,5 +1,6 @@
 """How many trials run at once, and what each gets."""
 
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from .._base.console import counted
 from .._base.errors import InputError
 from .._space.settings import Settings
 from .._trainable import gpus as gpu_facts
+
+log = logging.getLogger("raysearch")
 
 # Beyond this, more slots on a machine's CPUs or on a GPU would start trials with nothing learnt.
 _CPU_SLOTS, _GPU_SLOTS = 4, 6
@@ -20,6 +23,8 @@ _GRANTED_GPUS = ("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS",
 class Machine:
     cpus: int
     gpus: int
+    visible: str | None = None
+    """The `CUDA_VISIBLE_DEVICES` that leaves these GPUs, if there are others that are of no use."""
 
 
 @dataclass(frozen=True)
@@ -71,18 +76,22 @@ class SlotPlan:
 def this_machine(settings: Settings, on_a_cluster: bool = False) -> Machine:
     """Return what we may use: within the affinity, a container's quota and a batch job's grant.
 
-    It raises `InputError` if trials would train on the CPU because torch cannot use the GPU.
+    It raises `InputError` if trials would train on the CPU because no GPU can be used.
     """
     import joblib
 
     granted = [int(os.environ[n]) for n in _GRANTED_CPUS if os.environ.get(n, "").isdecimal()]
     # Where SLURM does not hide other jobs' GPUs, a job that was given none still sees them.
     denied = "SLURM_JOB_ID" in os.environ and not any(map(os.environ.get, _GRANTED_GPUS))
+    cpus = max(1, min([joblib.cpu_count(), *granted[:1]]))
     if denied or on_a_cluster or settings.resources.gpus == 0:
-        gpus = 0
-    else:  # a program may have a torch of its own, or none
-        gpus = gpu_facts.visible_count() if settings.command else gpu_facts.usable_count()
-    return Machine(max(1, min([joblib.cpu_count(), *granted[:1]])), gpus)
+        return Machine(cpus, 0)
+    if settings.command:  # a program may have a torch of its own, or none
+        return Machine(cpus, gpu_facts.visible_count())
+    gpus, left_out = gpu_facts.usable()
+    for line in left_out:
+        log.warning("%s", line)
+    return Machine(cpus, len(gpus), ",".join(gpu.index for gpu in gpus) if left_out else None)
 
 
 def plan_slots(settings: Settings, machines: Sequence[Machine], may_grow: bool = False) -> SlotPlan:

@@ -91,6 +91,8 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
+    if machine.visible:
+        settings["CUDA_VISIBLE_DEVICES"] = machine.visible
     workers = {"env_vars": {"HOME": str(Path.home())}, "worker_process_setup_hook": _SETUP_HOOK}
     with environment(settings), compat.on_loopback_with_new_token():
         try:

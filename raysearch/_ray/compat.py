@@ -29,6 +29,12 @@ def on_loopback_with_new_token() -> Iterator[None]:
             tokens.reset_cache()
 
 
+def gpu_variable() -> str:
+    """Name the variable in which Ray lists a worker's GPUs. Each make of GPU has its own."""
+    manager = ray._private.accelerators.get_accelerator_manager_for_resource("GPU")
+    return str(manager.get_visible_accelerator_ids_env_var())
+
+
 def temp_dir_option(folder: str) -> dict[str, str]:
     """Return the argument of `ray.init` that says where Ray keeps its sockets and logs."""
     return {"_temp_dir": folder}

@@ -47,9 +47,10 @@ class SlotOrder:
     @property
     def device_variables(self) -> dict[str, str]:
         """Return the GPUs of a worker that Ray gives none. Ray would let it see them all."""
-        if self.beside:
-            return {"CUDA_VISIBLE_DEVICES": self.beside.gpus}
-        return {} if self.plan.gpus else {"CUDA_VISIBLE_DEVICES": ""}
+        if self.plan.gpus and not self.beside:
+            return {}
+        gpus = self.beside.gpus if self.beside else ""
+        return {"CUDA_VISIBLE_DEVICES": gpus, "HIP_VISIBLE_DEVICES": gpus}  # the second for ROCm
 
     def enrol(self, group: Any = None) -> None:
         """Tell the driver of the calling actor, and of a placement group to remove with it."""

@@ -18,7 +18,7 @@ from .._worker.classes.pinned_code import pin_code
 from .._worker.heartbeat import Heartbeat
 from .._worker.messages import Beat, Cause, Device, Failed, Job, Reported, Result, Segment
 from .._worker.runners import make_runner
-from .compat import show_worker_as
+from .compat import gpu_variable, show_worker_as
 from .orders import SlotOrder, message
 from .transfer import Mirror
 
@@ -32,10 +32,15 @@ def take_device(order: SlotOrder, rank: int = 0) -> Device:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder() / "compiled")
     name, is_program = "cpu", not order.job.trainable
     if order.plan.gpus and (is_program or gpus.usable_count()):
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        visible = os.environ.get(gpu_variable(), "").split(",")
         own = [visible.index(gpu) for gpu in map(str, ray.get_gpu_ids()) if gpu in visible]
         name = f"cuda:{own[0] if own else 0}"
     return Device(name, order.plan.threads, rank, order.plan.workers)
+
+
+def place_of(order: SlotOrder, node: str) -> Place:
+    """Return the place of the calling worker, by Ray's own names for its GPUs."""
+    return order.beside or Place(node, ",".join(map(str, ray.get_gpu_ids())))
 
 
 class Worker:
@@ -58,10 +63,7 @@ class Worker:
         self._runner = make_runner(job, device, self._heartbeat.on_step, self._runs_ahead)
 
     def serve(self) -> None:
-        slot, place = (
-            self._order.slot,
-            Place(self._node, os.environ.get("CUDA_VISIBLE_DEVICES", "")),
-        )
+        slot, place = self._order.slot, place_of(self._order, self._node)
         ray.get(self._mailbox.post.remote(message(Started(slot, place))))
         collect_as_usual()
         if self._rank == 0:

@@ -45,7 +45,11 @@ def installed() -> list[Gpu]:
 
 
 def visible() -> list[Gpu]:
-    """List the GPUs that `CUDA_VISIBLE_DEVICES` leaves, in its order."""
+    """List the GPUs that `CUDA_VISIBLE_DEVICES` leaves, in its order.
+
+    The count is right. But CUDA numbers GPUs by speed and nvidia-smi by their place on the bus, so
+    only `seen_by_torch` can tell which of several unlike ones a number means.
+    """
     gpus, listed = installed(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return gpus
@@ -55,28 +59,60 @@ def visible() -> list[Gpu]:
 
 
 def visible_count() -> int:
-    """Count the GPUs that a program may use, without importing torch."""
-    return len(visible())
+    """Count the GPUs that a program may use, without torch. Refuse a driver that is broken."""
+    if not (gpus := visible()):
+        _refuse_a_broken_driver()
+    return len(gpus)
+
+
+def seen_by_torch() -> list[Gpu]:
+    """List the visible GPUs in CUDA's order, each with its `index` for `CUDA_VISIBLE_DEVICES`.
+
+    If CUDA does not start, they are those that nvidia-smi lists.
+    """
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # of what `torch_problem` says
+        if not torch.cuda.is_available():
+            return visible()
+        cards = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    driver = next((gpu.driver for gpu in installed()), "")
+    return [
+        Gpu(
+            index=listed[number] if number < len(listed) else str(number),
+            uuid=f"GPU-{card.uuid}",
+            name=card.name,
+            memory=f"{card.total_memory // 2**20} MiB",
+            driver=driver,
+            capability=10 * card.major + card.minor,
+        )
+        for number, card in enumerate(cards)
+    ]
+
+
+def usable() -> tuple[list[Gpu], list[str]]:
+    """Return the GPUs that torch can train on, and a line for each other one, such as a display's.
+
+    Raise `InputError` if there are GPUs and it can use none.
+    """
+    if not visible() and not any(file.exists() for file in _DEVICE_FILES):
+        return [], []
+    if not (gpus := seen_by_torch()):
+        _refuse_a_broken_driver()
+    faults = {gpu: problem for gpu in gpus if (problem := torch_problem(gpu))}
+    if gpus and len(faults) == len(gpus):
+        gpu = max(gpus, key=lambda gpu: gpu.capability or 0)
+        raise InputError(
+            f"torch cannot use GPU {gpu.index} ({gpu.name}): {faults[gpu]}. {fix_for(gpu)}\n"
+            f"{_NO_GPU}"
+        )
+    lines = [f"GPU {gpu.index} ({gpu.name}) is left out: {why}." for gpu, why in faults.items()]
+    return [gpu for gpu in gpus if gpu not in faults], lines
 
 
 def usable_count() -> int:
-    """Count the GPUs that torch can train on. Raise `InputError` if it cannot use one."""
-    gpus = visible()
-    if not gpus and not any(file.exists() for file in _DEVICE_FILES):
-        return 0
-    for gpu in gpus:
-        if problem := torch_problem(gpu):
-            raise InputError(
-                f"torch cannot use GPU {gpu.index} ({gpu.name}): {problem}. {fix_for(gpu)}\n"
-                f"{_NO_GPU}"
-            )
-    import torch
-
-    if torch.cuda.is_available():
-        return torch.cuda.device_count()
-    if problem := driver_problem():
-        raise InputError(f"{problem}\n{_NO_GPU}")
-    return 0
+    return len(usable()[0])
 
 
 def driver_problem() -> str | None:
@@ -95,6 +131,8 @@ def torch_problem(gpu: Gpu) -> str | None:
     """Say why the installed torch cannot use this GPU, or return None if it can."""
     import torch
 
+    if torch.version.hip and torch.cuda.is_available():  # ROCm has no compute capabilities
+        return None
     if torch.version.cuda is None:
         return f"torch {torch.__version__} was built without CUDA"
     build = f"torch {torch.__version__} was built for CUDA {torch.version.cuda}"
@@ -113,7 +151,7 @@ def fix_for(gpu: Gpu) -> str:
     builds = [build for build in _BUILDS if gpu.capability is None or gpu.capability in build[2]]
     if not builds:
         return "No current build of torch supports it. Hide it with CUDA_VISIBLE_DEVICES."
-    major = int(gpu.driver.partition(".")[0])
+    major = int(gpu.driver.partition(".")[0] or builds[0][1])
     index = next((index for index, driver, _ in builds if major >= driver), None)
     if index is None:
         return f"Update the NVIDIA driver to {builds[-1][1]} or later."
@@ -124,6 +162,11 @@ def fix_for(gpu: Gpu) -> str:
     )
     address = f"https://download.pytorch.org/whl/{index}"
     return f"Install a build that can:\n  pip install {pins} --index-url {address}"
+
+
+def _refuse_a_broken_driver() -> None:
+    if problem := driver_problem():
+        raise InputError(f"{problem}\n{_NO_GPU}")
 
 
 def _runs(architecture: str, capability: int) -> bool:

@@ -3,10 +3,15 @@
 import inspect
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import ray
 
+from raysearch._driver.resources import SlotPlan
+from raysearch._driver.slot_pool import SlotPool
 from raysearch._ray import compat, transfer
+from raysearch._ray.orders import SlotOrder
+from raysearch._ray.worker import place_of
 from raysearch._study.trial import Report
 from raysearch._study.trial_files import Checkpoint
 from raysearch._worker.messages import Completed, Reported
@@ -22,6 +27,22 @@ def test_rays_private_names_are_still_there():
     started = inspect.getsource(ray._private.worker)
     assert "utils.set_sigterm_handler(" in started
     assert all(f'"{name}"' in started for name in compat.temp_dir_option(""))
+    assert compat.gpu_variable().endswith("_VISIBLE_DEVICES")
+
+
+def test_slots_on_amd_gpus_are_told_apart(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # Ray sets HIP_VISIBLE_DEVICES
+    plan, opened, closed = SlotPlan(count=4, cpus=1, gpus=1), [], []
+    pool = SlotPool(plan, lambda name, _: opened.append(name), closed.append)
+    pool.fill()
+    for gpu, name in enumerate(opened):
+        monkeypatch.setattr(ray, "get_gpu_ids", lambda gpu=gpu: [gpu])
+        pool.started(name, place := place_of(SimpleNamespace(beside=None), "node"))
+    pool.fill()
+    assert (pool.usable, closed) == (4, [])
+    packed = SimpleNamespace(beside=place, plan=plan)
+    assert place_of(packed, "node") == place
+    assert SlotOrder.device_variables.fget(packed)["HIP_VISIBLE_DEVICES"] == "3"
 
 
 def test_a_worker_is_renamed_and_outlives_a_ray_that_has_no_such_name(monkeypatch):

@@ -79,7 +79,7 @@ def test_only_auto_packs_and_within_the_cores_and_the_budget():
 
 def test_a_batch_job_uses_only_what_it_was_granted(monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    monkeypatch.setattr("raysearch._trainable.gpus.usable_count", lambda: 2)
+    monkeypatch.setattr("raysearch._trainable.gpus.usable", lambda: (["a", "b"], []))
     job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "12", "SLURM_CPUS_PER_TASK": "6"}
     monkeypatch.setattr("os.environ", job)
     assert this_machine(Settings()) == Machine(6, 0)

@@ -21,7 +21,7 @@ from raysearch._space.space import load_space
 from raysearch._worker.messages import Completed, End
 from support import segment_of
 
-MACHINE = Machine(cpus=4, gpus=2)
+MACHINE = Machine(cpus=4, gpus=2, visible="5,7")  # GPU 6 is left out
 PROBE = """
 import json, os, pathlib, sys, raysearch
 
@@ -47,7 +47,7 @@ class Probe(raysearch.Trainable):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with environment({"CUDA_VISIBLE_DEVICES": "5,7", "PYTHONBREAKPOINT": "0"}):
+    with environment({"CUDA_VISIBLE_DEVICES": "5,6,7", "PYTHONBREAKPOINT": "0"}):
         with ray_cluster(None, MACHINE) as cluster:
             yield cluster
         assert os.environ["PYTHONBREAKPOINT"] == "0", "Ray's debugger outlived Ray"
