@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import platform
 import sys
 import tempfile
@@ -19,8 +18,11 @@ import torch
 
 from ._base.console import say
 from ._trainable import capture, gpus, precision, step_options
+from ._trainable.graphs import release_memory
 from ._trainable.trainable import Trainable
 from ._worker.classes import snapshot
+from ._worker.errors import failure_of
+from ._worker.messages import Cause
 
 _TIMED_STEPS, _TIMED_S = 30, 2.0
 _LOSS_TOLERANCE = 0.1
@@ -54,8 +56,8 @@ def run_doctor(as_json: bool) -> int:
             findings.append(_examine(point.name, point.load, device))
         if not as_json:
             say(_finding_line(findings[-1]))
-    faults = [gpu for gpu in machine["gpus"] if not gpu["usable"]]
-    ok = not (faults or machine["problem"] or any(found.agrees is False for found in findings))
+    is_stranded = machine["gpus"] and not any(gpu["usable"] for gpu in machine["gpus"])
+    ok = not (is_stranded or machine["problem"] or any(f.agrees is False for f in findings))
     if as_json:
         print(
             json.dumps({"ok": ok, **machine, "trainables": list(map(asdict, findings))}, indent=2)
@@ -66,14 +68,13 @@ def run_doctor(as_json: bool) -> int:
 
 
 def _machine() -> dict[str, Any]:
-    visible, described = gpus.visible(), []
+    visible, described = gpus.seen_by_torch(), []
     for gpu in visible:
         problem = gpus.torch_problem(gpu)
         fix = gpus.fix_for(gpu) if problem else None
         described.append(asdict(gpu) | {"usable": not problem, "problem": problem, "fix": fix})
-    # CUDA numbers its GPUs in an order of its own, so one that works is found by trying.
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    errors = {f"cuda:{index}": _kernel_error(f"cuda:{index}") for index in range(count)}
+    names = [f"cuda:{number}" for number, gpu in enumerate(described) if gpu["usable"]]
+    errors = {name: _kernel_error(name) for name in names}
     failed = [f"A convolution on {name} failed: {error}" for name, error in errors.items() if error]
     device = next((name for name, error in errors.items() if not error), "cpu")
     if device != "cpu":
@@ -86,7 +87,7 @@ def _machine() -> dict[str, Any]:
         "gpus": described,
         "problem": " ".join(failed) or gpus.driver_problem(),
         "device": device,
-        "simulated_graphs": device == "cpu" and os.environ.get(capture.SIMULATE) == "1",
+        "simulated_graphs": device == "cpu" and capture.is_simulated(),
     }
 
 
@@ -100,35 +101,47 @@ def _kernel_error(device: str) -> str | None:
 
 
 def _examine(name: str, load: Callable[[], type[Trainable]], device: torch.device) -> Finding:
-    finding = Finding(name)
-    with tempfile.TemporaryDirectory() as folder:
+    """Compare the steps at full size or, on a CPU or a GPU that has no room for it, small ones."""
+    notes = []
+    for small in (True,) if device.type == "cpu" else (False, True):
+        finding = Finding(name)
         try:
-            kind = load()
-            if (values := kind.sample_params(Path(folder), device.type == "cpu")) is None:
-                finding.notes.append("It has no sample_params.")
-            else:
-                _compare(finding, kind, kind.Params.model_validate(values), device)
+            with tempfile.TemporaryDirectory() as folder:
+                if (values := (kind := load()).sample_params(Path(folder), small)) is None:
+                    finding.notes.append("It has no sample_params.")
+                else:
+                    _compare(finding, kind, kind.Params.model_validate(values), device)
         except Exception as error:
+            text = f"{type(error).__name__}: {error}"
+            if failure_of(text).cause == Cause.OUT_OF_MEMORY:
+                notes.append(f"There is no room for its {'small' if small else 'full-size'} model.")
+                continue
             finding.agrees = False
-            finding.notes.append(f"It failed with {type(error).__name__}: {error}")
-    return finding
+            finding.notes.append(f"It failed with {text}")
+        finding.notes[:0] = notes
+        return finding
+    return Finding(name, notes=notes)
 
 
 def _compare(finding: Finding, kind: type[Trainable], params: Any, device: torch.device) -> None:
+    release_memory(device)  # of the model before this one
     torch.backends.cudnn.benchmark = False  # an earlier tuned step has switched it on
     with step_options.applied(step_options.StepOptions(fast=False)):
-        trainable = snapshot.set_up(kind, params, device, capture.STEPS_TO_REPLAY + _TIMED_STEPS)
+        steps = capture.STEPS_TO_REPLAY + _TIMED_STEPS
+        trainable = snapshot.set_up(kind, params, device, steps)
         snapshot.restart(trainable, params, 0)
         plain, finding.plain_ms = _run(trainable, warm_up=2)
+    del trainable
+    release_memory(device)
     with step_options.applied(options := step_options.StepOptions()):
-        trainable = snapshot.set_up(kind, params, device, trainable.steps)
+        trainable = snapshot.set_up(kind, params, device, steps)
         restart = partial(snapshot.restart, trainable, params, 0)
         error = precision.gradient_error(trainable, restart, precision.TUNED)
         restart()
         tuned, finding.tuned_ms = _run(trainable, warm_up=capture.STEPS_TO_REPLAY)
     finding.gradient_error = error if math.isfinite(error) else None
     finding.speed_up = finding.plain_ms / finding.tuned_ms
-    finding.graph, finding.notes = bool(options.proved), list(dict.fromkeys(options.notices))
+    finding.graph, finding.notes = bool(options.proved), options.notices
     faults = [
         f"Its {name} is {tuned.get(name, math.nan):.4g}, where the plain step's is {value:.4g}."
         for name, value in plain.items()

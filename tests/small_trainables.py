@@ -13,11 +13,13 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from detection_data import write_yolo
+from raysearch import FastStep
 from raysearch._trainable import step_options
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes import snapshot
 
 NAMES = ("adagan", "cyclegan", "clip_classifier", "raw_detector", "raw_detector policy")
+CLIPPINGS = ("within", "after", "assigned")
 
 
 def write_data(folder):
@@ -94,10 +96,41 @@ def first_update(name, folder):
     return {"losses": losses, "gradients": gradients, "later": later, "weights": weights}
 
 
+def clipped(where):
+    """A weight after two steps whose gradients are clipped, in or after the update.
+
+    The shards' gradients differ in sign, and one worker has a micro-batch more than the other.
+    """
+    line = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(line.weight)
+    optimizer = torch.optim.SGD(line.parameters(), 1.0)
+
+    def descend():
+        torch.nn.utils.clip_grad_norm_(line.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def update(x):
+        if where == "assigned":
+            (line.weight.grad,) = torch.autograd.grad(line(x).mean(), line.weight)
+        for sample in () if where == "assigned" else x:
+            (line(sample).sum() / len(x)).backward()
+        if where != "after":
+            descend()
+
+    fast = FastStep(update, [line], [optimizer], batch=3)
+    for batch in ([10.0, -2.0, 1.0], [4.0, -3.0, 0.5]):
+        fast(fast.shard(torch.tensor(batch)[:, None]))
+        if where == "after":
+            descend()
+    return line.weight.item()
+
+
 if __name__ == "__main__":
     folder, rank = Path(sys.argv[1]), int(sys.argv[2])
     torch.set_num_threads(1)
     torch.distributed.init_process_group(
         "gloo", (folder / "meet").as_uri(), world_size=2, rank=rank
     )
-    torch.save({name: first_update(name, folder) for name in NAMES}, folder / f"rank{rank}.pt")
+    found = {name: first_update(name, folder) for name in NAMES}
+    torch.save(found | {where: clipped(where) for where in CLIPPINGS}, folder / f"rank{rank}.pt")

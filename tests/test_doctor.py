@@ -1,12 +1,14 @@
 import itertools
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
 import torch
-from fake_gpus import A100, V100, install_gpus
+from fake_gpus import DISPLAY, RTX, V100, install_gpus
 
 import raysearch
+from pretend_gpu import CUDA, pretend_gpu
 from raysearch import _doctor
 
 
@@ -84,14 +86,40 @@ def test_a_gpu_that_torch_cannot_use_comes_with_the_pip_command(
     register, monkeypatch, tmp_path, capsys
 ):
     register()
-    install_gpus(monkeypatch, tmp_path, [A100, V100])
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    install_gpus(monkeypatch, tmp_path, [V100])
     found = findings(capsys, status=1)
-    assert (found["driver"], [gpu["usable"] for gpu in found["gpus"]]) == (
-        "580.65.06",
-        [True, False],
-    )
+    assert (found["driver"], found["gpus"][0]["usable"]) == ("580.65.06", False)
     _doctor.run_doctor(as_json=False)
     printed = capsys.readouterr().out
-    assert "GPU 1: Tesla V100, 16384 MiB; torch cannot use it" in printed
+    assert "GPU 0: Tesla V100, 16384 MiB; torch cannot use it" in printed
     assert "pip install torch==" in printed and "whl/cu126" in printed
+
+
+def test_a_display_card_beside_a_usable_gpu_is_no_fault(register, monkeypatch, tmp_path, capsys):
+    register()
+    install_gpus(monkeypatch, tmp_path, [DISPLAY, RTX])
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(_doctor, "_kernel_error", {"cuda:0": None, "cuda:1": "no kernel"}.get)
+    found = findings(capsys, status=0)
+    assert (found["device"], [gpu["usable"] for gpu in found["gpus"]]) == ("cuda:0", [True, False])
+
+
+@pytest.mark.parametrize(("room", "agrees", "notes"), [(2, True, 0), (1, True, 1), (0, None, 2)])
+def test_a_gpu_with_little_memory_is_checked_with_a_small_model(room, agrees, notes, monkeypatch):
+    class Large(Sound):
+        class Params(raysearch.Params):
+            needs: int
+
+        @classmethod
+        def sample_params(cls, folder, small):
+            return {"needs": 1 if small else 2}
+
+        def setup(self, params):
+            if params.needs > room:
+                raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(_doctor, "_clock", lambda device: time.perf_counter())
+    with pretend_gpu():
+        found = _doctor._examine("large", lambda: Large, CUDA)
+    assert (found.agrees, len(found.notes)) == (agrees, notes)
+    assert all("no room" in note for note in found.notes)

@@ -159,3 +159,9 @@ def test_two_workers_make_the_update_of_one_and_stay_in_step(name, folder, worke
     assert alone["gradients"]
     for ours, theirs in zip(first["gradients"], alone["gradients"], strict=True):
         assert (ours - theirs).norm() <= 0.01 * theirs.norm()
+
+
+@pytest.mark.parametrize("where", small_trainables.CLIPPINGS)
+def test_two_workers_that_clip_their_gradients_give_one_workers_weights(where, workers):
+    weights = [small_trainables.clipped(where), *(found[where] for found in workers)]
+    assert weights == pytest.approx([-1.5] * 3)  # mean gradients of 3, clipped to 1, and of 0.5

@@ -69,6 +69,8 @@ class Driver:
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
         self._source, self._problem = keep_source(store.folder, space), problem
         self._said: set[str] = set()
+        self._plain: set[str] = set()
+        """The trials that have failed with a tuned step, and get plain ones."""
         self._standings = Standings(store.manifest.objective, self.scheduler.plan.rungs)
         self._clock_zero = began - self._notes.get("seconds", 0.0)
         store.watch(self._observe)
@@ -185,6 +187,12 @@ class Driver:
                 self.requeue(name)
             case StartOver():
                 self.store.save(replace(trial, state=TrialState.PAUSED, reports=(), saved=None))
+            case Failed(error, was_tuned=True):
+                reason = error.partition("\n")[0][:200]
+                line = f"{name} failed with a tuned step ({reason}). It is tried with plain ones."
+                self._warn_once(re.sub(r"\d+", "", line), line)
+                self._plain.add(name)
+                self.requeue(name)
             case Failed():
                 self._fail(trial, result)
         return None
@@ -355,5 +363,6 @@ class Driver:
             folder=self.store.folder.files(trial).path,
             best_loss=self.store.manifest.objective.scoring_loss(trial),
             decided=dict(self._notes.get("decided", {})),
+            plain=trial.name in self._plain,
         )
         return segment.following(trial.recipe)

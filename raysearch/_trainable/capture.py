@@ -4,14 +4,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from . import step_options
+from . import gpu_memory, step_options
 from .footprint import Footprint, Memory
-from .graphs import CudaGraphs, Graphs, SimulatedGraphs, release_memory
+from .graphs import CudaGraphs, Graphs, SimulatedGraphs, destroyed, release_memory
 from .python_state import Names, Probe, PythonState, host_generators
 
 Outputs = dict[str, Tensor]
@@ -19,7 +20,7 @@ Update = Callable[..., Outputs]
 Batch = Sequence[Tensor]
 
 SIMULATE = "RAYSEARCH_SIMULATE_GRAPHS"
-"""Set this variable to 1, and steps on a CPU are captured and replayed too."""
+"""Set this variable to 1, and steps on a CPU are tuned, captured and replayed too."""
 
 DIFFERS = "a replay made a different update from an ordinary step"
 
@@ -29,12 +30,32 @@ STEPS_TO_REPLAY = 5 + _CHECKED_UPDATES
 # A replay may differ from the ordinary update by so many times the difference between two replays,
 # plus this share of the update's size.
 _TIMES_NOISE, _SHARE_OF_UPDATE = 3, 1e-3
+# In an older torch, a capture that fails leaves the allocator capturing for good: it gives no
+# memory back, and its clean-up may end the process (pytorch pull request 180395).
+_RECOVERS_FROM = "2.14"
+
+_live: WeakSet["Captured"] = WeakSet()
+
+
+def is_simulated() -> bool:
+    return os.environ.get(SIMULATE) == "1"
 
 
 def graphs_for(device: torch.device) -> Graphs | None:
-    if device.type == "cuda":
-        return CudaGraphs(device)
-    return SimulatedGraphs() if os.environ.get(SIMULATE) == "1" else None
+    if device.type != "cuda":
+        return SimulatedGraphs() if is_simulated() else None
+    if torch.__version__ < _RECOVERS_FROM:
+        step_options.current().notify(
+            f"The step runs without a CUDA graph, which needs torch {_RECOVERS_FROM} or later."
+        )
+        return None
+    return CudaGraphs(device)
+
+
+def drop_graphs() -> None:
+    """Destroy every graph at once. A step that is still in use captures its own again."""
+    for captured in list(_live):
+        captured.drop_graph()
 
 
 class Captured:
@@ -59,12 +80,17 @@ class Captured:
         self._stage = "first"
         self._upset = False
         """Whether the Python state has changed once, as it may after `evaluate`, since a replay."""
+        _live.add(self)
 
     @property
     def active(self) -> bool:
         return self._stage != "given up"
 
     def __call__(self, update: Update, batch: Batch) -> Outputs:
+        if self._graph and self._destroyed != destroyed():
+            drop_graphs()
+        if self.active and any(value.requires_grad for value in batch):
+            self.give_up("an argument of the update needs a gradient")
         layout = [(value.shape, value.dtype) for value in batch]
         if layout != self._layout and self._graph:
             return self._plain(update, batch)
@@ -83,10 +109,12 @@ class Captured:
 
     def give_up(self, reason: str) -> None:
         self._stage, self._graph = "given up", None
-        step_options.current().notices.append(
-            f"The step runs without a CUDA graph, since {reason}."
-        )
+        step_options.current().notify(f"The step runs without a CUDA graph, since {reason}.")
         release_memory(self._device)
+
+    def drop_graph(self) -> None:
+        if self._graph:
+            self._stage, self._graph = "watch", None
 
     def _plain(
         self, update: Update, batch: Batch, within: AbstractContextManager[Any] | None = None
@@ -131,6 +159,8 @@ class Captured:
             self.give_up(f"the update draws from {drawn[0]}")
         elif any(tensor.device != self._device for tensor in footprint.written.values()):
             self.give_up("the update changes a tensor on the CPU")
+        elif footprint.writes(batch):  # a graph would change its own copy
+            self.give_up("the update changes one of its arguments")
         else:
             self._left_unchanged(changes)
         return outputs
@@ -147,6 +177,7 @@ class Captured:
 
     def _capture(self, update: Update, batch: Batch) -> Outputs:
         inputs, state = [value.to(self._device, copy=True) for value in batch], self._state()
+        self._destroyed = destroyed()
         try:
             outputs, launch = self._graphs.record(lambda: update(*inputs))
         except Exception as error:
@@ -171,7 +202,8 @@ class Captured:
             return self._plain(update, batch)
         self._upset = False
         if self._checks_left:
-            return self._check(update, batch)
+            with gpu_memory.uncounted():  # a check holds two sets of activations
+                return self._check(update, batch)
         outputs = self._graph.replay(batch)
         for optimizer in self._optimizers:
             step_options.current().on_replay(optimizer)
@@ -207,7 +239,7 @@ class Captured:
         elif not self._checks_left:
             if self._moved:  # at a rate of 0, any two updates agree
                 step_options.current().proved.add(self._footprint.signature)
-            _forget_peak(self._device)
+            release_memory(self._device)
         return outputs
 
     def _state(self) -> PythonState:
@@ -266,10 +298,3 @@ def _assign(values: list[tuple[Probe, Any]]) -> None:
 
 def _copies(outputs: Outputs) -> Outputs:
     return {name: value.clone() for name, value in outputs.items()}
-
-
-def _forget_peak(device: torch.device) -> None:
-    """A check holds two sets of activations, which must not count as what the trial needs."""
-    if device.type == "cuda":
-        release_memory(device)
-        torch.cuda.reset_peak_memory_stats(device)

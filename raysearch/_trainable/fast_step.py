@@ -1,17 +1,19 @@
 """One definition of a training step, run as fast as the device allows, on one worker or several."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from . import capture, parallel, precision, step_options
+from . import capture, gpu_memory, parallel, precision, step_options
 from .graphs import release_memory
-from .optimizers import DeviceRates, prepare
+from .optimizers import DeviceRates, fit_to_gradients, prepare
 from .python_state import Unwatched
+from .tuned_network import BFLOAT16, CHANNELS_LAST, COMPILED, TunedNetwork
 
 _COMPILED_SHAPES = 64
 
@@ -44,30 +46,39 @@ class FastStep(Unwatched):
         self._update, self._batch = update, batch
         self._networks, self._optimizers = list(networks), list(optimizers)
         self._device = next(self._weights()).device
-        options, alone = step_options.current(), parallel.count() == 1
-        self._graphs = capture.graphs_for(self._device) if options.fast and alone else None
+        options = step_options.current()
+        # A replay runs no hooks, and gradients are compared and averaged by hooks.
+        may_replay = options.fast and parallel.count() == 1 and not options.comparing
+        self._graphs = capture.graphs_for(self._device) if may_replay else None
         self._captured: capture.Captured | None = None
+        self._precision: str | None = None
         self._groups: list[Any] = []
         self._tunings = self._possible_tunings(bfloat16_on_cpu) if options.fast else set()
         options.tunings.update(self._tunings)
-        self._set_precision()
+        if self._tunings:
+            options.networks += map(_architecture, self._networks)
+        if self._graphs:
+            options.tunings.add("fused")
+            for optimizer in self._optimizers:
+                optimizer.register_step_pre_hook(partial(fit_to_gradients, self._device))
+        capture.drop_graphs()  # the last trial's would live on, as garbage in a cycle
 
     def __call__(self, *batch: Tensor) -> dict[str, Tensor]:
         """Make one update. The tensors are moved to the device first."""
-        if self._precision != precision.current():
-            self._set_precision()
-        if step_options.current().perturbed:
+        options = step_options.current()
+        if is_first := self._precision != options.precision:
+            self._set_precision(options.precision)
+        if options.perturbed:
             precision.round_weights(self._weights())
         groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         if list(map(id, groups)) != list(map(id, self._groups)):  # new, added to or loaded
             self._groups = groups
             self._start_over()
-        if not (self._captured and self._captured.active):
-            return self._run(*(value.to(self._device, non_blocking=True) for value in batch))
-        with self._rates.applied():
-            outputs = self._captured(self._run, batch)
-        if self._rates.edited and self._captured.active:
-            self._captured.give_up("the update itself changes a learning rate")
+        # At first, cuDNN and the compiler try kernels out in whatever memory is free.
+        with gpu_memory.uncounted() if is_first and self._tunings else nullcontext():
+            outputs = self._make_update(batch)
+        for optimizer in self._optimizers:
+            options.on_update(optimizer)
         return outputs
 
     def shard(self, whole: Any) -> Any:
@@ -80,32 +91,39 @@ class FastStep(Unwatched):
             return shard.detach()
         return parallel.gathered(shard.to(self._device), self._length())
 
+    def _make_update(self, batch: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        if not (self._captured and self._captured.active):
+            return self._run(*(value.to(self._device, non_blocking=True) for value in batch))
+        with self._rates.applied():
+            outputs = self._captured(self._run, batch)
+        if self._rates.edited and self._captured.active:
+            self._captured.give_up("the update itself changes a learning rate")
+        return outputs
+
     def _weights(self) -> Iterator[Tensor]:
         return (p for o in self._optimizers for group in o.param_groups for p in group["params"])
 
     def _possible_tunings(self, bfloat16_on_cpu: bool) -> set[str]:
-        half, compilable = precision.abilities(self._device, bfloat16_on_cpu)
+        half, compilable = precision.abilities(
+            self._device, bfloat16_on_cpu or capture.is_simulated()
+        )
         possible = {
-            "bfloat16": half,
-            "compiled": compilable and step_options.current().compile and parallel.count() == 1,
+            BFLOAT16: half,
+            COMPILED: compilable and step_options.current().compile and parallel.count() == 1,
             # Never on a CPU, where instance norm at batch 1 then has wrong gradients (torch 2.14).
-            "channels-last": self._device.type == "cuda",
+            CHANNELS_LAST: self._device.type == "cuda",
         }
         return {name for name, is_possible in possible.items() if is_possible}
 
-    def _set_precision(self) -> None:
-        self._precision, self._groups = precision.current(), []
-        tuned = self._precision != precision.FLOAT32
-        half = tuned and "bfloat16" in self._tunings
-        self._compiles = self._precision == precision.TUNED and "compiled" in self._tunings
-        self._forwards = {}
-        for network in self._networks:
-            if "channels-last" in self._tunings:
-                torch.backends.cudnn.benchmark = True
-                precision.set_layout(network, channels_last=tuned)
-            if self._tunings:
-                forward = precision.tuned_forward(network, self._device, half, self._compiles)
-                self._forwards[network] = forward
+    def _set_precision(self, chosen: str) -> None:
+        left_out = {precision.UNCOMPILED: {COMPILED}, precision.FLOAT32: self._tunings}
+        tunings = self._tunings - left_out.get(chosen, set())
+        self._precision, self._compiles = chosen, COMPILED in tunings
+        self._groups = []
+        networks = dict.fromkeys(self._networks if self._tunings else ())
+        self._tuned = [TunedNetwork(network, self._device, tunings) for network in networks]
+        if CHANNELS_LAST in self._tunings:
+            torch.backends.cudnn.benchmark = True
 
     def _start_over(self) -> None:
         for optimizer in self._optimizers:
@@ -131,13 +149,13 @@ class FastStep(Unwatched):
         several = parallel.count() > 1
         share = len(self.shard(range(self._length()))) / self._length() if several else 1.0
         with ExitStack() as stack:
-            for network, forward in self._forwards.items():
-                stack.enter_context(_replaced(network, forward))
+            for network in self._tuned:
+                stack.enter_context(network.applied())
             if self._compiles:  # if compiling fails, the network runs as it is
                 limits = {"recompile_limit": _COMPILED_SHAPES, "suppress_errors": True}
                 stack.enter_context(torch._dynamo.config.patch(limits))
             if several:
-                stack.enter_context(parallel.as_one(share))
+                stack.enter_context(parallel.as_one(self._weights(), share))
             values = self._update(*batch) or {}
         outputs = {name: torch.as_tensor(value).detach() for name, value in values.items()}
         if several:
@@ -146,14 +164,6 @@ class FastStep(Unwatched):
         return outputs
 
 
-@contextmanager
-def _replaced(network: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """Swap `forward` for the update only: evaluation stays in float32, and compiles nothing."""
-    own = vars(network).get("forward")
-    vars(network)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(network)["forward"]
-        if own:
-            vars(network)["forward"] = own
+def _architecture(network: nn.Module) -> list[Any]:
+    weights = [w for w in network.parameters() if not nn.parameter.is_lazy(w)]
+    return [*(type(layer).__name__ for layer in network.modules()), *(w.shape for w in weights)]

@@ -50,6 +50,9 @@ class Footprint(TorchDispatchMode):
     def uses(self, value: Any) -> bool:
         return any(address(tensor) in self.used for tensor in _dense(value))
 
+    def writes(self, value: Any) -> bool:
+        return any(address(tensor) in self.written for tensor in _dense(value))
+
 
 class Memory:
     """All that an update writes, in groups: each optimiser's weights, and everything else.

@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -23,6 +24,8 @@ _WAITS = (
     _aten.equal,
 )
 _INDEXING = (_aten.index, _aten.index_put, _aten.index_put_)
+
+_destroyed = 0
 
 
 class CudaGraphs:
@@ -58,7 +61,7 @@ class CudaGraphs:
 
     def record(self, run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
         """Run `run` once. Return its result, and a function that repeats it in place."""
-        graph, main = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
+        graph, main = _counted(torch.cuda.CUDAGraph()), torch.cuda.current_stream(self._device)
         try:
             # A data loader's thread may pin memory meanwhile.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
@@ -92,11 +95,28 @@ class SimulatedGraphs:
             yield tape.waits
 
     def record(self, run: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
-        with (tape := _Tape()):
+        with (tape := _counted(_Tape())):
             return run(), tape.replay
 
 
 Graphs = CudaGraphs | SimulatedGraphs
+
+
+def destroyed() -> int:
+    """Count the graphs that have been destroyed. None that was recorded before the last is sound.
+
+    Graphs of one stream share cuBLAS's workspace, which torch frees along with any one of them.
+    """
+    return _destroyed
+
+
+def _counted(graph: Any) -> Any:
+    def count() -> None:
+        global _destroyed
+        _destroyed += 1
+
+    weakref.finalize(graph, count)
+    return graph
 
 
 def release_memory(device: torch.device) -> None:

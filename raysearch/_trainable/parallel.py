@@ -1,8 +1,8 @@
 """Makes several workers, each with its shard of a batch, act as one worker with all of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -49,15 +49,54 @@ def average(tensors: Sequence[Tensor], share: float) -> None:
 
 
 @contextmanager
-def as_one(share: float) -> Iterator[None]:
-    """Gradients are averaged before each optimiser's step, and batch norm sees the whole batch."""
-
-    def average_gradients(optimizer: Optimizer, *_: Any) -> None:
-        weights = [p for group in optimizer.param_groups for p in group["params"]]
-        average([p.grad for p in weights if p.grad is not None], share)
-
-    with register_optimizer_step_pre_hook(average_gradients), _WholeBatchNorm(share):
+def as_one(weights: Iterable[Tensor], share: float) -> Iterator[None]:
+    """Within the block, gradients are those of the whole batch, and batch norm sees all of it."""
+    gradients = _MeanGradients(weights, share)
+    with register_optimizer_step_pre_hook(gradients.before_step), gradients, _WholeBatchNorm(share):
         yield
+    gradients.settle()
+
+
+class _MeanGradients(TorchFunctionMode):
+    """A mode that averages the weights' new gradients as soon as any code asks for one.
+
+    So clipping, a test for NaN and the optimiser all see the mean. To average at the end of each
+    backward pass would hang where a larger shard has one micro-batch more than another.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], share: float) -> None:
+        super().__init__()
+        self._weights, self._share = dict.fromkeys(weights), share
+        self._local: set[Tensor] = set()
+        """The weights whose gradients hold something of this worker's shard alone."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        gradient: Any = Tensor.grad
+        if func in (Tensor.backward, torch.autograd.backward):
+            with ExitStack() as hooks:
+                for weight in filter(lambda weight: weight.requires_grad, self._weights):
+                    hooks.enter_context(
+                        weight.register_hook(lambda _, w=weight: self._local.add(w))
+                    )
+                return func(*args, **(kwargs or {}))
+        if func == gradient.__get__ and args[0] in self._local:
+            self.settle()
+        elif func == gradient.__set__ and args[0] in self._weights and args[1] is not None:
+            self._local.add(args[0])
+        return func(*args, **(kwargs or {}))
+
+    def before_step(self, optimizer: Optimizer, *_: Any) -> None:
+        """The weights of an optimiser that `FastStep` was not given become known only here."""
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self._local.update(weight for weight in weights if weight not in self._weights)
+        self._weights |= dict.fromkeys(weights)
+        self.settle()
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        local, self._local = self._local, set()
+        gradients = [weight.grad for weight in self._weights if weight in local]
+        average([gradient for gradient in gradients if gradient is not None], self._share)
 
 
 class _WholeBatchNorm(TorchFunctionMode):

@@ -1,21 +1,21 @@
-"""Decides once for a study whether its networks may run compiled and in bfloat16."""
+"""Decides, once for each architecture of a study, whether it may run compiled and in bfloat16."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
-from torch.utils._pytree import tree_map_only
 
 from . import parallel, step_options
 from .trainable import Trainable
+from .tuned_network import COMPILED
 
 TUNED, UNCOMPILED, FLOAT32 = "tuned", "uncompiled", "float32"
-"""A study's `precision`: all that the device allows, that without compiling, or none of it."""
+"""A trial's `precision`: all that the device allows, that without compiling, or none of it."""
 
 FAR_OFF = 0.5
 """The relative error, beyond a gradient's own sensitivity, from which it is taken for a fault."""
@@ -30,20 +30,19 @@ def begin_trial(trainable: Trainable, restart: Callable[[], None]) -> None:
     restarted after each, so its result does not depend on whether it was the one that decided.
     """
     options = step_options.current()
+    options.networks.clear()
     restart()
-    if options.tunings and "precision" not in options.decided:
+    key = f"precision {zlib.crc32(repr(options.networks).encode()):08x}"
+    if options.networks and key not in options.decided:
         if choice := parallel.from_first(_choose(trainable, restart)):
-            options.decided["precision"] = choice
+            options.decided[key] = choice
         restart()
+    options.precision = options.decided.get(key, TUNED)
 
 
 def gradient_error(trainable: Trainable, restart: Callable[[], None], precision: str) -> float:
     """Measure the first gradient's relative error against float32, beyond its own sensitivity."""
     return _error(trainable, restart, precision, _gradients(trainable, restart, FLOAT32))
-
-
-def current() -> str:
-    return step_options.current().decided.get("precision", TUNED)
 
 
 def abilities(device: torch.device, bfloat16_on_cpu: bool) -> tuple[bool, bool]:
@@ -54,18 +53,8 @@ def abilities(device: torch.device, bfloat16_on_cpu: bool) -> tuple[bool, bool]:
     if version < _BFLOAT16:
         tail = "" if version >= _TRITON else ", and is not compiled"
         name = torch.cuda.get_device_name(device)
-        step_options.current().notices.append(
-            f"{name} has no bfloat16: the step is in float32{tail}."
-        )
+        step_options.current().notify(f"{name} has no bfloat16: the step is in float32{tail}.")
     return version >= _BFLOAT16, version >= _TRITON
-
-
-def set_layout(network: nn.Module, channels_last: bool) -> None:
-    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-    for weight in network.parameters():
-        if weight.ndim in layouts:
-            layout = layouts[weight.ndim] if channels_last else torch.contiguous_format
-            weight.data = weight.data.contiguous(memory_format=layout)
 
 
 @torch.no_grad()
@@ -76,44 +65,23 @@ def round_weights(weights: Iterable[Tensor]) -> None:
             weight.copy_(weight.bfloat16())
 
 
-def tuned_forward(network: nn.Module, device: torch.device, half: bool, compiles: bool) -> Any:
-    """Wrap a network's `forward`. Results come back in float32, so losses keep their precision."""
-    # Weights are inputs of the compiled code, so the next trial's network reuses it.
-    forward = torch.compile(network.forward, dynamic=False) if compiles else network.forward
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        # Autocast's cache of cast weights would outlive a captured graph.
-        with (
-            _own_draws(device),
-            torch.autocast(device.type, torch.bfloat16, half, cache_enabled=False),
-        ):
-            result = forward(*args, **kwargs)
-        return tree_map_only(
-            Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, result
-        )
-
-    return run
-
-
 def _choose(trainable: Trainable, restart: Callable[[], None]) -> str | None:
     """Return the fastest precision that is right, or None if this trial cannot tell."""
     options = step_options.current()
     try:
         reference = _gradients(trainable, restart, FLOAT32)
     except torch.OutOfMemoryError:
-        options.notices.append(
-            "The tuned gradient is unchecked: a float32 step does not fit the GPU."
-        )
+        options.notify("The tuned gradient is unchecked: a float32 step does not fit the GPU.")
         return TUNED
     if not any(map(torch.any, reference)) or not all(g.isfinite().all() for g in reference):
         return None
     fault = None
-    for precision in (TUNED, UNCOMPILED) if "compiled" in options.tunings else (TUNED,):
+    for precision in (TUNED, UNCOMPILED) if COMPILED in options.tunings else (TUNED,):
         try:
             error = _error(trainable, restart, precision, reference)
         except torch.OutOfMemoryError:
             raise
-        except RuntimeError as failure:  # such as an operation that has no bfloat16 kernel
+        except Exception as failure:  # such as an operation that has no bfloat16 kernel
             fault = f"failed ({str(failure)[:200]})"
             continue
         if error < FAR_OFF:
@@ -123,7 +91,7 @@ def _choose(trainable: Trainable, restart: Callable[[], None]) -> str | None:
         precision = FLOAT32
     if fault:
         how = "in plain float32" if precision == FLOAT32 else "uncompiled"
-        options.notices.append(f"This study's steps run {how}, since the first tuned step {fault}.")
+        options.notify(f"This architecture runs {how}, since its first tuned step {fault}.")
     return precision
 
 
@@ -142,19 +110,29 @@ def _error(
 def _gradients(
     trainable: Trainable, restart: Callable[[], None], precision: str, perturbed: bool = False
 ) -> list[Tensor]:
-    """Make a trial's first step, and return the gradient of each optimiser step within it."""
-    gradients = []
+    """Make a trial's first step, and return the gradient of each optimiser step within it.
+
+    An optimiser that has yet to step, as when gradients add up over steps, gives what it holds.
+    """
+    gradients: list[Tensor] = []
+    stepped: dict[Optimizer, bool] = {}
 
     def keep(optimizer: Optimizer, *_: Any) -> None:
+        stepped[optimizer] = True
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         if found := [w.grad.to_dense().flatten().cpu() for w in weights if w.grad is not None]:
             gradients.append(torch.cat(found))
 
-    options = replace(step_options.current(), decided={"precision": precision})
+    def note(optimizer: Optimizer) -> None:
+        stepped.setdefault(optimizer, False)
+
+    options = replace(step_options.current(), precision=precision, on_update=note)
     with step_options.applied(replace(options, comparing=True, perturbed=perturbed)):
         restart()
         with register_optimizer_step_post_hook(keep):
             trainable.step(0)
+    for optimizer in [each for each, has_stepped in stepped.items() if not has_stepped]:
+        keep(optimizer)
     return gradients
 
 
@@ -164,17 +142,6 @@ def _relative(gradients: list[Tensor], reference: list[Tensor]) -> list[float]:
     pairs = zip(gradients, reference, strict=True)
     errors = [(ours - right).norm() / right.norm().clamp_min(1e-30) for ours, right in pairs]
     return [float(error.nan_to_num(math.inf, math.inf)) for error in errors] or [0.0]
-
-
-@contextmanager
-def _own_draws(device: torch.device) -> Iterator[None]:
-    """While precisions are compared, keep a network's draws from shifting those outside it."""
-    if not (options := step_options.current()).comparing:
-        yield
-        return
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(1 if options.perturbed else 0)
-        yield
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -126,6 +126,8 @@ class Segment:
     """What `Decided` results have fixed for the whole study."""
     changed: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     """If the values change at `start`, the old and the new one of each, by its dotted name."""
+    plain: bool = False
+    """Whether to run as with `fast: false`, since the trial has failed with a tuned step."""
 
     @property
     def files(self) -> TrialFiles:
@@ -271,6 +273,8 @@ class Failed:
     cause: Cause = Cause.CODE
     needs_restart: bool = False
     """After this error, only a new process can train."""
+    was_tuned: bool = False
+    """Whether a `FastStep` departed from plain PyTorch, so that the error may be of our making."""
 
 
 Progress = Reported | ModelSaved | Notice | Decided

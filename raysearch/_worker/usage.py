@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._space.objectives import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
+from .._trainable import gpu_memory
 from .messages import Job, Reported, Result, Runner, Segment
 
 _FIRST_LOOK_S, _LOOK_S = 0.01, 0.5
@@ -56,16 +56,15 @@ class MeasuredRunner:
         processes = _descendants(os.getpid()) if self._is_program else [os.getpid()]
         self._peak_mb = max(self._peak_mb, sum(map(_peak_mb, processes)))
         peaks = {PEAK_MEMORY: self._peak_mb}
-        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            peaks[PEAK_GPU_MEMORY] = torch.cuda.max_memory_allocated() / 1e6
+        if (on_the_gpu := gpu_memory.peak_mb()) is not None:
+            peaks[PEAK_GPU_MEMORY] = on_the_gpu
         return peaks
 
 
 def _forget_peaks() -> None:
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak of resident memory
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.reset_peak_memory_stats()
+    gpu_memory.forget()
 
 
 def _descendants(pid: int) -> list[int]:

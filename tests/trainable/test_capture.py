@@ -225,6 +225,61 @@ class LateUnfreezing(Model):
         super().step(step, x)
 
 
+class LateUnfreezingWithSGD(LateUnfreezing):
+    def make_optimizer(self, weights):
+        return torch.optim.SGD(weights, 0.01, momentum=0.9, dampening=0.5)
+
+
+class Sparse(Model):
+    def make_network(self):
+        return nn.Embedding(2, 2, sparse=True)
+
+    def make_optimizer(self, weights):
+        return torch.optim.SGD(weights, 0.01)
+
+    def update(self, x):
+        return super().update((x > 0).long())
+
+
+class Complex(Model):
+    def make_network(self):
+        return nn.Linear(4, 2, dtype=torch.cfloat)
+
+    def update(self, x):
+        self.optimizer.zero_grad()
+        self.network(x.cfloat()).abs().mean().backward()
+        self.optimizer.step()
+
+
+class TransposedGradient(Model):
+    def update(self, x):
+        self.network[2].weight.grad = x[:2].repeat(1, 2).T.contiguous().T
+        self.optimizer.step()
+
+
+class ChangedArgument(Model):
+    total = None
+
+    def update(self, x, total):
+        total += super().update(x)["loss"].detach()
+
+    def step(self, step, x):
+        self.total = torch.zeros((), device=self.device) if step == 0 else self.total
+        self.fast(x, self.total)
+
+    def result(self):
+        return super().result() | {"total": self.total}
+
+
+class TrainedArgument(Model):
+    def step(self, step, x):
+        self.fast(x := x.requires_grad_())
+        self.gradient = x.grad
+
+    def result(self):
+        return super().result() | {"gradient": self.gradient}
+
+
 class ReboundAverage(Model):
     average = 0
 
@@ -306,6 +361,7 @@ def notices_of(kind, device, options=None):
         KeptResult,
         RebuiltSettings,
         Evaluated,
+        TransposedGradient,
     ],
 )
 def test_the_graph_is_kept_and_gives_the_plain_weights(kind, device):
@@ -335,6 +391,9 @@ def test_the_graph_is_kept_and_gives_the_plain_weights(kind, device):
         (LateWeight, "self.weight changes during the trial"),
         (LateGlobal, "SETTINGS['weight'] changes during the trial"),
         (LateUnfreezing, "changes during the trial"),
+        (LateUnfreezingWithSGD, "changes during the trial"),
+        (ChangedArgument, "changes one of its arguments"),
+        (TrainedArgument, "an argument of the update needs a gradient"),
         (ReboundAverage, "changes Python state (self.average)"),
     ],
 )
@@ -359,8 +418,9 @@ def test_a_callback_of_the_garbage_collector_is_no_part_of_the_update(device):
         gc.callbacks.remove(count)
 
 
-def test_gradients_that_add_up_over_calls_give_the_plain_weights(device):
-    assert len(notices_of(Accumulating, device)) <= 1
+@pytest.mark.parametrize("kind", [Accumulating, Sparse, Complex])
+def test_gradients_that_add_up_or_that_cannot_be_fused_give_the_plain_weights(kind, device):
+    assert len(notices_of(kind, device)) <= 1
 
 
 def test_a_worker_checks_each_kind_of_update_once(monkeypatch):

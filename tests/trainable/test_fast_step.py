@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from pretend_gpu import CUDA, pretend_gpu
 from raysearch import FastStep, Schedule
 from raysearch._trainable import step_options
 from raysearch._trainable.optimizers import prepare
@@ -118,8 +119,25 @@ def test_a_failed_capture_loses_no_step(monkeypatch):
     assert len(settings.notices) == 1 and "operation not permitted" in settings.notices[0]
 
 
+def test_when_one_graph_is_destroyed_the_other_is_captured_again_before_it_replays(monkeypatch):
+    graphs = use_tapes(monkeypatch)
+    with step_options.applied(step_options.StepOptions()):
+        kept, other = Model(), Model()
+        other.train(range(9))
+        losses = kept.train(range(9))
+        other.fast._captured.give_up("of a test")
+        replayed = graphs.replayed
+        losses += kept.train([9, 10])
+        assert (graphs.recorded, graphs.replayed) == (3, replayed)
+        losses += kept.train([11, 12])
+    assert (graphs.recorded, graphs.replayed) == (3, replayed + 2)
+    assert losses == near(plain(range(13)), "cpu")
+
+
 def test_one_compile_serves_every_trial_and_evaluation_compiles_nothing(monkeypatch):
     use_tapes(monkeypatch)
+    monkeypatch.setattr(FastStep, "_possible_tunings", lambda *_: {"compiled", "channels-last"})
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     compiled, original = [], torch.compile
 
     def backend(graph, inputs):
@@ -134,7 +152,7 @@ def test_one_compile_serves_every_trial_and_evaluation_compiles_nothing(monkeypa
             model = Model()
             assert model.train(range(3)) == near(plain(range(3)), "cpu")
             model.network.eval()(torch.zeros(1, 3, 9, 9))
-    assert len(compiled) == 1
+    assert len(compiled) == 1 and "channels_last" in compiled[0].code
 
 
 def test_bfloat16_stays_within_the_networks_and_the_update(monkeypatch):
@@ -149,8 +167,9 @@ def test_bfloat16_stays_within_the_networks_and_the_update(monkeypatch):
 
 
 def test_on_a_gpu_every_group_is_capturable_even_an_empty_one():
-    optimizer = torch.optim.Adam([{"params": [nn.Parameter(torch.ones(1))]}, {"params": []}])
-    prepare(optimizer, torch.device("cuda"), True)
+    with pretend_gpu():
+        weight = nn.Parameter(torch.ones(1, device=CUDA))
+        prepare(optimizer := torch.optim.Adam([{"params": [weight]}, {"params": []}]), CUDA, True)
     assert [(g["capturable"], g["fused"]) for g in optimizer.param_groups] == [(True, True)] * 2
 
 

@@ -58,9 +58,9 @@ def bfloat16(monkeypatch):
     monkeypatch.setattr(precision, "_cpu_has_bfloat16", lambda: True)
 
 
-def trial(layer, options):
+def trial(layer, options, kind=Model):
     with step_options.applied(options):
-        precision.begin_trial(model := Model(layer), model.restart)
+        precision.begin_trial(model := kind(layer), model.restart)
         for step in range(3):
             model.step(step)
     return model
@@ -77,13 +77,13 @@ def test_a_sound_network_stays_tuned_and_the_trial_that_decides_is_like_the_rest
 
 def test_a_gradient_that_is_sensitive_to_any_rounding_is_no_fault():
     trial(deep, options := step_options.StepOptions())
-    assert options.decided == {"precision": "tuned"}
+    assert [*options.decided.values()] == ["tuned"]
 
 
 @pytest.mark.parametrize(("layer", "said"), [(Cancelling, "away from"), (Float32Only, "failed")])
 def test_a_wrong_gradient_puts_the_whole_study_in_float32(layer, said):
     first = trial(layer, options := step_options.StepOptions())
-    assert options.decided == {"precision": "float32"}
+    assert [*options.decided.values()] == ["float32"]
     assert len(options.notices) == 1 and said in options.notices[0]
     plain = trial(layer, step_options.StepOptions(fast=False))
     elsewhere = trial(layer, step_options.StepOptions(decided=options.decided))
@@ -91,10 +91,28 @@ def test_a_wrong_gradient_puts_the_whole_study_in_float32(layer, said):
     assert torch.equal(elsewhere.network.weight, plain.network.weight) and elsewhere.resets == 1
 
 
+def test_each_architecture_of_a_study_is_checked_and_keeps_its_own_precision():
+    options = step_options.StepOptions()
+    sound, faulty, again = (trial(layer, options) for layer in (nn.Linear, Cancelling, nn.Linear))
+    plain = trial(Cancelling, step_options.StepOptions(fast=False))
+    assert [*options.decided.values()] == ["tuned", "float32"] and again.resets == 1
+    assert torch.equal(faulty.network.weight, plain.network.weight)
+    assert torch.equal(again.network.weight, sound.network.weight)
+
+
+def test_gradients_that_add_up_over_steps_are_checked_too():
+    class Accumulating(Model):
+        def update(self, x):
+            (self.network(x) - x).square().mean().backward()
+
+    trial(Cancelling, options := step_options.StepOptions(), Accumulating)
+    assert [*options.decided.values()] == ["float32"]
+
+
 def test_a_fault_of_the_compiler_costs_only_the_compiling(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda forward, **_: lambda x: -forward(x))
     model = trial(nn.Linear, options := step_options.StepOptions(compile=True))
-    assert options.decided == {"precision": "uncompiled"} and "uncompiled" in options.notices[0]
+    assert [*options.decided.values()] == ["uncompiled"] and "uncompiled" in options.notices[0]
     uncompiled = trial(nn.Linear, step_options.StepOptions())
     assert torch.equal(model.network.weight, uncompiled.network.weight)
 

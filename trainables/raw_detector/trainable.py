@@ -121,7 +121,6 @@ class RawDetector(Inference):
         self.optimizer = torch.optim.AdamW(groups, fused=True)
         self.scheduler = params.schedule.scheduler(self.optimizer, self.steps, factors)
         self.training_parts += [self.optimizer, self.scheduler]
-        self.optimizer.register_step_pre_hook(self._guard)  # it runs on all workers' gradients
         self.fast = raysearch.FastStep(
             self.update,
             [self.detector] if isinstance(self.detector, Yolo) else [],
@@ -150,17 +149,13 @@ class RawDetector(Inference):
             learnt = self.agent.learn(raw, labels, self._badness, progress, self.fast)
             # Such a step is skipped. It does not end the trial, as a detector's NaN does.
             losses |= {name: value.nan_to_num(0, 0, 0) for name, value in learnt.items()}
-        self.optimizer.step()
-        return losses | {"skipped": vars(self.optimizer)["found_inf"]}
-
-    def _guard(self, optimizer: Any, *_: Any) -> None:
-        """Clip the policy's gradients, and skip a step in which any gradient is not finite."""
-        if self.agent:
             self.agent.clip()
-        groups = optimizer.param_groups
-        gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
-        skipped = ~torch.nn.utils.get_total_norm(gradients).isfinite()
-        optimizer.found_inf = skipped.float()  # as GradScaler tells a fused optimiser
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        norm = torch.nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+        skipped = (~norm.isfinite()).float()
+        vars(self.optimizer)["found_inf"] = skipped  # as GradScaler tells a fused optimiser
+        self.optimizer.step()
+        return losses | {"skipped": skipped}
 
     def _supervise(self, raw: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Backpropagate the detector's loss, to a learned pipeline too. A policy has rewards."""

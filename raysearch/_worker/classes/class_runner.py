@@ -16,7 +16,7 @@ from ..._base.errors import suggest
 from ..._base.nested import flatten, within
 from ..._search.run import signed
 from ..._study.trial import AVERAGED, Report
-from ..._trainable import parallel, precision, step_options
+from ..._trainable import gpu_memory, parallel, precision, step_options
 from ..._trainable.graphs import release_memory
 from ..._trainable.trainable import Trainable
 from ..._trainable.user_code import find_trainable
@@ -65,15 +65,18 @@ class ClassRunner:
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         compiles = self._device.type == "cuda" if job.compile is None else job.compile
-        self._options = step_options.StepOptions(job.fast, compiles)
+        self._usual_options = self._options = step_options.StepOptions(job.fast, compiles)
         self._class: type[Trainable] | None = None
         """The class as it was first loaded, whatever is edited later."""
         self._trainable: Trainable | None = None
-        self._set_up_for: dict[str, Any] | None = None
+        self._set_up_for: tuple[dict[str, Any], bool] | None = None
         self._best_loss = math.inf
 
     def run(self, segment: Segment) -> Iterator[Result]:
         start, self._best_loss = segment.start, segment.best_loss
+        self._options = self._usual_options
+        if segment.plain:
+            self._options = replace(self._options, fast=False, tunings=set())
         self._options.decided.update(segment.decided)
         told = set(segment.decided)
         while start < segment.stop:
@@ -115,7 +118,7 @@ class ClassRunner:
         self._set_up_for = None  # whatever it broke must not reach the next trial
         if failure.cause == Cause.OUT_OF_MEMORY:
             self._release_memory()
-        return start, failure
+        return start, replace(failure, was_tuned=bool(self._options.tunings))
 
     def _release_memory(self) -> None:
         if self._trainable is not None:
@@ -129,14 +132,15 @@ class ClassRunner:
         params = kind.Params.model_validate(segment.params)
         values = flatten(params.model_dump(mode="json", fallback=repr))
         heavy = {name: value for name, value in values.items() if not within(name, kind.resettable)}
-        if self._trainable is None or heavy != self._set_up_for:
+        if self._trainable is None or (heavy, segment.plain) != self._set_up_for:
             self._release_memory()
             self._trainable = snapshot.set_up(
                 kind, params, self._device, self._job.steps, self._job.seed
             )
-            self._set_up_for = heavy
+            self._set_up_for = heavy, segment.plain
         restart = partial(snapshot.restart, self._trainable, params, segment.seed)
         precision.begin_trial(self._trainable, restart)
+        gpu_memory.forget()  # what the last trial and the check of the precision took
         if not segment.checkpoint:
             return None
         try:

@@ -18,8 +18,6 @@ class GpuUsageMeter:
         self._device, self._start = device, start
         self._last = (start, time.monotonic())
         self._step_s: list[float] = []
-        if device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(device)
 
     def mark(self, step: int) -> None:
         """Call it just after losses were read, when the GPU has caught up."""

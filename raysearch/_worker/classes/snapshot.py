@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from ..._study.trial_files import Checkpoint, TrialFiles
+from ..._trainable.graphs import release_memory
 from ..._trainable.state_file import FrozenState, read_state
 from ..._trainable.trainable import Trainable
 from .. import generators
@@ -30,6 +31,8 @@ def restart(trainable: Trainable, params: Any, seed: int) -> None:
     """Put a trainable at the start of a trial."""
     generators.seed(seed)
     trainable.reset(params, seed)
+    # A data loader that forks must not inherit the last trial's garbage, and collect it there.
+    release_memory(trainable.device)
 
 
 class Snapshot:
