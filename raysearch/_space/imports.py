@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from .._hook.libraries import is_library
+
 
 def own_modules(main: Path, *roots: Path, most: int | None = None) -> dict[Path, ast.Module]:
     """Parses `main` and the modules that it imports from its folder or from `roots`.
@@ -21,7 +23,7 @@ def own_modules(main: Path, *roots: Path, most: int | None = None) -> dict[Path,
         for level, name in _imports(found[file]):
             folders = file.parents[level - 1 : level] if level else (main.parent, *roots)
             for module in (module for folder in folders for module in _files(folder, name)):
-                if module not in seen:
+                if module not in seen and not is_library(module, folders):
                     seen.add(module)
                     waiting.append(module)
     return found

@@ -9,7 +9,6 @@ import pickletools
 import re
 import shutil
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.nested import Keys, dotted, within
+from .._hook.libraries import is_library
 from .imports import uses_ray_train
 
 _SCRATCH = "raysearch-code-"
@@ -108,8 +108,7 @@ def _as_file(code: Any, unnamed: str = "train") -> str:
     source = ""
     with suppress(OSError, TypeError):
         source = "".join(f"# {line}\n" for line in inspect.getsource(code).splitlines())
-    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib"))
-    path = [str(Path(entry).resolve()) for entry in sys.path if not entry.startswith(installed)]
+    path = [str(Path(entry).resolve()) for entry in sys.path if not is_library(entry)]
     path = [entry for entry in path if not entry.startswith(str(_scratch()))]
     text = _MODULE.format(source=source, path=path, name=name, pickled=base64.b64encode(pickled))
     if _uses_ray_train(pickled):
@@ -129,11 +128,7 @@ def _uses_ray_train(pickled: bytes) -> bool:
     # A module of the user's is pickled by its name, and a function that is defined in it too.
     names = {word for word in words if not within(word, ["__main__", "raysearch"])}
     files = [getattr(sys.modules.get(name), "__file__", None) for name in names]
-    return any(uses_ray_train(Path(file)) for file in files if file and not _is_installed(file))
-
-
-def _is_installed(path: str) -> bool:
-    return path.startswith(sysconfig.get_path("stdlib")) or "-packages" in path
+    return any(uses_ray_train(Path(file)) for file in files if file and not is_library(file))
 
 
 def will_last(file: Path) -> bool:

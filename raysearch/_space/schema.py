@@ -74,7 +74,7 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     _also(definitions["Search"]["properties"]["forkable"], {"type": "string"})
     _also(definitions["Budget"]["properties"]["time"], {"type": "string"})
     _also(definitions["Resources"]["properties"]["max_silence"], {"type": "string"})
-    for key in ("command", "resume", "shares"):
+    for key in ("command", "resume", "shares", "inputs"):
         _also(keys[key], {"type": ["array", "string"]})
     _also(keys["impose_schedule"], {"type": "boolean"})
     _offer(keys["metric_from"], list(METRIC_SOURCES))

@@ -282,6 +282,8 @@ class Settings(_Block):
     """Whether params.schedule sets the rate of the program's torch optimisers."""
     shares: list[str] | None = None
     """Folders of the project that all trials write to in common."""
+    inputs: list[str] | None = None
+    """Files and folders that belong to the problem, where raysearch cannot see them being read."""
     folder: str | None = None
     """Where trials run. By default, where this file lies."""
     metric: str | dict[str, Literal["min", "max"]] | None = None
@@ -338,7 +340,7 @@ class Settings(_Block):
             )
         return value
 
-    @field_validator("shares", mode="before")
+    @field_validator("shares", "inputs", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value

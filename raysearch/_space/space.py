@@ -205,8 +205,11 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     settings = _settings(document)
     folder = _folder(document, settings)
     if settings.config:
-        document.data["config"] = _config_path(document, settings.config, folder)
-        settings = _settings(document)
+        document.data["config"] = _project_path(document, "config", settings.config, folder)
+    if settings.inputs:
+        paths = [_project_path(document, "inputs", each, folder) for each in settings.inputs]
+        document.data["inputs"] = paths
+    settings = _settings(document)
     metric, mode = read_metric(document, settings, spec)
 
     tree = read_tree(document)
@@ -293,11 +296,11 @@ def _folder(document: Document, settings: Settings) -> Path:
     return folder
 
 
-def _config_path(document: Document, config: str, folder: Path) -> str:
+def _project_path(document: Document, key: str, text: str, folder: Path) -> str:
     """Gives the path from the project's folder, or the whole path for a file that is far away."""
-    place = document.place(("config",))
-    path = Path(absolute(config, place.folder if place.is_argument else folder))
-    near = path.is_relative_to(folder) or not user_path(config).is_absolute()
+    place = document.place((key,))
+    path = Path(absolute(text, place.folder if place.is_argument else folder))
+    near = path.is_relative_to(folder) or not user_path(text).is_absolute()
     return os.path.relpath(path, folder) if near else str(path)
 
 

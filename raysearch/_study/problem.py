@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.nested import MISSING, dig, dotted, flatten, with_value, within
+from .._hook.libraries import is_library
 from .._space.forks import policy_of
 from .._space.macros import macros_in
 from .._space.python_objects import will_last
@@ -21,7 +22,7 @@ from .fingerprints import digest, files_in, of_files, of_source, of_syntax_tree
 from .given_paths import Named
 from .identity import command_of, data_content, without_place
 from .object_fingerprints import SECRET, ObjectFingerprints
-from .user_files import code_root, find_user_files, is_installed
+from .user_files import code_root, find_user_files
 
 _SETTINGS = ("metric_from", "config", "impose_schedule", "recipe")
 _DELAY = ("schedule", "delay")
@@ -193,4 +194,4 @@ def _own_module(name: str) -> Path | None:
             file = (spec := importlib.util.find_spec(name)) and spec.has_location and spec.origin
     if not file or name == "__main__" or name.startswith("raysearch"):
         return None
-    return None if is_installed(Path(file).resolve()) else Path(file).resolve()
+    return None if is_library(Path(file).resolve()) else Path(file).resolve()

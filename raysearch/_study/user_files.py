@@ -3,12 +3,12 @@
 import ast
 import os
 import re
-import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._base.nested import MISSING
+from .._hook.libraries import is_library
 from .._space.imports import own_modules
 from .._space.macros import expand
 from .._space.python_objects import will_last
@@ -56,19 +56,8 @@ def find_user_files(
     parsed = {file: module for file, module in code.items() if module and will_last(file)}
     read = find_paths(in_code(parsed, home, literals), home)
     code = _with_imports([path for path in read if _is_script(path)], home, code)
-    data = [p for p in paths | options | read if p not in code and not is_installed(p)]
+    data = [p for p in paths | options | read if p not in code and not is_library(p)]
     return UserFiles(code, data, options)
-
-
-def is_installed(file: Path) -> bool:
-    """Whether a file belongs to Python, to an installed package, or to raysearch."""
-    return (
-        any(part in ("site-packages", "dist-packages") for part in file.parts)
-        or file.is_relative_to(sysconfig.get_path("stdlib"))
-        or file.is_relative_to(Path(__file__).resolve().parents[1])
-        or (file.parent.name == "bin" and any(file.parent.glob("python*")))
-        or str(file.parent) in ("/bin", "/usr/bin")
-    )
 
 
 def _with_imports(
@@ -101,7 +90,7 @@ def _import_roots(script: Path, home: Path) -> list[Path]:
     # Our own package is known by its `score_version`, also where it is run from a clone.
     ours = Path(__file__).resolve().parents[2]
     resolved = dict.fromkeys(root.resolve() for root in roots)
-    return [root for root in resolved if root != ours and not is_installed(root)]
+    return [root for root in resolved if root != ours and not is_library(root)]
 
 
 def _imported_by_name(file: Path, roots: list[Path]) -> Iterator[Path]:
@@ -129,4 +118,4 @@ def _run_as_modules(named: list[Named], home: Path) -> Iterator[Path]:
 
 
 def _is_script(path: Path) -> bool:
-    return path.suffix in _SCRIPT_SUFFIXES and not is_installed(path)
+    return path.suffix in _SCRIPT_SUFFIXES and not is_library(path)

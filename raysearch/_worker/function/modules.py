@@ -6,17 +6,16 @@ import importlib.util
 import logging
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..._hook.libraries import is_library
 from ..._trainable.pickles import reading_stored_pickle
 from ..workdir.working_folder import WorkingFolder
 
-_STANDARD = sysconfig.get_path("stdlib")
 _OURS = ("raysearch", "raysearch_trainables", "__main__", "__mp_main__")
 _COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 
@@ -49,7 +48,7 @@ class FreshModules:
             self._compiled += [n for n in new if self._folder.holds(_file_of(sys.modules[n]))]
             sys.modules.update(hidden)
             self._path = list(sys.path)
-            sys.path[:] = path + [e for e in self._path if e not in path and _is_library(e)]
+            sys.path[:] = path + [e for e in self._path if e not in path and is_library(e)]
 
     def forget(self) -> None:
         """Drops the modules, and undoes what they did to the environment and to logging."""
@@ -72,8 +71,8 @@ class FreshModules:
 def load_function(script: Path, name: str) -> Callable[..., Any]:
     """Runs the file under its own name if that is free, so that its classes can be pickled."""
     is_free = script.stem.isidentifier() and script.stem not in sys.modules
-    is_library = script.stem in sys.stdlib_module_names
-    module_name = script.stem if is_free and not is_library else "_raysearch_user"
+    is_standard = script.stem in sys.stdlib_module_names
+    module_name = script.stem if is_free and not is_standard else "_raysearch_user"
     spec = importlib.util.spec_from_file_location(module_name, script)
     assert spec and spec.loader
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
@@ -126,7 +125,7 @@ def _take_out(chosen: Callable[[str, str], bool]) -> dict[str, ModuleType]:
     return {
         name: sys.modules.pop(name)
         for name, file in files.items()
-        if file and _top(name) not in kept and not _is_library(file) and chosen(name, file)
+        if file and _top(name) not in kept and chosen(name, file) and not is_library(file)
     }
 
 
@@ -140,10 +139,6 @@ def _file_of(module: ModuleType) -> str:
     return file if isinstance(file, str) and file.startswith("/") else ""
 
 
-def _is_library(file: str) -> bool:
-    return file.startswith(_STANDARD) or "site-packages" in file or "dist-packages" in file
-
-
 def _top(name: str) -> str:
     return name.partition(".")[0]
 
@@ -155,8 +150,8 @@ def _loggers() -> list[logging.Logger]:
 
 def _drop_handlers(logger: logging.Logger, older: set[logging.Handler], is_users: bool) -> None:
     """A library sets up its own logger only once, so of that only the log files are dropped."""
-    is_library = not is_users and _top(logger.name) in sys.modules and logger.name != "__main__"
+    of_library = not is_users and _top(logger.name) in sys.modules and logger.name != "__main__"
     for handler in set(logger.handlers) - older:
-        if isinstance(handler, logging.FileHandler) or not is_library:
+        if isinstance(handler, logging.FileHandler) or not of_library:
             logger.removeHandler(handler)
             handler.close()

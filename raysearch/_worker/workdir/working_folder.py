@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ..._base.reaper import reaped
+from ..._hook.libraries import is_library
 from ..._space.settings import Settings
 from ..._study.trial_files import TrialFiles
 from .live_files import (
@@ -118,7 +119,7 @@ class WorkingFolder:
     def covers(self, path: Path) -> bool:
         """Returns whether the path lies in the project, and not in an environment kept there."""
         inside = any(map(path.is_relative_to, self.project.roots))
-        return inside and not _is_installed(path)
+        return inside and not is_library(path)
 
     def holds(self, path: str) -> bool:
         """Returns whether the path lies in this copy of the project."""
@@ -263,8 +264,3 @@ def project_copy(settings: Settings, home: Path, study: Path) -> Iterator[Path]:
                 if listed:
                     (files / LISTING).write_text(json.dumps(listed))
                     move_up(files)
-
-
-def _is_installed(path: Path) -> bool:
-    marks = (folder / mark for folder in path.parents for mark in ("pyvenv.cfg", "conda-meta"))
-    return "site-packages" in path.parts or any(mark.exists() for mark in marks)
