@@ -9,7 +9,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import small_trainables
-from raysearch import FastStep, check_trainable
+from raysearch import FastStep, InputError, check_trainable
 from raysearch._base.nested import flatten, within
 from raysearch._space.recipe import changes
 from raysearch._space.space import load_space
@@ -165,3 +165,10 @@ def test_two_workers_make_the_update_of_one_and_stay_in_step(name, folder, worke
 def test_two_workers_that_clip_their_gradients_give_one_workers_weights(where, workers):
     weights = [small_trainables.clipped(where), *(found[where] for found in workers)]
     assert weights == pytest.approx([-1.5] * 3)  # mean gradients of 3, clipped to 1, and of 0.5
+
+
+def test_workers_that_would_wait_for_each_others_batch_norm_are_refused():
+    kind = find_trainable("clip_classifier")
+    kind.check_workers(kind.Params(batch=7, micro_batch=2), 2)  # shards of 4 and 3: two passes each
+    with pytest.raises(InputError, match="a pass more"):
+        kind.check_workers(kind.Params(batch=5, micro_batch=2), 2)

@@ -25,7 +25,7 @@ class FastStep(Unwatched):
     channels-last in bfloat16, compiled in a long study; the optimisers are fused; and the whole
     update is replayed as a CUDA graph. The graph is checked against ordinary steps, and is given up
     with a notice unless all that changes from step to step is an argument, a learning rate, or a
-    tensor that is changed in place.
+    tensor that is changed in place. A trial that fails with these tunings resumes without them.
 
     `batch` is the length of the global batch, which `shard` and `gather` need with several
     workers. With `bfloat16_on_cpu`, a CPU that computes in bfloat16 uses it too.

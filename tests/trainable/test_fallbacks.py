@@ -171,22 +171,26 @@ class Late(raysearch.Trainable):
     class Params(raysearch.Params):
         views_from: int = 99
         fails_from: int = 99
+        saturates_from: int = 99
 
     def reset(self, params, seed):
         self.params, self.net = params, torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3))
+        self.net.forward = lambda x: (self.net[0](x) + self.logit).sigmoid()
         self.optimizer = torch.optim.SGD(self.net.parameters(), 0.1, momentum=0.9)
         self.fast = raysearch.FastStep(self.update, [self.net], [self.optimizer])
 
     def step(self, step):
         self.views = step >= self.params.views_from
         assert step < self.params.fails_from, "its own fault"
-        self.fast(torch.randn(2, 3, 4, 4))
+        self.logit = 8 if step >= self.params.saturates_from else 0
+        return self.fast(torch.randn(2, 3, 4, 4))
 
     def update(self, x):
         self.optimizer.zero_grad()
         maps = self.net[0](x)
         (maps.view(2, -1) if self.views else maps).square().mean().backward()
         self.optimizer.step()
+        return {"loss": (1 - self.net(x)).log().mean()}
 
     def evaluate(self):
         return {"loss": self.net[0].weight.square().sum().item()}
@@ -201,19 +205,22 @@ class Late(raysearch.Trainable):
 
 
 def test_a_trial_that_fails_when_tuned_resumes_plain(tunings, tmp_path, monkeypatch, caplog):
+    tunings.add("bfloat16")
+
     def study(name, *overrides):
         (folder := tmp_path / name).mkdir()
         monkeypatch.chdir(folder)
         (folder / "late.py").write_text(LATE)
         keys = {"trainable": "late.py:Late", "steps": 6, "report_every": 2}
-        points = [{"views_from": 3}, {"fails_from": 3}]
-        params = {key: {"choice": [99, 3], "default": 99} for key in ("views_from", "fails_from")}
-        keys |= {"params": params, "budget": {"trials": 3}}
+        points = [{f"{what}_from": 3} for what in ("views", "saturates", "fails")]
+        params = {key: {"choice": [99, 3], "default": 99} for (key,) in points}
+        keys |= {"params": params, "budget": {"trials": 4}}
         keys["search"] = {"early_stopping": False, "try_first": points}
         return drive(*overrides, source=keys).trials
 
     tuned, plain = study("tuned"), study("plain", "resources.fast=false")
-    assert [trial.state for trial in tuned] == ["complete", "complete", "failed"]
-    assert tuned[2].error == plain[2].error == "AssertionError: its own fault"
-    assert [t.score for t in tuned[:2]] == pytest.approx([t.score for t in plain[:2]])
+    assert [trial.state for trial in tuned] == ["complete"] * 3 + ["failed"]
+    assert tuned[3].error == plain[3].error == "AssertionError: its own fault"
+    assert [t.score for t in tuned[:3]] == pytest.approx([t.score for t in plain[:3]])
     assert caplog.text.count("trial-0001 failed with a tuned step (RuntimeError: view size") == 1
+    assert caplog.text.count("trial-0002 failed with a tuned step (loss became -inf") == 1

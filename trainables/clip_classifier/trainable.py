@@ -167,6 +167,13 @@ class ClipClassifier(Inference):
     @classmethod
     def check_workers(cls, params: Params, workers: int) -> None:
         check_batch(params.batch, workers)
+        shard, left_over = divmod(params.batch, workers)
+        # Batch norm makes the workers meet in each pass, so they must make equally many.
+        if left_over and params.micro_batch and shard % params.micro_batch == 0:
+            raise raysearch.InputError(
+                f"With params.micro_batch {params.micro_batch}, some of the {workers} workers "
+                f"would make a pass more than others. Give a params.batch that {workers} divides."
+            )
 
     @classmethod
     def sample_params(cls, folder: Path, small: bool) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ..._study.trial import AVERAGED, Report
 from ..._trainable import gpu_memory, parallel, precision, step_options
 from ..._trainable.graphs import release_memory
 from ..._trainable.trainable import Trainable
+from ..._trainable.tuned_network import BFLOAT16
 from ..._trainable.user_code import find_trainable
 from .. import generators
 from ..curves import Curves, Diverged
@@ -110,8 +111,9 @@ class ClassRunner:
                 return stop, result
             except _NoMetric as error:
                 return start, Failed(str(error), Cause.SETUP)
-            except Diverged as error:
-                return start, Failed(str(error), Cause.DIVERGED)
+            except Diverged as error:  # a sigmoid reaches 1 far sooner in bfloat16
+                was_half = BFLOAT16 in self._options.tunings
+                return start, Failed(str(error), Cause.DIVERGED, was_tuned=was_half)
             except (Exception, SystemExit) as error:
                 traceback.print_exc(file=output)
                 failure = failure_of(f"{type(error).__name__}: {error}")
