@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-cluster gpu-check
+.PHONY: install demo lint test test-cluster test-oldest gpu-check
 
 install: .venv/installed
 
@@ -27,6 +27,20 @@ test: lint
 
 test-cluster: install
 	$(BIN)/pytest -m cluster
+
+# These files use every dependency, and one of them starts Ray.
+OLDEST_TESTS := test_cli.py real_ray/test_program.py report/test_report.py \
+	clip_classifier/test_containers.py raw_detector/test_decoding.py \
+	raw_detector/test_other_detectors.py search/test_searcher.py space/test_config_file.py \
+	study/test_optuna_view.py study/test_tracker.py study/test_ui.py \
+	trainable/test_contract.py trainable/test_downloads.py trainable/test_images.py
+test-oldest: build/oldest/installed
+	OMP_NUM_THREADS=1 $(shell command -v eatmydata) build/oldest/bin/pytest \
+		$(addprefix tests/,$(OLDEST_TESTS))
+
+build/oldest/installed: .venv/installed tests/oldest.py
+	$(BIN)/python tests/oldest.py build/oldest
+	touch $@
 
 # It needs no network. With no .venv, it uses the packages that $(PYTHON) has, and installs only this
 # tree. PART names some of the parts, OUT is for their results, and SMALL=1 rehearses on a CPU.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+import transformers
 
 from detection_data import scene
 from raysearch import InputError
@@ -14,8 +15,6 @@ from raysearch_trainables.raw_detector.pretrained import make_detector, read_sta
 from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector
 from support import through_a_file
-
-transformers = pytest.importorskip("transformers")
 
 CLASSES = ["N/A", "Green", "blue", "red"]
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -61,6 +60,7 @@ def tiny_config(family):
     sizes |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "auxiliary_loss": True}
     if family == "detr":
         backbone = transformers.ResNetConfig(**stages, out_indices=[4])
+        sizes |= {"backbone": None, "use_timm_backbone": False, "use_pretrained_backbone": False}
         return transformers.DetrConfig(**labels, **sizes, backbone_config=backbone)
     backbone = transformers.RTDetrResNetConfig(**stages, out_indices=[2, 3, 4])
     sizes |= {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32}
