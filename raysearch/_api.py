@@ -123,9 +123,12 @@ def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin
         raise InputError(
             f"The winner's model is of step {report.step}. Give more `steps` than that."
         )
-    weights = StudyFolder(study.path).files(record).weights(report.step)
+    files = StudyFolder(study.path).files(record)
+    files.check_model(report)
     name = f"{space.name}-from-{study._manifest.id[:6]}-{winner.number}"
-    return replace(space, name=name), Origin(report.step, weights, winner.checkpoint)
+    return replace(space, name=name), Origin(
+        report.step, files.weights(report.step), winner.checkpoint
+    )
 
 
 def _source(space: Any, params: Mapping[str, Any] | None, keys: dict[str, Any]) -> Source:

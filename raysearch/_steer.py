@@ -8,7 +8,7 @@ from ._base.console import say, shown
 from ._base.errors import InputError
 from ._search.state import TrialState
 from ._space.added_points import added_point, given_values
-from ._space.document import parse, read_document
+from ._space.document import parse
 from ._space.space import Space, resolve_space
 from ._study import requests
 from ._study.folder import StudyFolder
@@ -58,9 +58,9 @@ def stop(study: Path, number: int | None) -> None:
 
 def pass_budget_on(space: Space, folder: StudyFolder) -> bool:
     """Hand a running study the budget of a second `tune`, if nothing else in it differs."""
-    if not folder.space.exists():
+    if not folder.has_space:
         return False
-    stored = read_document(folder.space).data
+    stored = folder.read_space().data
     wanted = _as_stored(space)
     if stored.pop("budget") == wanted.pop("budget") or stored != wanted:
         return False
@@ -75,7 +75,7 @@ def _as_stored(space: Space) -> dict[str, Any]:
 
 def _stored_space(folder: StudyFolder, overrides: Sequence[str]) -> Space:
     """Load the study's space, with its own copy of any code that is no longer where it was."""
-    document = read_document(folder.space)
+    document = folder.read_space()
     if (place := in_file(document.data.get("trainable"))) and not place[0].exists():
         copies = folder.setup.glob(f"source/*/{place[0].name}")
         if copy := max(copies, key=lambda path: path.stat().st_mtime, default=None):

@@ -13,7 +13,7 @@ from .._study.folder import Manifest, StudyFolder
 from .._study.origin import origin_of
 from .._study.storage import Storage
 from .._study.trial import Model, Report, TrialRecord, trial_name
-from .._study.trial_files import Checkpoint
+from .._study.trial_files import Checkpoint, TrialFiles
 from .._study.view import Study, verdict_of
 from .._worker.messages import ModelSaved, Reported
 
@@ -66,16 +66,14 @@ class TrialStore:
     def add_report(self, trial: TrialRecord, result: Reported) -> None:
         files, report = self.folder.files(trial), result.report
         if result.checkpoint:
-            weights = files.store(result.checkpoint, files.report(report.step))
-            report = replace(report, model=Model(weights.relative_to(files.path).as_posix()))
+            report = replace(report, model=_store(files, report.step, result.checkpoint))
         files.write_pictures(report.step, result.pictures)
         self.save(self._objective.with_report(trial, report))
 
     def add_model(self, trial: TrialRecord, result: ModelSaved) -> None:
         files = self.folder.files(trial)
         report = next(report for report in reversed(trial.reports) if report.step == result.step)
-        file = files.store(result.checkpoint, files.report(report.step)) / result.file
-        model = Model(file.relative_to(files.path).as_posix(), result.certain)
+        model = _store(files, report.step, result.checkpoint, result.file, result.certain)
         report = replace(report, model=model, resumable=result.checkpoint.resume is not None)
         self.save(self._objective.with_report(trial, report), report)
 
@@ -88,15 +86,16 @@ class TrialStore:
     def rewind(self, trial: TrialRecord) -> tuple[TrialRecord, Checkpoint | None]:
         """Return the trial as of its latest whole checkpoint, or as new if there is none."""
         files = self.folder.files(trial)
-        if trial.saved and (checkpoint := files.stop(trial.saved)).is_whole():
+        if trial.saved and files.is_whole(checkpoint := files.stop(trial.saved), {}):
             return trial, checkpoint
         stored = set(files.resume_steps())
         for count in range(len(trial.reports), 0, -1):
             report = trial.reports[count - 1]
             usable = report.resumable and report.step in stored
-            if usable and (checkpoint := files.report(report.step)).is_whole():
+            checksums = report.model.checksums if report.model else {}
+            if usable and files.is_whole(checkpoint := files.report(report.step), checksums):
                 return replace(trial, reports=trial.reports[:count], saved=None), checkpoint
-        return replace(trial, reports=(), saved=None), origin_of(files)
+        return replace(trial, reports=(), saved=None), origin_of(trial, files)
 
     def drop_surplus(self, final: bool = False) -> None:
         """With `keep_trials`, delete the checkpoints of ended trials outside the best.
@@ -177,3 +176,12 @@ class TrialStore:
         is_running = trial.state == TrialState.RUNNING
         under_way = is_running or (trial.step < trial.target and not trial.broken)
         return found[-2:] if under_way or self._may_redo_last_step(trial) else found[-1:]
+
+
+def _store(
+    files: TrialFiles, step: int, staged: Checkpoint, main_file: str = "", certain: bool = True
+) -> Model:
+    """Move a report's checkpoint to its place, and describe it for the record."""
+    stored = files.store(staged, files.report(step))
+    file = (stored.weights / main_file).relative_to(files.path)
+    return Model(file.as_posix(), certain, files.checksums(stored.parts))

@@ -27,7 +27,8 @@ def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]
     files, scored = StudyFolder(study.path).files(record), study._manifest.objective.report(record)
     # With `search.score: last`, the scored report may have no model, unlike one before it.
     candidates = [scored, *reversed(record.reports)] if scored else []
-    held = next((r for r in candidates if r.model and (files.path / r.model.file).exists()), None)
+    held = next((r for r in candidates if r.model and files.weights(r.step).exists()), None)
+    files.check_model(held)
     with staged(study, trial, folder) as (staging, facts):
         saved = staging / files.saved.name
         _copy_saved(files.saved, saved)

@@ -14,6 +14,7 @@ from .._space.document import Document, Place, read_document
 from .._space.space import Space, resolve_space
 from .._study.folder import StudyFolder, is_study
 from .._study.moves import beside_study
+from .._study.provenance import checked_source
 from .._study.view import Study, Trial, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file, registered_trainables
@@ -108,6 +109,8 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
             f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped "
             "it. `raysearch train STUDY` trains a study's winner again."
         )
+    record = study._records[trial.number]
+    StudyFolder(study.path).files(record).check_model(study._manifest.objective.report(record))
     with chdir(space.folder):
         trainable = find_trainable(space.settings.trainable)
         state = trainable.export(space.example, load_checkpoint(trial.checkpoint))
@@ -137,13 +140,13 @@ def trial_space(
     Those of a fork are its last or, with `replay`, its first and the recipe that changes them.
     """
     folder = StudyFolder(study.path)
-    document = read_document(folder.space)
+    document = folder.read_space()
     keys = study._training_keys(trial) if replay else {"params": trial.params}
     document.data |= {"recipe": None, **beside_study(keys, study._manifest, study.path)}
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
     document.data["search"] = {key: search[key] for key in ("seed", "score") if key in search}
     if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
-        copy = folder.setup / "source" / study._records[trial.number].source / place[0].name
+        copy = checked_source(folder, study._records[trial.number].source) / place[0].name
         document.data["trainable"] = f"{copy}:{place[1]}"
     home = Path(beside_study(study._manifest.folder, study._manifest, study.path))
     document.data.pop("folder", None)

@@ -10,6 +10,7 @@ from typing import Any
 from .._base.console import counted, duration, number, shown
 from .._base.nested import MISSING, dotted, flatten, within
 from .._space.tree import Choice, Range
+from .._study.copies import read_checked
 from .._study.identity import CONTENT
 from .._study.problem import Problem
 from .._terminal.summary import Rows, ordered_metrics, side_by_side
@@ -119,7 +120,7 @@ def _space(data: ReportData) -> dict[str, str]:
 def _problem(data: ReportData) -> Problem | None:
     """Return the problem that a study's trials compete on. A study of format 1 stored none."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        history = json.loads((data.study.path / "problems.json").read_bytes())
+        history = json.loads(read_checked(data.folder.problems))
         return Problem(**history["problems"][history["current"]])
     return None
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from .._search.evidence import quantiles
 from .._search.state import TrialState
 from .._space.distributions import read_tree
-from .._space.document import Document, read_document
+from .._space.document import Document
 from .._space.tree import Choice, Range, searched, values_in
 from .._study.folder import StudyFolder
 from .._study.objective import Objective
@@ -56,8 +56,8 @@ class ReportData:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        space = StudyFolder(path).space
-        return cls(read_study(path), read_document(space) if space.exists() else None)
+        folder = StudyFolder(path)
+        return cls(read_study(path), folder.read_space() if folder.has_space else None)
 
     @cached_property
     def rungs(self) -> list[int]:

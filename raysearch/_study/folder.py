@@ -2,8 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .._base.errors import InputError
-from .._base.files import user_path, write_whole
+from .._base.files import user_path
 from .._base.nested import with_any_keys, with_text_keys
 from .._space.constraints import Constraint
+from .._space.document import Document, read_document
 from .._space.settings import ENDLESS
+from .copies import copy_of, is_stored, read_checked, restore, write_twice
 from .objective import Objective
 from .trial import TrialRecord
 from .trial_files import TrialFiles
@@ -66,6 +68,7 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = user_path(path).resolve()
         self.notes = path / "notes.json"
+        self.problems = path / "problems.json"
         self.optuna = path / "optuna.db"
         self.mlflow = path / "mlflow.db"
         self.log = path / "raysearch.log"
@@ -77,16 +80,10 @@ class StudyFolder:
 
     def manifest(self) -> Manifest:
         file = self.path / _MANIFEST
+        self._refuse_newer(file.read_bytes)
+        self._refuse_newer(lambda: read_checked(file))
         try:
-            data = json.loads(file.read_bytes())
-            if data["format"] > FORMAT:
-                raise InputError(
-                    f"{self.path} is a study of format {data['format']}, and this raysearch reads "
-                    f"up to {FORMAT}. Upgrade raysearch."
-                )
-            return Manifest(**with_any_keys(data))
-        except InputError:
-            raise
+            return Manifest(**with_any_keys(json.loads(read_checked(file))))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{self.path} is not a study. Name a folder that `raysearch tune` printed."
@@ -94,14 +91,41 @@ class StudyFolder:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{file} is damaged ({error}). Restore it from a copy.") from error
 
+    def _refuse_newer(self, read: Callable[[], bytes]) -> None:
+        """The file is asked as well as its copy, since a later format may keep no such copy."""
+        found = FORMAT
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            found = max(found, json.loads(read())["format"])
+        if found > FORMAT:
+            raise InputError(
+                f"{self.path} is a study of format {found}, and this raysearch reads up to "
+                f"{FORMAT}. Upgrade raysearch."
+            )
+
+    def read_space(self) -> Document:
+        """Return the search space that the study last ran with."""
+        content = None
+        with suppress(OSError):  # `read_document` has the message
+            content = read_checked(self.space)
+        return read_document(self.space, content)
+
+    @property
+    def has_space(self) -> bool:
+        return is_stored(self.space)
+
+    def restore(self) -> None:
+        """Mend the study's own files from their copies. Only the holder of the lock may."""
+        for file in (self.path / _MANIFEST, self.notes, self.problems, self.space):
+            restore(file)
+
     def write_manifest(self, manifest: Manifest) -> None:
         content = json.dumps(with_text_keys(asdict(manifest)), indent=2)
-        write_whole(self.path / _MANIFEST, content.encode())
+        write_twice(self.path / _MANIFEST, content)
 
     def existing(self, wanted: Manifest) -> Manifest | None:
         """Return the study that is here, if any. Refuse another study, or other things."""
-        if not (self.path / _MANIFEST).exists():
-            ours = (_LOCK, f".{_MANIFEST}.", ".DS_Store", "lost+found")
+        if not is_study(self.path):
+            ours = (_LOCK, f".{_MANIFEST}.", f"..{_MANIFEST}.", ".DS_Store", "lost+found")
             if self.path.is_file() or any(not p.name.startswith(ours) for p in self.path.glob("*")):
                 raise InputError(
                     f"{self.path} holds other things. Give --out a new or empty folder."
@@ -151,11 +175,12 @@ class StudyFolder:
 
 
 def is_study(path: Path) -> bool:
-    return (path / _MANIFEST).is_file()
+    return is_stored(path / _MANIFEST)
 
 
 def latest_study() -> Path:
-    patterns = (_MANIFEST, f"*/{_MANIFEST}", f"studies/*/{_MANIFEST}")
+    names = (_MANIFEST, copy_of(Path(_MANIFEST)).name)
+    patterns = [f"{place}{name}" for place in ("", "*/", "studies/*/") for name in names]
     found = [file for pattern in patterns for file in Path.cwd().glob(pattern)]
     if not found:
         raise InputError("There is no study here or under studies/. Name its folder.")

@@ -16,11 +16,11 @@ from functools import partial
 from typing import Any
 
 from .._base.errors import InputError
-from .._base.files import write_whole
 from .._base.nested import MISSING, dotted, within
 from .._space.python_objects import will_last
 from .._space.space import Space
 from .._trainable.user_code import in_file
+from .copies import read_checked, write_twice
 from .downloads import find_downloads
 from .fingerprints import of_source
 from .folder import Manifest, StudyFolder
@@ -65,10 +65,10 @@ class Leaderboard:
 
     def __init__(self, space: Space, folder: StudyFolder, before: Manifest | None) -> None:
         self._space, self._folder, self._before = space, folder, before
-        self._file, self._history = folder.path / "problems.json", _History()
+        self._file, self._history = folder.problems, _History()
         # Without this file, a trial is judged by its stored source and its values.
         with suppress(FileNotFoundError, ValueError, TypeError):
-            self._history = _History(**json.loads(self._file.read_bytes()))
+            self._history = _History(**json.loads(read_checked(self._file)))
         self._inputs = find_inputs(space)
         self._stored_sources: dict[str, Problem] = {}
 
@@ -247,7 +247,7 @@ class Leaderboard:
             log.info("Earlier trials that compete again: %d.", back)
 
     def _save(self) -> None:
-        write_whole(self._file, json.dumps(asdict(self._history), indent=2).encode())
+        write_twice(self._file, json.dumps(asdict(self._history), indent=2))
 
 
 def _summary(changes: Iterable[list[str]]) -> str:

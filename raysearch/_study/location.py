@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError
-from .._space.document import read_document
 from .._space.python_objects import will_last
 from .._space.space import Space
 from .._trainable.user_code import in_file
@@ -93,7 +92,7 @@ def _other_home(space: Space, folder: StudyFolder, stored: Manifest) -> Path | N
     old, new = Path(stored.folder), space.folder
     if (place := in_file(space.settings.trainable)) and will_last(place[0]):
         with suppress(InputError):
-            if before := in_file(read_document(folder.space).data.get("trainable")):
+            if before := in_file(folder.read_space().data.get("trainable")):
                 old, new = before[0].parent, place[0].parent
     old, new = old.resolve(), new.resolve()
     along = os.path.relpath(old, stored.path) == os.path.relpath(new, folder.path)

@@ -24,7 +24,6 @@ from .._base.nested import with_text_keys
 from .._search.axes import Point, locate
 from .._space.constraints import Constraint
 from .._space.distributions import read_tree
-from .._space.document import read_document
 from .._space.tree import Range, values_in
 from . import requests
 from .folder import Manifest, StudyFolder
@@ -244,7 +243,7 @@ def _excess(constraint: Constraint, metrics: Mapping[str, float]) -> float:
 
 def _search_tree(folder: StudyFolder) -> dict[str, Any]:
     """Read the distributions that the study last ran with. No code of the user's is imported."""
-    return read_tree(read_document(folder.space)) if folder.space.exists() else {}
+    return read_tree(folder.read_space()) if folder.has_space else {}
 
 
 def _point(tree: dict[str, Any], params: Mapping[str, Any]) -> Point:

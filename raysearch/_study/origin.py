@@ -2,9 +2,10 @@
 
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .._base.errors import InputError
 from .._base.files import written_whole
 from .._search.state import TrialState
 from .._space.space import Space
@@ -13,8 +14,16 @@ from .trial import TrialRecord
 from .trial_files import RESUME_FROM, Checkpoint, TrialFiles
 
 
-def origin_of(files: TrialFiles) -> Checkpoint | None:
+def origin_of(trial: TrialRecord, files: TrialFiles) -> Checkpoint | None:
     """Return the checkpoint that a trial starts from in place of new weights, if it has one."""
+    if (
+        trial.origin
+        and not trial.origin.items() <= files.checksums([files.path / "origin"]).items()
+    ):
+        raise InputError(
+            f"The model that this run started from, in {files.path / 'origin'}, is damaged. Give "
+            "--out a new folder to start again."
+        )
     weights = next(files.path.glob("origin/weights*"), None)
     resume = files.path / "origin" / "resume"
     return Checkpoint(weights, resume if resume.exists() else None) if weights else None
@@ -44,8 +53,8 @@ def first_trial(
         forked_at=origin.step,
         started=time.time(),
     )
-    _copy(origin.weights, origin.main_file, folder.files(trial))
-    return trial
+    _copy(origin.weights, origin.main_file, files := folder.files(trial))
+    return replace(trial, origin=files.checksums([files.path / "origin"]))
 
 
 def _copy(weights: Path, main_file: Path, target: TrialFiles) -> None:

@@ -8,9 +8,11 @@ import sys
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
+from .._base.errors import InputError
 from .._base.files import write_whole
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
+from .copies import write_twice
 from .folder import StudyFolder
 from .user_files import code_root, find_user_files
 
@@ -19,15 +21,33 @@ def keep_source(folder: StudyFolder, space: Space) -> str:
     """Copy the source to `setup/source/<version>`, and return that version."""
     files = _source_files(space)
     source = {name: file.read_bytes() for name, file in files.items()}
-    version = hashlib.sha256(repr(sorted(source.items())).encode()).hexdigest()[:8]
+    version = _version(source)
     for name, content in source.items():
         _keep_copy(folder.setup / "source" / version / name, content, files[name])
     return version
 
 
+def checked_source(folder: StudyFolder, version: str) -> Path:
+    """Return the folder of a version of the source, unless that is no longer what was stored."""
+    copy = folder.setup / "source" / version
+    files = [f for f in copy.rglob("*") if f.is_file() and "__pycache__" not in f.parts]
+    # The code may have written files beside itself when it ran from here.
+    for stored in (files, [file for file in files if file.suffix == ".py"]):
+        if _version({f.relative_to(copy).as_posix(): f.read_bytes() for f in stored}) == version:
+            return copy
+    raise InputError(
+        f"The study's copy of your code, {copy}, is damaged or was edited. Put the code that the "
+        "trial ran back there. If yours is unchanged, the study's `raysearch tune` command does so."
+    )
+
+
+def _version(source: dict[str, bytes]) -> str:
+    return hashlib.sha256(repr(sorted(source.items())).encode()).hexdigest()[:8]
+
+
 def keep_setup(folder: StudyFolder, space: Space) -> None:
     """Write the resolved search space and the list of packages. An older list is kept beside it."""
-    write_whole(folder.space, space.to_yaml().encode())
+    write_twice(folder.space, space.to_yaml())
     packages = set(map(_requirement, distributions()))
     lines = [f"# Python {platform.python_version()}", *sorted(packages, key=str.lower), ""]
     listing = "\n".join(lines).encode()
@@ -53,7 +73,7 @@ def _keep_copy(copy: Path, content: bytes, original: Path) -> None:
         for may_enter, rights in ((0o010, 0o060), (0o001, 0o006)):
             if not parent.stat().st_mode & may_enter:
                 allowed &= ~rights
-    if not copy.exists():
+    if not copy.exists() or copy.read_bytes() != content:
         write_whole(copy, content, allowed)
     elif (mode := copy.stat().st_mode & 0o666) & ~allowed & 0o044:
         copy.chmod(mode & allowed)

@@ -4,16 +4,19 @@ The driver stays the one writer of the record. It deletes a request once its eff
 """
 
 import json
+import logging
 import time
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from .._base.files import write_whole
 from .._base.nested import with_any_keys, with_text_keys
+from .copies import is_sealed, sealed, unsealed
 from .folder import StudyFolder
+
+log = logging.getLogger("raysearch")
 
 Kind = Literal["add", "stop_trial", "stop_study", "budget"]
 
@@ -38,13 +41,21 @@ def post(folder: StudyFolder, kind: Kind, value: Any = None, id: str | None = No
     """Leave a request. One that is posted twice under the same `id` takes effect once."""
     content = {"kind": kind, "value": value, "time": time.time()}
     path = folder.path / "requests" / f"{id or uuid.uuid4().hex}.json"
-    write_whole(path, json.dumps(with_text_keys(content)).encode())
+    write_whole(path, sealed(with_text_keys(content)))
 
 
 def pending(folder: StudyFolder) -> list[Request]:
-    """Return the requests in the order in which they were made."""
+    """Return the requests in the order in which they were made. A damaged one is deleted."""
     found = []
     for path in folder.path.glob("requests/[!.]*.json"):
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            found.append(Request(path, **with_any_keys(json.loads(path.read_bytes()))))
+        try:
+            line = path.read_bytes()
+            # Format 2 wrote no checksum. One that does not hold is a key too many for `Request`.
+            content = unsealed(line) if is_sealed(line) else json.loads(line)
+            found.append(Request(path, **with_any_keys(content)))
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError):
+            log.warning("A request of `raysearch add` or `stop` was damaged. Give it again.")
+            path.unlink(missing_ok=True)
     return sorted(found, key=lambda request: request.time)

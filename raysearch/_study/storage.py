@@ -2,12 +2,14 @@
 
 Each trial's folder holds its own `record.jsonl`, which gets a line for each change. A line has all
 of the trial's fields, the step of its last report, and the reports that are new or changed. So a
-change costs the same however long the trial is, and a damaged line loses only its own reports.
+change costs the same however long the trial is. Each line has a checksum, and goes to the record's
+copy too.
 """
 
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,10 @@ from .._base.nested import with_any_keys, with_text_keys
 from .._search.state import TrialState
 from .._space.recipe import Stage
 from . import format1
+from .copies import copy_of, is_sealed, is_stored, mend, read_checked, sealed, unsealed, write_twice
 from .folder import Manifest, StudyFolder
 from .trial import Model, Report, TrialRecord
+from .trial_files import TrialFiles
 
 _FIELDS = [each.name for each in fields(TrialRecord) if each.init and each.name != "reports"]
 
@@ -44,10 +48,14 @@ class Storage:
         self._folder = folder
         trials, self.notes = read_record(folder, manifest)
         self.trials = {trial.name: trial for trial in trials}
+        folder.restore()
         if manifest.format == 1:
             for trial in trials:
-                write_whole(folder.files(trial).record, _line(trial, trial.reports))
+                self._write(trial)
             self._write_notes(self.notes)
+        else:
+            for trial in trials:
+                _restore(folder.files(trial).record)
 
     def note(self, key: str, value: Any) -> None:
         """Record a fact about the whole study."""
@@ -58,16 +66,21 @@ class Storage:
     def save(self, trial: TrialRecord, changed: Report | None = None) -> None:
         """Record a trial. `changed` is a report that was replaced; new ones are found here."""
         old, path = self.trials.get(trial.name), self._folder.files(trial).record
-        if old is None or not path.exists():
-            write_whole(path, _line(trial, trial.reports))
+        if old is None or not (path.exists() and copy_of(path).exists()):
+            self._write(trial)
         else:
             reports = (changed,) if changed else trial.reports[len(old.reports) :]
             if reports or _fields(trial) != _fields(old):
                 _append(path, _line(trial, reports))
         self.trials[trial.name] = trial
 
+    def _write(self, trial: TrialRecord) -> None:
+        path, line = self._folder.files(trial).record, _line(trial, trial.reports)
+        for file in (copy_of(path), path):
+            write_whole(file, line)
+
     def _write_notes(self, notes: dict[str, Any]) -> None:
-        write_whole(self._folder.notes, json.dumps(notes, indent=2).encode())
+        write_twice(self._folder.notes, json.dumps(notes, indent=2))
 
 
 def _fields(trial: TrialRecord) -> dict[str, Any]:
@@ -79,7 +92,7 @@ def _fields(trial: TrialRecord) -> dict[str, Any]:
 def _line(trial: TrialRecord, reports: tuple[Report, ...]) -> bytes:
     """Return a change as JSON. The newline comes first, to end a line that a kill cut off."""
     change = _fields(trial) | {"reports": [asdict(report) for report in reports]}
-    return f"\n{json.dumps(change)}".encode()
+    return b"\n" + sealed(change)
 
 
 def _append(path: Path, line: bytes) -> None:
@@ -87,14 +100,24 @@ def _append(path: Path, line: bytes) -> None:
         file.write(line)
         file.flush()
         os.fsync(file.fileno())
+    with copy_of(path).open("ab") as file:  # what a power cut takes from it, `_restore` puts back
+        file.write(line)
+
+
+def _restore(path: Path) -> None:
+    """Give a record and its copy the same sound lines, so that either can be lost again."""
+    if lines := _sound_lines(path):
+        for file in (copy_of(path), path):
+            mend(file, b"".join(b"\n" + line for line in lines))
 
 
 def _read_trials(folder: StudyFolder, prefix: str) -> list[TrialRecord]:
     """Read the trials of one kind. One whose record is gone keeps its number, as a failure."""
     found = {
-        int(match[1]): path
-        for path in folder.path.glob(f"trials/{prefix}-*/record.jsonl")
-        if (match := re.fullmatch(rf"{prefix}-(\d+)", path.parent.name))
+        int(match[1]): record
+        for path in folder.path.glob(f"trials/{prefix}-*")
+        if (match := re.fullmatch(rf"{prefix}-(\d+)", path.name))
+        and is_stored(record := TrialFiles(path).record)
     }
     return [
         (_read_trial(found[number]) if number in found else None) or _lost(number, prefix)
@@ -105,29 +128,54 @@ def _read_trials(folder: StudyFolder, prefix: str) -> list[TrialRecord]:
 def _read_trial(path: Path) -> TrialRecord | None:
     latest: dict[str, Any] = {}
     reports: dict[int, Report] = {}
+    for change in map(unsealed, _sound_lines(path)):
+        if change["step"] < latest.get("step", 0):
+            reports = {step: report for step, report in reports.items() if step <= change["step"]}
+        reports |= {report.step: report for report in _reports_in(change)}
+        latest = change
+    return _trial_in(latest, [reports[step] for step in sorted(reports)]) if latest else None
+
+
+def _reports_in(change: dict[str, Any]) -> list[Report]:
+    return [
+        Report(**stored | {"model": stored["model"] and Model(**stored["model"])})
+        for stored in change["reports"]
+    ]
+
+
+def _trial_in(change: dict[str, Any], reports: list[Report]) -> TrialRecord:
+    values = {name: change[name] for name in _FIELDS if name in change}
+    values |= {"params": with_any_keys(change["params"]), "state": TrialState(change["state"])}
+    values["recipe"] = tuple(Stage(**with_any_keys(each)) for each in change.get("recipe", ()))
+    return TrialRecord(**values, reports=tuple(reports))
+
+
+def _sound_lines(path: Path) -> list[bytes]:
+    """Return the undamaged lines of a record or of its copy, whichever has more."""
+    stored = [_lines_of(file) for file in (path, copy_of(path))]
+    sound = max(([line for line in lines if is_sealed(line)] for lines in stored), key=len)
+    return sound or [line for line in map(_from_format_2, stored[0]) if line]
+
+
+def _lines_of(path: Path) -> list[bytes]:
     try:
-        lines = path.read_bytes().split(b"\n")
+        return path.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return []
     except OSError as error:
         raise InputError(
             f"Cannot read the record {path}: {error.strerror}. Check its disk and its permissions."
         ) from error
-    for line in lines:
-        try:
-            change = json.loads(line)
-        except ValueError:  # it is empty, damaged, or was cut off by a kill
-            continue
-        if change["step"] < latest.get("step", 0):
-            reports = {step: report for step, report in reports.items() if step <= change["step"]}
-        for stored in change["reports"]:
-            model = Model(**stored["model"]) if stored["model"] else None
-            reports[stored["step"]] = Report(**stored | {"model": model})
-        latest = change
-    if not latest:
-        return None
-    values = {name: latest[name] for name in _FIELDS if name in latest}
-    values |= {"params": with_any_keys(latest["params"]), "state": TrialState(latest["state"])}
-    values["recipe"] = tuple(Stage(**with_any_keys(each)) for each in latest.get("recipe", ()))
-    return TrialRecord(**values, reports=tuple(reports[step] for step in sorted(reports)))
+
+
+def _from_format_2(line: bytes) -> bytes | None:
+    """Seal a line that was written with no checksum. Only its form can show that it is damaged."""
+    with suppress(ValueError, LookupError, TypeError):
+        change = json.loads(line)
+        _trial_in(change, _reports_in(change))
+        if set(change) - set(_FIELDS) == {"step", "reports"}:
+            return sealed(change)
+    return None
 
 
 def _lost(number: int, prefix: str) -> TrialRecord:
@@ -146,7 +194,7 @@ def _lost(number: int, prefix: str) -> TrialRecord:
 
 def _read_notes(folder: StudyFolder) -> dict[str, Any]:
     try:
-        return json.loads(folder.notes.read_bytes())
+        return json.loads(read_checked(folder.notes))
     except FileNotFoundError:
         return {}
     except ValueError as error:

@@ -10,6 +10,9 @@ from .._space.recipe import Recipe, Stage
 AVERAGED = "averaged/"
 """The prefix of the curve that holds the scores of a trial's averaged weights."""
 
+Checksums = dict[str, list[int]]
+"""The size and the CRC-32 of files, by their paths in a trial's folder."""
+
 
 def trial_name(number: int, confirmation: bool = False) -> str:
     return f"{'confirm' if confirmation else 'trial'}-{number:04d}"
@@ -23,6 +26,8 @@ class Model:
     """Its main file, relative to the trial's folder. It is deleted once a better one is saved."""
     certain: bool = True
     """False if the model may belong to a neighbouring report."""
+    checksums: Checksums = field(default_factory=dict, compare=False)
+    """Those of its checkpoint's folders. A safetensors file of ours holds its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +94,8 @@ class TrialRecord:
     fork's reports begin with its parent's."""
     recipe: Recipe = ()
     """Its parameters over time, if they change. `params` are then the last."""
+    origin: Checksums = field(default_factory=dict)
+    """The checksums of the model that it started from, if that came from another study."""
     run_id: str | None = None
     started: float = 0.0
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

@@ -5,13 +5,16 @@ It is also the trial's artifact folder in MLflow.
 
 import re
 import uuid
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TextIO
 
+from .._base.errors import InputError
 from .._base.files import move_durably, remove, write_whole
 from .._trainable import checksum
+from .trial import Checksums, Report
 
 RESUME_FROM = "checkpoint.txt"
 """In the resume part of a program's checkpoint, the file that names what `${checkpoint}` is."""
@@ -31,15 +34,6 @@ class Checkpoint:
     @property
     def parts(self) -> list[Path]:
         return [self.weights, self.resume] if self.resume else [self.weights]
-
-    def is_whole(self) -> bool:
-        """Check that no file is gone or damaged. Other read errors may pass, so they are raised."""
-        try:
-            return all(part.is_dir() or checksum.holds(part) for part in self.parts)
-        except FileNotFoundError:
-            return False
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.weights.parents[1])) from error
 
     def relocated(self, old: Path, new: Path) -> Self:
         """Return the same files in another copy of the trial's folder."""
@@ -87,15 +81,45 @@ class TrialFiles:
         stem = self.path / "resume" / f"stop_{step:06d}"
         return Checkpoint(stem.with_suffix(f".weights{_TENSORS}"), stem.with_suffix(_TENSORS))
 
-    def store(self, staged: Checkpoint, target: Checkpoint) -> Path:
-        """Move a staged checkpoint to its place, and return where its model now lies."""
+    def store(self, staged: Checkpoint, target: Checkpoint) -> Checkpoint:
+        """Move a staged checkpoint to its place, and return where it now lies."""
         places = [
             place.with_suffix(part.suffix)
             for part, place in zip(staged.parts, target.parts, strict=False)
         ]
         for part, place in zip(staged.parts, places, strict=True):
             move_durably(part, place)
-        return places[0]
+        return Checkpoint(*places)
+
+    def checksums(self, parts: Iterable[Path]) -> Checksums:
+        """Read the files in those parts of a checkpoint that are folders."""
+        files = sorted(file for part in parts for file in part.rglob("*") if file.is_file())
+        return {file.relative_to(self.path).as_posix(): _size_and_crc(file) for file in files}
+
+    def is_whole(self, checkpoint: Checkpoint, checksums: Checksums) -> bool:
+        """Check that no file is gone or damaged. Other read errors may pass, so they are raised."""
+        recorded = {self.path / name: value for name, value in checksums.items()}
+        try:
+            return all(
+                all(_size_and_crc(f) == recorded[f] for f in recorded if f.is_relative_to(part))
+                and (part.is_dir() or checksum.holds(part))
+                for part in checkpoint.parts
+            )
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from error
+
+    def check_model(self, report: Report | None) -> None:
+        """Raise `InputError` if the model of a report is no longer as it was stored."""
+        if report and report.model:
+            weights = self.path.joinpath(*Path(report.model.file).parts[:2])
+            if not self.is_whole(Checkpoint(weights), report.model.checksums):
+                raise InputError(
+                    f"The checkpoint {weights} is damaged: its checksum does not match. Restore it "
+                    "from a copy, or use another trial. `raysearch train STUDY` trains a study's "
+                    "winner again."
+                )
 
     def models(self) -> list[Path]:
         return list(self.path.glob("checkpoints/step_*"))
@@ -140,3 +164,11 @@ class TrialFiles:
     def _stored(self, folder: str, stem: str) -> Path:
         path = self.path / folder / stem
         return path if path.is_dir() else path.with_suffix(_TENSORS)
+
+
+def _size_and_crc(path: Path) -> list[int]:
+    crc = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            crc = zlib.crc32(chunk, crc)
+        return [file.tell(), crc]

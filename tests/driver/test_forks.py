@@ -20,6 +20,7 @@ from raysearch._report.spaces import Spaces
 from raysearch._space.forks import varied_by_forks
 from raysearch._space.recipe import Stage
 from raysearch._space.space import load_space
+from raysearch._study.copies import write_twice
 from raysearch._study.folder import StudyFolder
 from raysearch._study.trial import Report
 from raysearch._study.warm_start import read_earlier
@@ -276,7 +277,7 @@ def test_auto_branches_only_where_trials_can_fork_and_a_study_keeps_its_schedule
     drive("budget.trainings=2", source="forking.yml")
     manifest = json.loads(Path("out/study.json").read_text())
     del manifest["scheduler"]  # as release 1 wrote it
-    Path("out/study.json").write_text(json.dumps(manifest))
+    write_twice(Path("out/study.json"), json.dumps(manifest))
     assert describe_study(load_space("forking.yml"), "tune", "out")[1].scheduler == "halving"
     assert not any(trial.recipe for trial in drive(source="forking.yml").trials)
 

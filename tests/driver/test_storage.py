@@ -26,9 +26,10 @@ def test_a_line_that_a_kill_cut_off_loses_nothing_before_or_after_it():
     assert [report.step for report in raysearch.load("out")._records[0].reports] == [2, 4, 6]
 
 
-def test_a_damaged_line_loses_only_its_own_report():
+def test_without_the_copy_a_damaged_line_loses_only_its_own_report():
     before = drive(*STUDY).trials[0]
     record = Path("out/trials/trial-0000/record.jsonl")
+    record.with_name(".record.jsonl.copy").unlink()
     lines = record.read_bytes().split(b"\n")
     lines[1], lines[2] = bytes(len(lines[1])), b"\xff" + lines[2]
     record.write_bytes(b"\n".join(lines))

@@ -144,6 +144,7 @@ def test_a_study_with_no_score_just_continues(retry):
 
 def test_the_time_of_earlier_trials_is_not_spent():
     tune()
+    Path("out/.notes.json.copy").unlink()
     edit("out/notes.json", '"seconds": ', '"seconds": 9999')
     assert len(tune("params.dataset=hard", "budget.time=10m").trials) == 6
 
@@ -195,6 +196,7 @@ def test_an_edited_cell_is_another_problem():
 
 def test_a_lost_history_costs_no_trial():
     tune()
+    Path("out/.problems.json.copy").unlink()
     Path("out/problems.json").write_bytes(bytes(100))
     assert competing(tune()) == [0, 1, 2]
 

@@ -11,6 +11,7 @@ import raysearch
 from raysearch._launch import describe_study
 from raysearch._session import open_study
 from raysearch._space.space import load_space
+from raysearch._study.copies import write_twice
 from raysearch._study.identity import CONTENT
 from raysearch._study.provenance import keep_source
 
@@ -68,7 +69,7 @@ def test_corrected_labels_are_other_data_but_a_study_of_format_1_is_still_found(
 
     manifest = json.loads((first / "study.json").read_text())
     del manifest["identity"][CONTENT]
-    (first / "study.json").write_text(json.dumps(manifest))
+    write_twice(first / "study.json", json.dumps(manifest))
     assert begin("line.yml", "params.data=data") == first
     problem = json.loads((first / "problems.json").read_text())["current"]
     Path("data/17.txt").write_text("2")
