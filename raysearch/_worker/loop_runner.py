@@ -5,8 +5,9 @@ Code that cannot resume is kept alive at a rung, until the driver promotes or st
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from .._base.reaper import reaped
@@ -57,12 +58,14 @@ class LoopRunner:
                 yield from map(Notice, self._close_trial(isinstance(end, Paused | Failed)))
             except OSError as error:
                 end = self._failed(error)
-            if self._project and (file := self._project.overwritten()):
-                end = Failed(_overwritten(file), Cause.FATAL)
+        if self._project:
+            end = yield from _with_refusals(self._project, end)
         yield end
 
     def close(self) -> None:
         self._close_trial(may_resume=True)
+        if self._project:
+            self._project.gate.close()
         self._own_copy.close()
         calls.clear_cache()
 
@@ -88,9 +91,16 @@ class LoopRunner:
         return Failed(words, needs_restart=needs_restart)
 
 
-def _overwritten(file: str) -> str:
-    return (
-        f"{file} has changed since the study began. It is too large to copy, so all trials read "
-        "that one file, and none may write to it. Have the code write under another name, or name "
-        "its folder in `shares:` if trials are meant to change it."
-    )
+def _with_refusals(project: Project, end: End) -> Generator[Notice, None, End]:
+    """A refusal that ended the code would end every trial. One that it survived is a warning."""
+    if warning := project.gate.warning:
+        project.gate.warning = ""
+        yield Notice(warning)
+    refusals = project.take_refusals()
+    for path, message in refusals.items():
+        if isinstance(end, Failed) and Path(path).name in end.error:
+            return replace(end, error=message, cause=Cause.FATAL)
+    if refusals:
+        first, *others = refusals.values()
+        yield Notice(f"{first} Other paths that were refused: {len(others)}." if others else first)
+    return end

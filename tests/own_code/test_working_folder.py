@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import raysearch
 from raysearch._space.space import load_space
 from raysearch._study.trial_files import TrialFiles
 from raysearch._worker.workdir import project
@@ -68,26 +67,6 @@ def test_a_model_that_was_there_before_is_no_trials():
     put("best.pt")
     study = drive(source=write("echo loss: 1; cp -p best.pt model.pt", GRID))
     assert exported(study)["model"] is None
-
-
-def test_large_data_is_linked_and_a_write_over_it_stops_the_study(monkeypatch):
-    monkeypatch.setattr(project, "_SMALL_BYTES", 1000)
-    monkeypatch.setattr(project, "_ENTRIES", 20)
-    for index in range(30):
-        put(f"images/{index}.jpg", "x" * 2000)
-    put("weights/big.pt", "x" * 2000)
-    script = """[ -L images -o -L images/0.jpg ] || exit 1
-    echo new > weights/big.pt; true
-    [ -e ../armed ] && echo new > images/0.jpg; echo "loss: $1" """
-    study = drive(source=write(script, GRID))
-    assert [trial.state for trial in study.trials] == ["complete"] * 3
-    assert Path("weights/big.pt").read_text() == "x" * 2000
-
-    put("../armed")
-    study.path.rename("../first")
-    with pytest.raises(raysearch.StudyError, match=r"images/0\.jpg has changed"):
-        drive(source="run.yml")
-    assert len(raysearch.load("out").trials) == 1
 
 
 def test_other_work_may_change_its_large_files_meanwhile(monkeypatch):

@@ -91,7 +91,7 @@ class Function:
         self._activate()
         with copied_to(cast(TextIO, _Printed())):
             if self._thread.ident is None:
-                self._thread.start()
+                self.folder.start(self._thread.start)
             else:
                 self._to_function.put(None)
             message = self._to_runner.get()

@@ -64,8 +64,9 @@ class Program:
         self._output.last_line = ""
         environment = self._call.environment(_environment(folder, device))
         try:
-            self._group = ProcessGroup(
-                words, folder.path, self._metrics.environment(environment), self._output
+            environment = self._metrics.environment(environment)
+            self._group = folder.start(
+                lambda: ProcessGroup(words, folder.path, environment, self._output)
             )
         except OSError as error:
             self._metrics.close()

@@ -1,14 +1,12 @@
 """Lists, copies and moves the files of code that may still be writing them."""
 
-import fcntl
 import filecmp
 import os
-import shutil
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-_FICLONE = 0x40049409
+from ..._hook.guard import copy_contents
 
 ABOVE = "_parent"
 """Stands for `..` under `files/`."""
@@ -30,12 +28,7 @@ def copy_file(source: Path, target: Path) -> None:
     """Copies a file with its mode and times. Where the file system can, the two share blocks."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)  # it may be a hard link
-    try:
-        with source.open("rb") as old, target.open("wb") as new:
-            fcntl.ioctl(new, _FICLONE, old.fileno())
-    except OSError:
-        shutil.copyfile(source, target)
-    shutil.copystat(source, target)
+    copy_contents(str(source), str(target))
 
 
 def move_up(files: Path) -> None:
@@ -69,7 +62,9 @@ def remove_file(file: Path, top: Path) -> None:
             (top / folder).rmdir()
 
 
-def walk(folder: str, passed_over: Container[str] = ()) -> Iterator[os.DirEntry[str]]:
+def walk(
+    folder: str, passed_over: Container[str] = (), top: str = ""
+) -> Iterator[os.DirEntry[str]]:
     """Yields the files under a folder. It enters no linked folder."""
     try:
         entries = list(os.scandir(folder))
@@ -78,17 +73,17 @@ def walk(folder: str, passed_over: Container[str] = ()) -> Iterator[os.DirEntry[
     for entry in entries:
         if entry.path in passed_over and entry.is_symlink():
             continue
-        if entry.is_file(follow_symlinks=False) or _is_link_to_file(entry):
+        if entry.is_file(follow_symlinks=False) or _is_link_to_file(entry, top or folder):
             yield entry
         elif entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
-            yield from walk(entry.path, passed_over)
+            yield from walk(entry.path, passed_over, top or folder)
 
 
-def _is_link_to_file(entry: os.DirEntry[str]) -> bool:
-    """Finds a `last.ckpt` that leads to a file beside it. Our own links are absolute."""
+def _is_link_to_file(entry: os.DirEntry[str], top: str) -> bool:
+    """Finds a `last.ckpt` that leads to a file near it. Our own links are absolute."""
     with suppress(OSError):
-        if entry.is_symlink() and not Path(entry.path).readlink().is_absolute():
-            return entry.is_file()
+        if entry.is_symlink() and not Path(entry).readlink().is_absolute():
+            return entry.is_file() and Path(entry).resolve().is_relative_to(Path(top).resolve())
     return False
 
 

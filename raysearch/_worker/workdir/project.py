@@ -1,7 +1,8 @@
 """The copy of a user's project that a run takes at its start, and that its trials work from.
 
-Folders are made anew. Code, small files and models are copied, and large data is linked.
-Everything is laid out by its absolute path, so that `../data` leads where it always did.
+Folders are made anew. Code and small files are copied. The rest is linked, and `_hook/guard.py`
+copies it for a trial that is about to change it. Everything is laid out by its absolute path, so
+that `../data` leads where it always did.
 """
 
 import hashlib
@@ -11,29 +12,26 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from ..._base.files import walk_files
+from ..._hook.guard import belongs_to_a_tool, editable_folders
 from ..._space.settings import Settings
 from ..._trainable.user_code import in_file
-from .live_files import Stamp, copy_file, stamp_of
+from .gate import Gate
+from .live_files import copy_file
 
-_ENTRIES = 6000
+ENTRIES = 6000
 """How many files and folders are made anew. A folder that does not fit is linked whole."""
 _SMALL_BYTES, _ALL_SMALL_BYTES = 16 * 2**20, 256 * 2**20
-_ALL_MODEL_BYTES = 16 * 2**30
-_WATCHED_FILES = 20_000
+_TEXT_BYTES = 2**18
 _LEVELS_UP = 3
 
 _CODE = (".py", ".sh", ".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
-_TOOL_FOLDERS = (".git", ".hg", ".svn", ".cache", ".local", "node_modules", "site-packages")
-_TOOL_MARKS = ("pyvenv.cfg", "conda-meta", "study.json")
-_OUTPUT_WORDS = ("checkpoints", "models", "weights", "logs", "runs", "outputs", "results")
 
 
 @dataclass
@@ -63,11 +61,14 @@ class Project:
     roots: list[str]
     """`home`, and the folders beside it that the code or the search space names."""
     folders: list[str]
-    copies: dict[str, str]
-    """For each original, the file to copy from."""
+    copies: list[str]
     links: list[str]
-    watched: Mapping[str, Stamp]
-    """Linked data, as it stood at the start."""
+    with_paths: list[str]
+    """Those of the `copies` that name the project by its absolute path."""
+    guarded: list[str]
+    """The real paths of the user's files: the project, what it links to, and editable packages."""
+    shared: list[str]
+    """The real paths that all trials may change."""
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -80,17 +81,30 @@ class Project:
     @property
     def frozen_home(self) -> Path:
         """The copy of `home`, with its code and small files only."""
-        return Path(f"{self.path}/project{self.home}")
+        return self.frozen(self.home)
 
-    def overwritten(self) -> str | None:
-        """Returns a file of the linked data that has changed since the run began, if any has."""
-        for name, stamp in self.watched.items():
-            try:
-                if stamp_of(Path(name).stat()) != tuple(stamp):
-                    return name
-            except FileNotFoundError:
-                return name
-        return None
+    @cached_property
+    def gate(self) -> Gate:
+        """Starts the code of this worker's trials."""
+        return Gate()
+
+    @property
+    def refusals(self) -> Path:
+        """The file in which the guards of this worker's trials note what they have refused."""
+        return self.path / f"refused-{os.getpid()}-{id(self)}"
+
+    def take_refusals(self) -> dict[str, str]:
+        """Returns the paths that were refused since the last call, each with its message."""
+        try:
+            lines = self.refusals.read_bytes().splitlines()
+        except FileNotFoundError:
+            return {}
+        self.refusals.unlink()
+        return dict(map(json.loads, lines))
+
+    def frozen(self, name: str) -> Path:
+        """Returns the copy of one of the user's files."""
+        return Path(f"{self.path}/project{name}")
 
 
 def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = None) -> Project:
@@ -103,34 +117,52 @@ def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = N
     roots = [home, *_script_folders(settings, home)]
     for root in roots:
         survey.add(root)
-    texts = [json.dumps([settings.command, settings.resume, settings.params], default=str)]
-    texts += map(_text_of, survey.layout.files)
-    text = "\n".join(texts)
-    roots += _named_neighbours(home, text)
+    guarded = [*map(str, roots), *_ends_of_links(survey.layout), *editable_folders()]
+    texts = {name: _text_of(name) for name in survey.layout.files}
+    given = json.dumps([settings.command, settings.resume, settings.params], default=str)
+    roots += _named_neighbours(home, "\n".join([given, *texts.values()]))
     for root in [*roots, *shares]:
         survey.add(root)
     layout = survey.finish(home)
 
-    frozen, models, large = _sort_files(layout.files, shutil.disk_usage(path).free)
-    copies = {name: name for name in models}
-    Path(f"{path}/project{home}").mkdir(parents=True)
-    for name in frozen:
-        try:
-            copy_file(Path(name), Path(copies.setdefault(name, f"{path}/project{name}")))
-        except (PermissionError, FileNotFoundError):
-            del copies[name]
+    shared, temporary = [path, *shares], Path(tempfile.gettempdir()).resolve()
+    if any(str(folder) in guarded for folder in temporary.parents):
+        shared.append(temporary)
+    small, large = _by_size(layout.files)
+    naming = [name for name in small if f"/{home.name}" in texts.get(name, "")]
     project = Project(
         path=path,
         home=str(home),
         roots=[*map(str, roots)],
         folders=sorted(set(layout.folders)),
-        copies=copies,
+        copies=[],
         links=[*layout.links, *layout.data_folders, *large],
-        watched=_stamps([n for n in [*large, *layout.data_folders] if _may_be_data(n, home, text)]),
+        with_paths=[name for name in naming if paths_into(str(home)).search(texts[name])],
+        guarded=guarded,
+        shared=[str(share.resolve()) for share in shared],
     )
-    facts = {key: value for key, value in asdict(project).items() if key != "path"}
+    project.frozen_home.mkdir(parents=True)
+    for name in small:
+        with suppress(PermissionError, FileNotFoundError):
+            copy_file(Path(name), project.frozen(name))
+            project.copies.append(name)
+    facts = {key: value for key, value in vars(project).items() if key != "path"}
     (path / "project.json").write_text(json.dumps(facts))
     return project
+
+
+@cache
+def paths_into(home: str) -> re.Pattern[str]:
+    """Returns a pattern for an absolute path into the project. Its group is what follows `home`.
+
+    It leaves out the end of a longer path, such as `root + "/data"` where the project is `/data`.
+    """
+    spellings = [home]
+    if Path(home).is_relative_to(user := Path.home().resolve()) and home != str(user):
+        spellings += [start + home.removeprefix(str(user)) for start in ("~", "$HOME", "${HOME}")]
+    begins = r"""(?:^|(?<=[\s=:,(\[>])|(?<=["'])(?<!\+.)(?<!\+ .)(?<![\w})]{2}.))"""
+    names = "|".join(map(re.escape, spellings))
+    return re.compile(rf"""{begins}(?:{names})(/[\w./-]*|(?=[\s"':,;)\]]|$))""")
 
 
 def place_for_copy(study: Path) -> Path:
@@ -166,7 +198,7 @@ class _Survey:
         if root.is_file():
             self.layout.files.append(str(root))
         else:
-            self.layout.extend(self._folder(root, _ENTRIES, (), required=not self._roots))
+            self.layout.extend(self._folder(root, ENTRIES, (), required=not self._roots))
         self._roots.add(root)
 
     def finish(self, home: Path) -> Layout:
@@ -186,11 +218,11 @@ class _Survey:
         try:
             if folder in self._shares or folder.resolve() in above:
                 return Layout(links=[str(folder)])
-            if not required and _belongs_to_a_tool(folder):
+            if not required and (belongs_to_a_tool(str(folder)) or _is_study(folder)):
                 return Layout(links=[str(folder)])
             required = required or any(share.is_relative_to(folder) for share in self._shares)
-            if folder.name.endswith(_OUTPUT_WORDS) or (folder / "__init__.py").exists():
-                room = max(room, _ENTRIES // 3)
+            if (folder / "__init__.py").exists():
+                room = max(room, ENTRIES // 3)
             with os.scandir(folder) as listing:
                 entries = list(listing if required else islice(listing, room + 1))
         except OSError:
@@ -221,10 +253,15 @@ class _Survey:
         return [*parts.values()]
 
 
-def _belongs_to_a_tool(folder: Path) -> bool:
-    if folder.name in _TOOL_FOLDERS or (folder.name[0] == "." and folder.parent == Path.home()):
-        return True
-    return any((folder / m).exists() for m in _TOOL_MARKS)
+def _is_study(folder: Path) -> bool:
+    return (folder / "study.json").exists()
+
+
+def _ends_of_links(layout: Layout) -> list[str]:
+    """Returns where the user's own links lead, since those files are the project's too."""
+    paths = (Path(name) for names in vars(layout).values() for name in names)
+    links = (path for path in paths if path.is_symlink() and not belongs_to_a_tool(str(path)))
+    return [os.path.realpath(link) for link in links]
 
 
 def _must_be_linked(entry: os.DirEntry[str]) -> bool:
@@ -243,58 +280,29 @@ def _script_folders(settings: Settings, home: Path) -> list[Path]:
 
 def _text_of(name: str) -> str:
     with suppress(OSError):
-        if name.endswith((*_CODE, ".json")) and Path(name).stat().st_size < 2**18:
+        if name.endswith((*_CODE, ".json")) and Path(name).stat().st_size < _TEXT_BYTES:
             return Path(name).read_text("utf-8", "replace")
     return ""
 
 
 def _named_neighbours(home: Path, text: str) -> list[Path]:
-    """Finds `../name` in the text and, for paths that are joined in code, a quoted `"name"`."""
+    """Finds each `../name`. Such a folder is copied too, so later edits to it reach no trial."""
     named = set(re.findall(r"(?:\.\./)+[\w-][\w.-]*", text))
-    if home.parent != home.parent.parent and re.search(r"""["']\.\.["']|\.parent|dirname""", text):
-        named.update(f"../{name}" for name in re.findall(r"""["']([\w-][\w.-]*)["'/]""", text))
     paths = {Path(os.path.normpath(home / name)) for name in named}
     return sorted(p for p in paths if os.access(p, os.R_OK) and not home.is_relative_to(p))
 
 
-def _sort_files(names: list[str], free_bytes: int) -> tuple[list[str], list[str], list[str]]:
-    """Returns the files to copy now, the large models to copy for trials, and the large data."""
+def _by_size(names: list[str]) -> tuple[list[str], list[str]]:
+    """Returns the files to copy, and those to link."""
     sizes = {}
     for name in names:
         with suppress(OSError):
             sizes[name] = Path(name).stat().st_size
-    frozen, others, models, large = [], [], [], []
-    small_room, model_room = _ALL_SMALL_BYTES, min(free_bytes // 10, _ALL_MODEL_BYTES)
+    small, large, room = [], [], _ALL_SMALL_BYTES
     for name in sorted(sizes, key=sizes.__getitem__):
-        if name.endswith(_CODE) or sizes[name] <= min(_SMALL_BYTES, small_room):
-            frozen.append(name)
-            small_room -= sizes[name]
-        else:
-            others.append(name)
-    for name in sorted(others, key=lambda name: name.count("/")):  # old runs tend to lie deeper
-        if sizes[name] <= model_room:
-            models.append(name)
-            model_room -= sizes[name]
+        if name.endswith(_CODE) or sizes[name] <= min(_SMALL_BYTES, room):
+            small.append(name)
+            room -= sizes[name]
         else:
             large.append(name)
-    return frozen, models, large
-
-
-def _may_be_data(name: str, home: Path, text: str) -> bool:
-    """A folder that nothing names may be that of other work, which is free to change it."""
-    path = Path(name)
-    if not path.is_relative_to(home) or (path.parent == home and path.is_file()):
-        return True
-    return path.relative_to(home).parts[0] in text
-
-
-def _stamps(linked: list[str]) -> dict[str, Stamp]:
-    paths = [path for path in map(Path, linked) if not path.is_dir()]
-    folders = [path for path in map(Path, linked) if path.is_dir()]
-    for folder in folders:
-        paths += islice(walk_files(folder), max(1, _WATCHED_FILES // len(folders)))
-    stamps = {}
-    for path in paths:
-        with suppress(OSError):
-            stamps[str(path)] = stamp_of(path.stat())
-    return stamps
+    return small, large

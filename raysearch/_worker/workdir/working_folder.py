@@ -1,18 +1,22 @@
 """A trial's own working folder. What the code writes there shows up in the trial's `files/`."""
 
 import filecmp
+import glob
 import json
 import math
 import os
 import re
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from ..._base.reaper import reaped
+from ..._hook.guard import BEGAN, TRIALS, Guard
 from ..._hook.libraries import is_library
 from ..._space.settings import Settings
 from ..._study.trial_files import TrialFiles
@@ -30,7 +34,9 @@ from .live_files import (
     stamp_of,
     walk,
 )
-from .project import Project, place_for_copy, take_copy
+from .project import ENTRIES, Project, paths_into, place_for_copy, take_copy
+
+T = TypeVar("T")
 
 _DOWNLOAD_BYTES, _DOWNLOAD_FILES = 2**20, 200
 
@@ -40,11 +46,13 @@ class WorkingFolder:
 
     def __init__(self, project: Project, trial: TrialFiles) -> None:
         self.project, self.files = project, trial.saved
-        self._tree = project.path / "trials" / trial.path.name
+        self._tree = project.path / TRIALS / trial.path.name
         self.path = Path(f"{self._tree}{project.home}")
         self.scratch = project.path / "scratch" / trial.path.name
         """For the worker's own copies, until the folder is closed."""
-        self._downloads = trial.path.parent.with_name("downloads") / trial.path.name
+        self._study = trial.path.parents[1]
+        self._downloads = self._study / "downloads" / trial.path.name
+        self._began = project.path / BEGAN / trial.path.name
         self.first_report_at = math.inf
         self._early: dict[str, Stamp] = {}
         """What the trial wrote before its training began."""
@@ -66,13 +74,32 @@ class WorkingFolder:
         for link, name in self._links.items():
             if not os.path.lexists(link):
                 Path(link).symlink_to(name)
-        for name, source in self.project.copies.items():
+        for name in self.project.copies:
             copy = Path(f"{self._tree}{name}")
-            with suppress(FileNotFoundError, PermissionError):  # the code will miss it, if anyone
-                if not copy.exists():
-                    copy_file(Path(source), copy)
-                self._given[str(copy)] = stamp_of(copy.stat())
+            if not copy.exists():
+                copy_file(self.project.frozen(name), copy)
+            self._given[str(copy)] = stamp_of(copy.stat())
+        for name in self.project.with_paths:
+            self._relocate_file(name)
+        self._began.unlink(missing_ok=True)
         self.files.mkdir(parents=True, exist_ok=True)
+
+    def for_hook(self) -> dict[str, Any]:
+        """Returns what a `Guard` is given. It is the same for all trials of a worker."""
+        return {
+            "work": str(self.project.path),
+            "home": self.project.home,
+            "guarded": self.project.guarded,
+            "shared": [*self.project.shared, str(self._study.resolve())],
+            "entries": ENTRIES,
+            "prefix": sys.prefix,
+            "made": str(self._study.resolve() / ".made"),
+            "refused": str(self.project.refusals),
+        }
+
+    def start(self, action: Callable[[], T]) -> T:
+        """Calls `action`, and guards the threads and the processes that it starts."""
+        return self.project.gate.start(self.for_hook(), action)
 
     def put_back(self, held: Path | None) -> dict[PurePath, Path]:
         """Restores what the trial wrote before a pause, with the `held` files as its newest models.
@@ -90,15 +117,16 @@ class WorkingFolder:
         for name, place in places.items():
             copy_file(Path(held or "", name), place)
 
+        self._mark_as_begun()
         for name in map(PurePath, dict.fromkeys(listed)):
             for source in (self.files / APART / name, self.files / name):
                 if source.is_file():
-                    places[name] = self._path_of(name)
+                    places[name] = self._room_for(name)
                     link_file(source, places[name])
                     remove_file(source, self.files)
                     break
         for name, _ in files_under(self._downloads):
-            copy_file(self._downloads / name, self._path_of(name))
+            copy_file(self._downloads / name, self._room_for(name))
         self.sync()
         return {name: places[name] for name in models}
 
@@ -111,10 +139,24 @@ class WorkingFolder:
         if not isinstance(value, str) or not (found := re.fullmatch(r"([-\w.+]+=)?(/.*)", value)):
             return value
         path = Path(found[2])
-        ours = self.project.path, self._downloads.parents[1]
+        ours = self.project.path, self._study
         if any(map(path.is_relative_to, ours)) or not self.covers(path):
             return value
         return f"{found[1] or ''}{self._tree}{found[2]}"
+
+    def relocate_text(self, text: str) -> str:
+        """Returns code or a config with its absolute paths into the project leading here."""
+        if not re.fullmatch(r"[\w./-]+", str(self._tree)):  # it would need quotes
+            return text
+        guard, home = Guard(self.for_hook()), self.project.home
+
+        def moved(found: re.Match[str]) -> str:
+            path = home + found[1]
+            top = Path(path).parts[:3]  # "/data" alone, or "/data/x" with no x, may mean anything
+            is_ours = len(top) == 3 and Path(*top).exists() and not guard.is_shared(path)
+            return f"{self._tree}{path}" if is_ours else found[0]
+
+        return paths_into(home).sub(moved, text)
 
     def covers(self, path: Path) -> bool:
         """Returns whether the path lies in the project, and not in an environment kept there."""
@@ -131,7 +173,11 @@ class WorkingFolder:
 
     def was_given(self, stamp: Stamp) -> bool:
         """Returns whether a file is one of the project's, which the code has renamed or copied."""
-        return stamp in self._given.values()
+        return stamp in self._given.values() or stamp in self._linked_stamps
+
+    @cached_property
+    def _linked_stamps(self) -> set[Stamp | None]:
+        return set(map(_stamp_at, self.project.links))
 
     def name_of(self, path: str) -> PurePath | None:
         """Returns the name that the file at this absolute path will have under `files/`.
@@ -156,6 +202,7 @@ class WorkingFolder:
 
     def note_training_began(self) -> None:
         """Notes what has been written so far, since a data set is among that."""
+        self._mark_as_begun()
         self._early = dict(self._written().values())
 
     def sync(self) -> dict[PurePath, str]:
@@ -192,15 +239,40 @@ class WorkingFolder:
             f"`shares: [{folder}]` if all trials can use the same one."
         ]
 
-    def _path_of(self, name: PurePath) -> Path:
+    def _room_for(self, name: PurePath) -> Path:
+        """Returns the place in this copy for a file of `files/`, with no link on the way to it."""
         parts = [".." if part == ABOVE else part for part in name.parts]
-        return Path(os.path.normpath(self.path.joinpath(*parts)))
+        path = os.path.normpath(self.path.joinpath(*parts))
+        Guard(self.for_hook()).before_change(path, "replace")
+        return Path(path)
+
+    def _mark_as_begun(self) -> None:
+        self._began.parent.mkdir(exist_ok=True)
+        self._began.touch()
+
+    def _relocate_file(self, name: str) -> None:
+        """Rewrites a file of code, which a recycled folder has with another trial's paths."""
+        source, copy = self.project.frozen(name), Path(f"{self._tree}{name}")
+        if str(copy) in self._given:
+            text = self.relocate_text(os.fsdecode(source.read_bytes()))
+            copy.unlink()
+            copy.write_bytes(os.fsencode(text))
+            shutil.copystat(source, copy)
+            self._given[str(copy)] = stamp_of(copy.stat())
+            for compiled in copy.parent.glob(f"__pycache__/{glob.escape(copy.stem)}.*"):
+                compiled.unlink()
+
+    def _is_unchanged(self, path: str, stamp: Stamp) -> bool:
+        """The guard copies a linked file that the code opens for writing, which it may not do."""
+        if path in self._given:
+            return stamp == self._given[path]
+        return stamp == _stamp_at(self.original(path))
 
     def _written(self) -> dict[PurePath, tuple[str, Stamp]]:
         written = {}
         for entry in walk(str(self._tree), self._links):
             with suppress(FileNotFoundError):
-                if (stamp := stamp_of(entry.stat())) != self._given.get(entry.path):
+                if not self._is_unchanged(entry.path, stamp := stamp_of(entry.stat())):
                     written[self._name_of(entry.path)] = entry.path, stamp
         return written
 
@@ -258,9 +330,16 @@ def project_copy(settings: Settings, home: Path, study: Path) -> Iterator[Path]:
         try:
             yield path
         finally:
-            for left in path.glob("trials/*"):  # by a worker that was killed
+            for left in path.glob(f"{TRIALS}/*"):  # by a worker that was killed
                 files = TrialFiles(study / "trials" / left.name).saved
                 listed = [str(name) for name, _ in files_under(files / APART)]
                 if listed:
                     (files / LISTING).write_text(json.dumps(listed))
                     move_up(files)
+
+
+def _stamp_at(name: str) -> Stamp | None:
+    try:
+        return stamp_of(Path(name).stat())
+    except OSError:
+        return None
