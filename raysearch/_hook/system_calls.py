@@ -59,6 +59,7 @@ _LOAD, _AND, _IF_EQUAL, _IF_ANY, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
 _ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
 _SET_FILTER, _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1, 4, 8, 32
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 _NO_NEW_PRIVS, _SET_PTRACER = 38, 0x59616D61
 _QUESTION, _ANSWER = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 _AT_FDCWD, _PATH_MAX = -100, 4096
@@ -129,22 +130,36 @@ class Supervisor:
     def __init__(self, guard: Guard, listener: int, line: socket.socket) -> None:
         self._guard, self._listener, self._line = guard, listener, line
         self._calls, self._asking = _calls(), threading.Lock()
+        self._spare = threading.Semaphore(0)
+        """Counts the threads that wait for a question, less one."""
         self._memory = functools.lru_cache(maxsize=64)(self._open_memory)
         line.settimeout(_PATIENCE_S)
 
     def serve(self) -> None:
         """Run until no filtered thread is left, or the worker has ended."""
+        with suppress(OSError):  # from Linux 6.6, the caller hands its core straight to us
+            fcntl.ioctl(self._listener, _SET_FLAGS, _SYNC_WAKE_UP)
+        threading.Thread(target=self._receive, daemon=True).start()
         events = select.poll()
-        events.register(self._listener, select.POLLIN)
+        events.register(self._listener, select.POLLHUP)
         events.register(self._line, select.POLLHUP)
-        while events.poll() == [(self._listener, select.POLLIN)]:
-            question = bytearray(_QUESTION.size)
-            with suppress(FileNotFoundError):  # a signal has interrupted the call
-                fcntl.ioctl(self._listener, _RECEIVE, question)
-                # One answer may wait for a copy, or for a lock whose holder has the next question.
-                threading.Thread(target=self._answer, args=(question,), daemon=True).start()
+        events.poll()
 
-    def _answer(self, question: bytes) -> None:
+    def _receive(self) -> None:
+        """One thread is always free: an answer may wait for a lock whose holder asks next."""
+        while True:
+            question = bytearray(_QUESTION.size)
+            try:
+                fcntl.ioctl(self._listener, _RECEIVE, question)
+            except (FileNotFoundError, InterruptedError):  # a signal has interrupted the call
+                continue
+            if not self._spare.acquire(blocking=False):
+                threading.Thread(target=self._receive, daemon=True).start()
+            with suppress(Exception):  # the call has been let through
+                self._answer(question)
+            self._spare.release()
+
+    def _answer(self, question: bytearray) -> None:
         key, thread, _, number, _, _, *args = _QUESTION.unpack(question)
         answer = _ANSWER.pack(key, 0, 0, _CONTINUE)
         try:
