@@ -41,8 +41,8 @@ def tune(
     Raises `InputError` for bad input and `StudyError` if no trial succeeds. A Ray that this
     process has already started is used as it is.
 
-    >>> tune("adagan", overrides=["budget.trainings=4"])  # doctest: +SKIP
-    >>> tune(train, {"lr": ray.tune.loguniform(1e-4, 1)}, steps=10)  # doctest: +SKIP
+        tune("adagan", overrides=["budget.trainings=4"])
+        tune(train, {"lr": ray.tune.loguniform(1e-4, 1)}, steps=10)
     """
     return launch(
         load_space(_source(space, params, keys), overrides),
@@ -67,7 +67,7 @@ def trainer(
 
     It takes what `tune` takes, or a study, and Ray's own `ScalingConfig` and `RunConfig`.
 
-    >>> result = trainer("adagan", overrides=["steps=100"]).fit()  # doctest: +SKIP
+        result = trainer("adagan", overrides=["steps=100"]).fit()
     """
     from ._ray.trainer import build_trainer
     from ._study.view import Study

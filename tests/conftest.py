@@ -8,6 +8,7 @@ from raysearch._base.environment import NO_CALLS_HOME
 os.environ.update(NO_CALLS_HOME)
 # The clip reader sets this itself, but OpenCV reads it once, and tests write videos first.
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 pytest.register_assert_rewrite("support")
 
@@ -20,6 +21,25 @@ def pytest_collection_modifyitems(items):
         folder = item.path.parent.name
         group = folder if folder == "real_ray" else f"{folder}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
+
+
+def refuse_skip(report):
+    """CI installs all that the tests need, except a GPU and the optional data beside the clone."""
+    if report.skipped and os.environ.get("CI"):
+        reason = str(report.longrepr)
+        if not any(excuse in reason for excuse in ("needs a GPU", "../shared/")):
+            report.outcome, report.longrepr = "failed", f"CI runs every test. {reason}"
+    return report
 
 
 @pytest.fixture

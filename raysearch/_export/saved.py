@@ -53,7 +53,7 @@ def load_model(
     `overrides` are `params.KEY=VALUE`. The device is a GPU if there is one. As before a trial, the
     global random generators are seeded. An export of a user's own trainable runs that code.
 
-    >>> images = load_model("model").infer(16)  # doctest: +SKIP
+        images = load_model("model").infer(16)
     """
     return read_saved(Path(source), overrides).load(device)
 

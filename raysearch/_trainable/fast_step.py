@@ -30,8 +30,8 @@ class FastStep(Unwatched):
     `batch` is the length of the global batch, which `shard` and `gather` need with several
     workers. With `bfloat16_on_cpu`, a CPU that computes in bfloat16 uses it too.
 
-    >>> self.fast = FastStep(self.update, [self.model], [self.optimizer])  # doctest: +SKIP
-    >>> losses = self.fast(images, labels)  # doctest: +SKIP
+        self.fast = FastStep(self.update, [self.model], [self.optimizer])
+        losses = self.fast(images, labels)
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The callbacks, with the real libraries. Each test is skipped where its library is missing."""
+"""The callbacks, with the real libraries."""
 
 from pathlib import Path
 
@@ -25,7 +25,8 @@ def tuned(train, metric):
 
 
 def test_lightning():
-    lightning = pytest.importorskip("lightning")
+    import lightning
+
     x = torch.linspace(-1, 1, 16)[:, None]
 
     class Line(lightning.LightningModule):
@@ -60,7 +61,6 @@ def test_lightning():
 
 @pytest.mark.parametrize("saves", ["no", "epoch"])
 def test_hugging_face(saves):
-    pytest.importorskip("accelerate")
     import transformers
 
     images = torch.rand(8, 3, 8, 8, generator=torch.Generator().manual_seed(0))

@@ -45,7 +45,7 @@ def check_trainable(
     parameters that differ in the trial that runs before the reused one. `tolerance` is the relative
     difference allowed, for a GPU, whose sums vary from run to run.
 
-    >>> raysearch.check_trainable(Line, other={"schedule": {"base_lr": 0.3}})  # doctest: +SKIP
+        raysearch.check_trainable(Line, other={"schedule": {"base_lr": 0.3}})
     """
     kind = find_trainable(trainable) if isinstance(trainable, str) else trainable
     if steps < 2:
