@@ -1,6 +1,7 @@
 """Programs that use the real wandb and the real Hydra. `conftest.py` keeps wandb offline."""
 
 import json
+import venv
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,9 @@ from support import drive
 pytestmark = pytest.mark.usefixtures("toy")
 
 
-def tuned(script, params, steps=1):
+def tuned(script, params, steps=1, python="python"):
     Path("train.py").write_text(script)
-    space = {"command": ["python", "train.py"], "metric": "loss", "mode": "min", "steps": steps}
+    space = {"command": [python, "train.py"], "metric": "loss", "mode": "min", "steps": steps}
     (trial,) = drive(source=space | {"params": params, "budget": {"trials": 1}})._records
     assert trial.state == "complete", Path("out/trials/trial-0000/output.txt").read_text()
     return trial
@@ -35,6 +36,12 @@ with wandb.init(settings=settings) as run:
     ]
     (own,) = Path("out").rglob("run-*.wandb")
     assert b"0.125" in own.read_bytes()
+
+
+def test_a_python_without_wandb_gets_the_stand_in(tmp_path_factory):
+    venv.create(bare := tmp_path_factory.mktemp("bare"), symlinks=True)
+    script = "import wandb; wandb.init(); wandb.log({'loss': 0.5})"
+    assert tuned(script, {}, python=str(bare / "bin/python")).reports[0].metrics == {"loss": 0.5}
 
 
 def test_hydra_gets_every_value_as_it_was_written():

@@ -210,11 +210,11 @@ def test_mlflow_calls_reach_the_trial_whatever_store_they_name(trial):
 def test_a_call_counts_again_only_at_a_new_step(trial):
     calls = [(0.5, None), (0.5, 1), (0.7, 2), (0.5, 2)]
     script = f"import wandb\nfor loss, step in {calls}: wandb.log({{'loss': loss}}, step)"
-    assert trial("loss").run(script) == [0.5, 0.5, 0.7]
+    assert trial("loss", wandb=True).run(script) == [0.5, 0.5, 0.7]
 
 
 def test_calls_join_the_reports_of_another_source(trial):
-    run = trial("loss", metric_from="stdout")
+    run = trial("loss", metric_from="stdout", wandb=True)
     run.run("import wandb; wandb.log({'loss': 9, 'lr': 0.1}); print('loss: 1')")
     assert [reading.metrics for reading in run.readings] == [{"loss": 1, "lr": 0.1}]
 
@@ -226,9 +226,9 @@ wandb.define_metric("a*", summary="max,mean")
 for acc in (0.5, 1, 0.75):
     wandb.log({"acc": acc})
 """
-    assert trial("acc.max").run(script) == [0.5, 1, 1]
+    assert trial("acc.max", wandb=True).run(script) == [0.5, 1, 1]
     assert trial("acc.mean", wandb=True).run(script) == [0.75]
-    assert trial("acc").run(script, RANK="1") == []
+    assert trial("acc", wandb=True).run(script, RANK="1") == []
 
 
 @pytest.mark.parametrize("source", [None, "wandb"])
