@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -120,6 +121,51 @@ def train(
     from . import _api
 
     _api.train(source, overrides or (), out, retry_failed, keep_scores, from_weights)
+
+
+@app.command()
+def confirm(
+    study: Annotated[Path, typer.Argument(metavar="STUDY")],
+    overrides: Overrides = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="The number of finalists.")] = 3,
+    seeds: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Default: 3, or 1 with --over or KEY=VALUE."),
+    ] = None,
+    over: Annotated[
+        str | None,
+        typer.Option(metavar="NAME=A,B,C", help="Run on each value, as in fold=0,1,2,3,4."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With KEY=VALUE, the new study's folder.")
+    ] = None,
+    address: Annotated[str | None, typer.Option(metavar="RAY", help="Join this cluster.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the cost, and stop.")] = False,
+    retry_failed: RetryFailed = False,
+    keep_scores: KeepScores = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Run the finalists and the defaults again: on fresh seeds, on folds, or with overrides."""
+    collect_rarely()
+    from . import _confirm
+
+    if as_json and dry_run:
+        raise InputError("Give --json or --dry-run, not both.")
+    options = _confirm.Options(
+        top=top,
+        seeds=seeds,
+        over=over,
+        overrides=overrides or (),
+        out=out,
+        address=address,
+        dry_run=dry_run,
+        retry_failed=retry_failed,
+        keep_scores=keep_scores,
+    )
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        confirmed = _confirm.confirm(study, options)
+    if as_json:
+        print(json.dumps(_confirm.to_dict(confirmed), indent=2))
 
 
 @app.command()

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -51,7 +51,7 @@ def launch(
     origin: Origin | None = None,
 ) -> "Study":
     began, address = time.monotonic(), address or job_address()
-    with _alone_in_process(), quiet_libraries(), terminal_log():
+    with alone_in_process(), quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, command, out)
         space = replace(space, scheduler=manifest.scheduler)
         if is_study(folder.path):
@@ -61,28 +61,36 @@ def launch(
                 return read_study(folder.path)
             with folder.locked():  # so that a second run is refused before its data is checked
                 pass
-        machine = _prepare(space, command, folder, address)
+        machine = prepare(space, command, folder, address)
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
             from ._session import Session
             from ._terminal.summary import print_study
 
             session = Session(space, folder, manifest, began)
-            try:
-                study = session.run(machine, address, retry_failed, keep_scores, origin)
-            except StudyError:
-                _leave_report(folder)
-                raise
-            except KeyboardInterrupt:
-                _end_live_report(folder)
-                raise
-            _leave_report(folder)
+            study = run_session(
+                folder, lambda: session.run(machine, address, retry_failed, keep_scores, origin)
+            )
         print_study(study)
     return study
 
 
+def run_session(folder: StudyFolder, run: Callable[[], "Study"]) -> "Study":
+    """Call `run`, and leave a report however it ends."""
+    try:
+        study = run()
+    except StudyError:
+        _leave_report(folder)
+        raise
+    except KeyboardInterrupt:
+        _end_live_report(folder)
+        raise
+    _leave_report(folder)
+    return study
+
+
 @contextmanager
-def _alone_in_process() -> Iterator[None]:
+def alone_in_process() -> Iterator[None]:
     """Allow one study at a time: Ray, the environment and the output belong to the process."""
     if not _launched.acquire(blocking=False):
         raise InputError("This process is running a study. Start the second in another process.")
@@ -119,7 +127,7 @@ def dry_run(space: Space, out: Path | None, address: str | None) -> None:
     with quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, "tune", out)
         space = replace(space, scheduler=manifest.scheduler)
-        _prepare(space, "tune", folder, address or job_address())
+        prepare(space, "tune", folder, address or job_address())
         say(f"\n{space.to_yaml()}")
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
@@ -169,7 +177,7 @@ def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
     return replace(manifest, id=found.id, name=found.name) if found else manifest
 
 
-def _prepare(space: Space, command: str, folder: StudyFolder, address: str | None) -> Machine:
+def prepare(space: Space, command: str, folder: StudyFolder, address: str | None) -> Machine:
     refuse_temporary(folder.path)
     refuse_client(address)
     log.info("Study: %s", shown(folder.path))

@@ -11,7 +11,7 @@ from ._base.console import counted, duration
 from ._base.errors import StudyError
 from ._base.logs import study_log
 from ._base.signals import STOPPED, deferred
-from ._driver.driver import Driver
+from ._driver.driver import Driver, MakeScheduler
 from ._driver.loop import MainLoop
 from ._driver.resources import Machine, plan_slots
 from ._driver.steering import Steering, with_steered_budget
@@ -79,6 +79,8 @@ def open_study(
 class Session:
     """`began` is the monotonic time at which the command started."""
 
+    _make_scheduler: MakeScheduler = staticmethod(make_scheduler)
+
     def __init__(self, space: Space, folder: StudyFolder, manifest: Manifest, began: float) -> None:
         self._space, self._folder, self._manifest, self._began = space, folder, manifest, began
 
@@ -92,16 +94,16 @@ class Session:
     ) -> Study:
         space, folder = self._space, self._folder
         with stopping_if_full(folder.path), study_log(folder.log):
-            store, leaderboard = open_study(
-                space, folder, self._manifest, retry_failed, keep_scores
-            )
+            store, leaderboard = self._open(retry_failed, keep_scores)
             self._store = store
             if origin and not any(trial.competes for trial in store.trials.values()):
                 number = len(store.trials)
                 store.save(first_trial(origin, number, space, folder, leaderboard.problem))
             slots = 1 if address else plan_slots(space.settings, [machine]).count
             steered = with_steered_budget(space, store)
-            driver = Driver(steered, store, make_scheduler, slots, self._began, leaderboard.problem)
+            driver = Driver(
+                steered, store, self._make_scheduler, slots, self._began, leaderboard.problem
+            )
             self._driver = driver
             since = time.time() - (time.monotonic() - self._began)
             self._steering = Steering(driver, space.settings.budget, since)
@@ -126,6 +128,9 @@ class Session:
                     unfinished = f"No trial reached full length. {driver.failures.first()}"
                     raise StudyError(study._why_no_winner or unfinished)
         return study
+
+    def _open(self, retry_failed: bool, keep_scores: bool) -> tuple[TrialStore, Leaderboard]:
+        return open_study(self._space, self._folder, self._manifest, retry_failed, keep_scores)
 
     def _take_up_requests(self) -> None:
         """Take up what was asked between runs. Enqueued trials become requests in the view."""

@@ -72,11 +72,12 @@ class Driver:
         self._plain: set[str] = set()
         """The trials that have failed with a tuned step, and get plain ones."""
         self._standings = Standings(store.manifest.objective, self.scheduler.plan.rungs)
-        self._clock_zero = began - self._notes.get("seconds", 0.0)
+        self._searches = self.scheduler.searches
+        self._clock_zero = began - (self._notes.get("seconds", 0.0) if self._searches else 0.0)
         store.watch(self._observe)
         if space.own_loop:
             store.storage.note("own_loop", {"seeded": is_seeded(space.settings)})
-        if self.spending.proposals:
+        if self.spending.proposals and self._searches:
             log.info("Resuming from the %d trials recorded.", self.spending.proposals)
         for trial in list(store.trials.values()):
             if trial.state == TrialState.RUNNING:  # an earlier run was killed
@@ -92,12 +93,9 @@ class Driver:
 
     def seconds_left(self, reached: Mapping[str, int]) -> float | None:
         """Estimate the time left. `reached` holds the steps that running trials are at."""
-        spending, plan, trials = self.spending, self.scheduler.plan, self.store.trials
+        spending, trials = self.spending, self.store.trials
         unreported = sum(max(0, step - trials[name].step) for name, step in reached.items())
-        confirming = self.scheduler.confirmation_runs(spending) * spending.steps
-        return spending.seconds_left(
-            unreported, plan.most_trials * plan.steps_per_trial + confirming
-        )
+        return spending.seconds_left(unreported, self.scheduler.planned_steps(spending))
 
     def next_segment(self) -> Segment | None:
         """Return work for a free slot. None means wait or, if nothing runs, that all is done."""
@@ -106,13 +104,16 @@ class Driver:
             self.store.storage.note(key, value)
         if run is None:
             return None
-        self.store.storage.note("finished", False)
+        if self._searches:
+            self.store.storage.note("finished", False)
         trial = TrialRecord(
             number=run.number,
             params=run.params,
             seed=run.seed,
             target=run.target,
             confirms=run.confirms,
+            varied=run.varied,
+            outside_budget=run.outside_budget,
             recipe=run.recipe,
             source=self._source,
             problem=self._problem,
@@ -228,6 +229,8 @@ class Driver:
         for trial in list(self.store.trials.values()):
             if trial.state != TrialState.FAILED or not trial.competes:
                 continue
+            if not self._searches and trial.confirms is None and not trial.outside_budget:
+                continue
             if UNLOADABLE in (trial.error or "") and trial.source == self._source:
                 trial = replace(trial, reports=(), saved=None)
             trial = replace(self._short_of_the_end(trial), state=TrialState.PAUSED)
@@ -235,7 +238,7 @@ class Driver:
 
     def save_clock(self, every_s: float = 0) -> None:
         seconds = self._seconds
-        if seconds - self._notes.get("seconds", 0) >= every_s:
+        if self._searches and seconds - self._notes.get("seconds", 0) >= every_s:
             self.store.storage.note("seconds", seconds)
 
     def settle(self, finished: bool) -> None:
@@ -244,6 +247,7 @@ class Driver:
             if trial.state == TrialState.RUNNING:
                 # After an error or a second Ctrl-C, the disk may be a report ahead of `trial`.
                 self.requeue(trial.name, tidy=finished)
+        finished = finished and self._searches
         for trial in [t for t in self.store.trials.values() if not t.ended]:
             remove(self.store.folder.files(trial).staging)
             if finished:
@@ -329,10 +333,10 @@ class Driver:
         elif self.space.settings.search.confirm and self.store.view()._verdict is None:
             if self.scheduler.ending and not self.scheduler.notes.get("confirmation"):
                 log.warning("Nothing was confirmed: %s.", self.scheduler.ending)
+            elif any(trial.broken and trial.confirms is not None for trial in trials):
+                log.warning("Nothing was confirmed, since runs of the finalists failed.")
             else:
-                log.warning(
-                    "Confirmation did not fit the budget. Raise it, and run the same command."
-                )
+                log.warning("Confirmation did not fit the budget. `raysearch confirm` needs none.")
 
     def _observe(self, trial: TrialRecord) -> None:
         run = self._standings.of(trial)
@@ -353,9 +357,10 @@ class Driver:
         return self._segment(trial, checkpoint)
 
     def _segment(self, trial: TrialRecord, checkpoint: Checkpoint | None = None) -> Segment:
+        given = trial.as_run()
         segment = Segment(
             trial=trial.name,
-            params=trial.params,
+            params=given.params,
             seed=trial.seed,
             start=trial.step,
             stop=trial.target,
@@ -365,4 +370,4 @@ class Driver:
             decided=dict(self._notes.get("decided", {})),
             plain=trial.name in self._plain,
         )
-        return segment.following(trial.recipe)
+        return segment.following(given.recipe)

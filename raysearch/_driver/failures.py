@@ -83,9 +83,9 @@ class Failures:
             return f"its node was lost {count} times"
         return f"its worker died {count} times, by a crash, an exit or a lack of memory"
 
-    def first(self) -> str:
-        """Describe the first failure."""
-        broken = self._broken or [trial for trial in self._competing() if trial.error]
+    def first(self, among: Iterable[TrialRecord] | None = None) -> str:
+        """Describe the first failure of this run, or else the first that is recorded."""
+        broken = self._broken or [trial for trial in among or self._competing() if trial.error]
         return self._describe(broken[0]) if broken else "Raise the budget."
 
     def _competing(self) -> Iterator[TrialRecord]:

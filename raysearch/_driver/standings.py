@@ -24,6 +24,8 @@ class Standings:
             seed=trial.seed,
             target=trial.target,
             confirms=trial.confirms,
+            varied=trial.varied,
+            outside_budget=trial.outside_budget,
             state=trial.state,
             step=trial.step,
             losses=self._losses(trial),

@@ -14,7 +14,8 @@ from .._study.origin import origin_of
 from .._study.storage import Storage
 from .._study.trial import Model, Report, TrialRecord, trial_name
 from .._study.trial_files import Checkpoint, TrialFiles
-from .._study.view import Study, verdict_of
+from .._study.verdict import read_confirmed
+from .._study.view import Study
 from .._worker.messages import ModelSaved, Reported
 
 
@@ -106,8 +107,8 @@ class TrialStore:
             return
         front = [trial.number for trial in self._objective.front(self.trials.values())]
         if final:
-            verdict = verdict_of(self.manifest, self.trials.values(), self.storage.notes)
-            winner = [verdict.winner] if verdict else front[:1]
+            confirmed = read_confirmed(self._objective, self.trials.values(), self.storage.notes)
+            winner = [confirmed.verdict.winner] if confirmed else front[:1]
             kept = set([*dict.fromkeys(winner + self._best(count))][:count])
         else:  # until confirmation is over, any finalist may win
             kept = {*front, *self._best(max(count, self._finalists))}

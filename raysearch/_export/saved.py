@@ -139,18 +139,25 @@ def trial_space(
 
     Those of a fork are its last or, with `replay`, its first and the recipe that changes them.
     """
-    folder = StudyFolder(study.path)
-    document = folder.read_space()
+    document = stored_document(study, trial, as_it_ran)
     keys = study._training_keys(trial) if replay else {"params": trial.params}
     document.data |= {"recipe": None, **beside_study(keys, study._manifest, study.path)}
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
     document.data["search"] = {key: search[key] for key in ("seed", "score") if key in search}
-    if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
-        copy = checked_source(folder, study._records[trial.number].source) / place[0].name
-        document.data["trainable"] = f"{copy}:{place[1]}"
-    home = Path(beside_study(study._manifest.folder, study._manifest, study.path))
-    document.data.pop("folder", None)
-    document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
     if any(text.startswith(("steps=", "epochs=")) for text in overrides):
         del document.data["report_every"]
     return resolve_space(study._manifest.name, document, overrides)
+
+
+def stored_document(study: Study, trial: Trial, as_it_ran: bool = False) -> Document:
+    """Returns the study's space, with the trial's copy of the code if the user's own is gone."""
+    folder, manifest = StudyFolder(study.path), study._manifest
+    document = folder.read_space()
+    document.data["params"] = beside_study(document.data.get("params", {}), manifest, study.path)
+    if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
+        copy = checked_source(folder, study._records[trial.number].source) / place[0].name
+        document.data["trainable"] = f"{copy}:{place[1]}"
+    home = Path(beside_study(manifest.folder, manifest, study.path))
+    document.data.pop("folder", None)
+    document.places = {(): Place(str(study.path), home if home.is_dir() else study.path)}
+    return document

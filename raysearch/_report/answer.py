@@ -5,9 +5,9 @@ from typing import Any
 from .._base.nested import dotted
 from .._space.tree import Range
 from .._study.view import Study, Trial
+from .._terminal.finalists import confirmation
 from .._terminal.summary import (
     about_forks,
-    confirmation,
     constraints_line,
     headline,
     ordered_metrics,

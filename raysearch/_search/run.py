@@ -1,7 +1,7 @@
 """A trial as a scheduler sees it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from .._space.recipe import Recipe, up_to
@@ -18,6 +18,9 @@ class Run:
     target: int
     """The step that it was last sent to."""
     confirms: int | None = None
+    varied: dict[str, Any] = field(default_factory=dict)
+    """The values that replace its own in a confirmation, by dotted name."""
+    outside_budget: bool = False
     state: TrialState = TrialState.RUNNING
     step: int = 0
     losses: tuple[float, ...] = ()

@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import replace
-from itertools import product
+from dataclasses import asdict, replace
+from itertools import product, takewhile
 from typing import Any
 
 from .._space.space import Space
 from .budget import Spending
-from .confirmation import count_runs, fresh_seeds
+from .confirmation import Confirmation, count_runs, find_dropped, fresh_seeds, run_key
+from .finalists import contenders, pick_finalists
 from .plan import Plan
 from .run import Run, signed
 
@@ -23,12 +24,15 @@ class Scheduler(ABC):
     A subclass is one way to search. It hears of trials in `_track`, and answers in `_explore`.
     """
 
+    searches = True
+    """False for one that only confirms. It leaves the study's clock and paused trials alone."""
+
     def __init__(self, space: Space, plan: Plan, slots: int) -> None:
         self.plan, self.slots, self.budget = plan, slots, space.settings.budget
         self.notes: dict[str, Any] = {}
         """Decisions that the trials do not show, as plain JSON. Store them before acting on one.
 
-        `confirmation` holds the trials that are being confirmed, and on which seeds.
+        `confirmation` holds the fields of a `Confirmation`.
         """
         self.queued: deque[dict[str, Any]] = deque()
         """The points that `queue` was given and `decide` has not yet returned, in order."""
@@ -93,6 +97,11 @@ class Scheduler(ABC):
     def confirmation_runs(self, spending: Spending) -> int:
         return count_runs(self._search.confirm, self._has_defaults, self._finalists(spending))
 
+    def planned_steps(self, spending: Spending) -> float:
+        """Estimate the steps of the whole study, if neither trainings nor time limit it."""
+        searching = self.plan.most_trials * self.plan.steps_per_trial
+        return searching + self.confirmation_runs(spending) * spending.steps
+
     @property
     def ending(self) -> str | None:
         """Why nothing more is proposed, if that is not for want of trials, steps or time."""
@@ -108,8 +117,8 @@ class Scheduler(ABC):
         for run in self._interrupted.values():  # paid for already
             return run
         spending = self.spending(seconds)
-        if (run := self._search_on(spending)) or self._running:
-            return run
+        if (work := self._search_on(spending)) or self._running:
+            return work
         return self._finish_early_leader(spending) or self._confirm(spending)
 
     def next_stop(self, number: int, seconds: float = 0.0) -> int:
@@ -135,7 +144,7 @@ class Scheduler(ABC):
         )
         self._costs = (int(committed), int(done), seconds)
         self._interrupted.pop(run.key, None)
-        if run.waiting and run.step < run.target:
+        if run.waiting and run.step < run.target and not run.outside_budget:
             self._interrupted[run.key] = run
         if is_repeat:
             return
@@ -148,7 +157,8 @@ class Scheduler(ABC):
 
     def _reserved(self, spending: Spending) -> int:
         """Count the confirmation runs to set aside. Those of the defaults serve more than once."""
-        reusable = sum(run.confirms == self._baseline for run in self._repeats.values())
+        repeats = self._repeats.values()
+        reusable = sum(run.confirms == self._baseline and not run.varied for run in repeats)
         return max(0, self.confirmation_runs(spending) - reusable)
 
     def _to_finish(self, spending: Spending) -> float:
@@ -201,29 +211,10 @@ class Scheduler(ABC):
     def _finish_early_leader(self, spending: Spending) -> Run | None:
         """Finish a paused trial that beats all complete ones. Without room, it wins as it is."""
         steps = self._space.steps
-        for run in self._contenders()[:1]:
+        for run in contenders(self._trials.values(), self._space.mode)[:1]:
             if run.waiting and run.resumable and steps - run.step <= self._to_finish(spending):
                 return replace(run, target=steps)
         return None
-
-    def _contenders(self) -> list[Run]:
-        """List the trials that could be the winner, best first."""
-
-        def order(run: Run) -> tuple[float, int]:
-            return signed(run.score, self._space.mode), run.number
-
-        runs = self._trials.values()
-        complete = sorted((run for run in runs if run.complete and run.feasible), key=order)
-        to_beat = order(complete[0])[0] if complete else -math.inf
-        early = [run for run in runs if run.may_win_early and order(run)[0] < to_beat]
-        return sorted(early, key=order) + complete
-
-    def _pick_finalists(self, count: int) -> list[int]:
-        """Return the best trials besides the defaults. Forks with one best model count once."""
-        distinct: dict[str, int] = {}
-        for run in map(Run.as_scored, self._contenders()):
-            distinct.setdefault(repr((run.seed, run.params, run.recipe)), run.number)
-        return [number for number in distinct.values() if number != self._baseline][:count]
 
     def _added(self, params: dict[str, Any]) -> Run:
         """Start the trial of a point that the user has added."""
@@ -237,34 +228,61 @@ class Scheduler(ABC):
         return self._new(params, self._search.seed + offset, target)
 
     def _confirm(self, spending: Spending) -> Run | None:
-        baseline, steps = self._baseline, self._space.steps
-        if baseline not in self._complete:
-            baseline = None
-        seeds = fresh_seeds(self._search.seed, self._search.confirm)
-        plan: dict[str, Any] = {
-            "seeds": seeds,
-            "among": len(self._complete),
-            "baseline": baseline,
-            "constraints": [str(constraint) for constraint in self._space.constraints],
-        }
-        # Their number follows the machine's speed, so once chosen, finalists stay.
-        chosen = self.notes.get("confirmation") or {}
-        stands = plan.items() <= ({"constraints": []} | chosen).items()
-        if not (stands and {*chosen["trials"]} <= {*self._trials}):
-            if not (finalists := self._pick_finalists(self._finalists(spending))):
-                return None
-            defaults = [] if baseline is None else [baseline]
-            chosen = plan | {"trials": defaults + finalists}
-            self.notes["confirmation"] = chosen
-        if replace(spending, step_s=None).room() < steps:  # time was set aside, and ends it anyway
+        """Return the next run that `search.confirm` asks for, unless the command has taken over."""
+        constraints, note = self._space.constraints, self.notes.get("confirmation")
+        chosen = Confirmation(**note) if note else None
+        if chosen and not chosen.stands(len(self._complete), constraints):
+            chosen = None
+        if chosen and chosen.asked:
             return None
-        done = {(run.confirms, run.seed) for run in self._repeats.values()}
-        for seed, number in product(seeds, chosen["trials"]):
-            if (number, seed) not in done:
-                trial = self._trials[number].as_scored()
-                run = replace(self._new(trial.params, seed, steps), recipe=trial.recipe)
-                return replace(run, number=self._next_number[True], confirms=number)
-        return None
+        baseline = self._baseline if self._baseline in self._complete else None
+        seeds = fresh_seeds(self._search.seed, self._search.confirm)
+        # Their number follows the machine's speed, so once chosen, finalists stay.
+        is_same = chosen and (chosen.seeds, chosen.baseline) == (seeds, baseline)
+        if not (chosen and is_same and {*chosen.trials} <= {*self._trials}):
+            count, trials = self._finalists(spending), self._trials.values()
+            if not (finalists := pick_finalists(trials, self._space.mode, self._baseline, count)):
+                return None
+            chosen = Confirmation(
+                trials=finalists if baseline is None else [baseline, *finalists],
+                baseline=baseline,
+                seeds=seeds,
+                among=len(self._complete),
+                constraints=[str(constraint) for constraint in constraints],
+            )
+            self.notes["confirmation"] = asdict(chosen)
+        if replace(spending, step_s=None).room() < self._space.steps:  # time ends it anyway
+            return None
+        return next(iter(self._open_runs(chosen)), None)
+
+    def _open_runs(self, plan: Confirmation) -> list[Run]:
+        """List the runs of a confirmation that have yet to start or resume, round by round."""
+        made = {run_key(run): run for run in [*self._trials.values(), *self._repeats.values()]}
+        losses = {
+            number: [
+                math.inf if run.broken else signed(run.score, self._space.mode)
+                for run in takewhile(_has_result, map(made.get, plan.keys_of(number)))
+                if run
+            ]
+            for number in plan.trials
+        }
+        barred = [number for number in plan.trials if not self._trials[number].feasible]
+        dropped = find_dropped(losses, len(plan.seeds), plan.baseline, barred)
+        runs, steps = [], self._space.steps
+        for (seed, varied), number in product(plan.conditions, plan.trials):
+            trial = self._trials[number].as_scored()
+            run = replace(
+                self._new(trial.params, seed, steps),
+                number=self._next_number[True],
+                confirms=number,
+                recipe=trial.recipe,
+                varied=varied,
+                outside_budget=plan.asked,
+            )
+            known = made.get(run_key(run))
+            if number not in dropped and (known is None or known.waiting):
+                runs.append(replace(known, target=steps) if known else run)
+        return runs
 
     def _new(self, params: dict[str, Any], seed: int, target: int) -> Run:
         return Run(number=self._next_number[False], params=params, seed=seed, target=target)
@@ -288,12 +306,16 @@ class Scheduler(ABC):
 
         A fork pays for none of its parent's steps.
         """
-        if run is None:
+        if run is None or (run.outside_budget and self.searches):
             return 0, 0, 0.0
         charged = run.step if run.stopped else run.target
         if run.broken:  # it pays for the stretch in which it broke, or failures would cost nothing
             charged = min(charged, run.step + self._space.report_every)
         return max(0, charged - run.inherited), max(0, run.step - run.inherited), run.seconds
+
+
+def _has_result(run: Run | None) -> bool:
+    return run is not None and (run.complete or (run.broken and not run.infrastructure_failure))
 
 
 def _include(members: set[int], number: int, belongs: bool) -> None:

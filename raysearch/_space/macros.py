@@ -17,8 +17,8 @@ WORD_LISTS = (
 _ONE_WORD = ("args_json", "args_json_file", "interpreter", "config", "checkpoint")
 NAMES = (*OF_TRIAL, *WORD_LISTS, *_ONE_WORD)
 UNSEEDED = (
-    "the code is not given the seed, so a repeat would show nothing new. To give it, add a "
-    "parameter such as seed: ${seed}"
+    "the program is not given the seed, so a repeat would show nothing new. Add a parameter such "
+    "as seed: ${seed}, or name its own option, as in `raysearch confirm STUDY --over seed=1,2,3`"
 )
 _PREFIXES = ("args", "params", "parameters", "envvar")
 
@@ -32,7 +32,8 @@ def macros_in(value: Any) -> Iterator[str]:
 
 
 def is_seeded(settings: Settings) -> bool:
-    return "seed" in macros_in([settings.command, settings.params])
+    """Whether a trial's seed reaches its code. The global generators carry it to a function."""
+    return not settings.command or "seed" in macros_in([settings.command, settings.params])
 
 
 def is_misspelt(name: str, ours: Sequence[str]) -> bool:

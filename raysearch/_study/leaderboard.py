@@ -116,6 +116,20 @@ class Leaderboard:
         self._save()
         return admitted, new_notes
 
+    def hold(
+        self, trials: Iterable[TrialRecord], notes: Mapping[str, Any], keep_scores: bool
+    ) -> None:
+        """In place of `admit`, keep the stored problem. Raise `InputError` if it has changed."""
+        trials = list(trials)
+        self._describe(trials, notes)
+        lines = _summary(self._changes(trial) for trial in trials if trial.competes)
+        if lines and not keep_scores:
+            raise InputError(
+                f"The problem has changed since the search: {lines}. New scores would not compare "
+                "with the old. Undo the edit or, if it changes no score, add --keep-scores."
+            )
+        self.problem = self._history.current or self.problem
+
     def close(self) -> None:
         """Note what the program has downloaded during this run."""
         with suppress(OSError):  # the next run does the same for one that was killed

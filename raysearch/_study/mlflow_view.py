@@ -171,7 +171,7 @@ class MlflowView:
             "checkpoint": model if (files.path / model).exists() else "",
             _LOGGED_TAG: f"{_mark(trial.reports[-1:])}:",
         }
-        self._log(run, metrics, as_params(flatten(trial.params)), tags)
+        self._log(run, metrics, as_params(flatten(trial.as_run().params)), tags)
         run.trial = trial
         if trial.state != "running":
             self._upload(run, files.path)
@@ -209,7 +209,7 @@ class MlflowView:
         metrics = run.names.metrics(with_values(trial, logged))
         if not self._local:
             return logged
-        params = as_params(flatten(trial.params))
+        params = as_params(flatten(trial.as_run().params))
         points = {(m.key, m.step, _as_stored(m.value)) for m in metrics}
         latest = {(m.key, m.step, _as_stored(m.value)) for m in _latest(run.stored)}
         stored, keys = stored_points(self._folder, run.id), {metric.key for metric in metrics}

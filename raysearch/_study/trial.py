@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
+from .._base.nested import with_value
 from .._search.state import TrialState
 from .._space.recipe import Recipe, Stage
 
@@ -74,6 +76,10 @@ class TrialRecord:
     """It failed through a lost node, file or disk, or its checkpoint: not through its settings."""
     confirms: int | None = None
     """For a confirmation run, the trial that it repeats. Such runs are numbered apart."""
+    varied: dict[str, Any] = field(default_factory=dict)
+    """The values that replace those of `params` in a confirmation, such as a fold."""
+    outside_budget: bool = False
+    """`raysearch confirm` ran it."""
     source: str = ""
     """The version of the trainable's source that it last ran."""
     problem: str = ""
@@ -125,6 +131,13 @@ class TrialRecord:
         """Apply a change to its parameters, in every stage."""
         recipe = tuple(Stage(stage.step, change(stage.params)) for stage in self.recipe)
         return replace(self, params=change(self.params), recipe=recipe)
+
+    def as_run(self) -> Self:
+        """Return it with the values that its code is given."""
+        trial = self
+        for name, value in self.varied.items():
+            trial = trial.with_params(partial(with_value, name=name, value=value))
+        return trial
 
     @property
     def reached(self) -> int:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.console import number
 from .._base.nested import MISSING, dig, dotted, flatten, within
-from .._search.confirmation import Verdict, judge
 from .._search.state import TrialState
 from .._space.constraints import Constraint
 from .._space.recipe import Stage, written
@@ -18,10 +17,13 @@ from .sqlite import sqlite_url
 from .storage import read_record
 from .table import trial_table
 from .trial import TrialRecord
+from .verdict import read_confirmed
 
 if TYPE_CHECKING:
     import optuna
     import pandas
+
+_OF_A_FINALIST = ("trial", "scores", "mean", "std", "dropped")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,11 +151,12 @@ class Study:
             )
 
         searched = [record for record in records if record.confirms is None]
-        self._verdict = verdict_of(manifest, records, notes)
+        self._confirmed = read_confirmed(objective, records, notes)
+        self._verdict = self._confirmed.verdict if self._confirmed else None
         front = [record.number for record in objective.front(searched)]
         winner = self._verdict.winner if self._verdict else next(iter(front), None)
         self.trials = [view(objective.as_scored(r) if r.number == winner else r) for r in searched]
-        self.confirmations = [view(record) for record in records if record.confirms is not None]
+        self.confirmations = [view(r.as_run()) for r in records if r.confirms is not None]
         competing = [trial for trial in self.trials if trial.competes]
         self.baseline = next(
             (t for t in competing if t.params == manifest.defaults and t.parent is None), None
@@ -188,6 +191,10 @@ class Study:
                 "trials": [asdict(trial) for trial in self.trials],
                 "confirmations": [asdict(run) for run in self.confirmations],
                 "verdict": verdict and asdict(verdict) | {"beyond_noise": verdict.beyond_noise},
+                "finalists": [
+                    {key: getattr(row, key) for key in _OF_A_FINALIST}
+                    for row in (self._confirmed.finalists if self._confirmed else ())
+                ],
             }
         )
 
@@ -265,35 +272,6 @@ class Study:
 
     def __repr__(self) -> str:
         return f"<Study {self.path}: {len(self.trials)} trials>"
-
-
-def verdict_of(
-    manifest: Manifest, records: Iterable[TrialRecord], notes: Mapping[str, Any]
-) -> Verdict | None:
-    """Judge the confirmation runs.
-
-    Return None until all have ended, and once more trials are complete or the constraints differ.
-    """
-    objective = manifest.objective
-    plan, records = notes.get("confirmation"), [record for record in records if record.competes]
-    if not plan or plan["among"] != sum(
-        r.state == TrialState.COMPLETE and r.confirms is None for r in records
-    ):
-        return None
-    if plan.get("constraints", []) != [str(constraint) for constraint in objective.constraints]:
-        return None
-    ended = {
-        (run.confirms, run.seed): objective.loss(run)
-        if run.state == TrialState.COMPLETE
-        else math.inf
-        for run in records
-        if run.state == TrialState.COMPLETE or (run.broken and not run.infrastructure_failure)
-    }
-    if any((n, seed) not in ended for n in plan["trials"] for seed in plan["seeds"]):
-        return None
-    losses = {n: [ended[n, seed] for seed in plan["seeds"]] for n in plan["trials"]}
-    defaults = [r for r in records if r.confirms is None and r.number == plan["baseline"]]
-    return judge(losses, plan["baseline"], [r.number for r in defaults if objective.violations(r)])
 
 
 def read_study(path: Path) -> Study:

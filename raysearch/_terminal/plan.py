@@ -2,14 +2,17 @@
 
 import logging
 import math
+import re
 from collections.abc import Sequence
 
 from .._base.console import counted, duration, number
+from .._base.nested import dotted
 from .._search.confirmation import least_trainings
 from .._search.plan import Plan
 from .._space.forks import varied_by_forks, why_auto_halves
 from .._space.grid import count_points, count_trials
 from .._space.space import Space
+from .._space.tree import searched
 
 log = logging.getLogger("raysearch")
 
@@ -49,7 +52,18 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
         )
     elif search.confirm:
         needed = least_trainings(search.confirm, baseline)
-        log.warning("Confirmation is skipped: it needs a budget of %d trainings.", needed)
+        log.warning(
+            "Confirmation is skipped: it needs a budget of %d trainings. Run `raysearch confirm` "
+            "afterwards, which needs none.",
+            needed,
+        )
+    for name in dict.fromkeys(dotted(leaf.path) for leaf, _ in searched(space.tree)):
+        if re.search(r"(^|[._-])(seed|fold)$", name, re.IGNORECASE):
+            log.warning(
+                "%s is searched, so the luckiest value will win. For a mean over its values, fix "
+                "it, and afterwards run `raysearch confirm STUDY --over %s=A,B,C`.",
+                *(name, name),
+            )
     if search.sampler_name == "grid" and plan.trials < count_trials(space.tree, space.first):
         log.warning("The budget covers only a part of the grid. Raise it to try every point.")
 

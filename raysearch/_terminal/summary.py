@@ -9,9 +9,9 @@ from rich.table import Table
 from .._base.console import command, console, counted, number, plain, say, shown
 from .._base.nested import flatten
 from .._search.run import signed
-from .._space.macros import UNSEEDED
 from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
+from .finalists import confirmation, finalist_rows
 
 Rows = list[tuple[str, list[str]]]
 
@@ -45,8 +45,14 @@ def print_study(
         say()
         if searching or not study.best:
             say(headline(study), "bold")
-        if searching and study.best:
+        if study._confirmed or (searching and study.best):
             say(confirmation(study))
+        if finalists := finalist_rows(study):
+            table = _table(*finalists[0])
+            for row in finalists[1:]:
+                table.add_row(*map(plain, row))
+            say(table)
+            say()
         _print_result(study, first, f"trial {first.number}" if searching else "result")
 
 
@@ -142,26 +148,6 @@ def front_line(study: Study) -> str:
         f"The Pareto front of {objectives} has {counted(len(study.front), 'trial')}. "
         f"The winner is the best in {study.metric}."
     )
-
-
-def confirmation(study: Study) -> str:
-    if not (verdict := study._verdict):
-        if study._notes.get("own_loop") == {"seeded": False}:
-            return f"Not confirmed, so luck may be part of it: {UNSEEDED}, and set search.confirm."
-        return "Not confirmed on fresh seeds, so luck may be part of it (see search.confirm)."
-    plan = study._notes["confirmation"]
-    line = f"Chosen among the finalists on {counted(len(plan['seeds']), 'fresh seed')}."
-    if verdict.winner == plan["baseline"]:
-        return f"{line} None beat the defaults there: any gain in the search was within noise."
-    if plan["baseline"] is None or (study.baseline and not study.baseline.feasible):
-        return line
-    if verdict.gain is None:
-        return f"{line} A run failed, so no gain can be given."
-    line += f" There its gain over the defaults was {number(verdict.gain)}"
-    if verdict.margin is None:
-        return f"{line}; an interval takes two seeds or more."
-    beyond = "beyond" if verdict.beyond_noise else "within"
-    return f"{line} +/- {number(verdict.margin)} (95%): {beyond} noise."
 
 
 def _table(*headers: str) -> Table:

@@ -136,11 +136,11 @@ def test_an_edited_file_carries_on():
 def test_confirmation_chooses_on_fresh_seeds_within_the_budget():
     study = drive("budget={trainings: 27}", "search.confirm=3", slots=2)
     runs = Counter(run.confirms for run in study.confirmations)
-    assert list(runs.values()) == [3, 3, 3]
-    assert 0 in runs
+    assert (len(runs), runs[0], runs[study.best.number]) == (3, 3, 3)
     assert not {run.seed for run in study.confirmations} & {t.seed for t in study.trials}
     assert sum(t.steps for t in study.trials + study.confirmations) <= 27 * 18
     totals = {n: sum(r.score for r in study.confirmations if r.confirms == n) for n in runs}
+    totals = {number: total for number, total in totals.items() if runs[number] == 3}
     assert study.best.number == min(totals, key=totals.get)
     verdict = study.to_dict()["verdict"]
     assert verdict["gain"] > verdict["margin"] > 0

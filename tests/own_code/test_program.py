@@ -11,7 +11,7 @@ import pytest
 
 import raysearch
 from raysearch._space.space import load_space
-from raysearch._terminal.summary import confirmation
+from raysearch._terminal.finalists import confirmation
 from raysearch._worker.messages import Completed, Waiting
 from raysearch._worker.output import OutputFile
 from scripts import write

@@ -4,7 +4,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from raysearch._search.confirmation import Verdict, count_finalists, judge
+from raysearch._search.confirmation import Verdict, count_finalists, find_dropped, judge
 from support import play, space_of
 
 
@@ -30,6 +30,32 @@ def test_pure_noise_is_rarely_called_a_gain():
     assert 0 < np.mean([v.beyond_noise for v in verdicts]) < 0.05
 
 
+def test_scores_that_no_seed_changes_prove_nothing():
+    assert judge({0: [5, 5, 5], 1: [1, 1, 1]}, baseline=0) == Verdict(1, 4)
+
+
+def test_only_a_finalist_that_is_clearly_behind_or_has_failed_is_dropped():
+    losses = {0: [9, 9.1], 1: [1, 1.2], 2: [1.2, 1.1], 3: [5, 5.1], 4: [math.inf]}
+    assert find_dropped(losses, 3, baseline=0) == {3, 4}
+    assert find_dropped(losses, 5, baseline=0) == {4}
+    assert find_dropped(losses, 3, baseline=0, barred=[1, 2]) == {4}
+    assert find_dropped(losses | {2: [1.2]}, 3, baseline=0) == {4}
+
+
+@pytest.mark.parametrize("runs", [3, 5])
+def test_dropping_finalists_makes_no_false_claim_more_likely(runs):
+    """Two finalists are as good as the defaults, and one is worse."""
+    claims, drops = [], []
+    for study in np.random.default_rng(runs).normal(size=(600, 4, runs)):
+        losses = dict(enumerate(np.add(study, [[0], [0], [0], [4]]).tolist()))
+        dropped = find_dropped(losses, runs, baseline=0)
+        kept = {n: each[:-1] if n in dropped else each for n, each in losses.items()}
+        claims.append(judge(kept, baseline=0).beyond_noise)
+        drops.append(3 in dropped)
+    assert np.mean(claims) < 0.05
+    assert np.mean(drops) > 0.7
+
+
 def confirmed(seed, slope):
     """A whole study, in which every run has noise of its own, with a deviation of 1."""
     rng = np.random.default_rng(seed)
@@ -41,7 +67,8 @@ def confirmed(seed, slope):
         n: [r.score for r in repeats if r.confirms == n]
         for n in rules.notes["confirmation"]["trials"]
     }
-    assert [len(scores) for scores in losses.values()] == [3] * 4
+    assert len(losses) == 4
+    assert len(losses[0]) == 3
     return min(trials, key=lambda trial: trial.score).number != 0, judge(losses, 0).beyond_noise
 
 
