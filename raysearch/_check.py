@@ -19,6 +19,7 @@ from ._space.objectives import MEASURED
 from ._space.points import complete_point
 from ._space.space import Space
 from ._trainable import gpus
+from ._worker.clock import Clock, Moment
 from ._worker.messages import (
     Cause,
     Completed,
@@ -89,7 +90,7 @@ def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
     is_written = is_event_file(log.name) or log.suffix.lower() in (*TABLES, ".jsonl")
     keys = {"metric_from": "auto", "pattern": None} if is_written else {"metric_from": "stdout"}
     settings = space.settings.model_copy(update=keys)
-    reader = MetricReader(settings, _metric(space), space.steps, {}, [], scratch)
+    reader = MetricReader(settings, _metric(space), space.steps, [scratch], Clock())
     found, readings = _Findings(), []
     try:
         if is_written:
@@ -97,14 +98,12 @@ def _read_log(space: Space, log: Path, scratch: Path) -> _Findings:
         else:
             with log.open(encoding="utf-8-sig", errors="replace", newline="") as file:
                 while text := file.read(_CHUNK):
-                    readings += reader.feed(text, 0)
+                    readings += reader.feed(text, Moment())
         readings += reader.finish()
     except OSError as error:
         raise InputError(f"Cannot read {log}: {error.strerror}. Check the path.") from None
     except Unreadable as error:
         return _Findings(error=InputError(str(error)))
-    finally:
-        reader.close()
     found.reports = _reports_of(readings, space)
     found.late = readings[-1].metrics if readings else {}
     found.source, found.sample = reader.source, reader.sample()

@@ -74,7 +74,7 @@ def _debugger_input(pipe: Path) -> Iterator[None]:
 
     os.mkfifo(pipe)
     threading.Thread(target=forward, daemon=True).start()
-    hook = os.environ.get("PYTHONBREAKPOINT") or "raysearch_hooks.set_trace"
+    hook = os.environ.get("PYTHONBREAKPOINT") or "_raysearch_hook.program.set_trace"
     before = dict(os.environ)
     os.environ.update(PYTHONBREAKPOINT=hook, RAYSEARCH_TYPED=str(pipe))
     try:

@@ -28,10 +28,12 @@ from .._worker.messages import (
     Failed,
     Interrupted,
     ModelSaved,
+    ModelsWithdrawn,
     Notice,
     Paused,
     Progress,
     Reported,
+    Resumed,
     Segment,
     StartOver,
     Stopped,
@@ -158,6 +160,11 @@ class Driver:
                 self.failures.note_report(self.store.trials[name])
             case ModelSaved():
                 self.store.add_model(trial, result)
+            case ModelsWithdrawn(steps):
+                self.store.withdraw_models(trial, steps)
+            case Resumed():
+                for fault in result.faults:
+                    self._warn_once(fault, f"{name}: {fault}")
             case Notice(text):
                 self._warn_once(text, text)
             case Decided(key, value):

@@ -1,7 +1,7 @@
 """Applies each change of a trial to its record and its files, and tells those who watch."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -77,6 +77,14 @@ class TrialStore:
         model = _store(files, report.step, result.checkpoint, result.file, result.certain)
         report = replace(report, model=model, resumable=result.checkpoint.resume is not None)
         self.save(self._objective.with_report(trial, report), report)
+
+    def withdraw_models(self, trial: TrialRecord, steps: Collection[int]) -> None:
+        files = self.folder.files(trial)
+        for report in [report for report in trial.reports if report.step in steps]:
+            report = replace(report, model=None, resumable=False)
+            self.save(trial := self._objective.with_report(trial, report), report, tidy=False)
+            for part in files.report(report.step).parts:
+                remove(part)
 
     def add_stop(self, trial: TrialRecord, step: int, checkpoint: Checkpoint) -> None:
         """Store the checkpoint that a trial made at Ctrl-C."""

@@ -9,11 +9,10 @@ from typing import Any
 from .._base.folders import FOLDER, unpack_folder
 from .._space.macros import expand
 from .._study.folder import StudyFolder
-from .._study.trial import Report
+from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
 from .._study.view import Study, Trial
 from .._trainable.state_file import load_checkpoint
-from .._worker.saves.model_names import is_model
 from .._worker.workdir.live_files import LISTING, copy_file, files_under, move_up
 from .saved import WEIGHTS
 from .staging import staged
@@ -35,7 +34,7 @@ def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]
         model = _copy_model(files, held, staging) if held else None
         facts["model"] = model.relative_to(staging).as_posix() if model else None
         facts["certain"] = bool(held and held.model and held.model.certain and held is scored)
-        if doubt := _doubt(scored, held, any(is_model(name) for name, _ in files_under(saved))):
+        if doubt := _doubt(scored, held):
             facts["warnings"].append(doubt)
         if trial.recipe:
             facts["warnings"].append(
@@ -87,18 +86,14 @@ def _copy_model(files: TrialFiles, report: Report, export: Path) -> Path:
     return contents[0] if len(contents) == 1 else export / _CHECKPOINT
 
 
-def _doubt(scored: Report | None, held: Report | None, has_model_files: bool) -> str | None:
-    """Returns a warning if the model may not be the one that gave the score."""
+def _doubt(scored: Report | None, held: Report | None) -> str | None:
+    """Returns a warning if the model is missing, or may not be the one that gave the score."""
     if scored is None:
         return None
     if held is None or held.model is None:
-        unknown = f"It is not certain that any model in files/ is that of step {scored.step}."
-        return unknown if has_model_files else None
+        return NO_MODEL if scored.model is None else "Its model has been deleted."
     if held is not scored:
         return f"The score is that of step {scored.step}, and the model that of step {held.step}."
     if not held.model.certain:
-        return (
-            f"It is not certain that the model is that of step {held.step}: it was matched to "
-            "that report by the time at which it was saved."
-        )
+        return f"It is not certain that this file holds the model of step {held.step}."
     return None

@@ -14,6 +14,10 @@ AVERAGED = "averaged/"
 
 Checksums = dict[str, list[int]]
 """The size and the CRC-32 of files, by their paths in a trial's folder."""
+NO_MODEL = (
+    "It saved no model together with a report, so only its parameters can be taken away. If it "
+    "does save one, name that file in `checkpoint:`, or pass it to raysearch.report."
+)
 
 
 def trial_name(number: int, confirmation: bool = False) -> str:

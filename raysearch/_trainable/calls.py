@@ -3,6 +3,7 @@
 import functools
 import io
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,16 +26,18 @@ _results: dict[bytes, Any] = {}
 
 
 def report(metrics: Mapping[str, Any], checkpoint: Any = None) -> None:
-    """Report from a training function, once an epoch or so. Each report of the metric is a step.
+    """Report from a function or a program, once an epoch or so. A report of the metric is a step.
 
     `checkpoint` holds tensors, arrays and plain values, nested in any way, or is the `Path` of a
-    file or a folder to keep a copy of. If the trial is stopped or paused here, the call does not
-    return. Outside a study it does nothing.
+    file or a folder to keep a copy of. A program gives a path. If the trial is stopped or paused
+    here, the call does not return. Outside a study it does nothing.
 
     >>> report({"loss": 0.3}, checkpoint={"epoch": 1})
     """
     if trial := current_trial():
         trial.report(metrics, checkpoint)
+    elif hook := sys.modules.get("_raysearch_hook.program"):
+        hook.report(metrics, checkpoint)
 
 
 def get_checkpoint() -> Any:

@@ -29,6 +29,7 @@ from .messages import (
     Waiting,
 )
 from .reading import Failure, Unreadable
+from .saves.old_runs import ContinuesOldRun
 from .workdir.project import Project, take_copy
 
 
@@ -83,6 +84,8 @@ class LoopRunner:
         return take_copy(settings, Path(self._job.folder), path)
 
     def _failed(self, error: Exception) -> Failed:
+        if isinstance(error, ContinuesOldRun):
+            return Failed(str(error), Cause.FATAL)
         if isinstance(error, Unreadable):
             return Failed(str(error), Cause.SETUP)
         words = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"

@@ -1,16 +1,13 @@
 """One run of a function or a program, from its start or its checkpoint to its end or a pause."""
 
 import math
-import os
 import shutil
 from collections import deque
-from collections.abc import Generator, Iterator
-from contextlib import suppress
-from pathlib import Path, PurePath
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
 
 from .._base.errors import suggest
-from .._base.files import remove
-from .._study.trial_files import RESUME_FROM, Checkpoint
+from .._study.trial_files import Checkpoint
 from .function import team
 from .messages import (
     Cause,
@@ -21,18 +18,23 @@ from .messages import (
     Failed,
     Job,
     ModelSaved,
+    Notice,
     OnStep,
     Paused,
     Progress,
+    Resumed,
     Segment,
     StartOver,
     Stopped,
     Waiting,
 )
-from .reading import Failure, Loop, Reading, Unreadable
+from .observation import Observation
+from .reading import Loop, Reading, Unreadable
 from .reports import Reports
-from .saves.held_models import CheckpointGlob, HeldModels
-from .saves.saves import SaveWatcher
+from .saves.held_models import HeldModels
+from .saves.old_runs import OldRuns
+from .saves.resume_point import ResumePoint
+from .steps import Steps
 from .workdir.project import Project
 from .workdir.working_folder import WorkingFolder
 
@@ -40,19 +42,17 @@ Run = Generator[Progress, None, End]
 
 
 class LoopTrial:
+    """Runs code that has a training loop of its own, from one stop to the next."""
+
     def __init__(self, job: Job, device: Device, segment: Segment, project: Project) -> None:
         assert job.own
         self.name, self._job, self._settings = segment.trial, job, job.own.settings
-        self._decided = dict(segment.decided)
+        self._decided, self._start = dict(segment.decided), segment.start
         self._reports = Reports(job, segment.start)
         self._ahead: deque[Reading] = deque()
-        """Reports that the code has made, and that have not been counted as steps yet."""
-        self._aside = Reading({})
-        """What has come without the metric since the last report."""
-        self._saves_first: bool | None = None
-        """Whether a checkpoint that comes without the metric belongs to the next report."""
+        """Reports that the code has made, and that the trial has not reached yet."""
         self._last: Reading | None = None
-        self._best, self._last_loss, self._repeats = segment.best_loss, math.nan, 0
+        self._resumed_from: ResumePoint | None = None
         self._ended = False
 
         self._folder = WorkingFolder(project, segment.files)
@@ -63,22 +63,24 @@ class LoopTrial:
         if device.rank and self._owns_folder:
             self._prepare(segment)
 
-        glob = CheckpointGlob(self._settings.checkpoint) if self._settings.checkpoint else None
-        self._watcher = SaveWatcher(
-            self._folder, lambda name: bool(glob and glob.find(name)), not self._settings.command
+        seen = self._seen = Observation(self._folder)
+        self._steps = Steps(job, segment, seen.clock, self._resumed_from)
+        self._models = HeldModels(job, segment, seen.saves, seen.clock, self._resumed_from)
+        if device.rank:
+            self._models.stop_inferring()
+        is_new = segment.checkpoint is None
+        self._old_runs = (
+            OldRuns(self._settings, self._folder, seen, self._models) if is_new else None
         )
-        self._models = HeldModels(job, segment, self._watcher, glob)
         self._loop: Loop
         if self._settings.command:
             from .program.program import Program
 
-            self._loop = Program(job, device, segment, self._folder, checkpoint)
+            self._loop = Program(job, device, segment, self._folder, seen, checkpoint)
         else:
             from .function.function import Function
 
-            self._loop = Function(job, device, segment, self._folder)
-        if device.rank == 0:
-            self._watcher.start(self._loop.is_sound)
+            self._loop = Function(job, device, segment, self._folder, seen)
 
     @property
     def step(self) -> int:
@@ -87,10 +89,6 @@ class LoopTrial:
     def run(self, stop: int, on_step: OnStep) -> Run:
         """Runs to the step `stop`. One that has been reached already stops the code for good."""
         if stop <= self.step:
-            if self._models.has_unpaired_saves() and self._settings.command:
-                self._read_if_it_ran_on()
-            self._models.pair_early()
-            yield from self.unsent()
             return Stopped()
         while self.step < stop:
             while not (self._ahead or self._ended):
@@ -109,14 +107,15 @@ class LoopTrial:
 
     def unsent(self) -> Iterator[Progress]:
         """Yields the reports that have been counted and not sent, and then their models."""
-        for reported in self._reports.flush(also=self._models.steps):
-            self._models.note_sent(reported.report.step)
-            yield reported
-        yield from self._models.hand_over(self.step)
+        yield from self._seen.inputs.unsent()
+        yield from self._reports.flush(also=self._models.steps)
+        yield from self._models.hand_over(self._reports.sent)
+        while self._seen.faults:
+            fault = self._seen.faults.pop()
+            yield Notice(f"A part of raysearch's hook failed, and the training went on:\n{fault}")
 
     def close(self, may_resume: bool) -> list[str]:
         """Stops the code and keeps what it wrote. Returns notices for the user."""
-        self._watcher.close()  # first, since a program that is killed leaves half a file
         self._loop.close()
         has_checkpoint = bool(self._settings.resume or (self._last and self._last.checkpoint))
         return self._folder.close(may_resume and has_checkpoint) if self._owns_folder else []
@@ -131,14 +130,14 @@ class LoopTrial:
         if not self._settings.command:
             self._folder.put_back(None)
             return None
+        point = self._resumed_from = ResumePoint.read(segment.checkpoint.resume)
+        point.remove_later_saves(self._folder.files, segment.checkpoint.weights)
         places = self._folder.put_back(segment.checkpoint.weights)
-        wanted = PurePath(os.fsdecode((segment.checkpoint.resume / RESUME_FROM).read_bytes()))
-        name = next(name for name in places if name.is_relative_to(wanted))
-        return [places[name], *places[name].parents][len(name.parts) - len(wanted.parts)]
+        name = next(name for name in places if name.is_relative_to(point.path))
+        return [places[name], *places[name].parents][len(name.parts) - len(point.path.parts)]
 
     def _read(self) -> Iterator[Progress]:
         """Takes in what the code has done by now, or by its next report."""
-        self._models.note_running()
         readings = self._loop.advance()
         self._ended = readings is None
         for key, value in self._loop.decided.items():
@@ -146,50 +145,54 @@ class LoopTrial:
                 self._decided[key] = value
                 yield Decided(key, value)
         for reading in readings or ():
-            self._note(reading)
-        if self._saves_first is False and not self._ahead:
+            if reading.checkpoint or reading.model:
+                self._models.stop_inferring()
+            yield from self._note(self._steps.take(reading))
+        if self._ended:
+            yield from self._note(self._steps.finish())
+            self._seen.saves.finish()
+        if self._steps.saves_first is False and not self._ahead:
             yield from self._late_checkpoint()
-        self._models.pair()
-        if not self._ahead and any(step <= self.step for step in self._models.steps):
+        self._models.pair(self._loop.held_back, self._ended)
+        if self._old_runs:
+            is_short = self._ended and self._steps.count < self._job.steps
+            self._old_runs.check(ended_short=is_short)
+        if not self._ahead and self._models.has_news:
             yield from self.unsent()
+
+    def _note(self, reports: Iterable[tuple[int, Reading]]) -> Iterator[Progress]:
+        for step, report in reports:
+            self._seen.describe(report)
+            if step == self._start + 1:
+                yield from self._note_first(report)
+            self._ahead.append(report)
+            # A resume may make the code repeat an epoch, so a resumed trial gets no further steps.
+            if step <= self._job.steps or not self._start:
+                self._models.note_report(step, self._reports.loss(report), report)
+
+    def _note_first(self, report: Reading) -> Iterator[Progress]:
+        if not self._seen.clock.updates:
+            self._folder.note_training_began()
+        if before := self._resumed_from:
+            now, then = self._seen.first_samples, before.samples
+            epochs = report.epoch and before.epoch is not None and before.is_end_of_epoch
+            yield Resumed(
+                has_same_weights=now[0] in then if now and then else None,
+                repeats_epoch=report.epoch.number <= before.epoch if epochs else None,  # type: ignore[union-attr, operator]
+            )
 
     def _late_checkpoint(self) -> Iterator[Progress]:
         """Gives the last report a checkpoint that came after it, unless it has its own."""
-        if (late := self._aside.checkpoint) and not (self._last and self._last.checkpoint):
-            self._aside.checkpoint = None
+        aside, last = self._steps.aside, self._last
+        if last and (last.checkpoint or last.model):
+            return
+        if late := aside.checkpoint:
+            aside.checkpoint = None
             yield from self.unsent()
             yield ModelSaved(self.step, Checkpoint(late.weights), "")
-
-    def _read_if_it_ran_on(self) -> None:
-        """A program that is stopped may have gone further, and its later saves must not count."""
-        with suppress(Failure):
-            for reading in self._loop.advance() or ():
-                self._note(reading)
-
-    def _note(self, reading: Reading) -> None:
-        if reading.checkpoint:  # the function says itself which model is which
-            self._watcher.holds_models = False
-            _discard(self._aside.checkpoint)
-        metrics = self._aside.metrics | reading.metrics
-        if self._job.metric not in metrics:
-            self._aside = Reading(metrics, reading.checkpoint or self._aside.checkpoint)
-            return
-        if self._saves_first is None:
-            self._saves_first = self._aside.checkpoint is not None
-        if self._saves_first and not reading.checkpoint:
-            reading.checkpoint = self._aside.checkpoint
-        else:
-            _discard(self._aside.checkpoint)
-        reading.metrics, self._aside = metrics, Reading({})
-        step, loss = self.step + len(self._ahead) + 1, self._reports.loss(reading)
-        is_summary = loss in (self._last_loss, self._best) and not reading.checkpoint
-        if step > self._job.steps and is_summary:
-            self._repeats += 1
-            return
-        self._best, self._last_loss = min(self._best, loss), loss
-        self._folder.first_report_at = min(self._folder.first_report_at, reading.at)
-        self._ahead.append(reading)
-        self._models.note_report(step, loss, reading.at)
+        elif aside.model and last:
+            self._models.name(self.step, aside.model)
+            aside.model = None
 
     def _count_report(self) -> Failed | None:
         """Counts the next report as a step. Returns a failure if its metric is not finite."""
@@ -205,12 +208,10 @@ class LoopTrial:
             return Paused()
         if not self._settings.resume:
             return Waiting()
-        while not (self._ahead or self._ended or self._models.has_come_to_rest()):
+        while not (self._ended or self._models.is_decided(self.step)):
             yield from self._read()
-        if self._ended:
+        if self._ended and not self._ahead:
             return (yield from self._complete())
-        self._watcher.look()
-        self._models.pair_early()
         yield from self.unsent()
         return Paused() if self._models.resumable_step == self.step else Waiting()
 
@@ -220,12 +221,10 @@ class LoopTrial:
         A report in that time counts only if a model was saved with it.
         """
         grace = max(2, math.ceil(self._job.steps / 10))
-        while not self._ended and len(self._ahead) + self._repeats <= grace:
+        while not self._ended and len(self._ahead) + self._steps.repeats <= grace:
             yield from self._read()
-        if len(self._ahead) + self._repeats <= grace:
+        if len(self._ahead) + self._steps.repeats <= grace:
             return (yield from self._complete())
-        self._watcher.look()
-        self._models.pair()
         diverged = yield from self._count_those_with_models(grace)
         warning = (
             f"It was cut short: it made over {grace} more reports than `steps` ({self._job.steps}),"
@@ -236,7 +235,8 @@ class LoopTrial:
     def _count_those_with_models(self, grace: int) -> Generator[Progress, None, Failed | None]:
         ahead = enumerate(self._ahead, self.step + 1)
         saved = self._models.steps.union(step for step, reading in ahead if reading.checkpoint)
-        last = max((step for step in saved if step <= self.step + grace), default=0)
+        furthest = self._job.steps if self._start else self.step + grace
+        last = max((step for step in saved if step <= furthest), default=0)
         while self.step < last:
             if diverged := self._count_report():
                 return diverged
@@ -245,24 +245,19 @@ class LoopTrial:
         return None
 
     def _complete(self) -> Run:
-        if self._loop.counts_updates:
+        if self._loop.is_void:
             return StartOver()
         if not self.step:
             raise Unreadable(self._never_reported())
-        self._models.pair_at_end()
         if diverged := (yield from self._count_those_with_models(len(self._ahead))):
             return diverged
         yield from self._late_checkpoint()
-        return Completed(tuple(self._loop.warnings), metrics=self._aside.metrics)
+        warnings = (*self._loop.warnings, *self._models.warnings)
+        return Completed(warnings, metrics=self._steps.aside.metrics)
 
     def _never_reported(self) -> str:
-        metric, others = self._job.metric, [*self._aside.metrics][:12]
+        metric, others = self._job.metric, [*self._steps.aside.metrics][:12]
         advice = self._loop.how_to_report()
         if others and not self._settings.command:
             advice = f"Name as the metric one that it gives. {suggest(metric, others)}"
         return f"the code ended without ever giving '{metric}'. {advice}"
-
-
-def _discard(checkpoint: Checkpoint | None) -> None:
-    for part in checkpoint.parts if checkpoint else ():
-        remove(part)

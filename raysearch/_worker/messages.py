@@ -176,6 +176,10 @@ class Reported:
     usage: Usage | None = None
     write: Callable[[], dict[str, bytes]] | None = None
     """Writes the checkpoint and returns the pictures, if that was left for another thread."""
+    epoch: tuple[float, float | None] | None = None
+    """The epoch that a program said it was in, and of how many."""
+    rates_sum: float | None = None
+    """For a function or a program, the sum of all the rates that it has applied in this run."""
 
     def written(self) -> Self:
         return replace(self, pictures=self.write(), write=None) if self.write else self
@@ -193,6 +197,36 @@ class ModelSaved:
     file: str
     """The model's main file, relative to `checkpoint.weights`."""
     certain: bool = True
+
+
+@dataclass(frozen=True)
+class ModelsWithdrawn:
+    """The files that were sent for these steps have turned out not to be their models."""
+
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """How a program went on from its checkpoint. None means that it could not be seen."""
+
+    has_same_weights: bool | None
+    repeats_epoch: bool | None
+
+    @property
+    def faults(self) -> list[str]:
+        faults = []
+        if self.has_same_weights is False:
+            faults.append(
+                "After `resume`, it did not go on from the weights that it had saved. Check that "
+                "those words make it load ${checkpoint}."
+            )
+        if self.repeats_epoch:
+            faults.append(
+                "After `resume`, it trained its last epoch again. That counts as a step, and so it "
+                "is stopped before its own end. Have it go on with the next epoch."
+            )
+        return faults
 
 
 @dataclass(frozen=True)
@@ -277,7 +311,7 @@ class Failed:
     """Whether a `FastStep` departed from plain PyTorch, so that the error may be of our making."""
 
 
-Progress = Reported | ModelSaved | Notice | Decided
+Progress = Reported | ModelSaved | ModelsWithdrawn | Resumed | Notice | Decided
 End = Completed | Paused | Waiting | Stopped | Interrupted | StartOver | Failed
 Result = Progress | End
 

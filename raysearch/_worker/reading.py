@@ -1,15 +1,23 @@
 """What a function or a program has to offer the runner."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._base.nested import flatten
+from .clock import Moment
 
 if TYPE_CHECKING:
     from .._study.trial_files import Checkpoint
+    from .saves.saved_files import Save
+
+
+class Epoch(NamedTuple):
+    """The epoch that the code itself says it is in."""
+
+    number: float
+    total: float | None = None
 
 
 @dataclass
@@ -19,10 +27,15 @@ class Reading:
     metrics: dict[str, float]
     checkpoint: "Checkpoint | None" = None
     """What a function passed with them, already staged."""
+    at: Moment = field(default_factory=Moment)
+    epoch: Epoch | None = None
+    model: "list[Save] | None" = None
+    """The files that a program itself said these numbers are of."""
     rates: dict[str, float] = field(default_factory=dict)
     """The learning rates that optimisers last applied."""
-    at: float = field(default_factory=time.time)
-    """When the code gave them."""
+    rates_sum: float | None = None
+    samples: list[list[float]] = field(default_factory=list)
+    """A few values of the weights at that moment."""
 
 
 class Failure(Exception):
@@ -38,18 +51,18 @@ class Loop(Protocol):
 
     decided: dict[str, Any]
     """What this run has fixed for the whole study."""
-    counts_updates: bool
-    """Whether this run only measures the length of a schedule, and is then run again."""
+    is_void: bool
+    """Whether this run only served to find something out, and is then run again."""
     warnings: list[str]
 
     def advance(self) -> list[Reading] | None:
         """Returns the next readings, which may be none yet, or None once the code has ended well.
 
-        Raises `Failure` if it has failed.
+        Code that waits for the worker stands still until the next call. Raises `Failure`.
         """
 
-    def is_sound(self) -> bool:
-        """Returns whether the code still runs or has ended well."""
+    def held_back(self) -> list[Moment]:
+        """Returns the moments of the values that may yet be returned as reports."""
 
     def how_to_report(self) -> str:
         """Returns advice for code that never gave the metric."""

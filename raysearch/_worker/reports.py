@@ -21,6 +21,8 @@ class Reports:
         self._job, self.step = job, step
         self._sent, self._sent_at, self._best = step, time.time(), math.inf
         self._unsent: list[tuple[int, Reading]] = []
+        self.sent: set[int] = set()
+        """The steps that the driver has as reports of their own, so that they can get a model."""
 
     @property
     def due(self) -> bool:
@@ -70,9 +72,12 @@ class Reports:
             step=step,
             metrics=reading.metrics,
             curves=dict(curves),
-            seconds=max(0.0, reading.at - self._sent_at),
+            seconds=max(0.0, reading.at.time - self._sent_at),
             time=time.time(),
             resumable=bool(reading.checkpoint and reading.checkpoint.resume),
         )
-        self._sent, self._sent_at = step, reading.at
-        return Reported(report, reading.checkpoint)
+        self._sent, self._sent_at = step, reading.at.time
+        self.sent.add(step)
+        return Reported(
+            report, reading.checkpoint, epoch=reading.epoch, rates_sum=reading.rates_sum
+        )

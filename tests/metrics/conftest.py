@@ -1,12 +1,15 @@
 import os
-import subprocess
 import sys
-import time
 
 import pytest
 
 from raysearch._space.settings import ENDLESS, Settings
+from raysearch._worker.clock import Clock
+from raysearch._worker.events import EventStream
 from raysearch._worker.metrics import MetricReader, deciding, track
+from raysearch._worker.output import OutputFile
+from raysearch._worker.program.launch import hooked
+from raysearch._worker.program.process import ProcessGroup
 
 
 class Trial:
@@ -17,8 +20,9 @@ class Trial:
         self.work.mkdir(parents=True, exist_ok=True)
         self.files.mkdir(exist_ok=True)
         settings = Settings(command=["python"], **keys)
+        self.clock, self.params = Clock(), params or {}
         self.reader = MetricReader(
-            settings, metric, steps or ENDLESS, params or {}, [self.work], self.files, source
+            settings, metric, steps or ENDLESS, [self.work, self.files], self.clock, source
         )
         self.readings = []
 
@@ -30,9 +34,18 @@ class Trial:
     def kind(self):
         return self.reader.source.split()[0]
 
+    def feed(self, text, at=None):
+        self.clock.move_on(at)
+        self.readings += (readings := self.reader.feed(text, self.clock.now))
+        return readings
+
     def print(self, text):
-        self.readings += self.reader.feed(text, time.time())
+        self.feed(text)
         return self.poll()
+
+    def train(self, updates):
+        self.clock.has_optimizer = True
+        self.clock.move_on(updates=updates)
 
     def write(self, name, text, mode="a"):
         (self.work / name).parent.mkdir(parents=True, exist_ok=True)
@@ -50,15 +63,25 @@ class Trial:
 
     def run(self, script, **environment):
         (self.work / "train.py").write_text(script)
-        done = subprocess.run(
-            [sys.executable, "train.py"],
-            cwd=self.work,
-            env=self.reader.environment(os.environ | environment),
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
-        self.readings += self.reader.feed(done.stdout, time.time())
+        unguarded = {"work": str(self.files), "guarded": [], "shared": [], "prefix": sys.prefix}
+        given = {"folder": unguarded, "watched": [], "is_first_rank": None, "config": self.params}
+        given |= {"files": str(self.files), "replace_wandb": self.reader.is_sweep, "inherited": {}}
+        stream, log = EventStream(given), self.files.parent / "output.txt"
+        with OutputFile(log) as output:
+            variables = hooked(os.environ | environment, stream)
+            group = ProcessGroup(
+                [sys.executable, "-u", "train.py"], self.work, variables, output, stream
+            )
+            while (pieces := group.take()) is not None:
+                for at, piece in pieces:
+                    if isinstance(piece, str):
+                        self.feed(piece, at)
+                    else:
+                        assert piece["kind"] != "fault", piece["error"]
+                        self.clock.move_on(at)
+                        self.reader.take(piece)
+        stream.close()
+        assert group.status == 0, log.read_text()
         return self.end()
 
 
@@ -75,6 +98,4 @@ def trial(tmp_path, monkeypatch):
         made.append(Trial(folder or tmp_path / str(len(made)), metric, *args, **keys))
         return made[-1]
 
-    yield make
-    for each in made:
-        each.reader.close()
+    return make

@@ -26,7 +26,7 @@ def log(epoch, before="", after="", val=VAL):
 
 def whole(trial, text, metric, steps=None):
     run = trial(metric, steps)
-    run.readings += run.reader.feed(text, 0)
+    run.feed(text)
     return run.end()
 
 
@@ -144,7 +144,7 @@ def test_a_later_trial_reports_at_once(trial):
     assert first.print("acc: 9\nepoch 1 acc: 1\n") == []
     assert first.print("epoch 2 acc: 2\n") == [1, 2]
     later = trial("acc", source=first.reader.source)
-    assert [r.metrics["acc"] for r in later.reader.feed("acc: 9\nepoch 1 acc: 3\n", 0)] == [3]
+    assert [r.metrics["acc"] for r in later.feed("acc: 9\nepoch 1 acc: 3\n")] == [3]
 
 
 def test_a_crash_fixes_nothing_for_the_study(trial):
@@ -203,7 +203,7 @@ def test_the_pieces_in_which_output_comes_do_not_matter(trial):
     for metric, text in READ.values():
         run, cuts = trial(metric), sorted(draw.sample(range(len(text)), 20))
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-            run.readings += run.reader.feed(text[start:end], 0)
+            run.feed(text[start:end])
         assert run.end() == [*VAL], text
 
 
@@ -223,8 +223,8 @@ def test_memory_does_not_grow_with_a_progress_bar(trial):
 
     def draw(start, end):
         for i in range(start, end):
-            run.reader.feed(f"\r 9%|{'#' * 200}| {i}/99999 [00:01<00:01, loss=0.{i}]", 0)
-        run.reader.feed("." * 10**6, 0)
+            run.feed(f"\r 9%|{'#' * 200}| {i}/99999 [00:01<00:01, loss=0.{i}]")
+        run.feed("." * 10**6)
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

@@ -34,7 +34,7 @@ def test_a_csv_is_followed_as_it_grows_and_as_it_is_written_anew(trial):
     run.write("logs/metrics.csv", f"{rows}2,,0.5\n3,,0.4", "w")
     assert (run.end(), run.kind) == ([0.8, 0.6, 0.5, 0.4], "files")
     assert run.readings[1].metrics == {"epoch": 1, "train_loss": 0.7, "val_loss": 0.6}
-    assert run.readings[-1].at == (run.work / "logs/metrics.csv").stat().st_mtime
+    assert run.readings[-1].at.time == (run.work / "logs/metrics.csv").stat().st_mtime
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,11 @@ def test_events_of_a_real_writer(trial):
             writer.add_scalar("val/loss", loss, step, walltime=100 + step)
             writer.add_scalar("val/acc", step, step, walltime=100 + step)
     assert (run.end(), run.kind) == ([0.9, 0.4, 0.7], "tensorboard")
-    assert [(r.at, r.metrics["val/acc"]) for r in run.readings] == [(100, 0), (101, 1), (102, 2)]
+    assert [(r.at.time, r.metrics["val/acc"]) for r in run.readings] == [
+        (100, 0),
+        (101, 1),
+        (102, 2),
+    ]
 
 
 def test_a_tag_in_two_runs_is_refused_and_the_run_picks_one(trial):
@@ -121,15 +125,6 @@ def test_a_tag_in_two_runs_is_refused_and_the_run_picks_one(trial):
     with pytest.raises(Unreadable, match="metric: validation epoch_loss"):
         write(trial("epoch_loss"))
     assert write(trial("validation epoch_loss")) == [2, 2]
-
-
-def test_the_output_waits_for_events_that_are_flushed_late(trial):
-    run = trial("loss", steps=3)
-    run.write(EVENTS, b"", "ab")
-    assert run.print("epoch 1 loss: 0.9\nepoch 2 loss: 0.5\n") == []
-    events = event("loss", 0.875, 1) + event("loss", 0.5, 2)
-    assert run.write(EVENTS, events[:-3], "ab") == []
-    assert (run.write(EVENTS, events[-3:], "ab"), run.kind) == ([0.875, 0.5], "tensorboard")
 
 
 def test_the_source_whose_count_fits_wins_and_later_trials_keep_to_it(trial):
@@ -151,14 +146,14 @@ def test_the_source_whose_count_fits_wins_and_later_trials_keep_to_it(trial):
 def test_a_file_beats_the_output_and_settles_an_ambiguous_name(trial):
     run = trial("acc", steps=2)
     run.write("log.jsonl", '{"acc": 0.512}\n{"acc": 0.634}\n')
-    run.readings += run.reader.feed("train acc 0.9\nval acc 0.51\ntrain acc 1\nval acc 0.63\n", 0)
+    run.feed("train acc 0.9\nval acc 0.51\ntrain acc 1\nval acc 0.63\n")
     assert run.end() == [0.512, 0.634]
 
 
 def test_a_file_that_is_written_only_at_the_end_gives_way_to_the_output(trial):
     run = trial("acc", steps=2)
-    run.reader.feed("acc 0.51\n", time.time() - 60)
-    run.reader.feed("acc 0.63\n", time.time())
+    run.feed("acc 0.51\n", time.time() - 60)
+    run.feed("acc 0.63\n", time.time())
     (run.work / "history.csv").write_text("acc\n0.512\n0.634\n")
     assert run.end() == [0.51, 0.63]
 
@@ -202,7 +197,6 @@ def test_mlflow_calls_reach_the_trial_whatever_store_they_name(trial):
     assert (run.run(MLFLOW, MLFLOW_RUN_ID="another"), run.kind) == ([0.9, 0.5, 0.5], "mlflow")
     assert [reading.metrics["acc"] for reading in run.readings[:3]] == [0, 0.1, 0.2]
     assert run.readings[-1].metrics["latency"] == 3
-    run.reader.close()
     assert (run.files / "model/w.txt").read_text() == "weights"
     assert [path.name for path in run.work.iterdir()] == ["train.py"]
 

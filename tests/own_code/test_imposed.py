@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.optim import SGD, Adam, Optimizer, lr_scheduler
+from torch.optim import SGD, lr_scheduler
 
 from raysearch import InputError, Schedule
+from raysearch._hook import observer
+from raysearch._hook.schedule import Imposer
+from raysearch._hook.training import observe_libraries
 from raysearch._space.space import load_space
 from raysearch._worker.program.imposed import ImposedSchedule
 from raysearch._worker.reading import Unreadable
-from raysearch._worker.schedule_hook.sitecustomize import Imposer
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -21,18 +23,25 @@ BLOCK = {"policy": "cosine", "base_lr": 0.5, "warmup": 0.25}
 RATES = [Schedule(**BLOCK).lr(update, 8) for update in range(8)]
 
 
+class OnlyImposing:
+    updates = 0
+
+    def __init__(self, imposer):
+        self.imposer = imposer
+
+    def __getattr__(self, name):
+        return lambda *arguments: None
+
+
 @pytest.fixture
 def impose(monkeypatch):
     """Starts the hook in this process, as a program's Python does. Each call is a new program."""
 
     def start(updates=8, counted=False, done=None, **more):
-        monkeypatch.undo()
-        for name in ("__init__", "__setstate__", "add_param_group"):
-            monkeypatch.setattr(Optimizer, name, getattr(Optimizer, name))
-        for kind in (SGD, Adam):
-            monkeypatch.setattr(kind, "step", kind.step)
         run = ImposedSchedule(Schedule(**BLOCK, **more), updates, counted, done)
-        Imposer(json.loads(run.environment({})["RAYSEARCH_SCHEDULE"])).patch(Optimizer)
+        run.imposer = Imposer(json.loads(json.dumps(run.for_hook)))
+        observe_libraries()
+        monkeypatch.setattr(observer, "active", OnlyImposing(run.imposer))
         return run
 
     return start
@@ -67,9 +76,8 @@ def test_the_ratios_hold_whatever_the_programs_scheduler_does(impose, scheduler)
     own = scheduler(optimizer)
     for rate in RATES:
         assert moved(optimizer) == pytest.approx([rate, rate / 10])
-        assert run.rate_at(float("inf")) == rate
         own.step()
-    assert run.check(ran_all_steps=True) == []
+    assert run.check(run.imposer.updates, ran_all_steps=True) == []
 
 
 def test_optimisers_that_step_in_turn_share_an_update(impose):
@@ -79,7 +87,7 @@ def test_optimisers_that_step_in_turn_share_an_update(impose):
         assert moved(critic) == pytest.approx([4 * rate])
         if update % 3 == 0:
             assert moved(generator) == pytest.approx([rate])
-    assert run.updates_made() == 8
+    assert run.imposer.updates == 8
 
 
 def test_an_optimiser_that_replaces_another_continues_the_schedule(impose):
@@ -114,7 +122,7 @@ def test_a_resumed_program_continues_the_schedule(impose, restores):
         optimizer.load_state_dict(state)
     for rate in RATES[3:]:
         assert moved(optimizer) == pytest.approx([rate, 2 * rate])
-    assert run.check(ran_all_steps=True) == []
+    assert run.check(run.imposer.updates, ran_all_steps=True) == []
 
     impose()  # a new trial that starts from another's optimiser begins at 0 all the same
     optimizer = sgd(0.1, 0.2)
@@ -125,14 +133,14 @@ def test_a_resumed_program_continues_the_schedule(impose, restores):
 def test_a_count_that_does_not_hold_stops_the_study(impose):
     run = impose(counted=True)
     with pytest.raises(Unreadable, match=r"no torch\.optim optimiser made a step"):
-        run.check(ran_all_steps=True)
+        run.check(run.imposer.updates, ran_all_steps=True)
     moved(sgd(0.1))
-    assert run.check(ran_all_steps=False) == []  # it stopped itself early
+    assert run.check(run.imposer.updates, ran_all_steps=False) == []  # it stopped itself early
     with pytest.raises(Unreadable, match="made 1 updates, and the run that counted them made 8"):
-        run.check(ran_all_steps=True)
+        run.check(run.imposer.updates, ran_all_steps=True)
     run = impose()
     moved(sgd(0.1))
-    assert "impose_schedule.updates is 8" in run.check(ran_all_steps=True)[0]
+    assert "impose_schedule.updates is 8" in run.check(run.imposer.updates, ran_all_steps=True)[0]
 
 
 PROGRAM = """import argparse, torch

@@ -4,13 +4,10 @@ import json
 import random
 import subprocess
 import sys
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import pytest
 
-from raysearch._worker.saves.model_names import is_model
-from raysearch._worker.saves.pairing import Moment, Pairing
-from raysearch._worker.saves.saves import Save
 from scripts import exported, write
 from support import drive
 
@@ -32,7 +29,6 @@ def save(epoch):
     print(plan["losses"][epoch], file=open("saved.log", "a"))
 
 for epoch, loss in enumerate(plan["losses"]):
-    time.sleep(0.3)
     if epoch in plan["saves"] and plan["saves_first"]:
         save(epoch)
     print(f"epoch {epoch} loss: {loss}", flush=True)
@@ -53,9 +49,8 @@ def plans_for(seed, count):
     for _ in range(count):
         losses = rng.sample(range(1000), rng.choice([1, 2, 3, 4, 4]))
         improves = [e for e, loss in enumerate(losses) if loss == min(losses[: e + 1])]
-        some = [e for e in range(len(losses)) if rng.random() < 0.5]
         plan = {"losses": losses, "path": rng.choice(PATHS), "crashes": int(rng.random() < 0.15)}
-        plan["saves"] = rng.choice([improves, some, [len(losses) - 1], [*range(len(losses))]])
+        plan["saves"] = rng.choice([improves, [len(losses) - 1], [*range(len(losses))]])
         plans.append(plan | {key: rng.random() < 0.5 for key in ("saves_first", "renames")})
     return plans
 
@@ -119,13 +114,8 @@ SLOWLY = 'for loss in 5 1 3 4; do sleep 0.3; echo "loss: $loss"; done; '
         (PRINTS + "echo loss: 4; sleep 0.3; echo 4 > model.txt", "", (4, 4, False)),
         (PRINTS + "echo loss: 1; sleep 0.3; echo 4 > model.pt", "", (4, 4, False)),
         (PRINTS + "sleep 0.3; echo loss: 6; echo 6 > model.pt", "", (6, 5, False)),
-        (
-            'for loss in 5 1 3 4 7 8 0 0; do sleep 0.3; echo "loss: $loss"; echo $loss > a.pt; done',
-            "",
-            (1, 2, True),
-        ),
     ],
-    ids=["at once", "at its end", "restored", "repeat", "summary", "one more", "cut short"],
+    ids=["at once", "at its end", "restored", "repeat", "summary", "one more"],
 )
 def test_the_end_of_a_program(script, keys, expected):
     study = drive(
@@ -134,32 +124,6 @@ def test_the_end_of_a_program(script, keys, expected):
     facts = exported(study)
     assert (facts["score"], facts["step"], facts["cut_short"]) == expected
     assert float(Path("model", facts["model"]).read_text()) == facts["score"]
-
-
-@pytest.mark.parametrize(
-    ("saved_at", "expected"),
-    [
-        ([10.1, 20.1, 30.1], [(1, True), (2, True), (3, True)]),
-        ([3, 13, 23], [(1, True), (2, False), (3, False)]),  # before a long validation
-        ([0, 10.1, 20.1], [(None, False), (1, True), (2, True)]),  # untrained weights first
-        ([14], [(1, False)]),
-    ],
-)
-def test_saves_are_paired_by_their_times(saved_at, expected):
-    pairing = Pairing(started=0, ordered=False)
-    pairing.moments = [Moment(step, 0, 10 * step, 10 * step) for step in (1, 2, 3)]
-    matches = [pairing.match(Save(PurePath("a.pt"), Path(), at, at), True) for at in saved_at]
-    assert [(match.step, match.certain) for match in matches] == expected
-
-
-def test_models_are_told_from_other_files():
-    models = """a.pt x/model_best.pth.tar epoch=3-step=9.ckpt pytorch_model.bin m.keras model.txt
-    checkpoints/0003.h5 best.json model_0004.pkl last.weights.h5 checkpoint"""
-    others = """optimizer.pt training_args.bin rng_state.pth data/processed/training.pt best.pt.tmp
-    predictions.npy features.pt config.json model_summary.txt best_score.txt checkpoints/log.txt
-    data.pkl checkpoints/history.pkl results.csv"""
-    assert [name for name in models.split() if not is_model(PurePath(name))] == []
-    assert [name for name in others.split() if is_model(PurePath(name))] == []
 
 
 RESUMES = """

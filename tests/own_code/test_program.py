@@ -54,7 +54,9 @@ def test_a_weak_trial_is_stopped_with_all_its_processes_and_never_paused():
 def test_the_group_ends_when_its_owner_is_killed():
     owner = (
         "import os, sys, time; from raysearch._worker.program.process import ProcessGroup\n"
-        "ProcessGroup(['sh', '-c', 'sleep 100 & echo $!; wait'], '.', os.environ, sys.stdout)\n"
+        "from raysearch._worker.events import EventStream\n"
+        "words = ['sh', '-c', 'sleep 100 & echo $!; wait']\n"
+        "ProcessGroup(words, '.', os.environ, sys.stdout, EventStream({}))\n"
         "time.sleep(100)"
     )
     with subprocess.Popen([sys.executable, "-u", "-c", owner], stdout=subprocess.PIPE) as process:

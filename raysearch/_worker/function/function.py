@@ -5,21 +5,26 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from inspect import signature
 from pathlib import Path
-from queue import SimpleQueue
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, TextIO, cast
+from typing import Any, ClassVar, TextIO, cast
 
+from ..._hook import observer as observers
+from ..._hook.training import observe_libraries
 from ..._space.macros import expand
 from ..._trainable import calls
 from ..._trainable.schedule import Schedule
 from ..._trainable.spec import has_schedule
 from ..._trainable.user_code import in_file
 from .. import generators
+from ..clock import Moment
+from ..events import Event, Item, waits
 from ..messages import Device, Job, Segment
+from ..observation import Observation
 from ..output import OutputFile
 from ..reading import Failure, Reading, numbers_in
 from ..tee import copied_to
@@ -28,9 +33,6 @@ from . import team
 from .checkpoints import FunctionCheckpoints
 from .modules import FreshModules, load_function, when_imported
 from .ray_calls import serving_ray_calls
-
-if TYPE_CHECKING:
-    from ..curves import Curves
 
 _UNWINDING_S = 30
 
@@ -50,9 +52,11 @@ class _Printed:
 class Function:
     active: ClassVar["Function | None"] = None
     """The trial whose modules and working folder the process has. Several may be alive in it."""
-    counts_updates = False
+    is_void = False
 
-    def __init__(self, job: Job, device: Device, segment: Segment, folder: WorkingFolder) -> None:
+    def __init__(
+        self, job: Job, device: Device, segment: Segment, folder: WorkingFolder, seen: Observation
+    ) -> None:
         place = in_file(job.trainable)
         assert place
         self._script, self._name = Path(folder.relocate(str(place[0].resolve()))), place[1]
@@ -71,41 +75,53 @@ class Function:
         self.output = self.cleanup.enter_context(OutputFile(segment.files.output))
         self._checkpoints = FunctionCheckpoints(job, device, segment, folder.scratch)
         self._modules: FreshModules | None = None
-        self._setting, self._curves = ExitStack(), cast("Curves | None", None)
-        self._to_runner: SimpleQueue[Reading | BaseException | None] = SimpleQueue()
-        self._to_function: SimpleQueue[None] = SimpleQueue()
+        self._setting, self._has_torch = ExitStack(), False
+        seen.saves.begin()
+        self._seen, self._stream = seen, seen.open_stream(is_first_rank=True)
+        self.cleanup.callback(self._stream.close)
+        self._observer = observers.Observer(self._stream.folder)
+        self.cleanup.callback(self._observer.stream.close)
+        self._items: deque[Item] = deque()
+        self._waiting: Event | None = None
+        """The event at which the function stands still."""
+        self._readings: deque[Reading] = deque()
+        self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._call, name="trial", daemon=True)
         self._stopped, self._reported = False, segment.checkpoint is not None
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any) -> None:
         if not self._stopped:
-            self._to_runner.put(self._reading(metrics, checkpoint))
-            self._to_function.get()
+            with self._unobserved():
+                self._readings.append(self._reading(metrics, checkpoint))
+            self._observer.report()
         if self._stopped:
             raise _Stopped
 
     def get_checkpoint(self) -> Any:
-        return self._checkpoints.load()
+        with self._unobserved():
+            return self._checkpoints.load()
 
     def advance(self) -> list[Reading] | None:
         self._activate()
-        with copied_to(cast(TextIO, _Printed())):
+        with self._its_turn():
             if self._thread.ident is None:
                 self.folder.start(self._thread.start)
-            else:
-                self._to_function.put(None)
-            message = self._to_runner.get()
+            event = self._run_to("report", "settled", "returned")
         with suppress(FileNotFoundError):
             self._cwd = Path.cwd()  # the function may have moved
-        if isinstance(message, BaseException):
-            self.output.write("".join(traceback.format_exception(message)))
-            error = f"{type(message).__name__}: {message}"
-            traceback.clear_frames(message.__traceback__)
-            raise Failure(error)
-        return None if message is None else [message]
+        self._seen.saves.look(finds_saves=False)
+        if event["kind"] == "returned":
+            self._thread.join()
+            self._raise_its_error()
+            return None
+        if event["kind"] == "settled":
+            return []
+        reading = self._readings.popleft()
+        reading.at = self._seen.clock.now
+        return [reading]
 
-    def is_sound(self) -> bool:
-        return True
+    def held_back(self) -> list[Moment]:
+        return []
 
     def how_to_report(self) -> str:
         return f'Call raysearch.report({{"{self._metric}": value}}) in it, or return the value.'
@@ -114,16 +130,68 @@ class Function:
         self._stopped = True
         if self._thread.is_alive():
             self._activate()
-            with copied_to(cast(TextIO, _Printed())):
-                self._to_function.put(None)
-                self._thread.join(_UNWINDING_S)
+            with self._its_turn():
+                unwinding = threading.Thread(target=self._let_it_unwind, daemon=True)
+                unwinding.start()
+                unwinding.join(_UNWINDING_S)
+                self._thread.join(0 if unwinding.is_alive() else None)
         self._setting.close()
         if self._modules:
             self._modules.forget()
         self.cleanup.close()
-        torch, self._curves = sys.modules.get("torch"), None
+        torch = sys.modules.get("torch")
         if torch and torch.cuda.is_initialized():
             gc.collect()  # a module's globals hold its model in a cycle
+
+    @contextmanager
+    def _its_turn(self) -> Iterator[None]:
+        """Within the block the function runs, and the hook observes all threads but this one."""
+        observe_libraries()
+        observers.active = self._observer
+        try:
+            with self._unobserved(), copied_to(cast(TextIO, _Printed())):
+                yield
+        finally:
+            observers.active = None
+
+    @contextmanager
+    def _unobserved(self) -> Iterator[None]:
+        self._observer.unobserved.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._observer.unobserved.discard(threading.get_ident())
+
+    def _run_to(self, *kinds: str) -> Event:
+        """Lets the function run on, and returns its next event of one of these kinds.
+
+        Other events are answered here: at those it may hold a lock that the driver needs.
+        """
+        while True:
+            if self._waiting:
+                self._stream.reply(self._waiting)
+            self._waiting = None
+            while not self._items:
+                self._items.extend(self._stream.read() or ())
+            if isinstance(item := self._items.popleft(), bytes):
+                continue
+            if not self._stopped:
+                self._seen.take(item)
+            if isinstance(item, dict):
+                self._waiting = item if waits(item) else None
+                if item["kind"] in kinds and item["pid"] == os.getpid():
+                    return item
+
+    def _let_it_unwind(self) -> None:
+        with self._unobserved(), suppress(ValueError):  # it took too long, and its stream is closed
+            self._run_to("returned")
+
+    def _raise_its_error(self) -> None:
+        if error := self._error:
+            self.output.write("".join(traceback.format_exception(error)))
+            traceback.clear_frames(error.__traceback__)
+            self._error = None
+            raise Failure(f"{type(error).__name__}: {error}")
 
     def _activate(self) -> None:
         """Gives the process this trial's setting, and leaves it so for the code's own threads."""
@@ -141,18 +209,14 @@ class Function:
         os.chdir(self._cwd)
 
     def _set_up_torch(self, torch: ModuleType) -> None:
-        from torch.optim.optimizer import register_optimizer_step_pre_hook
-
-        from ..curves import Curves
         from ..new_values import kept_on_loading
 
-        if self._curves is None:
-            self._curves = Curves()
+        if not self._has_torch:
+            self._has_torch = True
             torch.manual_seed(self._seed)
             self.cleanup.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self._device.threads:
                 torch.set_num_threads(self._device.threads)
-        self._setting.enter_context(register_optimizer_step_pre_hook(self._curves.watch))
         if self._changed:
             self._setting.enter_context(kept_on_loading(self._changed))
 
@@ -164,10 +228,6 @@ class Function:
             raise TypeError(f"'{self._metric}' must be one number, not {metrics[self._metric]!r}.")
         reading = Reading(team.from_all(self._device, numbers)[0])
         self._reported = self._reported or self._metric in reading.metrics
-        if self._curves:
-            self._curves.log_rates(0)
-            curves = self._curves.points.items()
-            reading.rates = {name: points.pop()[1] for name, points in curves if points}
         reading.checkpoint = self._checkpoints.stage(checkpoint, reading.metrics)
         return reading
 
@@ -188,8 +248,9 @@ class Function:
                     named = result if isinstance(result, Mapping) else {self._metric: result}
                     self.report(named, None)
         except SystemExit as stop:
-            self._to_runner.put(stop if stop.code else None)
+            self._error = stop if stop.code else None
         except BaseException as error:
-            self._to_runner.put(error)
-        else:
-            self._to_runner.put(None)
+            self._error = error
+        if not self._error:
+            self._observer.finish()
+        self._observer.stream.tell("returned")

@@ -1,17 +1,17 @@
 """Gives each trial of a function the user's modules as new, while libraries stay loaded."""
 
-import importlib.abc
 import importlib.machinery
 import importlib.util
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..._hook.imports import after_import
 from ..._hook.libraries import is_library
 from ..._trainable.pickles import reading_stored_pickle
 from ..workdir.working_folder import WorkingFolder
@@ -84,38 +84,11 @@ def load_function(script: Path, name: str) -> Callable[..., Any]:
 @contextmanager
 def when_imported(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
     """Calls `action` with the module now if it is loaded, or else when the block loads it."""
-    if name in sys.modules:
-        action(sys.modules[name])
-        yield
-        return
-    finder = _Notifier(name, action)
-    sys.meta_path.insert(0, finder)
+    cancel = after_import(name, action)
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)
-
-
-class _Notifier(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._name, self._action = name, action
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != self._name:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_notify(module: ModuleType) -> None:
-                execute(module)
-                self._action(module)
-
-            spec.loader.exec_module = execute_and_notify  # type: ignore[method-assign]
-        return spec
+        cancel()
 
 
 def _take_out(chosen: Callable[[str, str], bool]) -> dict[str, ModuleType]:

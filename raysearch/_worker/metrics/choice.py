@@ -53,9 +53,14 @@ def refusal(metric: str, rivals: list[Curve], curves: list[Curve], where: str) -
     usable = [curve for curve in rivals if curve.points or curve.series.running]
     if not usable:
         return (
-            f"{where} has '{metric}' only as a running mean, and not at the last batch, "
-            f"as in: {rivals[0].shown.sample}\nName a number that it gives for the whole pass."
+            f"{where} has '{metric}' only as a running mean that is not given at the last "
+            f"batch, or for single batches, as in: {rivals[0].shown.sample}\n"
+            "Name a number that it gives for the whole pass."
         )
+    # A value that comes once, after them all, may be their mean.
+    last = max(point.order for curve in usable for point in (curve.shown, *curve.points))
+    closing = [c for c in curves if len(c.points) == 1 and c.shown.order > last][:_MOST_LISTED]
+    closing = [curve for curve in closing if _fits(curve, Query.of(metric))]
     lines = [f"'{metric}' fits {len(rivals)} series in {where}. Write one of these:"]
     for curve in usable[:_MOST_LISTED]:
         name = exact_name(curve, curves, metric)
@@ -63,6 +68,9 @@ def refusal(metric: str, rivals: list[Curve], curves: list[Curve], where: str) -
         lines.append(f"      for {curve.shown.value:g} in: {sample_of(curve)}")
     if len(usable) > _MOST_LISTED:
         lines.append(f"  and {len(usable) - _MOST_LISTED} more.")
+    for curve in closing:
+        lines.append(f"  metric: {written(exact_name(curve, curves, metric))}")
+        lines.append(f"      for {curve.shown.value:g}, given once, in: {sample_of(curve)}")
     return "\n".join(lines)
 
 
@@ -123,7 +131,13 @@ def _announces(curve: Curve, query: Query | None = None) -> bool:
 def _is_setting(curve: Curve, collector: Collector) -> bool:
     """Whether it is one value that is called a setting, or that precedes all epochs and steps."""
     series = curve.series
-    if _variety(curve) != 1 or series.counters or curve.shown.step or curve.shown.position:
+    if (
+        curve.shown.at.update
+        or _variety(curve) != 1
+        or series.counters
+        or curve.shown.step
+        or curve.shown.position
+    ):
         return False
     words = {part for tag in (*series.tags, *curve.headings) for part in tag.split("_")}
     counted, last = collector.counted, curve.points[-1].order

@@ -5,7 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from ..reading import Unreadable
+from ..clock import Clock
+from ..reading import Epoch, Unreadable
+from .blanks import Blanks
 from .extras import OtherMetrics, label_of, numbers_of
 from .query import Query
 from .records import Field, Position, Record
@@ -19,7 +21,8 @@ _MOST_SERIES, _MOST_NAMES = 200, 500
 class Collector:
     """Takes the records of one source, and keeps the series that the metric's name may mean."""
 
-    def __init__(self, metric: str, others: Sequence[str] = ()) -> None:
+    def __init__(self, metric: str, clock: Clock, others: Sequence[str] = ()) -> None:
+        self.clock = clock
         self.query = Query.of(metric)
         self.others = OtherMetrics(others)
         self.series: list[Series] = []
@@ -41,6 +44,9 @@ class Collector:
         self._early: dict[Words, dict[str, float]] = {}
         """By origin, the latest numbers of other records, with which a new series begins."""
         self.ended = False
+        self.blanks = Blanks(self.query)
+        self._said_epoch: Epoch | None = None
+        self._has_trained = False
 
     @property
     def has_clock(self) -> bool:
@@ -48,7 +54,13 @@ class Collector:
         return self.epochs > 1 or self.epoch in (0, 1)
 
     def add(self, record: Record) -> None:
+        self.forget_untrained()
+        if (first := record.purges_from) is not None:
+            for series in (each for each in self.series if each.origin == record.origin):
+                series.forget(lambda point: point.step >= (first,))
+            return
         self.records += 1
+        self.blanks.take(record)
         self._count(record)
         names = tuple(label_of(field) for field in record.fields if field.logged)
         for name in names:
@@ -59,7 +71,8 @@ class Collector:
         needed = self.others.read(record)
         columns, fed = Counter[tuple[str, Words]](), set()
         for found in record.fields:
-            if self.query.words_for(found.name) is None:
+            is_untrained = self._has_trained and record.at.update == 0
+            if is_untrained or self.query.words_for(found.name) is None:
                 continue
             identity = (found.name.lower(), found.tags)
             if series := self._series_for(found, record, columns[identity]):
@@ -75,6 +88,13 @@ class Collector:
                 early |= numbers
         self._names_above = names
 
+    def forget_untrained(self) -> None:
+        """Drops the values from before the first update, once there has been one."""
+        if self.clock.updates and not self._has_trained:
+            self._has_trained = True
+            for series in self.series:
+                series.forget(lambda point: point.at.update == 0)
+
     def finish(self) -> None:
         """Closes what is still running, once the program has ended."""
         self.ended = True
@@ -88,6 +108,9 @@ class Collector:
             self.counted.append(self.records)
         announces = any(ANNOUNCING.intersection(field.tags) for field in record.fields[:2])
         goes_back = self.epoch is not None and (record.epoch or 0) < self.epoch
+        if record.epoch is not None and not (announces and goes_back):
+            total = record.epochs or (self._said_epoch and self._said_epoch.total)
+            self._said_epoch = Epoch(record.epoch, total)
         if record.epoch in (None, self.epoch) or (announces and goes_back):
             return
         self.titled = self.titled if self.epochs else record.opens_epoch
@@ -173,6 +196,7 @@ class Collector:
             order=self.records,
             epoch=self._epoch_of(record),
             step=step,
+            said_epoch=self._said_epoch,
             position=position,
             heading=heading if line != series.heading_line else (),
             indent=record.indent,
@@ -212,6 +236,7 @@ class Collector:
             last
             and (series.running or len(series.points) > series.released)
             and not series.aside
+            and not (last.at.update and record.at.is_after(last.at) and record.at.update)
             and record.step in ((), last.step)
             and (record.epoch is None or not series.own_epoch or record.epoch == last.epoch)
             and (series.own_epoch or last.epoch == self.epochs)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,7 +34,14 @@ class Selection:
     trailed: bool = False
     """Other numbers of a report follow the metric."""
 
+    trained: bool = False
+    """The program makes optimiser updates, so a value from before the first is no report."""
+    by_update: bool = False
+    """`place` counts the values that came with no update between them."""
+
     def takes(self, index: int, point: Point) -> bool:
+        if self.by_update and point.at.update:
+            return point.place_in_update == self.place and self.lap in (None, point.lap)
         if index < self.skip or (index - self.skip) % self.every:
             return False
         if self.lap not in (None, point.lap):
@@ -132,8 +140,12 @@ def curves_of(series: Series, collector: Collector, steps: int | None) -> list[C
     clocked = series.own_epoch or (collector.has_clock and any(point.epoch for point in points))
     timed = clocked or len({point.step for point in points}) > 1
     trailed = bool(points and points[0].trailing)
-    whole = Selection(series.key, skip, timed=timed, trailed=trailed)
-    if series.deliberate:
+    whole = Selection(
+        series.key, skip, timed=timed, trailed=trailed, trained=bool(collector.clock.updates)
+    )
+    if _is_stamped(series):
+        selections = _by_update(points, replace(whole, timed=True))
+    elif series.deliberate:
         selections = [replace(whole, timed=True)]
     elif timed:
         fresh = Counter(moment for moment, _ in {((p.epoch, p.step), p.value) for p in points})
@@ -157,6 +169,37 @@ def curves_of(series: Series, collector: Collector, steps: int | None) -> list[C
     return [curve for curve in curves if curve.points] or curves[:1]
 
 
+def _is_stamped(series: Series) -> bool:
+    """Whether the points came as the training went. The rows of a file may be written later."""
+    updates = [point.at.update for point in series.points]
+    is_file = bool(series.origin) and not series.deliberate
+    return (
+        all(updates)
+        and len(set(updates)) > 1
+        and not (is_file and len(set(updates)) < len(updates))
+    )
+
+
+def _by_update(points: list[Point], whole: Selection) -> list[Selection]:
+    """One count of updates has one report. Its other values are other series, or batches."""
+    groups: list[list[Point]] = []
+    for point in points:
+        if not point.place_in_update:
+            groups.append([])
+        groups[-1].append(point)
+    steps = [[point.step for point in group if point.step >= (0,)] for group in groups]
+    most = max(len({point.value for point in group}) for group in groups)
+    if most <= _MOST_PLACES and all(len(set(each)) < 2 for each in steps):
+        places = range(max(map(len, groups)) if most > 1 else 1)[: 2 * _MOST_PLACES]
+        return [replace(whole, place=place, by_update=True) for place in places]
+    # With gradient accumulation, each update has several training batches, which count on.
+    gaps = [(b[0].at.update or 0) - (a[0].at.update or 0) for a, b in itertools.pairwise(groups)]
+    counts_on = len({each[0] for each in steps if each}) > 1 and all(s == sorted(s) for s in steps)
+    if counts_on and statistics.median(gaps) == 1 and statistics.median(map(len, groups)) > 1:
+        return [replace(whole, place=0, by_update=True)]
+    return [replace(whole, skip=len(points))]
+
+
 def _counts_epochs(bar: Series, collector: Collector, steps: int | None) -> bool:
     """Whether a bar spans the whole training, so that each of its counts is a step."""
     assert bar.counts
@@ -174,6 +217,8 @@ def _leading_extras(series: Series, collector: Collector) -> int:
     """Counts the points at the start that are an echoed setting, or precede the first epoch."""
     points = series.points
     if len(points) < 2 or series.counters or series.own_epoch or series.origin:
+        return 0
+    if points[0].at.update:
         return 0
     if collector.titled and points[-1].epoch:
         return sum(1 for point in points if not point.epoch)

@@ -8,16 +8,16 @@ import math
 import time
 from collections.abc import Mapping
 
+from ..clock import Clock
 from .curves import Curve
-from .tensorboard import TensorBoard
 from .track import Track
 
 SETTLE_S = 0.5
 """A program gives one result to its loggers within this time."""
 PATIENCE_S = 30.0
 """How long a curve that may be of batches waits for one of epochs."""
-FLUSH_S = 130.0
-"""How long TensorBoard's writers may hold an event back."""
+_LONG_PATIENCE_S = 130.0
+"""How long one that already has more reports than `steps` waits."""
 
 _SLOW_S = 5.0
 _PLATEAU = 9
@@ -28,9 +28,9 @@ Found = dict[str, list[Curve]]
 
 
 class Decider:
-    def __init__(self, tracks: Mapping[str, Track], steps: int | None) -> None:
+    def __init__(self, tracks: Mapping[str, Track], steps: int | None, clock: Clock) -> None:
         """`tracks` are in order of preference."""
-        self._tracks, self._steps = tracks, steps
+        self._tracks, self._steps, self._clock = tracks, steps, clock
         self._since: dict[tuple[str, str], float] = {}
 
     def decide(self, ended: bool) -> tuple[str, Curve] | None:
@@ -42,7 +42,7 @@ class Decider:
         clear = {name: c[0] for name, c in found.items() if len(c) == 1 and c[0].points}
         unclear = {name: curves for name, curves in found.items() if name not in clear}
         if not ended:
-            clear = {name: curve for name, curve in clear.items() if len(curve.points) > 1}
+            clear = {name: curve for name, curve in clear.items() if self._recurs(curve)}
             unclear = {name: c for name, c in unclear.items() if self._stays_unclear(name, c)}
         if clear:
             name = min(clear, key=lambda n: (self._misfit(clear[n], ended), _is_late(n, clear)))
@@ -50,8 +50,7 @@ class Decider:
             if not (unclear and len(clear[name].points) == 1 and self._steps != 1):
                 return (name, clear[name]) if ended or self._is_ready(name, clear) else None
         for name, curves in unclear.items():
-            if ended or not self._may_yet_come(name, curves[0]):
-                raise self._tracks[name].refuse(curves)
+            raise self._tracks[name].refuse(curves)
         return None
 
     def _misfit(self, curve: Curve, ended: bool) -> tuple[float, ...]:
@@ -79,6 +78,18 @@ class Decider:
         """Whether it has had no more than one report for each epoch that any source announced."""
         return self._epochs() > 1 and len(curve.points) <= self._epochs()
 
+    def _recurs(self, curve: Curve) -> bool:
+        """Whether it has had two values, with training between them if there has been any."""
+        updates = {point.at.update for point in curve.points}
+        return len(curve.points) > 1 and (len(updates) > 1 or not all(updates))
+
+    def _has_settled(self, name: str, what: str, curves: list[Curve]) -> bool:
+        """Whether the program has had the time to give its latest result to all its loggers."""
+        moments = [point.at for curve in curves for point in curve.points[:2]]
+        if moments and all(moment.update for moment in moments):
+            return all(map(self._clock.has_closed, moments))
+        return self._waited(name, what) >= SETTLE_S
+
     def _waited(self, name: str, what: str) -> float:
         now = time.monotonic()
         return now - self._since.setdefault((name, what), now)
@@ -86,19 +97,22 @@ class Decider:
     def _stays_unclear(self, name: str, curves: list[Curve]) -> bool:
         """Whether the rivals have all come round again, so that no summary will replace them."""
         if not any(curve.points for curve in curves):
-            return self._epochs() > 2
+            passes = {point.at.update for curve in curves for point in curve.series.points}
+            return self._epochs() > 2 or (
+                len(passes) > 2 and self._waited(name, "batches") > PATIENCE_S
+            )
         by_role = {curve.role for curve in curves} > {"train"} and all(c.role for c in curves)
         recur = sum(curve.rounds > 1 for curve in curves) > 1
-        return (recur or by_role) and self._waited(name, "unclear") >= SETTLE_S
+        return (recur or by_role) and self._has_settled(name, "unclear", curves)
 
     def _is_ready(self, name: str, clear: dict[str, Curve]) -> bool:
         curve = clear[name]
         waited = self._waited(name, curve.series.key)
         if not _has_come_round(curve, waited, self._steps):
             return False
-        if self._waited(name, f"round {curve.series.key}") < SETTLE_S:
+        if not self._has_settled(name, f"round {curve.series.key}", [curve]):
             return False
-        if self._may_yet_come(name, curve) or self._lags(name, curve):
+        if self._lags(name, curve):
             return False
         others = [t for other, t in self._tracks.items() if other != name and t.source.active]
         in_step = any(
@@ -107,10 +121,12 @@ class Decider:
         if self._is_by_epoch(curve) or in_step or not others:
             return True
         if name == "stdout":  # a logger that is in use may give the metric when the epoch ends
-            return self._epochs() > 2 or (self._overshoots(curve) and waited > FLUSH_S)
+            return self._epochs() > 2 or (self._overshoots(curve) and waited > _LONG_PATIENCE_S)
         if self._steps is None or self._epochs() > 2:
             return True
-        return not self._epochs() and waited > (FLUSH_S if self._overshoots(curve) else PATIENCE_S)
+        return not self._epochs() and waited > (
+            _LONG_PATIENCE_S if self._overshoots(curve) else PATIENCE_S
+        )
 
     def _lags(self, name: str, curve: Curve) -> bool:
         """Whether a preferred source has given the metric once, and may be about to again."""
@@ -118,21 +134,16 @@ class Decider:
         begun = any(len(c.points) == 1 for p in preferred for c in self._tracks[p].candidates())
         return begun and len(curve.points) < 3
 
-    def _may_yet_come(self, name: str, curve: Curve) -> bool:
-        """Whether TensorBoard may be holding back the reports that this curve has had."""
-        board = self._tracks["tensorboard"].source if "tensorboard" in self._tracks else None
-        if not isinstance(board, TensorBoard) or not board.active or name != "stdout":
-            return False
-        times = [point.at for point in curve.points[:2]] or [0.0]
-        return board.flushed_to <= sum(times) / len(times) and self._waited(name, "flush") < FLUSH_S
-
 
 def _is_late(name: str, clear: dict[str, Curve]) -> bool:
     """Whether a file was written only at the end, too late to stop a trial by."""
     if name != "files" or "stdout" not in clear:
         return False
-    printed = clear["stdout"].points
-    return printed[0].at + _SLOW_S < printed[-1].at - SETTLE_S < clear[name].points[0].at
+    first, last = (clear["stdout"].points[index].at for index in (0, -1))
+    written = clear[name].points[0].at
+    if first.update and last.update:
+        return first.update < last.update and not (written.update and written.update < last.update)
+    return first.time + _SLOW_S < last.time - SETTLE_S < written.time
 
 
 def _counts_batches(curve: Curve) -> bool:

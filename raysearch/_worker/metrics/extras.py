@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from ..clock import Moment
 from ..reading import Unreadable
 from .query import Query, has_words
 from .records import Field, Record
 from .words import ANNOUNCING, SETTING, is_role, role_of
 
-Timed = list[tuple[float, dict[str, float]]]
-"""Numbers, with the time at which they were given."""
+Timed = list[tuple[Moment, dict[str, float]]]
+"""Numbers, with the moment at which they were given."""
 
 
 class OtherMetrics:
@@ -69,8 +70,8 @@ def label_of(field: Field) -> str:
     return " ".join([*roles[-1:], field.name])
 
 
-def take_until(timed: Timed, at: float) -> dict[str, float]:
-    """Removes the numbers that were given by that time, and returns the latest of each name."""
-    due = [numbers for given_at, numbers in timed if given_at <= at]
-    timed[:] = [entry for entry in timed if entry[0] > at]
+def take_until(timed: Timed, at: Moment | None) -> dict[str, float]:
+    """Removes the numbers that were given by then, and returns the latest of each name."""
+    due = [numbers for given_at, numbers in timed if not (at and given_at.is_after(at))]
+    timed[:] = [entry for entry in timed if at and entry[0].is_after(at)]
     return {name: value for numbers in due for name, value in numbers.items()}

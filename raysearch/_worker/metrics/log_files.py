@@ -76,6 +76,8 @@ class _Log:
                 self._values(stream.readline(_LONGEST_LINE))
             stream.seek(file.offset)
             while (line := stream.readline(_LONGEST_LINE)) and (ended or _is_whole(line)):
+                if stream.tell() > file.limit:
+                    return
                 # A quoted cell may hold line breaks.
                 while self._header and line.count(b'"') % 2 and len(line) < _LONGEST_LINE:
                     if not (more := stream.readline(_LONGEST_LINE)).endswith(b"\n") and not ended:
@@ -117,9 +119,7 @@ class _Log:
             )
         if self._delimiter == ";":
             cells = [c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in cells]
-        return {
-            name: cell for name, cell in zip(self._header, cells, strict=False) if name and cell
-        }
+        return {name: cell for name, cell in zip(self._header, cells, strict=False) if name}
 
     def _names_metric(self, cells: list[str]) -> bool:
         meant = (query.words_for(cell) is not None for query in self._queries for cell in cells)
@@ -134,8 +134,10 @@ class _Log:
         return True
 
     def _record(self, values: dict[str, Any]) -> Record:
-        record = record_of(values, self._file.written_at)
-        shown = ", ".join(f"{name}={value}" for name, value in list(values.items())[:12])
+        record = record_of(values, self._file.at)
+        shown = ", ".join(
+            f"{name}={value}" for name, value in list(values.items())[:12] if value != ""
+        )
         record.origin, record.sample = self._origin, f"{self._file.name}: {shown}"[:400]
         return record
 

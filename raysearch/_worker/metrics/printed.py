@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 
 from ..._space.code_checks import unnamed_groups
+from ..clock import Moment
 from ..reading import Reading, Unreadable
 from .prose import parse_line
 from .query import Query
@@ -16,7 +17,8 @@ from .words import ANNOUNCING, EPOCH, STEP, Words, role_of
 
 _EPOCH_TITLE = re.compile(r"(?i)(?:^|\W)epoch \[?\d+\]?(?: ?(?:/|of) ?\d+\]?)?[\s=*#-]*$")
 _EPOCHS = re.compile(rf"\b(?:{'|'.join(sorted(EPOCH))})(?:\(\w+\))?\W*([\d.]+)")
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"(?<![^\W_])\d+")
+"""Numbers, but not the digits of a name such as `Set14`."""
 _LONGEST_HEADING, _LONGEST_PROSE, _MOST_SHAPES = 10, 8000, 200
 
 
@@ -36,18 +38,19 @@ class Printed:
         self._above: tuple[int, Words] = (0, ())
         """The indent and the words of the last line, if it had no measurement."""
 
-    def feed(self, text: str, at: float) -> None:
+    def feed(self, text: str, at: Moment) -> None:
         """Takes a piece of output."""
-        self._records += [self._parse(line, at) for line in self._screen.feed(text)]
+        self._records += map(self._parse, self._screen.feed(text, at))
 
     def read(self, ended: bool) -> Iterator[Record]:
         records, self._records = self._records, []
         yield from records
 
-    def _parse(self, line: Line, at: float) -> Record:
+    def _parse(self, line: Line) -> Record:
         self._number += 1
         text = line.text[:_LONGEST_PROSE]
-        record, lead = self._read(line.text, at)
+        record, lead = self._read(line.text, line.at)
+        record.at = line.at
         record.sample, record.indent = text.strip()[:400], len(text) - len(text.lstrip())
         if line.position:
             record.position, record.bar_from, record.step = line.position, line.bar_from, ()
@@ -71,7 +74,7 @@ class Printed:
             self._heading = (self._number, words)
         return record
 
-    def _read(self, text: str, at: float) -> tuple[Record, Words]:
+    def _read(self, text: str, at: Moment) -> tuple[Record, Words]:
         """Parses a line, unless one that differs only in numbers of no interest came before."""
         if record := _from_json(text, at):
             return record, ()
@@ -100,7 +103,7 @@ def _measures(record: Record) -> bool:
     return any(field.name.lower() not in EPOCH | STEP for field in record.fields)
 
 
-def _from_json(text: str, at: float) -> Record | None:
+def _from_json(text: str, at: Moment) -> Record | None:
     """Reads a JSON object, which may follow a logger's prefix."""
     prefix, brace, rest = text.partition("{")
     if not brace or not rest.endswith("}"):
@@ -113,6 +116,7 @@ def _from_json(text: str, at: float) -> Record | None:
     record = record_of(values, at, lead)
     record.fields += before.fields
     record.epoch = before.epoch if record.epoch is None else record.epoch
+    record.epochs = record.epochs or before.epochs
     record.step = record.step or before.step
     record.counters = record.counters or before.counters
     return record
@@ -124,9 +128,10 @@ class Matches:
     def __init__(self, pattern: str, metric: str) -> None:
         self._pattern, self._metric, self._screen = re.compile(pattern), metric, Screen()
 
-    def feed(self, text: str, at: float) -> list[Reading]:
-        lines = (line.text for line in self._screen.feed(text) if not line.overwritten)
-        return [Reading(self._numbers(m), at=at) for m in map(self._pattern.search, lines) if m]
+    def feed(self, text: str, at: Moment) -> list[Reading]:
+        lines = (line for line in self._screen.feed(text, at) if not line.overwritten)
+        matches = ((self._pattern.search(line.text), line.at) for line in lines)
+        return [Reading(self._numbers(found), at=printed) for found, printed in matches if found]
 
     def _numbers(self, found: re.Match[str]) -> dict[str, float]:
         groups = found.groupdict()

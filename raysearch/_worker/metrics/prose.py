@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from .records import NUMBER, Field, Position, Record, rounding_of
+from ..clock import Moment
+from .records import NUMBER, TENSOR, Field, Position, Record, parse_number, rounding_of
 from .words import (
     ANNOUNCING,
     EPOCH,
@@ -39,12 +40,7 @@ _REWRITES = [
         (rf"""(?<![^\s'"])[^\s'"]{{1,300}}\.(?:{_SUFFIXES})\b""", _OTHER),
         # A progress bar's drawing and its speed.
         (r"\d+%\|[^|]*\|[^\[]{0,40}\[[^,\]]*(?:,[^,\]=]*/\w+)?|\[[=#>. -]{4,}\]", ";"),
-        # The ways in which tensors and arrays print one number.
-        (
-            rf"(?:tf\.)?(?:tensor|array|np\.float\d+)\(\[*({NUMBER})\.?\]*"
-            r"(?:, *[a-z](?:[^()]|\([^()]*\))*)?\)",
-            r"\1",
-        ),
+        (TENSOR, r"\1"),
         (rf"""(['"]\w[\w/@.-]*['"]), *(?={NUMBER})""", r"\1: "),
         (r"""(?<!\w)'|'(?!\w)|["*#]""", " "),
         (r"(?<=[:= ])\[ *(-?\d+\.\d+) *\]", r"\1"),
@@ -74,10 +70,10 @@ _TOKEN = re.compile(
 )
 
 
-def parse_line(text: str, at: float) -> tuple[Record, Words]:
+def parse_line(text: str, at: Moment) -> tuple[Record, Words]:
     """Returns the line's record, and the words that come before its first measurement.
 
-    >>> record, _ = parse_line("[val] epoch 3 loss: 0.5 acc=91%", 0)
+    >>> record, _ = parse_line("[val] epoch 3 loss: 0.5 acc=91%", Moment())
     >>> record.epoch, [(field.tags, field.name, field.value) for field in record.fields[1:]]
     (3.0, [(('val',), 'loss', 0.5), (('val',), 'acc', 91.0)])
     """
@@ -169,6 +165,7 @@ class _Parser:
             record.step = ()  # a bare number before a counter is a rank or a process
         if name in EPOCH and record.epoch is None:
             record.epoch = number
+            record.epochs = parse_number(token["total"] or "")
             record.counters += (name,)
         elif name not in EPOCH:
             if token["total"] and record.position is None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from ..clock import Moment
 from .prose import parse_line
 from .words import FILLING, Words, parts_of, words_in
 
@@ -23,7 +24,7 @@ class Query:
     def of(cls, metric: str) -> Self:
         numbered = re.fullmatch(r"(.+)\[([1-9]\d*)\]", metric)
         text = numbered[1] if numbered else metric
-        fields = parse_line(f"{text}: 0.5", 0)[0].fields
+        fields = parse_line(f"{text}: 0.5", Moment())[0].fields
         field = next((field for field in fields if field.value == 0.5), None)
         name, words = (field.name.lower(), field.tags) if field else ("", ())
         return cls(text.lower(), name, words, int(numbered[2]) if numbered else None)

@@ -1,17 +1,19 @@
 """The one object through which a running program's metrics are read."""
 
 import json
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from ..._space.objectives import MEASURED
 from ..._space.settings import ENDLESS, METRIC_SOURCES, Settings
+from ..clock import Clock, Moment
+from ..events import Event, waits
 from ..reading import Reading
 from .advice import advice_for
-from .calls import Calls, Hooks
+from .calls import Calls
 from .curves import Curve, Selection
 from .deciding import Decider
 from .extras import take_until
@@ -30,7 +32,7 @@ PLACES = {
     "stdout": "its output",
     "summary": "wandb's summary",
 }
-"""The sources in order of preference. TensorBoard keeps the fewest digits, and comes late."""
+"""The sources in order of preference. TensorBoard keeps the fewest digits."""
 
 _SPARE = ("summary", "stdout")
 """Where the metric of a program that uses wandb is looked for, if it never logs it."""
@@ -42,9 +44,9 @@ _THINKING_SHARE = 0.05
 class MetricReader:
     """Follows one run of a program. Make it just before the program starts.
 
-    `folders` and `files` are where the program writes. `source` is what the attribute of that name
-    was in an earlier trial. Each reading has the metric, but for a last one from `finish`, which
-    holds the numbers that came after the last report. An ambiguous name raises `Unreadable`.
+    `folders` are where the program writes. `source` is what the attribute of that name was in an
+    earlier trial. Each reading has the metric, but for a last one from `finish`, which holds the
+    numbers that came after the last report. An ambiguous name raises `Unreadable`.
     """
 
     def __init__(
@@ -52,18 +54,18 @@ class MetricReader:
         settings: Settings,
         metric: str,
         steps: int,
-        params: Mapping[str, Any],
         folders: Sequence[Path],
-        files: Path,
+        clock: Clock,
         source: str | None = None,
+        start: int = 0,
     ) -> None:
         self._metric, self._steps = metric, None if steps == ENDLESS else steps
+        self._clock, self._step = clock, start
         self.source: str | None = source
         """The kind of source and, after a tab, which curve. It is set before the first report."""
         kind, glob, self._known = _asked(settings, metric, source)
-        self._is_sweep = bool(settings.wandb) or settings.metric_from == "wandb"
-        self._hooks = Hooks(params, files, self._is_sweep)
-        self._calls = {name: Calls(self._hooks, name) for name in ("wandb", "mlflow", "summary")}
+        self.is_sweep = bool(settings.wandb) or settings.metric_from == "wandb"
+        self._calls = {name: Calls(name) for name in ("wandb", "mlflow", "summary")}
         self._matches = Matches(settings.pattern, metric) if settings.pattern else None
         self._others = others = _other_metrics(settings, metric)
         self._constants: dict[str, float] | None = None
@@ -73,12 +75,14 @@ class MetricReader:
             return is_event_file(name) or is_log_file(name, glob)
 
         sources: dict[str, Source] = {**self._calls, "stdout": self._printed}
-        if others or kind in ("auto", "files", "tensorboard"):
-            written = Folders([*map(Path, folders), files], wanted)
-            sources["files"] = LogFiles(written, glob, [metric, *others])
-            sources["tensorboard"] = TensorBoard(written)
+        reads_files = bool(others) or kind in ("auto", "files", "tensorboard")
+        self._folders = Folders(folders if reads_files else [], wanted, clock)
+        self._board = TensorBoard(self._folders)
+        if reads_files:
+            sources["files"] = LogFiles(self._folders, glob, [metric, *others])
+            sources["tensorboard"] = self._board
         self._every_track = {
-            name: Track(sources[name], place, metric, others, self._steps)
+            name: Track(sources[name], place, metric, others, self._steps, clock)
             for name, place in PLACES.items()
             if name in sources
         }
@@ -90,18 +94,37 @@ class MetricReader:
         """Those that may still turn out to have the metric."""
         self._kind = kind
         live = {n: t for n, t in self.tracks.items() if n != "summary" and kind in ("auto", n)}
-        self._decider = Decider(live, self._steps)
+        self._decider = Decider(live, self._steps, clock)
         self._chosen: str | None = None
         self._think_at, self._thought_of = 0.0, 0
         if self._matches:
             self.source, self.tracks = source or "stdout", {}
 
-    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        """Returns `base` with what the program needs for its calls to be heard."""
-        return self._hooks.environment(base)
+    def take(self, event: Event) -> None:
+        """Takes an event of the hook, before anything else has acted on it."""
+        now, path = self._clock.now, Path(event.get("path") or "")
+        match event["kind"]:
+            case "logged":
+                self._calls[event["source"]].take(event["values"], event["step"], now)
+            case "tensorboard":
+                content = bytes.fromhex(event["event"])
+                self._board.take(Path(event["folder"]), event["writer"], content, now)
+            case "grew" if file := self._folders.tell(path):
+                self._folders.grown = {file: event["size"]}
+                self._read_files()
+                self._folders.grown = {}
+        if waits(event):  # the rows so far precede what the program is about to do
+            self._folders.stands_still = True
+            self._read_files()
+        if event["kind"] in ("writing", "appending", "moving"):
+            self._folders.tell(path)
 
-    def feed(self, text: str, at: float) -> list[Reading]:
-        """Reads any piece of output, which was printed at that time. Returns the new reports."""
+    def _read_files(self) -> None:
+        if track := self._followed().get("files"):
+            track.read()
+
+    def feed(self, text: str, at: Moment) -> list[Reading]:
+        """Reads any piece of output, which was printed at that moment. Returns the new reports."""
         if self._matches:
             return self._with_extras(self._matches.feed(text, at))
         if track := self._followed().get("stdout"):
@@ -111,12 +134,19 @@ class MetricReader:
 
     def poll(self) -> list[Reading]:
         """Returns the reports that have come from elsewhere, or that were held back."""
+        self._clock.move_on()
         for track in self._followed().values():
             track.read()
-        if (started := time.monotonic()) >= self._think_at:
+        is_due = (started := time.monotonic()) >= self._think_at
+        if (is_due or self._folders.stands_still) and not self._clock.is_before_training:
             self._think(ended=False)
             self._think_at = started + (time.monotonic() - started) / _THINKING_SHARE
+        self._folders.stands_still = False
         return self._release(ended=False)
+
+    def held_back(self) -> list[Moment]:
+        """Returns the moments of the values that may yet be returned as reports."""
+        return [moment for track in self.tracks.values() for moment in track.held_back()]
 
     def finish(self, succeeded: bool = True) -> list[Reading]:
         """Returns all that is left, once the program has ended.
@@ -124,17 +154,19 @@ class MetricReader:
         What a program gave before it crashed is too little to fix the `source` of a study.
         """
         source = self.source
-        readings = self.feed("\n", time.time())
+        self._clock.move_on()
+        readings = self.feed("\n", self._clock.now)
         for track in self._followed().values():
             track.read(ended=True)
         self._think(ended=True)
         readings += self._release(ended=True)
+        readings += self._blank_as_nan()
         if not succeeded:
             self.source = source
         late = self.tracks[self._chosen].left_over() if self._chosen else {}
-        late = self._extras_until(float("inf")) | late
+        late = self._extras_until(None) | late
         if late and (self._chosen or self._matches):
-            readings.append(Reading(late, at=time.time()))
+            readings.append(Reading(late, at=self._clock.now))
         return readings
 
     def advice(self) -> str:
@@ -147,8 +179,13 @@ class MetricReader:
         """Returns a line, row or call that had the metric."""
         return self.tracks[self._chosen].sample() if self._chosen else None
 
-    def close(self) -> None:
-        self._hooks.close()
+    def _blank_as_nan(self) -> list[Reading]:
+        """A blank where the metric stood is NaN, if no value follows and the trial ends short."""
+        name = self._chosen or (self._kind if self._known else "")
+        blank = self.tracks[name].collector.blanks.unanswered if name in self.tracks else None
+        if blank and self._steps and self._step < self._steps:
+            return [Reading({self._metric: math.nan}, at=blank.at)]
+        return []
 
     def _think(self, ended: bool) -> None:
         self._recognise()
@@ -163,16 +200,16 @@ class MetricReader:
     def _choose(self, ended: bool) -> tuple[str, Curve] | None:
         # Calls hold one series of a name, so there is nothing to wait for if they are the source.
         # As at W&B, they are in a sweep, unless `steps` says that another source fits better.
-        calls = "wandb" if self._is_sweep and self._steps is None else self._kind
+        calls = "wandb" if self.is_sweep and self._steps is None else self._kind
         track = self.tracks.get(calls) if calls in self._calls else None
         if track and (logged := track.candidates()):
             return calls, logged[0]
         if not ended or "summary" not in self.tracks:
             return self._decider.decide(ended)
         summary = self._last_of_summary()
-        if summary and self._is_sweep and not self.tracks["wandb"].candidates():
+        if summary and self.is_sweep and not self.tracks["wandb"].candidates():
             return summary
-        spare = Decider({"stdout": self.tracks["stdout"]}, self._steps)
+        spare = Decider({"stdout": self.tracks["stdout"]}, self._steps, self._clock)
         return self._decider.decide(ended) or summary or spare.decide(ended)
 
     def _last_of_summary(self) -> tuple[str, Curve] | None:
@@ -202,6 +239,7 @@ class MetricReader:
 
     def _with_extras(self, readings: list[Reading]) -> list[Reading]:
         """Adds what other sources gave, and other metrics that were given only at the start."""
+        self._step += len(readings)
         for reading in readings:
             reading.metrics = self._extras_until(reading.at) | reading.metrics
             if self._constants is None:
@@ -212,7 +250,7 @@ class MetricReader:
             reading.metrics |= self._constants
         return readings
 
-    def _extras_until(self, at: float) -> dict[str, float]:
+    def _extras_until(self, at: Moment | None) -> dict[str, float]:
         numbers: dict[str, float] = {}
         for name, track in self._every_track.items():
             if name in self._calls:
@@ -248,7 +286,9 @@ def _asked(
     decided, _, known = (source or "auto").partition("\t")
     kind = "files" if glob else settings.metric_from
     kind = decided if kind == "auto" else kind
-    if kind != decided or not known or (found := json.loads(known)).pop("metric") != metric:
+    found = json.loads(known) if known else {}
+    # A curve that was chosen with no count of updates, in format 2, is chosen anew.
+    if kind != decided or "trained" not in found or found.pop("metric") != metric:
         return kind, glob, None
     heading = None if found["heading"] is None else tuple(found["heading"])
     return kind, glob, Selection(**found | {"heading": heading})

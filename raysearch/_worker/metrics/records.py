@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from ..._base.nested import flatten
+from ..clock import Moment
 from .words import EPOCH, GROUPS, STEP, Words, role_of, words_in
 
 NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+\.\d+|\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf)\b)"
 _NUMERIC = re.compile(rf"\s*({NUMBER})\.?\s*%?\s*", re.I)
+TENSOR = (
+    rf"(?:tf\.)?(?:tensor|array|np\.float\d+)\(\[*({NUMBER})\.?\]*"
+    r"(?:, *[a-z](?:[^()]|\([^()]*\))*)?\)"
+)
+"""The ways in which tensors and arrays print one number."""
+_TENSOR = re.compile(TENSOR, re.I)
 _COUNT = re.compile(r"(\d+) */ *(\d+)")
 
 COUNTED = ""
@@ -44,13 +51,18 @@ class Record:
     """The numbers of one line, row, event or call."""
 
     fields: list[Field]
-    at: float
-    """When it was written, by the wall clock."""
+    at: Moment
     sample: str = ""
     """How a message shows it."""
     origin: Words = ()
     """The parts of its file's path."""
     epoch: float | None = None
+    epochs: float | None = None
+    """How many epochs it says there will be."""
+    blanks: Words = ()
+    """The names that it gives with an empty cell, or with `null`."""
+    purges_from: float | None = None
+    """It withdraws the values of its origin from this step on, as a restarted writer does."""
     step: tuple[float, ...] = ()
     counters: Words = ()
     """What the epoch and the step are called in a printed line."""
@@ -85,7 +97,7 @@ class Source(Protocol):
 
 def parse_number(text: str) -> float | None:
     """Returns the number that the text consists of, if it is one."""
-    found = _NUMERIC.fullmatch(text)
+    found = _NUMERIC.fullmatch(text) or _TENSOR.fullmatch(text.strip())
     return float(found[1].replace(",", "")) if found else None
 
 
@@ -105,7 +117,7 @@ def rounding_of(text: str) -> float:
     return float(f"0.{'0' * len(digits.partition('.')[2])}5e{exponent or 0}")
 
 
-def record_of(values: Mapping[Any, Any], at: float, tags: Iterable[str] = ()) -> Record:
+def record_of(values: Mapping[Any, Any], at: Moment, tags: Iterable[str] = ()) -> Record:
     """Makes a record of a row or a JSON object. A text such as `phase: val` tags its numbers."""
     record, numbers, tags = Record(fields=[], at=at), {}, list(tags)
     for name, value in flatten(values).items():
@@ -115,9 +127,11 @@ def record_of(values: Mapping[Any, Any], at: float, tags: Iterable[str] = ()) ->
             count = parse_count(value)
             if count and (kind in EPOCH or kind in STEP):
                 number = count.done
+                record.epochs = count.total if kind in EPOCH else record.epochs
             elif kind in GROUPS or (value.isalpha() and role_of([value.lower()])):
                 tags += words_in(value)
         if number is None:
+            record.blanks += (name,) if value in (None, "") else ()
             continue
         numbers[name] = number
         if kind in EPOCH:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..clock import Moment
 from .records import Position
 
 LONGEST_LINE = 65536
@@ -24,6 +25,7 @@ _LETTERS = re.compile(r"[A-Za-z]+")
 
 class Line(NamedTuple):
     text: str
+    at: Moment
     position: Position | None = None
     """How far it has come, if it is a progress bar."""
     bar_from: float | None = None
@@ -44,21 +46,24 @@ class Screen:
     def __init__(self, name: str | None = None) -> None:
         self._metric = self._name = name
         self._watched = 0.0
-        self._partial = ""
+        self._partial, self._partial_at = "", Moment()
         self._held: Line | None = None
         self._title: object = None
 
-    def feed(self, text: str) -> Iterator[Line]:
+    def feed(self, text: str, at: Moment) -> Iterator[Line]:
         """Yields the lines that this piece completes."""
         *pieces, partial = _BREAK.split(self._thinned(self._partial + text))
-        self._partial = partial[:LONGEST_LINE]
-        for piece, ending in zip(pieces[::2], pieces[1::2], strict=True):
+        # A state of a bar is ended only by the next, which may come many updates later.
+        first_at = self._partial_at if pieces and pieces[0] == self._partial.rstrip("\r") else at
+        self._partial, self._partial_at = partial[:LONGEST_LINE], at
+        for index, (piece, ending) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
+            printed = at if index else first_at
             shown = _ESCAPE.sub("", piece[:LONGEST_LINE]).rstrip()
             if "<" in shown[:500] and (both := _AFTER_BAR.fullmatch(shown[:2000])):
-                yield from self._draw(both[1], redrawn=True)
+                yield from self._draw(both[1], printed, redrawn=True)
                 shown = both[2]
             if shown:
-                yield from self._draw(shown, redrawn=not ending.endswith("\n"))
+                yield from self._draw(shown, printed, redrawn=not ending.endswith("\n"))
             if ending.endswith("\n") and self._held:
                 yield self._held
                 self._held = None
@@ -77,7 +82,7 @@ class Screen:
             return text
         return "\r".join(states[:2] + states[-3:])
 
-    def _draw(self, text: str, redrawn: bool) -> Iterator[Line]:
+    def _draw(self, text: str, at: Moment, redrawn: bool) -> Iterator[Line]:
         held = self._held
         position = _progress(text) if redrawn or held or _DRAWN.search(text) else None
         share = position.done / position.total if position else None
@@ -86,16 +91,16 @@ class Screen:
             if position.done < self._watched or position.total > MOST_EPOCHS:
                 self._name = None
             elif redrawn:
-                yield Line(text, position, share, overwritten=True, interim=True)
+                yield Line(text, at, position, share, overwritten=True, interim=True)
             self._watched = position.done
         if held and title == self._title and _continues(held.position, position):
-            self._held = Line(text, position, held.bar_from)
+            self._held = Line(text, at, position, held.bar_from)
             return
         if held:
             yield held._replace(overwritten=True)
             if epoch and title != self._title and redrawn:
-                yield Line(epoch[0], overwritten=True)  # the epoch before is known to be over
-        self._held, self._title = Line(text, position, share), title
+                yield Line(epoch[0], at, overwritten=True)  # the epoch before is known to be over
+        self._held, self._title = Line(text, at, position, share), title
 
 
 def _title(text: str) -> tuple[str | None, str | None]:

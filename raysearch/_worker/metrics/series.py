@@ -2,8 +2,11 @@
 
 import json
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from ..clock import Moment
+from ..reading import Epoch
 from .records import Position
 from .screen import MOST_EPOCHS
 from .words import Words
@@ -15,7 +18,7 @@ class Point:
 
     value: float
     rounding: float
-    at: float
+    at: Moment
     order: int
     """The number of its record in the source."""
     epoch: float
@@ -29,6 +32,10 @@ class Point:
     """The other numbers that belong to the same report."""
     place: int = 0
     """How many values the series had already given for this epoch and step."""
+    place_in_update: int = 0
+    """How many values the series had already given since the last optimiser update."""
+    said_epoch: Epoch | None = None
+    """The epoch that the program last announced."""
     lap: int = 0
     """How often the series' own epoch had gone back before it, as it does for each fold."""
     repeats: bool = False
@@ -77,10 +84,19 @@ class Series:
         if before and (before.epoch, before.step) == (point.epoch, point.step):
             earlier = self._seen if self.deliberate else (before.value,)
             point.place, point.repeats = before.place + 1, point.value in earlier
+        if before and point.at.update and point.at.update == before.at.update:
+            is_later_epoch = self.own_epoch and point.epoch > before.epoch  # as in a history
+            point.place_in_update = 0 if is_later_epoch else before.place_in_update + 1
         if before:
             point.lap = before.lap + (1 if self.own_epoch and point.epoch < before.epoch else 0)
         self._seen.add(point.value)
         self.points.append(point)
+
+    def forget(self, is_void: Callable[[Point], bool]) -> None:
+        """Drops those of the points that have not been handed out yet, and turn out to be void."""
+        self.points[self.released :] = [p for p in self.points[self.released :] if not is_void(p)]
+        self.unfinished = [point for point in self.unfinished if not is_void(point)]
+        self.running = None if self.running and is_void(self.running) else self.running
 
     def end_pass(self) -> None:
         """Makes the running state a point: the last state of a bar, or the closing mean."""

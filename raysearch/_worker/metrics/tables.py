@@ -2,6 +2,7 @@
 
 import re
 
+from ..clock import Moment
 from .records import Field, Record, parse_count, parse_number, rounding_of
 from .words import EPOCH, STEP, words_in
 
@@ -39,7 +40,7 @@ class Tables:
         """Takes a line that is known to be neither a header nor a row."""
         self._candidates = {}
 
-    def read(self, text: str, at: float) -> Record | None:
+    def read(self, text: str, at: Moment) -> Record | None:
         """Returns the line's record, if it is a row."""
         if coco := _COCO.search(text):
             return _coco_row(coco, at)
@@ -100,7 +101,7 @@ def _is_row(layout: Layout, cells: list[str]) -> bool:
     return values > max(1, len(words))
 
 
-def _row(header: list[str], cells: list[str], at: float) -> Record:
+def _row(header: list[str], cells: list[str], at: Moment) -> Record:
     record = Record(fields=[], at=at, layout=" ".join(header[:3]), prose=True)
     labels = [cell for cell in cells if cell and not _is_value(cell)]
     tags = words_in(" ".join(labels))
@@ -110,7 +111,7 @@ def _row(header: list[str], cells: list[str], at: float) -> Record:
         if number is None:
             continue
         if title.lower() in EPOCH:
-            record.epoch = number
+            record.epoch, record.epochs = number, count.total if count else None
         elif title.lower() in STEP:
             record.step += (number,)
         if title.lower() in EPOCH | STEP:
@@ -133,7 +134,7 @@ def _field(title: str, value: float, tags: tuple[str, ...], rounding: float) -> 
     return Field(name, value, (*tags, *words_in(" ".join(before))), rounding=rounding)
 
 
-def _coco_row(found: re.Match[str], at: float) -> Record:
+def _coco_row(found: re.Match[str], at: Moment) -> Record:
     kind, threshold, mean_of_thresholds, area, most, number = found.groups()
     if area != "all":
         name = kind + area[0]

@@ -5,21 +5,25 @@ read these files take a second to import, and TensorBoard itself may not be inst
 """
 
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ..clock import Moment
 from .folders import Folders, GrowingFile
 from .records import Field, Record
 
 # Field numbers of event.proto, summary.proto and tensor.proto.
-_WALL_TIME, _STEP, _SUMMARY = 1, 2, 5
+_WALL_TIME, _STEP, _SUMMARY, _SESSION_LOG = 1, 2, 5, 7
+_STATUS, _START = 1, 1
 _TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
 _DTYPE, _CONTENT, _FLOATS, _DOUBLES = 1, 4, 5, 6
 _FORMATS = {1: "<f", 2: "<d"}
 """By TensorFlow's number for the type."""
 
+_DAMAGED = (ValueError, IndexError, TypeError, KeyError, struct.error)
 _HEAD, _TAIL = 12, 4
 """An event stands between its length and two checksums."""
 
@@ -29,27 +33,73 @@ def is_event_file(name: str) -> bool:
 
 
 class TensorBoard:
-    """Follows every event file. Each folder of them is a run, with series of its own."""
+    """Follows the writers that the hook hears, and the event files of any other.
+
+    Each folder is a run, with series of its own.
+    """
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
         self.active = False
-        self.flushed_to = 0.0
-        """The time of the newest scalar. Writers hold later ones back for up to two minutes."""
+        self._records: list[Record] = []
+        self._heard: set[PurePosixPath] = set()
+        self._writers: dict[tuple[PurePosixPath, str, int], object] = {}
+        """For each tag and step of a run, the writer that gave it first."""
+        self._unnumbered = Counter[tuple[object, str]]()
+
+    def take(self, folder: Path, writer: object, event: bytes, at: Moment) -> None:
+        """Takes an event that the program has just given to a writer."""
+        if name := self._folders.name_of(folder / "events"):
+            self.active = True
+            self._heard.add(run := PurePosixPath(name).parent)
+            self._add(run, writer, dict(_fields(memoryview(event))), at)
 
     def read(self, ended: bool) -> Iterator[Record]:
-        records: list[Record] = []
+        events = []
         for file in self._folders.written(ended):
-            if is_event_file(file.name):
+            if is_event_file(file.name) and PurePosixPath(file.name).parent not in self._heard:
                 self.active = True
                 with suppress(OSError):
-                    records += _records(file) if file.changed(ended) else []
-        self.flushed_to = max([self.flushed_to, *(record.at for record in records)])
-        yield from sorted(records, key=lambda record: record.at)
+                    events += (
+                        [(*each, file) for each in _events(file)] if file.changed(ended) else []
+                    )
+        for at, event, file in sorted(events, key=lambda each: (each[0], each[2].name)):
+            # Its writer may have held it back, so the count of updates is not known.
+            moment = Moment(file.at.order, 0 if file.at.update == 0 else None, at)
+            self._add(PurePosixPath(file.name).parent, file.name, event, moment)
+        records, self._records = self._records, []
+        yield from records
+
+    def _add(self, run: PurePosixPath, writer: object, event: dict[int, Any], at: Moment) -> None:
+        origin, step = tuple(part.lower() for part in run.parts), event.get(_STEP, 0)
+        with suppress(*_DAMAGED):
+            if dict(_fields(event.get(_SESSION_LOG, b""))).get(_STATUS) == _START:
+                self._records.append(Record(fields=[], at=at, origin=origin, purges_from=step))
+                self._writers = {
+                    k: w for k, w in self._writers.items() if k[0] != run or k[2] < step
+                }
+            scalars = [_scalar(value) for _, value in _fields(event.get(_SUMMARY, b""))]
+            for field in filter(None, scalars):
+                if self._writers.setdefault((run, field.name, step), writer) != writer:
+                    continue  # a second rank
+                # Step 0 is also what is written for none. Those are numbered as calls are.
+                self._unnumbered[writer, field.name] += not step
+                number = step or -self._unnumbered[writer, field.name]
+                sample = f"{run}: {field.name} at step {step}"
+                self._records.append(
+                    Record(
+                        fields=[field],
+                        at=at,
+                        step=(number,),
+                        deliberate=True,
+                        origin=origin,
+                        sample=sample,
+                    )
+                )
 
 
-def _records(file: GrowingFile) -> Iterator[Record]:
-    run = PurePosixPath(file.name).parent
+def _events(file: GrowingFile) -> Iterator[tuple[float, dict[int, Any]]]:
+    """Yields the time and the fields of each new event in a file."""
     size = file.path.stat().st_size
     with file.path.open("rb") as stream:
         stream.seek(file.offset)
@@ -59,19 +109,9 @@ def _records(file: GrowingFile) -> Iterator[Record]:
                 return
             body = stream.read(length + _TAIL)
             file.advance(head + body)
-            with suppress(ValueError, IndexError, TypeError, KeyError, struct.error):
+            with suppress(*_DAMAGED):
                 event = dict(_fields(memoryview(body)[:length]))
-                step = event.get(_STEP, 0)
-                scalars = [_scalar(value) for _, value in _fields(event.get(_SUMMARY, b""))]
-                for field in filter(None, scalars):
-                    yield Record(
-                        fields=[field],
-                        at=struct.unpack("<d", event[_WALL_TIME])[0],
-                        step=(step,),
-                        deliberate=True,
-                        origin=tuple(part.lower() for part in run.parts),
-                        sample=f"{run}: {field.name} at step {step}",
-                    )
+                yield struct.unpack("<d", event[_WALL_TIME])[0], event
 
 
 def _scalar(message: memoryview) -> Field | None:

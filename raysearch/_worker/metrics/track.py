@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 
+from ..clock import Clock, Moment
 from ..reading import Reading, Unreadable
 from .choice import all_curves, candidates, refusal, sample_of
 from .collector import Collector
@@ -18,10 +19,16 @@ TRAILING_S = 0.3
 
 class Track:
     def __init__(
-        self, source: Source, where: str, metric: str, others: Sequence[str], steps: int | None
+        self,
+        source: Source,
+        where: str,
+        metric: str,
+        others: Sequence[str],
+        steps: int | None,
+        clock: Clock,
     ) -> None:
         self.source, self.where = source, where
-        self.collector = Collector(metric, others)
+        self.collector = Collector(metric, clock, others)
         self._metric, self._others, self._steps = metric, others, steps
         self.selection: Selection | None = None
         self._series: Series | None = None
@@ -31,6 +38,7 @@ class Track:
 
     def read(self, ended: bool = False) -> None:
         """Takes in what the source has gained."""
+        self.collector.forget_untrained()
         for record in self.source.read(ended):
             self.collector.add(record)
         if ended:
@@ -69,22 +77,43 @@ class Track:
 
     def release(self, ended: bool) -> list[Reading]:
         """Returns the reports that have not been handed out yet."""
+        self.collector.forget_untrained()
         series, selection, readings = self._series, self.selection, []
         assert series and selection
         while series.released < len(series.points):
             point = series.points[series.released]
             if selection.takes(series.released, point):
-                is_newest = not ended and point is series.points[-1]
-                if selection.trailed and is_newest and self._is_incomplete(point):
+                if not ended and self._is_incomplete(point):
                     break
                 self._awaited = [name for name in self._others if name in point.trailing]
-                readings.append(Reading(point.numbers | {self._metric: point.value}, at=point.at))
+                numbers = point.numbers | {self._metric: point.value}
+                readings.append(Reading(numbers, at=point.at, epoch=point.said_epoch))
             if series.released:  # the first point's names tell a report from a setting
                 point.numbers = {}
             series.released += 1
         return readings
 
+    def held_back(self) -> list[Moment]:
+        """Returns the moments of the values that may yet be handed out."""
+        every = [self._series] if self._series else self.collector.series
+        every = every + [series.counts.series for series in every if series.counts]
+        points = [
+            point
+            for series in every
+            for point in (*series.points[series.released :], series.running)
+        ]
+        return [point.at for point in points if point]
+
     def _is_incomplete(self, point: Point) -> bool:
+        """Whether more numbers of this report may follow, or an update may make it void."""
+        assert self._series and self.selection
+        clock = self.collector.clock
+        if point.at.update:
+            return not clock.has_closed(point.at)
+        if point.at.update == 0 and (self.selection.trained or clock.has_optimizer):
+            return True
+        if not self.selection.trailed or point is not self._series.points[-1]:
+            return False
         if not self._waiting or self._waiting[0] is not point:
             self._waiting = (point, time.monotonic())
         is_fresh = time.monotonic() - self._waiting[1] < TRAILING_S

@@ -1,22 +1,13 @@
-"""The worker's side of `impose_schedule`: it sets the hook up, and reads what the hook applied."""
+"""The worker's side of `impose_schedule`: it sets the hook up, and checks the updates made."""
 
-import json
-import math
-import os
-import tempfile
-from bisect import bisect_right
-from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from ..._trainable import policies
 from ..._trainable.params import FieldError
 from ..._trainable.schedule import Schedule
 from ..reading import Failure, Unreadable
-from ..schedule_hook import sitecustomize
 
-_RECORD = sitecustomize.RECORD
 _TOLERANCE = 0.02
 """The share by which counts may differ, since mixed precision skips a few updates."""
 
@@ -29,9 +20,7 @@ class ImposedSchedule:
     ) -> None:
         """`counted` says where `updates` came from. `done` is the share of a resumed trial."""
         self._updates, self._counted = updates, counted
-        self._log = tempfile.NamedTemporaryFile(prefix="raysearch-updates-")  # noqa: SIM115
-        self._given: dict[str, Any] = {
-            "log": self._log.name,
+        self.for_hook: dict[str, Any] = {
             "policies": policies.__file__,
             "schedule": None,
             "multipliers": schedule.multipliers,
@@ -45,32 +34,23 @@ class ImposedSchedule:
             except FieldError as error:
                 raise Failure(f"schedule.{error.field}: {error}") from None
             given = {"policy": schedule.policy, "base_lr": schedule.base_lr, "shape": shape}
-            self._given["schedule"] = given
+            self.for_hook["schedule"] = given
 
-    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        folders = [str(Path(sitecustomize.__file__).parent), base.get("PYTHONPATH")]
-        path = os.pathsep.join(filter(None, folders))
-        return {**base, "PYTHONPATH": path, "RAYSEARCH_SCHEDULE": json.dumps(self._given)}
-
-    def rate_at(self, moment: float) -> float | None:
-        """Gives the rate of the last update before a wall-clock time, if there was one."""
-        record = self._last_before(moment)
-        return record[2] if record else None
-
-    def updates_made(self) -> int:
-        if not (record := self._last_before(math.inf)):
+    def updates_made(self, made: int | None) -> int:
+        """Takes the hook's count at the program's end. Raises `Unreadable` if it made none."""
+        if not made:
             raise Unreadable(
                 "impose_schedule is set, but no torch.optim optimiser made a step in the program. "
                 "Keras has optimisers of its own, and a launcher must pass PYTHONPATH on. Remove "
                 "the key, and search the program's own flags for its rate."
             )
-        return record[1]
+        return made
 
-    def check(self, ran_all_steps: bool) -> list[str]:
+    def check(self, made: int | None, ran_all_steps: bool) -> list[str]:
         """Compares the updates that a finished program made with the schedule's length."""
-        if self._given["resumes"] and not self._last_before(math.inf):
+        if self.for_hook["resumes"] and made is None:
             return []  # it was resumed from its last checkpoint
-        made, planned = self.updates_made(), self._updates or 0
+        made, planned = self.updates_made(made), self._updates or 0
         if abs(made - planned) <= planned * _TOLERANCE or (made < planned and not ran_all_steps):
             return []
         if not self._counted:
@@ -80,11 +60,3 @@ class ImposedSchedule:
             "one count cannot serve all trials. Fix the parameter that changes it, or give "
             "`impose_schedule: {updates: N}`."
         )
-
-    def _last_before(self, moment: float) -> tuple[float, int, float] | None:
-        def read(index: int) -> Any:
-            return _RECORD.unpack(os.pread(self._log.fileno(), _RECORD.size, index * _RECORD.size))
-
-        count = os.fstat(self._log.fileno()).st_size // _RECORD.size
-        before = bisect_right(range(count), moment, key=lambda index: read(index)[0])
-        return read(before - 1) if before else None

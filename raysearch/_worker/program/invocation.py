@@ -1,6 +1,5 @@
 """How one run of a program gets its parameters: its words, its files and its environment."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,24 +26,7 @@ class Invocation:
     words: list[str]
     counts_updates: bool = False
     """Whether this run only counts updates. It must run to its end, and its reports are void."""
-    _schedule: ImposedSchedule | None = None
-
-    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        return self._schedule.environment(base) if self._schedule else dict(base)
-
-    def rates(self, at: float = math.inf) -> dict[str, float]:
-        """Gives the imposed rate that was last applied at the wall-clock time `at`."""
-        rate = self._schedule.rate_at(at) if self._schedule else None
-        return {} if rate is None else {"lr": rate}
-
-    def counted(self) -> int:
-        """Gives the updates that the program made. Raises `Unreadable` if it made none."""
-        assert self._schedule
-        return self._schedule.updates_made()
-
-    def finish(self, ran_all_steps: bool) -> list[str]:
-        """Gives warnings for a program that has ended well, or raises `Unreadable`."""
-        return self._schedule.check(ran_all_steps) if self._schedule else []
+    schedule: ImposedSchedule | None = None
 
 
 def invocation(

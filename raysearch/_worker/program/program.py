@@ -1,31 +1,31 @@
 """A trial of a `command`: an unchanged program, whose metrics are read as it runs."""
 
-import os
-import re
-import shlex
-import signal
-import sys
-from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..._base.environment import search_path
-from ..._base.passwords import hide_password
-from ..._space.macros import expand, macros_in
+from ..._space.macros import expand
+from ..clock import Moment
+from ..events import Event
 from ..messages import Device, Job, Segment
 from ..metrics import MetricReader
+from ..observation import Observation
 from ..output import OutputFile
-from ..reading import Failure, Reading
+from ..reading import Failure, Reading, numbers_in
 from ..workdir.working_folder import WorkingFolder
 from .invocation import UPDATES, invocation
-from .process import ProcessGroup
+from .launch import how_it_failed, launch
+from .printed_text import PrintedText
+from .process import Piece
 
-_SOURCE = "metric_from"
-_SECRET = re.compile(r"envvar:(.*(?:key|token|secret|password).*)", re.IGNORECASE)
+SOURCE = "metric_from"
+"""The key under which a study stores where its first trial found the metric."""
+REPORTS_ITSELF = "reports_itself"
+"""The key under which a study stores that its program calls `raysearch.report`."""
 
 
 class Program:
-    """Starts the program. With a `checkpoint`, it is given the words of `resume`."""
+    """A running program. With a `checkpoint`, it is given the words of `resume`."""
 
     def __init__(
         self,
@@ -33,6 +33,7 @@ class Program:
         device: Device,
         segment: Segment,
         folder: WorkingFolder,
+        seen: Observation,
         checkpoint: Path | None,
     ) -> None:
         assert job.own
@@ -49,106 +50,120 @@ class Program:
             step=segment.start,
             decided=segment.decided,
         )
-        self.counts_updates = self._call.counts_updates
+        self.is_void = self._call.counts_updates
         self.decided: dict[str, Any] = {}
         self.warnings: list[str] = []
-        self._finished = False
+        self._seen, self._text, self._metric = seen, PrintedText(), job.metric
+        self._start, self._finished, self._needs_saves = segment.start, False, bool(settings.resume)
+        self._reports_itself = bool(segment.decided.get(REPORTS_ITSELF))
 
-        words = folder.relocate(self._call.words)
-        source = segment.decided.get(_SOURCE)
+        source, folders = segment.decided.get(SOURCE), [folder.path, folder.files]
         self._metrics = MetricReader(
-            settings, job.metric, job.steps, params, [folder.path], folder.files, source
+            settings, job.metric, job.steps, folders, seen.clock, source, segment.start
         )
-        self._output = OutputFile(segment.files.output)
-        self._output.write(f"$ {_shown(words, settings.command)}\n")
-        self._output.last_line = ""
-        environment = self._call.environment(_environment(folder, device))
-        try:
-            environment = self._metrics.environment(environment)
-            self._group = folder.start(
-                lambda: ProcessGroup(words, folder.path, environment, self._output)
+        seen.saves.begin()
+        with ExitStack() as opened:
+            self._output = opened.enter_context(OutputFile(segment.files.output))
+            stream = seen.open_stream(
+                config=params,
+                files=str(folder.files),
+                replace_wandb=self._metrics.is_sweep,
+                schedule=self._call.schedule and self._call.schedule.for_hook,
             )
-        except OSError as error:
-            self._metrics.close()
-            self._output.close()
-            raise Failure(f"cannot run {words[0]}: {error.strerror}") from error
+            opened.callback(stream.close)
+            words = folder.relocate(self._call.words)
+            self._group = launch(
+                words, settings.command or (), folder, device, self._output, stream
+            )
+            opened.callback(self._group.close)
+            self._opened = opened.pop_all()
 
     def advance(self) -> list[Reading] | None:
         if self._finished:
             self._check_the_end()
             return None
-        printed = self._group.printed()
+        pieces = self._group.take()
         self._output.flush()
-        self._finished = printed is None
-        if self.counts_updates:
-            return []
-        if printed is None:
-            readings = self._last_readings()
-        else:
-            readings = [reading for at, text in printed for reading in self._metrics.feed(text, at)]
+        readings = [reading for at, piece in pieces or () for reading in self._take(piece, at)]
+        if pieces is None:
+            self._finished = True
+            readings += self._last_readings()
+        elif self._infers:
             readings += self._metrics.poll()
-        for reading in readings:
-            reading.rates |= self._call.rates(reading.at)
-        if readings and self._metrics.source:
-            self.decided[_SOURCE] = self._metrics.source
+        if pieces is not None:
+            self._seen.saves.look(
+                finds_saves=self._needs_saves and not self._seen.clock.has_optimizer
+            )
+        if readings and self._infers and self._metrics.source:
+            self.decided[SOURCE] = self._metrics.source
         self._step += len(readings)
-        return readings
+        return [] if self.is_void else readings
 
-    def is_sound(self) -> bool:
-        return not self._group.status
+    def held_back(self) -> list[Moment]:
+        return self._metrics.held_back() if self._infers else []
 
     def how_to_report(self) -> str:
         return self._metrics.advice()
 
     def close(self) -> None:
-        self._group.close()
-        self._metrics.close()
-        self._output.close()
+        self._opened.close()
+
+    @property
+    def _infers(self) -> bool:
+        """Whether the metric is to be found among what the program prints and logs."""
+        return not (self._reports_itself or self.is_void)
+
+    def _take(self, piece: Piece, at: float) -> list[Reading]:
+        clock, readings = self._seen.clock, []
+        if isinstance(piece, int):
+            self._seen.take(piece, at)
+            return []
+        if isinstance(piece, str):
+            clock.move_on(at)
+            printed = self._text.from_output(piece, clock.now)
+        else:
+            if self._infers:
+                clock.move_on(at)
+                self._metrics.take(piece)
+            self._seen.take(piece, at)
+            printed = self._text.from_event(piece, clock.now)
+            readings += self._own_report(piece) if piece["kind"] == "report" else []
+        for text, moment in printed if self._infers else ():
+            readings += self._metrics.feed(text, moment)
+        return readings
+
+    def _own_report(self, event: Event) -> list[Reading]:
+        """Takes a call of `raysearch.report`. Once one has the metric, no other source counts."""
+        reading = Reading(numbers_in(event["metrics"]), at=self._seen.clock.now)
+        if self._metric in reading.metrics and not self._reports_itself:
+            self._reports_itself = self.decided[REPORTS_ITSELF] = True
+            if self._step > self._start:  # the reports so far were read from another source
+                self.is_void = self._finished = True
+        if not self._reports_itself:
+            return []
+        if event["checkpoint"]:
+            reading.model = self._seen.saves.named(Path(event["checkpoint"]))
+        return [reading]
 
     def _last_readings(self) -> list[Reading]:
         """What a crash left half printed says nothing of where the metric is to be found."""
+        if not self._infers:
+            return []
+        succeeded = not self._group.status
         try:
-            return self._metrics.finish(self.is_sound())
+            rest = self._text.rest(self._seen.clock.now)
+            readings = [reading for piece in rest for reading in self._metrics.feed(*piece)]
+            return readings + self._metrics.finish(succeeded)
         except Failure:
-            if self.is_sound():
+            if succeeded:
                 raise
             return []
 
     def _check_the_end(self) -> None:
         if status := self._group.status:
-            how = f"exited with status {status}"
-            if status < 0:
-                how = f"was ended by a signal ({signal.strsignal(-status)})"
-            last_words = f": {self._output.last_line[:300]}" if self._output.last_line else ""
-            raise Failure(f"the program {how}{last_words}")
-        if self.counts_updates:
-            self.decided[UPDATES] = self._call.counted()
-        else:
-            self.warnings = self._call.finish(ran_all_steps=self._step >= self._steps)
-
-
-def _environment(folder: WorkingFolder, device: Device) -> Mapping[str, str]:
-    """A project that is on Python's path, or installed as editable, is imported from the copy."""
-    environment = {
-        **os.environ,
-        "PATH": search_path(),
-        "PWD": str(folder.path),
-        "PYTHONUNBUFFERED": "1",
-    }
-    given = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    after_libraries = max((i for i, e in enumerate(sys.path) if "site-packages" in e), default=0)
-    editable = [entry for entry in sys.path[after_libraries:] if folder.covers(Path(entry))]
-    if given or editable:
-        environment["PYTHONPATH"] = os.pathsep.join(folder.relocate(given + editable))
-    if device.threads:
-        environment["OMP_NUM_THREADS"] = str(device.threads)
-    return environment
-
-
-def _shown(words: Sequence[str], command: Sequence[str] | None) -> str:
-    """Returns the command as a shell would take it. output.txt may go to a tracking server."""
-    line = shlex.join(words)
-    for secret in filter(None, map(_SECRET.fullmatch, macros_in(command))):
-        if value := os.environ.get(secret[1]):
-            line = line.replace(value, f"${secret[1]}")
-    return hide_password(line)
+            raise Failure(f"the program {how_it_failed(status, self._output)}")
+        schedule, made = self._call.schedule, self._seen.scheduled_updates
+        if schedule and self._call.counts_updates:
+            self.decided[UPDATES] = schedule.updates_made(made)
+        elif schedule and not self.is_void:
+            self.warnings = schedule.check(made, ran_all_steps=self._step >= self._steps)

@@ -1,117 +1,188 @@
-"""Decides which report each saved model belongs to, from the times of both.
+"""The rules that say which saved files are the model of which report. None of them reads a clock.
 
-Code saves just before it reports or just after, or else before a validation that takes a while.
+With optimiser updates, a report and a model belong together if no update lies between them. With
+none, the order of the saves and the reports may say whether the code saves before it reports or
+after. Where nothing decides, the last report gets the files as they ended.
 """
 
-import math
-from bisect import bisect_right
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from .model_names import says
-from .saves import Save
+from ..clock import Moment
+from .kinds import Kind
+from .saved_files import Save
 
-_AT_ONCE_S = 0.02
-"""File times and the arrival of a line cannot tell apart what is closer than this."""
-_LATE_LINE_S = 0.1
-_NEAR, _CLEAR, _WHOLE_EPOCH = 0.1, 1 / 3, 0.9
-"""Shares of the time between two reports."""
+_WITH_ADAM = 4
+"""A checkpoint with Adam's state and an average is so many times as large as the weights alone."""
 
 
-@dataclass
-class Moment:
-    """When a report was made."""
+class Scored(NamedTuple):
+    """A report, as far as pairing needs it."""
 
     step: int
     loss: float
-    at: float
-    until: float
-    """When the code ran on. A function stands still while its report is handled."""
+    at: Moment
 
 
-@dataclass(frozen=True)
-class Match:
-    step: int | None
-    """None for a file that no report scored, such as downloaded or untrained weights."""
-    certain: bool = False
+class Model(NamedTuple):
+    """The files that were saved together."""
+
+    saves: tuple[Save, ...]
+    certain: bool = True
 
 
-class Pairing:
-    """With `ordered`, it is known for sure between which two reports a save was made."""
+Pairs = dict[int, Model]
+"""The model of each step that has one."""
 
-    def __init__(self, started: float, ordered: bool) -> None:
-        self._started, self._ordered = started, ordered
-        self.moments: list[Moment] = []
-        self._lead: float | None = None
-        """How long before the first report its model was saved, if it clearly was before."""
 
-    @property
-    def epoch_s(self) -> float:
-        """The time that the last report took."""
-        before = self.moments[-2].until if len(self.moments) > 1 else self._started
-        return self.moments[-1].at - before
+@dataclass
+class ModelFiles:
+    """Knows which of a run's files are models: those of the surest kind that it has saved."""
 
-    def match(self, save: Save, ended: bool) -> Match | None:
-        """Returns None if only a later report, or the code's end, can decide."""
-        index = bisect_right(self.moments, save.ended, key=lambda moment: moment.at)
-        if index == len(self.moments):
-            return self._after_the_last(save) if ended and self.moments else None
-        if index == 0:
-            return self._before_the_first(save, ended)
-        previous, following = self.moments[index - 1 : index + 1]
-        after, before = max(0, save.began - previous.until), following.at - save.ended
-        gap = following.at - previous.until
-        if self._ordered and gap < _AT_ONCE_S:
-            return Match((previous if self._lead is None else following).step, certain=True)
-        nearest = index - 1 if after < before else index
-        if self._lead is not None and after > _NEAR * gap and before < 1.5 * self._lead:
-            return self._with(index, save, certain=nearest == index)
-        return self._with(nearest, save, certain=min(after, before) < _CLEAR * gap)
+    least: Kind = Kind.TEXT
+    _kinds: dict[str, Kind] = field(default_factory=dict)
+    _sizes: Counter[str] = field(default_factory=Counter)
+    _versions: Counter[str] = field(default_factory=Counter)
+    _families: frozenset[str] = frozenset()
 
-    def match_early(self, save: Save) -> Match | None:
-        """As `match`, for code that is stopped at its last report and will make no other."""
-        if not self.moments:
-            return None
-        last = self.moments[-1]
-        if (after := save.began - last.until) > _CLEAR * self.epoch_s:
-            return None
-        if save.ended > last.at and self._lead is not None and after > _NEAR * self.epoch_s:
-            return None
-        if len(self.moments) == 1 and last.at - save.ended > (last.at - self._started) / 2:
-            return None
-        return self.match(save, ended=True)
+    def add(self, saves: Iterable[Save]) -> None:
+        for save in saves:
+            if save.kind:
+                family = save.family
+                self._kinds[family] = max(save.kind, self._kinds.get(family, Kind.NO_MODEL))
+                self._sizes[family] = max(save.size, self._sizes[family])
+                self._versions[family] += 1
+        surest = max([self.least, *self._kinds.values()])
+        families = [family for family, kind in self._kinds.items() if kind == surest]
+        if surest == Kind.TEXT:  # a text that is written once, beside others, is a note
+            families = [family for family in families if self._versions[family] > 1] or families
+        elif surest < Kind.TRAINED_WEIGHTS:  # a history of losses is far smaller than a model
+            largest = max((self._sizes[family] for family in families), default=0)
+            families = [f for f in families if self._sizes[f] * _WITH_ADAM >= largest]
+        self._families = frozenset(families)
 
-    def _before_the_first(self, save: Save, ended: bool) -> Match | None:
-        first = self.moments[0]
-        lead = first.at - save.ended
-        if lead > _LATE_LINE_S:
-            if len(self.moments) == 1 and not ended:
-                return None
-            gap = self.moments[1].at - first.until if len(self.moments) > 1 else math.inf
-            if lead > _WHOLE_EPOCH * gap:
-                return Match(None)
-        if save.is_model and (self._ordered or lead > _LATE_LINE_S):
-            self._lead = lead
-        # With one report in all, an early file may as well be weights that the code started from.
-        is_early = len(self.moments) == 1 and lead > max(_LATE_LINE_S, self.epoch_s / 2)
-        return self._with(0, save, certain=not is_early)
+    def __contains__(self, save: Save) -> bool:
+        return bool(save.kind) and save.family in self._families
 
-    def _after_the_last(self, save: Save) -> Match:
-        last = self.moments[-1]
-        soon = save.began - last.until < max(self.epoch_s, 2)
-        was_better = any(moment.loss < last.loss for moment in self.moments)
-        may_be_restored = says(save.name, "best") and was_better
-        return self._with(len(self.moments) - 1, save, certain=soon and not may_be_restored)
+    def any_in(self, saves: Iterable[Save]) -> bool:
+        return any(save in self for save in saves)
 
-    def _with(self, index: int, save: Save, certain: bool) -> Match:
-        """Of reports that came at once, takes the last or, for a file named `best`, the best."""
-        chosen = self.moments[index]
-        if self._ordered:
-            return Match(chosen.step, certain)
-        first = bisect_right(self.moments, chosen.at - _AT_ONCE_S, key=lambda moment: moment.at)
-        end = bisect_right(self.moments, chosen.at + _AT_ONCE_S, key=lambda moment: moment.at)
-        together = self.moments[first:end]
-        if len(together) == 1 or save.began > together[-1].at + _LATE_LINE_S:
-            return Match(together[-1].step, certain)
-        if says(save.name, "best"):
-            return Match(min(together, key=lambda moment: moment.loss).step)
-        return Match(together[-1].step)
+
+def by_update(reports: Sequence[Scored], saves: Sequence[Save], models: ModelFiles) -> Pairs:
+    """Pair each report with the files that hold the weights of its count of updates."""
+    groups: dict[int | None, list[Save]] = defaultdict(list)
+    for save in saves:
+        groups[save.at.update].append(save)
+    last_at = {report.at.update: report for report in reports if report.at.update}
+    return {
+        report.step: _model(groups[update], certain=_is_seen(groups[update]))
+        for update, report in last_at.items()
+        if update in groups and models.any_in(groups[update])
+    }
+
+
+def by_order(
+    reports: Sequence[Scored], saves: Sequence[Save], models: ModelFiles, best: float, ended: bool
+) -> Pairs | None:
+    """Pair by the order of the events. Return None if the code has ended and that does not decide.
+
+    `best` is the trial's best loss before this run. The files after the last report count only
+    if the code has `ended`.
+    """
+    gaps = [in_turns(gap, models) for gap in between([report.at for report in reports], saves)]
+    later = {save.family for gap in gaps[1:] for turn in gap for save in turn if save in models}
+    if not later:
+        # What is saved only before the first report may as well be a note of the settings.
+        is_best = ended and gaps[0] and reports[0].loss <= min(report.loss for report in reports)
+        is_weights = is_best and any((save.kind or 0) > Kind.TEXT for save in gaps[0][-1])
+        is_repeated = len(gaps[0]) > 1
+        return (
+            {reports[0].step: _model(gaps[0][-1], bool(is_weights or is_repeated))}
+            if is_best
+            else {}
+        )
+    gaps[0] = [turn for turn in gaps[0] if any(save.family in later for save in turn)]
+    saves_first = _saves_first(reports, gaps, models, best) if ended else bool(gaps[0])
+    if saves_first is None:
+        return None
+    sides = [gap[-1:] for gap in gaps[:-1]] if saves_first else [gap[:1] for gap in gaps[1:]]
+    # Saves between every two reports, and none outside, could be on either side of them.
+    certain = not ended or saves_first or bool(gaps[-1]) or not all(gaps[1:-1])
+    pairs = {
+        r.step: _model(side[0], certain) for r, side in zip(reports, sides, strict=True) if side
+    }
+    if ended and gaps[-1]:
+        last = [*gaps[-2][-1]] if saves_first and gaps[-2] else []
+        pairs[reports[-1].step] = _model(last + [save for turn in gaps[-1] for save in turn])
+    return pairs
+
+
+def by_number(reports: Sequence[Scored], saves: Sequence[Save], models: ModelFiles) -> Pairs:
+    """Pair the nth saving with the nth report, for code whose saves can only be found by looking.
+
+    This holds only for as long as there is one saving for each report.
+    """
+    turns = in_turns(saves, models)
+    if abs(len(turns) - len(reports)) > 1:
+        return {}
+    return {report.step: _model(turn) for report, turn in zip(reports, turns, strict=False)}
+
+
+def as_they_ended(saves: Sequence[Save], models: ModelFiles, certain: bool) -> Model | None:
+    """Return the last saving of the run."""
+    turns = in_turns(saves, models)
+    return _model(turns[-1], certain) if turns else None
+
+
+def between(moments: Sequence[Moment], saves: Iterable[Save]) -> list[list[Save]]:
+    """Return the saves before the first moment, between each two, and after the last."""
+    orders = [moment.order for moment in moments]
+    gaps: list[list[Save]] = [[] for _ in range(len(moments) + 1)]
+    for save in saves:
+        gaps[bisect_left(orders, save.at.order)].append(save)
+    return gaps
+
+
+def in_turns(saves: Iterable[Save], models: ModelFiles) -> list[list[Save]]:
+    """Split saves into savings of the model. A new one begins where a file comes round again."""
+    turns: list[list[Save]] = [[]]
+    families: set[str] = set()
+    for save in saves:
+        if save.family in families and (save in models or models.any_in(turns[-1])):
+            turns.append([])
+            families = set()
+        turns[-1].append(save)
+        if save.kind:
+            families.add(save.family)
+    return [turn for turn in turns if models.any_in(turn)]
+
+
+def _saves_first(
+    reports: Sequence[Scored], gaps: list[list[list[Save]]], models: ModelFiles, best: float
+) -> bool | None:
+    """Say from the run's start and end whether it saves before it reports, if they show it."""
+    if gaps[0] and gaps[-1]:
+        # It may save untrained weights, and then after each report, unless its last file is new.
+        first, last = ({s.family for t in gaps[i] for s in t if s in models} for i in (0, -1))
+        return True if first.isdisjoint(last) else None
+    if gaps[0] or gaps[-1]:
+        return bool(gaps[0])
+    improved = []
+    for report in reports:
+        improved.append(report.loss < best)
+        best = min(best, report.loss)
+    if improved == [bool(gap) for gap in gaps[1:]]:
+        return False  # it saves when it has done better
+    return True if all(gaps[1:-1]) else None
+
+
+def _is_seen(saves: Iterable[Save]) -> bool:
+    return any((save.kind or 0) >= Kind.WEIGHTS_FORMAT for save in saves)
+
+
+def _model(saves: Iterable[Save], certain: bool = True) -> Model:
+    """Of a file that was saved twice, the later version counts."""
+    return Model(tuple({save.name: save for save in saves}.values()), certain)

@@ -171,6 +171,11 @@ class WorkingFolder:
         """Returns the path in the project that one in this copy stands for."""
         return path.removeprefix(str(self._tree))
 
+    @property
+    def tree(self) -> str:
+        """The folder under which this copy lies."""
+        return str(self._tree)
+
     def was_given(self, stamp: Stamp) -> bool:
         """Returns whether a file is one of the project's, which the code has renamed or copied."""
         return stamp in self._given.values() or stamp in self._linked_stamps

@@ -14,7 +14,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from raysearch_hooks import WANDB_VERSION, given, number, send
+# This file is loaded as `wandb`, outside its package.
+from _raysearch_hook.loggers import WANDB_VERSION, given, send
+from _raysearch_hook.stream import number
 
 __version__ = WANDB_VERSION
 __path__: list[str] = []
@@ -132,7 +134,7 @@ class _Summary(_Attributes):
 class _Run(_Inert):
     def __init__(self) -> None:
         self.config, self.summary, self.dir = config, summary, _GIVEN["files"]
-        self.id = self.name = os.path.basename(os.path.dirname(self.dir))  # noqa: PTH119, PTH120
+        self.id = self.name = os.path.basename(os.path.dirname(self.dir))
         self.project = self.entity = self.sweep_id = "raysearch"
         self.step, self.resumed, self.url = 0, False, None
         self.disabled, self.offline = False, True
@@ -155,7 +157,8 @@ class _Run(_Inert):
         for name, value in data.items():
             globs = [glob for glob in self._summaries if fnmatch.fnmatchcase(str(name), glob)]
             kinds = {kind for glob in globs for kind in self._summaries[glob]}
-            if not kinds or (scalar := number(value)) is None:
+            scalar = number(value) if kinds else None
+            if scalar is None:
                 continue
             self._history.setdefault(name, []).append(scalar)
             for kind in _SUMMARIES.keys() & kinds:
@@ -185,7 +188,7 @@ def init(*args: Any, config: Any = None, **kwargs: Any) -> _Run:
     if isinstance(config, (str, os.PathLike)):
         import yaml
 
-        with open(config, "rb") as file:  # noqa: PTH123
+        with open(config, "rb") as file:
             described = yaml.safe_load(file).items()
         config = {k: v.get("value", v) if isinstance(v, dict) else v for k, v in described}
     _run.config.update(config)

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from raysearch_hooks import FOLDER, given, send
+from . import observer
+from .loggers import given, send
 
 _sent: set[tuple[str, int, int, float]] = set()
 
@@ -29,17 +30,18 @@ def redirect(registry: ModuleType) -> None:
 def _scratch(name: str) -> str:
     # A store of files needs no schema, which takes a database seconds to make.
     os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
-    return str(FOLDER / name)
+    assert observer.active
+    return os.path.join(observer.active.folder, name)
 
 
-@functools.lru_cache
+@functools.cache
 def _model_store() -> Any:
     from mlflow.store.model_registry.file_store import FileStore
 
     return FileStore(_scratch("mlruns"))
 
 
-@functools.lru_cache
+@functools.cache
 def _tracking_store() -> Any:
     from mlflow.store.tracking.file_store import FileStore
 

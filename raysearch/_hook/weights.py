@@ -1,0 +1,132 @@
+"""Knows the code's optimisers: the rates that they apply, and the weights that they train.
+
+A few values of the weights are enough to know them again. The worker looks for those values in a
+saved file, and so learns that it holds the model, and after which update, in whatever format.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_SAMPLED_VALUES = 4
+_MOST_RATES = 8
+"""Of an optimiser with more groups than this, only so many different rates are logged."""
+
+
+class _Trained:
+    """What is known of one optimiser."""
+
+    def __init__(self, optimizer: Any) -> None:
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self.shapes = Counter(weight.shape for weight in weights)
+        self.size = sum(weight.numel() for weight in weights)
+        self.sampled = _to_sample(weights)
+        self.rates: list[tuple[Any, Any]] = []
+        """The name and the last rate of each group."""
+
+
+class Optimizers:
+    """The optimisers that have made a step in this process."""
+
+    def __init__(self) -> None:
+        self._by_optimizer: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
+        self._last: _Trained | None = None
+        """That of the latest optimiser is kept, since a model is often saved after it is gone."""
+        self._rates_sum = 0.0
+
+    def __bool__(self) -> bool:
+        return self._last is not None
+
+    def add(self, optimizer: Any) -> None:
+        if optimizer not in self._by_optimizer:
+            self._last = self._by_optimizer[optimizer] = _Trained(optimizer)
+
+    def note_rates(self, optimizer: Any) -> None:
+        rates = []
+        for index, group in enumerate(optimizer.param_groups):
+            rate = group.get("lr")
+            if rate is not None and group["params"]:
+                # A rate that is a tensor may lie on a GPU, where reading it would cost a wait.
+                is_tensor = hasattr(rate, "clone")
+                self._rates_sum += float("nan") if is_tensor else rate
+                rates.append((group.get("name", index), rate.clone() if is_tensor else rate))
+        self._by_optimizer[optimizer].rates = rates
+
+    def describe(self) -> dict[str, Any]:
+        """Return a sample of each optimiser's weights, the last rates, and the sum of all rates."""
+        cuda = getattr(sys.modules.get("torch"), "cuda", None)
+        is_capturing = getattr(cuda, "is_current_stream_capturing", None)
+        if cuda and is_capturing and cuda.is_initialized() and is_capturing():
+            return {"samples": [], "rates": {}, "rates_sum": float("nan")}
+        weights = [each.sampled() for each in self._all() if each.sampled]
+        samples = [
+            w.detach().reshape(-1)[:_SAMPLED_VALUES].tolist() for w in weights if w is not None
+        ]
+        return {"samples": samples, "rates": self._named_rates(), "rates_sum": self._rates_sum}
+
+    def are_held_by(self, content: Any) -> bool | None:
+        """Say whether an object has most of some optimiser's weights. None means that it may."""
+        states = [state for optimizer in self._by_optimizer for state in optimizer.state.values()]
+        moments = {id(tensor) for tensor in _tensors_in(states, set())}
+        held = [tensor for tensor in _tensors_in(content, set()) if id(tensor) not in moments]
+        shapes = Counter(tensor.shape for tensor in held)
+        for each in self._all():
+            alike = sum(shape.numel() * count for shape, count in (each.shapes & shapes).items())
+            if 2 * alike >= each.size:
+                return True
+        # Sharded training flattens the weights that it optimises, so their shapes say nothing.
+        size = sum(tensor.numel() for tensor in held)
+        return None if any(2 * size >= each.size for each in self._all()) else False
+
+    def _all(self) -> list[_Trained]:
+        return list(self._by_optimizer.values()) or ([self._last] if self._last else [])
+
+    def _named_rates(self) -> dict[str, float]:
+        named: dict[str, float] = {}
+        for each in self._all():
+            rates = [(label, float(rate)) for label, rate in each.rates]
+            if len(rates) > _MOST_RATES:
+                labels = {rate: label for label, rate in reversed(rates)}
+                rates = [(label, rate) for label, rate in rates if labels[rate] == label]
+            for label, rate in rates[:_MOST_RATES]:
+                name = "lr" if len(each.rates) == 1 and isinstance(label, int) else f"lr/{label}"
+                while name in named:
+                    name += "_2"
+                named[name] = rate
+        return named
+
+
+def _to_sample(weights: list[Any]) -> weakref.ref[Any] | None:
+    """Pick the tensor that is most sure to change at each update, and to be saved as it is."""
+    plain = [
+        weight
+        for weight in weights
+        if type(weight).__name__ in ("Parameter", "Tensor")
+        and weight.device.type in ("cpu", "cuda", "mps")
+        and weight.is_floating_point()
+        and weight.numel()
+    ]
+
+    def merit(weight: Any) -> tuple[Any, ...]:
+        size = min(weight.numel(), _SAMPLED_VALUES)
+        return weight.grad is not None, weight.requires_grad, weight.dim() < 2, size
+
+    return weakref.ref(max(reversed(plain), key=merit)) if plain else None
+
+
+def _tensors_in(node: Any, seen: set[int]) -> Iterator[Any]:
+    torch = sys.modules["torch"]
+    if isinstance(node, (int, float, str)) or id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, torch.Tensor):
+        yield node
+    elif isinstance(node, torch.nn.Module):
+        yield from node.parameters()
+    elif isinstance(node, (Mapping, list, tuple)):
+        for part in node.values() if isinstance(node, Mapping) else node:
+            yield from _tensors_in(part, seen)

@@ -1,0 +1,104 @@
+"""What the worker has seen of one run of a function or a program, through the hook's events."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .clock import Clock
+from .events import Event, EventStream
+from .inputs import Inputs
+from .reading import Reading
+from .saves.saved_files import SavedFiles
+from .saves.weights import Samples
+from .workdir.working_folder import WorkingFolder
+
+_INHERITED = ("RANK", "LOCAL_RANK", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+
+
+class Weights(NamedTuple):
+    """The state of the training at one count of updates."""
+
+    samples: Samples
+    rates: dict[str, float]
+    """The learning rates that the optimisers last applied."""
+    rates_sum: float | None = None
+    """The sum of every rate applied in this run, by which two runs' rates are compared."""
+
+
+class Observation:
+    """Takes the events of the stream in their order, and passes each to whoever needs it."""
+
+    def __init__(self, folder: WorkingFolder) -> None:
+        self._folder, self.clock = folder, Clock()
+        self.saves, self.inputs = SavedFiles(folder, self.clock), Inputs(folder)
+        self.read_before_training: list[str] = []
+        """The files that the code read before it made an update or wrote to them."""
+        self.first_samples: Samples = []
+        """The weights from which the training started."""
+        self.has_loaded_optimizer = False
+        """Whether an optimiser got a saved state before the first update."""
+        self.scheduled_updates: int | None = None
+        """How far an imposed schedule has come."""
+        self.faults: list[str] = []
+        self._weights: dict[int, Weights] = {}
+        self._latest = Weights([], {})
+
+    def open_stream(self, environment: Mapping[str, str] = os.environ, **more: Any) -> EventStream:
+        """Make the stream for a process of this trial. `more` is for the hook too."""
+        given = {
+            "folder": self._folder.for_hook(),
+            "watched": [self._folder.tree, str(self._folder.files)],
+            "inherited": {name: environment[name] for name in _INHERITED if name in environment},
+            "is_first_rank": None,
+        }
+        return EventStream(given | more)
+
+    def take(self, item: int | Event, at: float | None = None) -> None:
+        """Take an event, or a number of updates."""
+        if isinstance(item, int):
+            self.clock.move_on(at, updates=item)
+            return
+        self.clock.move_on(at)
+        self.clock.is_observed = True
+        match item["kind"]:
+            case "optimizer":
+                self.clock.has_optimizer = True
+            case "optimizer_loaded":
+                self.has_loaded_optimizer |= not self.clock.updates
+            case "training" if not self.clock.updates:
+                self.clock.has_optimizer = True
+                self._folder.note_training_began()
+            case "weights":
+                self._note_weights(item)
+            case "fault":
+                self.faults.append(item["error"])
+            case "writing" | "appending" | "moving":
+                self.inputs.note_written(item["path"])
+            case "settled":
+                self.clock.is_settled = True
+            case kind if kind.startswith("read"):
+                self.inputs.take(item)
+                if kind == "read" and not self.clock.updates:
+                    self._note_early_read(item["path"])
+        self.saves.take(item)
+
+    def describe(self, reading: Reading) -> None:
+        """Add to a report what is known of the training at its count of updates."""
+        update = self.clock.updates if reading.at.update is None else reading.at.update
+        while self._weights and (oldest := next(iter(self._weights))) <= update:
+            self._latest = self._weights.pop(oldest)
+            if oldest == update:
+                reading.samples = self._latest.samples
+        reading.rates, reading.rates_sum = self._latest.rates, self._latest.rates_sum
+
+    def _note_weights(self, event: Event) -> None:
+        weights = Weights(event["samples"], event["rates"], event["rates_sum"])
+        self._weights[self.clock.updates] = weights
+        self.saves.samples = weights.samples
+        self.scheduled_updates = event["scheduled"]
+        if not self.clock.updates:
+            self.first_samples = weights.samples
+
+    def _note_early_read(self, path: str) -> None:
+        if not self.saves.has_written(path):
+            self.read_before_training.append(path)

@@ -1,1 +1,0 @@
-"""A folder for a program's PYTHONPATH. See `imposed.py`."""
