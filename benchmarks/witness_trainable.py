@@ -1,9 +1,8 @@
-"""A small network with noise in every step, which writes down each step that it makes."""
+"""A small network with noise in every step, which prints each step that it makes."""
 
 import os
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,15 +10,13 @@ from torch import nn
 
 import raysearch
 
-STEPS_LOG = "steps.log"
-
 
 class Witness(raysearch.Trainable):
     class Params(raysearch.Params):
         schedule: raysearch.Schedule = raysearch.Schedule(policy="fixed", base_lr=1e-3)
         dropout: float = 0.1
 
-    resettable = ("schedule", "dropout")
+    resettable = forkable = ("schedule", "dropout")
     resume_only = ("optimizer", "scheduler", "ballast")
 
     def reset(self, params: Any, seed: int) -> None:
@@ -28,18 +25,15 @@ class Witness(raysearch.Trainable):
         )
         self.optimizer = torch.optim.Adam(self.net.parameters())
         self.scheduler = params.schedule.scheduler(self.optimizer, self.steps)
-        self.name = f"{params.schedule.base_lr}/{params.dropout}/{seed}"
 
     def step(self, step: int) -> Mapping[str, Any]:
+        print(f"step {step} by {os.getpid()} at {time.time()}")
+        time.sleep(float(os.environ.get("WITNESS_STEP_S", 0)))
         loss = self._loss(torch.randn(16, 4))
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
         self.scheduler.step()
-        if Path(STEPS_LOG).exists():  # an unbroken run for comparison has none, and need not wait
-            time.sleep(0.1)
-            with Path(STEPS_LOG).open("a") as log:
-                log.write(f"{self.name} {step} {os.getpid()}\n")
         return {"loss": loss}
 
     @torch.no_grad()
@@ -51,7 +45,7 @@ class Witness(raysearch.Trainable):
 
     def state_dict(self) -> Mapping[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in _PARTS}
-        return parts | {"ballast": torch.zeros(2**20)}  # so that a write lasts long enough to hit
+        return parts | {"ballast": torch.zeros(2**19)}  # so that a write lasts long enough to hit
 
     def load_state_dict(self, state: Any) -> None:
         for name in _PARTS:
