@@ -12,6 +12,7 @@ from .._search.run import signed
 from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
 from .finalists import confirmation, finalist_rows
+from .improving import still_improving
 
 Rows = list[tuple[str, list[str]]]
 
@@ -217,6 +218,8 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
         say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")
     for warning in trial.warnings:
         say(f"Warning about trial {trial.number}: {warning}", "yellow")
+    if line := still_improving(study):
+        say(line, "yellow")
     say()
     if trial.checkpoint:
         say(f"Checkpoint: {shown(trial.checkpoint)}")
