@@ -25,15 +25,15 @@ from raysearch._base.environment import quiet_libraries
 
 # Whom to kill and when, with its weight. A worker is replaced far sooner than a driver restarts.
 KILLS = {
-    ("worker", "training"): 22,
-    ("worker", "writing a checkpoint"): 8,
+    ("worker", "training"): 32,
+    ("worker", "writing a checkpoint"): 12,
     ("mailbox", "training"): 2,
     ("driver", "training"): 1,
     ("driver", "writing a checkpoint"): 1,
     ("driver", "writing the record"): 1,
 }
 # The chances of a further kill of the driver: when forks are due, and after it has been restarted.
-_AT_A_FORK, _AT_A_START = 0.3, 0.4
+_AT_A_FORK, _AT_A_START = 0.2, 0.3
 
 
 def run_part(part: Part, kills: int, minutes: float) -> None:
@@ -110,8 +110,8 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="the folder that holds the parts")
     parser.add_argument("--kill", choices=[*REPORT_EVERY], help="the kind of trainable")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--kills", type=int, default=40)
-    parser.add_argument("--minutes", type=float, default=4)
+    parser.add_argument("--kills", type=int, default=55)
+    parser.add_argument("--minutes", type=float, default=5)
     arguments = parser.parse_args()
     if arguments.kill:
         if (part := Part.open(arguments.results, arguments.kill, arguments.seed)).status is None:

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -85,7 +85,7 @@ class Part:
         return part
 
     def save(self) -> None:
-        stored = {name: value for name, value in asdict(self).items() if name != "folder"}
+        stored = {name: value for name, value in vars(self).items() if name != "folder"}
         write_whole(self.folder / "part.json", json.dumps(stored).encode())
 
     @property
