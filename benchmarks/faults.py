@@ -90,12 +90,13 @@ def add_up(parts: list[Part]) -> None:
         print(f"{f'{whom}, {when}':32}{cells}")
     drivers = [kill for kill in kills if kill["whom"] == "driver"]
     print(f"Kills: {len(kills)}, in {len(parts)} studies. Killed workers ran: {dict(hit)}")
+    at_work = [kill for kill in drivers if kill["when"] != "starting"]
     print(
-        f"Of {len(drivers)} killed drivers, {sum(kill['among_forks'] for kill in drivers)} left "
-        f"planned forks to make, and {sum(kill['half_made'] for kill in drivers)} left a trial's "
-        "folder with no record. Their processes lived on for at most "
-        f"{max((kill['all_gone_s'] for kill in drivers), default=0):.1f} s."
+        f"Kills of a driver with planned forks to make: {sum(k['among_forks'] for k in at_work)}. "
+        f"Of a driver that left a trial half made: {sum(k['half_made'] for k in at_work)}."
     )
+    lived = max((kill["all_gone_s"] for kill in drivers), default=0)
+    print(f"A killed driver's processes lived on for at most {lived:.1f} s.")
     print(f"Compared with unbroken runs: {dict(runs)}")
     print(f"Setbacks: {len(redone)}, of at most {max(redone, default=0):g} report interval.")
     if faults:

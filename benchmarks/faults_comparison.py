@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, redirect_stdout
+from io import StringIO
 from typing import Any
 
 from alone import run_alone
@@ -72,6 +73,7 @@ def _about_trials(
     with (
         job_for(load_space(part.space), True, part.study) as job,
         closing(make_runner(job, Device(threads=1))) as runner,
+        redirect_stdout(StringIO()),
     ):
         for trial, record in zip(study.trials + study.confirmations, study._records, strict=True):
             reports, weights = [], {}
