@@ -185,6 +185,17 @@ def test_an_isp_exports_with_its_frozen_detector_and_replays_at_full_size(
     assert np.abs(Image.open("found/night.png") - 255 * expected).max() < 0.6
 
 
+def test_an_export_keeps_the_size_that_its_training_data_decided(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = drive(source=space_file(tmp_path, data, 2, size=[64, 256]))
+    state = raysearch.load_checkpoint(study.best.checkpoint)
+    model = RawDetector()
+    model.device = torch.device("cpu")
+    model.load_export(Params(**study.best.params | {"data": None}), state, 0)
+    assert model.params.size == model.detector.size == 96
+    assert started(data, size=[64, 256]).loader.training_batch(0, 0).pixels.shape[1:3] == (96, 96)
+
+
 def test_a_detector_that_was_never_trained_is_not_frozen(data, trained):
     with pytest.raises(raysearch.InputError, match="never trained") as error:
         RawDetector.check(Params(data=str(data), train="isp"), "map50")

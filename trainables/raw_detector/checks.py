@@ -13,6 +13,7 @@ from ..rates import check_multipliers
 from .catalogue import Catalogue, read_catalogue
 from .detector import Adapted
 from .pretrained import Found, known_classes, make_detector, make_isp, matches, read_start
+from .sizing import about_size
 from .spec import Params, Spec
 from .yolo import DARKNET
 
@@ -64,7 +65,7 @@ def check(params: Params, scored: bool) -> list[str]:
     form = {"srgb": "clean sRGB", "rod": "HDR RAW"}.get(catalogue.kind)
     form = form or f"{catalogue.kind.removesuffix('_hr')} RAW"
     lines = [f"Data: {counts} images of {len(known)} class(es), as {form}, from {source}"]
-    lines += catalogue.notes
+    lines += catalogue.notes + about_size(params, catalogue)
     if found:
         lines.append(
             f"Weights: {report or 'none'}; {sum(known)} of {len(known)} classes matched by name."
@@ -81,7 +82,7 @@ def check(params: Params, scored: bool) -> list[str]:
 
 def _about_adapted(params: Params, detector: Adapted) -> list[str]:
     """Try the detector on one image, so that a fault in it shows before any trial starts."""
-    image = torch.full((1, 3, params.size, params.size), 0.5, requires_grad=True)
+    image = torch.full((1, 3, params.side, params.side), 0.5, requires_grad=True)
     label = next(place for place, own in enumerate(detector.to_own.tolist()) if own >= 0)
     terms = detector.losses(image, torch.tensor([[[label, 0.5, 0.5, 0.5, 0.5]]]))
     if not any(term.requires_grad for term in terms.values()):

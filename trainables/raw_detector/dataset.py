@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 
 class DetectionSet:
     def __init__(self, items: Sequence[Item], kind: str, params: Params, training: bool) -> None:
-        self.items, self.kind, self.size, self._params = items, kind, params.size, params
+        self.items, self.kind, self.size, self._params = items, kind, params.side, params
         options, varied = params.loader, training and kind != "rod"
         self.rect = options.rect and not (training and options.image_weights)
         self.augment = varied and options.augment

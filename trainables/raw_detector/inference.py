@@ -98,7 +98,10 @@ class Inference(Spec):
         return {"weights": str(weights), "kind": "srgb", "isp": "none"}
 
     def load_export(self, params: Params, state: Found | None, seed: int) -> None:
-        self.params, self.found = params, state or read_start(params.weights)
+        self.found = state or read_start(params.weights)
+        if not isinstance(params.size, int):  # the training data has decided it
+            params = params.model_copy(update={"size": self.found.get("size", params.side)})
+        self.params = params
         if "names" not in self.found:
             raise raysearch.InputError(f"{params.weights} is a backbone alone. Name a detector.")
         self.kind = self.found.get("kind", "synthetic") if params.kind == "auto" else params.kind
@@ -194,7 +197,7 @@ class Inference(Spec):
         return Camera(kind, params).to(self.device).fixed(pixels[None], [name])[0]
 
     def _detect_one(self, image: np.ndarray, name: str, kind: str) -> Result:
-        size = self.params.size
+        size = self.params.side
         small = self._exposed(fit(image, size), name, kind)
         (height, width), (left, top) = small.shape[1:], padding(small.shape[1:], (size, size))
         padded = F.pad(small, (left, size - width - left, top, size - height - top))
@@ -203,7 +206,7 @@ class Inference(Spec):
     @torch.no_grad()
     def _detect(self, raw: Tensor, sizes: Sequence[Sequence[int]]) -> list[Result]:
         processed, recipes = self.isp.eval()(raw)
-        size, shape, results = self.params.size, raw.shape[2:], []
+        size, shape, results = self.params.side, raw.shape[2:], []
         # YOLO is trained on padded images. The others get each one bare, as in their libraries.
         padded = self.detector.eval().detect(processed) if isinstance(self.detector, Yolo) else None
         for row, (height, width) in enumerate(sizes):

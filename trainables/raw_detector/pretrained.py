@@ -94,14 +94,14 @@ def _make_yolo(
     network = params.detector
     report: Any = None
     if found:
-        detector = Yolo(Design(**found["design"]), names, params.size)
+        detector = Yolo(Design(**found["design"]), names, params.side)
         state, fresh = dict(found["detector"]), detector.state_dict()
         for key in (key for key in state if key.startswith("levels.") and ".output." in key):
             state[key] = _by_class(state[key], fresh[key], matches(names, found), frozen)
         report = raysearch.load_weights(detector, state)
     else:
         design = Design(network.backbone, network.width)
-        detector = Yolo(design, names, params.size, network.pretrained)
+        detector = Yolo(design, names, params.side, network.pretrained)
         if network.backbone != DARKNET:
             report = detector.get_submodule("backbone.network").loaded
             detector.design = design._replace(backbone=f"timm/{architecture(network.backbone)}")

@@ -24,6 +24,7 @@ FilterName = Literal[
     "white_balance",
 ]
 Positive = Annotated[float, Field(gt=0)]
+Size = Annotated[int, Field(ge=64, multiple_of=32)]
 
 
 class Sensor(raysearch.Params):
@@ -138,7 +139,8 @@ class Params(raysearch.Params):
     """A factor, or the range of one. By default 0.1 to 0.3 for synthetic RAW, else 1."""
     noise: Literal["log", "linear", "off"] | Positive | None = None
     """A level of shot noise, or how to draw one. By default log for synthetic RAW, else off."""
-    size: int = Field(default=512, ge=64, multiple_of=32)
+    size: Size | tuple[Size, Size] = 512
+    """The pictures' long side, or the range in which to fit it to the data's smallest objects."""
     batch: int = Field(default=8, ge=1)
     loader: Loading = Loading()
     weights: str | None = None
@@ -167,6 +169,8 @@ class Params(raysearch.Params):
         loader = self.loader
         if isinstance(self.brightness, tuple) and self.brightness[0] >= self.brightness[1]:
             raise ValueError("brightness must run from low to high, as in [0.1, 0.3].")
+        if isinstance(self.size, tuple) and self.size[0] > self.size[1]:
+            raise ValueError("size must run from low to high, as in [128, 320].")
         if self.kind.endswith("_hr") and (loader.quad or loader.mosaic):
             raise ValueError(
                 f"{self.kind} pairs each sample with one original, so loader.quad and "
@@ -181,6 +185,11 @@ class Params(raysearch.Params):
         if self.trains_policy and self.policy.pool < self.batch:
             raise ValueError(f"policy.pool must be at least the batch, {self.batch}.")
         return self
+
+    @property
+    def side(self) -> int:
+        """The size, or the top of its range until the data has decided it."""
+        return self.size if isinstance(self.size, int) else self.size[1]
 
     @property
     def trains_detector(self) -> bool:

@@ -18,6 +18,7 @@ from .inference import Inference
 from .loader import Loader, images_per_batch
 from .policy import Actor
 from .pretrained import is_adapted, make_detector, make_isp, read_start
+from .sizing import sized
 from .spec import LossWeights, Network, Params
 from .unprocess import Camera
 from .yolo import DARKNET, Yolo
@@ -53,7 +54,7 @@ class RawDetector(Inference):
         if params.trains_detector:
             detector, _ = make_detector(params, found, names, False)
             weights += sum(p.nbytes for p in detector.parameters())
-        pool = params.policy.pool * 3 * params.size**2 * 4 if params.trains_policy else 0
+        pool = params.policy.pool * 3 * params.side**2 * 4 if params.trains_policy else 0
         return weights, 2 * weights + pool  # Adam keeps two copies
 
     @classmethod
@@ -67,7 +68,8 @@ class RawDetector(Inference):
     def setup(self, params: Params) -> None:
         catalogue, self.found = training_data(params), read_start(params.weights)
         self.kind, self.names, self.ids = catalogue.kind, catalogue.names, catalogue.ids
-        self.bits = catalogue.bits
+        params = sized(params, catalogue)
+        self.bits, self.size = catalogue.bits, params.side
         train, val = catalogue.splits["train"], catalogue.splits["val"]
         place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.loader = Loader(DetectionSet(train, self.kind, params, True), params, *place)
@@ -80,6 +82,7 @@ class RawDetector(Inference):
         self.frozen_as: Network | None = None
 
     def reset(self, params: Params, seed: int) -> None:
+        params = params.model_copy(update={"size": self.size})
         self.params, self.seed = params, seed
         if params.trains_detector or params.detector != self.frozen_as:  # else trials share it
             detector, _ = make_detector(params, self.found, self.names, not params.trains_detector)
@@ -181,7 +184,7 @@ class RawDetector(Inference):
     def state_dict(self) -> dict[str, Any]:
         isp = {"mode": self.params.isp, "filters": self.isp.order, "state": self.isp.state_dict()}
         state = {"names": self.names, "ids": self.ids, "kind": self.kind, "seen": self.seen}
-        state["bits"] = self.bits
+        state |= {"bits": self.bits, "size": self.size}
         if self.params.trains_detector:  # a frozen one joins in the export
             state |= self._detector_state(self.detector)
         return state | {"isp": isp, "training": [part.state_dict() for part in self.training_parts]}
