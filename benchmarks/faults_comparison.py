@@ -58,7 +58,7 @@ def _about_study(
     yield len(runs) == 1 + len(records), f"{len(runs)} runs in MLflow"
     yield all(run.info.status != "RUNNING" for run in runs), "running in MLflow"
     yield len([*part.study.glob("trials/*")]) == len(records), "a half-made trial is left"
-    forks = [[t.forked_at, t.parent, t.params] for t in study.trials if t.parent is not None]
+    forks = [[t.forked_at, t.parent, t.params] for t in records if t.parent is not None]
     yield forks, "no trial forked"
     for plan in part.generations.values():
         for parent, params in plan["forks"]:
@@ -77,7 +77,9 @@ def _about_trials(
     ):
         for trial, record in zip(study.trials + study.confirmations, study._records, strict=True):
             reports, weights = [], {}
-            for result in run_alone(runner, trial.params, trial.seed, record.target, record.recipe):
+            for result in run_alone(
+                runner, record.params, record.seed, record.target, record.recipe
+            ):
                 assert result.checkpoint
                 reports.append(result.report)
                 weights[result.report.step] = result.checkpoint.weights.read_bytes()
