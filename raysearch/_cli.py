@@ -219,6 +219,10 @@ def show(
     study: StudyPath = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every trial as JSON.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print every trial as CSV.")] = False,
+    as_markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the table of results as Markdown.")
+    ] = False,
+    as_latex: Annotated[bool, typer.Option("--latex", help="Print that table as LaTeX.")] = False,
     columns: Annotated[
         list[str] | None,
         typer.Option("--column", "-c", metavar="NAME", help="Add a metric or a parameter."),
@@ -231,13 +235,19 @@ def show(
     from ._study.table import write_csv
     from ._terminal.summary import print_study
 
-    if as_json and as_csv:
-        raise InputError("Give --json or --csv, not both.")
+    if as_json + as_csv + as_markdown + as_latex > 1:
+        raise InputError("Give only one of --json, --csv, --markdown and --latex.")
     found = load(study)
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
     elif as_csv:
         write_csv(found, sys.stdout)
+    elif as_markdown or as_latex:
+        from ._export.saved import pick_trial
+        from ._report import paper
+
+        pick_trial(found, None)  # it says why there is no winner
+        say((paper.markdown if as_markdown else paper.latex)(found).rstrip())
     else:
         say(f"Study: {shown(found.path)}")
         print_study(found, rows=30, columns=columns or (), sort=sort)

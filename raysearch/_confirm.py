@@ -29,7 +29,7 @@ from ._study.identity import short_hash
 from ._study.trial import TrialRecord
 from ._study.view import Study, read_study
 from ._terminal.finalists import conditions
-from ._terminal.summary import print_study
+from ._terminal.outcome import print_outcome
 
 log = logging.getLogger("raysearch")
 
@@ -75,7 +75,7 @@ def confirm(path: Path, options: Options) -> Study:
             session = ConfirmSession(space, folder, stored, began, plan, trials)
             arguments = (machine, address, options.retry_failed, options.keep_scores)
             study = run_session(folder, lambda: session.run(*arguments))
-        print_study(study)
+        print_outcome(study)
     return study
 
 

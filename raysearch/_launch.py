@@ -65,13 +65,13 @@ def launch(
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
             from ._session import Session
-            from ._terminal.summary import print_study
+            from ._terminal.outcome import print_outcome
 
             session = Session(space, folder, manifest, began)
             study = run_session(
                 folder, lambda: session.run(machine, address, retry_failed, keep_scores, origin)
             )
-        print_study(study)
+        print_outcome(study)
     return study
 
 

@@ -127,6 +127,7 @@ class Session:
                 if study.best is None:
                     unfinished = f"No trial reached full length. {driver.failures.first()}"
                     raise StudyError(study._why_no_winner or unfinished)
+                driver.refuse_empty_search()
         return study
 
     def _open(self, retry_failed: bool, keep_scores: bool) -> tuple[TrialStore, Leaderboard]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._base.errors import StudyError
 from .._base.files import remove
 from .._search.budget import Spending
 from .._search.evidence import Earlier
@@ -14,7 +15,7 @@ from .._search.scheduler import NOTES, Scheduler
 from .._search.state import TrialState
 from .._space.macros import is_seeded
 from .._space.space import Space
-from .._study.provenance import keep_source
+from .._study.provenance import git_state, keep_source
 from .._study.requests import Request
 from .._study.trial import TrialRecord
 from .._study.trial_files import Checkpoint
@@ -76,6 +77,12 @@ class Driver:
         self._standings = Standings(store.manifest.objective, self.scheduler.plan.rungs)
         self._searches = self.scheduler.searches
         self._clock_zero = began - (self._notes.get("seconds", 0.0) if self._searches else 0.0)
+        self._clock_saved, self._has_trained = self._seconds, False
+        # A study that an earlier release began has spent time that nobody counted.
+        is_new = not any(trial.reports for trial in store.trials.values())
+        counted = self._notes.get("device_seconds", {} if is_new else None)
+        self._device_seconds: dict[str, float] | None = None if counted is None else dict(counted)
+        self.save_clock()
         store.watch(self._observe)
         if space.own_loop:
             store.storage.note("own_loop", {"seeded": is_seeded(space.settings)})
@@ -108,6 +115,9 @@ class Driver:
             return None
         if self._searches:
             self.store.storage.note("finished", False)
+        if not self._has_trained:
+            self._has_trained = True
+            self._note_commit()
         trial = TrialRecord(
             number=run.number,
             params=run.params,
@@ -243,10 +253,19 @@ class Driver:
             trial = replace(self._short_of_the_end(trial), state=TrialState.PAUSED)
             self.store.save(replace(trial, error=None, infrastructure_failure=False))
 
+    def charge(self, device: str, seconds: float) -> None:
+        """Add to the time for which devices of a kind were held."""
+        if self._device_seconds is not None and seconds:
+            self._device_seconds[device] = self._device_seconds.get(device, 0.0) + seconds
+
     def save_clock(self, every_s: float = 0) -> None:
-        seconds = self._seconds
-        if self._searches and seconds - self._notes.get("seconds", 0) >= every_s:
+        if (seconds := self._seconds) - self._clock_saved < every_s:
+            return
+        self._clock_saved = seconds
+        if self._searches:
             self.store.storage.note("seconds", seconds)
+        if self._device_seconds is not None:
+            self.store.storage.note("device_seconds", dict(self._device_seconds))
 
     def settle(self, finished: bool) -> None:
         """Record that nothing runs any more. Paused trials of a finished study count as pruned."""
@@ -265,9 +284,27 @@ class Driver:
             self.store.storage.note("finished", True)
             self._mention_what_is_left()
 
+    def refuse_empty_search(self) -> None:
+        """Raise `StudyError` if promoted trials failed, and only the defaults reached the end."""
+        study, pauses = self.store.view(), self.scheduler.plan.pauses
+        others = [t for t in study.trials if t.competes and t is not study.baseline]
+        if not (self._searches and pauses) or any(t.state == TrialState.COMPLETE for t in others):
+            return
+        failed = [self.store.trial(t.number) for t in others if t.state == TrialState.FAILED]
+        if promoted := [trial for trial in failed if trial.reports and trial.target > pauses[0]]:
+            raise StudyError(
+                f"No trial but the defaults reached full length, since {len(promoted)} failed "
+                f"after being promoted. {self.failures.describe(promoted[0])}"
+            )
+
     @property
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero
+
+    def _note_commit(self) -> None:
+        commit, known = git_state(self.space), self._notes.get("commits", [])
+        if commit and commit not in known:
+            self.store.storage.note("commits", [*known, commit])
 
     def _new_scheduler(self, slots: int) -> Scheduler:
         scheduler = self._make_scheduler(self.space, self._earlier, slots)

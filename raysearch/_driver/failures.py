@@ -56,16 +56,16 @@ class Failures:
         """Count a broken trial. Raise if more trials would only waste the budget."""
         self._broken.append(trial)
         if cause == Cause.FATAL:
-            raise StudyError(self._describe(trial))
+            raise StudyError(self.describe(trial))
         if trial.infrastructure_failure:
             self._in_a_row.append(trial)
         if len(self._in_a_row) >= _TO_GIVE_UP:
             count = len(self._in_a_row)
-            raise StudyError(f"{count} trials in a row failed. {self._describe(trial)}")
+            raise StudyError(f"{count} trials in a row failed. {self.describe(trial)}")
         if any(other.reports and not other.broken for other in self._competing()):
             return
         if cause == Cause.SETUP:
-            raise StudyError(self._describe(trial))
+            raise StudyError(self.describe(trial))
         # Failures come quickly, while sound trials may be far from their first reports.
         first = islice(self._competing(), _TO_GIVE_UP)
         if len(self._broken) >= _TO_GIVE_UP and not any(
@@ -86,12 +86,12 @@ class Failures:
     def first(self, among: Iterable[TrialRecord] | None = None) -> str:
         """Describe the first failure of this run, or else the first that is recorded."""
         broken = self._broken or [trial for trial in among or self._competing() if trial.error]
-        return self._describe(broken[0]) if broken else "Raise the budget."
+        return self.describe(broken[0]) if broken else "Raise the budget."
 
     def _competing(self) -> Iterator[TrialRecord]:
         return (trial for trial in self._trials if trial.competes)
 
-    def _describe(self, trial: TrialRecord) -> str:
+    def describe(self, trial: TrialRecord) -> str:
         lines = [f"{trial.name} {trial.state}: {trial.error}"]
         lines += [f"  {line}" for line in self._folder.files(trial).last_lines()]
         if trial.state == TrialState.FAILED:

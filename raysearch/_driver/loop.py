@@ -139,7 +139,9 @@ class MainLoop:
         return self._running.pop(slot)
 
     def _tick(self) -> None:
-        self._ticked = time.monotonic()
+        before, self._ticked = self._ticked, time.monotonic()
+        device, count = self._pool.devices
+        self._driver.charge(device, count * (self._ticked - before) if before else 0)
         if self._interrupted():
             return
         self._steer()

@@ -50,6 +50,14 @@ class SlotPool:
         return sum(slot.place is not None for slot in self._slots.values())
 
     @property
+    def devices(self) -> tuple[str, float]:
+        """The kind and the number of devices that started slots hold. A shared GPU counts once."""
+        started, plan = [slot for slot in self._slots.values() if slot.place], self._plan
+        if not plan.gpus:
+            return "CPU core", len(started) * plan.workers * plan.cpus
+        return "GPU", len({slot.place for slot in started}) * plan.workers * max(1, plan.gpus)
+
+    @property
     def free(self) -> str | None:
         """An idle slot, the oldest first. One on an overfull GPU waits until that has room."""
         idle = [name for name, slot in self._slots.items() if slot.place and not slot.busy]

@@ -15,9 +15,10 @@ from .._base.environment import quiet_libraries
 from .._base.errors import InputError, StudyError, suggest
 from .._base.files import user_path
 from .._base.logs import terminal_log
-from .._study.folder import StudyFolder
+from .._study.folder import StudyFolder, is_study
 from .._study.identity import identify
-from .._study.view import Study
+from .._study.unseen import keep_evaluation
+from .._study.view import Study, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import describe
 from .saved import pick_trial, read_saved
@@ -123,6 +124,9 @@ def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_j
             )
         metrics = {name: float(value) for name, value in scores.items()}
         unseen = used == "test" or other_data
+        if unseen and is_study(user_path(source)):
+            study = read_study(source)
+            keep_evaluation(study, pick_trial(study, None), metrics, overrides)
         if not unseen:
             log.warning(
                 "The search ranked trials on this very data, so the score is optimistic. For a "

@@ -4,9 +4,11 @@ import hashlib
 import inspect
 import platform
 import re
+import subprocess
 import sys
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from typing import Any
 
 from .._base.errors import InputError
 from .._base.files import write_whole
@@ -15,6 +17,8 @@ from .._trainable.user_code import find_trainable
 from .copies import write_twice
 from .folder import StudyFolder
 from .user_files import code_root, find_user_files
+
+_GIT_TIMEOUT_S = 20
 
 
 def keep_source(folder: StudyFolder, space: Space) -> str:
@@ -43,6 +47,29 @@ def checked_source(folder: StudyFolder, version: str) -> Path:
 
 def _version(source: dict[str, bytes]) -> str:
     return hashlib.sha256(repr(sorted(source.items())).encode()).hexdigest()[:8]
+
+
+def git_state(space: Space) -> dict[str, Any] | None:
+    """Return the project's commit, and whether its tracked files and its source are as committed.
+
+    Return None outside a repository, or without git.
+    """
+    root = code_root(space)
+
+    def git(*words: str | Path) -> bytes:
+        command = ["git", "--no-optional-locks", "--literal-pathspecs", *words]
+        return subprocess.check_output(
+            command, cwd=root or space.folder, stderr=subprocess.DEVNULL, timeout=_GIT_TIMEOUT_S
+        )
+
+    try:
+        commit = git("rev-parse", "HEAD").decode().strip()
+        changed = git("status", "--porcelain", "--untracked-files=no")
+        if root and (files := _source_files(space)):
+            changed += git("ls-files", "--others", "--", *files)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return {"commit": commit, "clean": not changed}
 
 
 def keep_setup(folder: StudyFolder, space: Space) -> None:

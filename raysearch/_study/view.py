@@ -10,6 +10,7 @@ from .._base.console import number
 from .._base.nested import MISSING, dig, dotted, flatten, within
 from .._search.state import TrialState
 from .._space.constraints import Constraint
+from .._space.macros import expand
 from .._space.recipe import Stage, written
 from .._space.settings import ENDLESS
 from .folder import Manifest, StudyFolder
@@ -103,6 +104,10 @@ class Study:
     """If no complete trial meets the constraints, the one that misses them least."""
     baseline: Trial | None
     """The trial that ran the defaults."""
+    device_hours: dict[str, float]
+    """How long its workers held a `GPU` or, without one, a `CPU core`. Empty if not recorded."""
+    commits: list[dict[str, Any]]
+    """Each git `commit` that it has trained at, and whether the tree was `clean`."""
 
     def __init__(
         self,
@@ -119,6 +124,8 @@ class Study:
         self.metric, self.mode = objective.metric, objective.mode
         self.objectives, self.constraints = objective.objectives, list(objective.constraints)
         self.tracking_uri = manifest.tracking_server or sqlite_url(folder.mlflow)
+        self.device_hours = {k: s / 3600 for k, s in notes.get("device_seconds", {}).items()}
+        self.commits = notes.get("commits", [])
 
         def view(record: TrialRecord) -> Trial:
             report, files = objective.report(record), folder.files(record)
@@ -188,8 +195,10 @@ class Study:
                 "nearest": self.nearest.number if self.nearest else None,
                 "baseline": self.baseline.number if self.baseline else None,
                 "tracking_uri": self.tracking_uri,
-                "trials": [asdict(trial) for trial in self.trials],
-                "confirmations": [asdict(run) for run in self.confirmations],
+                "device_hours": self.device_hours,
+                "commits": self.commits,
+                "trials": [self._as_given(trial) for trial in self.trials],
+                "confirmations": [self._as_given(run) for run in self.confirmations],
                 "verdict": verdict and asdict(verdict) | {"beyond_noise": verdict.beyond_noise},
                 "finalists": [
                     {key: getattr(row, key) for key in _OF_A_FINALIST}
@@ -251,6 +260,17 @@ class Study:
             [trial] if trial.parent is None else [*self._lineage(self.trials[trial.parent]), trial]
         )
 
+    @property
+    def _delay_of_branching(self) -> str:
+        """The name of the value that branching adds to a schedule whose policy is searched."""
+        paths = self._manifest.searched if self._manifest.scheduler == "branching" else ()
+        return next((dotted((*p[:-1], "delay")) for p in paths if p[-1] == "policy"), "")
+
+    def _as_given(self, trial: Trial) -> dict[str, Any]:
+        """Return a trial's fields, with the values that its code got in place of macros."""
+        fields, known = asdict(trial), {"steps": self.steps, "seed": trial.seed}
+        return fields | {key: expand(fields[key], known) for key in ("params", "recipe")}
+
     def _searched(self, trial: Trial) -> dict[str, Any]:
         values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
         return {name: value for name, value in values.items() if value is not MISSING}
@@ -265,8 +285,9 @@ class Study:
             if not any(within(name, [other]) or within(other, [name]) for other in searched)
             and len({repr(each.get(name)) for each in values}) > 1
         ]
+        labels = {n: n if n == self._delay_of_branching else f"{n} (fixed)" for n in fixed}
         return [
-            self._searched(trial) | {f"{name} (fixed)": each.get(name) for name in fixed}
+            self._searched(trial) | {labels[name]: each.get(name) for name in fixed}
             for trial, each in zip(trials, values, strict=True)
         ]
 

@@ -9,6 +9,7 @@ from rich.table import Table
 from .._base.console import command, console, counted, number, plain, say, shown
 from .._base.nested import flatten
 from .._search.run import signed
+from .._study.unseen import unseen_scores
 from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
 from .finalists import confirmation, finalist_rows
@@ -33,10 +34,8 @@ def print_study(
         say(f"\nTrials: {counts or 'none yet'}. {order}")
         sorted_column = [sort.removesuffix(":max").removesuffix(":min")] if sort else []
         say(_trial_table(study, trials[:rows], [*columns, *sorted_column]))
-    errors = [trial.error for trial in study.trials if trial.error and trial.competes]
-    causes = Counter(error.partition("\n")[0][:200] for error in errors)
-    for cause, count in causes.most_common(_MOST_CAUSES):
-        say(f"{count} ended with: {cause}", "red")
+    for line in causes_of_failure(study):
+        say(line, "red")
     if study.constraints:
         say(constraints_line(study))
     if len(study.objectives) > 1 and study.front:
@@ -55,6 +54,12 @@ def print_study(
             say(table)
             say()
         _print_result(study, first, f"trial {first.number}" if searching else "result")
+
+
+def causes_of_failure(study: Study) -> list[str]:
+    errors = [t.error for t in (*study.trials, *study.confirmations) if t.error and t.competes]
+    causes = Counter(error.partition("\n")[0][:200] for error in errors)
+    return [f"{count} ended with: {cause}" for cause, count in causes.most_common(_MOST_CAUSES)]
 
 
 def leaderboard(study: Study, rows: int) -> Table:
@@ -84,6 +89,9 @@ def headline(study: Study) -> str:
     score = f"{study.metric} {number(best.score)}"
     if best is baseline:
         line = f"Winner: the defaults (trial {best.number}), with {score}."
+        rivals = [trial for trial in study.trials if trial.competes and trial is not best]
+        if rivals and not any(trial.state == "complete" for trial in rivals):
+            return f"{line} No other trial reached full length."
         others = (
             "No other trial that meets the constraints" if study.constraints else "No other trial"
         )
@@ -94,6 +102,27 @@ def headline(study: Study) -> str:
     if not baseline.feasible:
         return f"{line}. The defaults, with {number(baseline.score)}, miss a constraint."
     return f"{line} against {number(baseline.score)} for the defaults."
+
+
+def gain_in_the_search(study: Study) -> tuple[float, str] | None:
+    """Return the winner's lead over the defaults, and that as a share of their score, if any."""
+    best, rival = study.best, study._complete_baseline
+    if not best or not rival or best is rival or not rival.feasible:
+        return None
+    if best.score is None or rival.score is None:
+        return None
+    size = signed(rival.score, study.mode) - signed(best.score, study.mode)
+    return size, f"{size / abs(rival.score):.0%}" if rival.score else ""
+
+
+def about_test_data(study: Study) -> list[str]:
+    best, rival = study.best, study._complete_baseline
+    theirs = unseen_scores(study, rival) if rival and rival is not best else {}
+    scores = [
+        f"{name} {number(value)}" + (f" against {number(theirs[name])}" if name in theirs else "")
+        for name, value in (unseen_scores(study, best) if best else {}).items()
+    ]
+    return [f"On data that the search did not go by: {', '.join(scores)}."] if scores else []
 
 
 def about_forks(study: Study) -> list[str]:
@@ -177,6 +206,7 @@ def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) 
     used = sum(max(map(len, column)) + 2 for column in zip(headers, *rows, strict=True))
     table = _table(*headers, "parameters")
     for trial, row, values in zip(trials, rows, study._compared(trials), strict=True):
+        values.pop(study._delay_of_branching, None)
         tails = Counter(map(_tail, values))
         short = {n if tails[_tail(n)] > 1 else _tail(n): v for n, v in values.items()}
         detail = plain(
@@ -207,7 +237,7 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
     ]:
         table.add_row(*map(plain, [name, *cells]))
     say(table)
-    if lines := [*about_early_winner(study), *about_forks(study)]:
+    if lines := [*about_test_data(study), *about_early_winner(study), *about_forks(study)]:
         say("\n".join(["", *lines]))
     if trial.recipe:
         table = _table("from step", *(str(stage["step"]) for stage in trial.recipe))

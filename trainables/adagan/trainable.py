@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import raysearch
@@ -14,7 +13,7 @@ import raysearch
 from ..backbones import random_weights
 from ..data import batch_at, check_batch, fingerprints
 from ..features import Features, random_vgg16
-from ..pictures import grid
+from ..pictures import grid, side_by_side
 from ..rates import check_multipliers, scheduler_at
 from . import losses
 from .data import load_split, split_sizes
@@ -84,7 +83,7 @@ class AdaGAN(Inference):
         train, held_out = load_split(params, self.generator.size)
         self.base, self.seen = base_of(params), fingerprints(torch.cat([train, held_out]))
         self.targets = train.to(self.device, memory_format=torch.channels_last)
-        self.target_grid = F.pad(grid(self.targets[:25], 5), (0, 16), value=1)
+        self.target_grid = grid(self.targets[:25], 5)
         self.scorer = Scorer(params.score_network, self.targets, held_out.to(self.device))
         self.features = Features(params.perceptual_network, "shallow").to(self.device)
         first = self.features(self.targets[:8])
@@ -211,7 +210,9 @@ class AdaGAN(Inference):
     def pictures(self) -> dict[str, Tensor]:
         return {
             "samples": grid(self.samples[:25], 5),
-            "reconstructions": torch.cat([self.target_grid, grid(self.reconstructions[:25], 5)], 2),
+            "reconstructions": side_by_side(
+                {"targets": self.target_grid, "reconstructions": grid(self.reconstructions[:25], 5)}
+            ),
             "interpolations": self._interpolations(),
         }
 
