@@ -7,6 +7,7 @@ from dataclasses import replace
 from .._base.console import command, number, say, shown
 from .._study.view import Study, Trial
 from .finalists import confirmation, finalist_rows
+from .improving import still_improving
 from .summary import (
     about_early_winner,
     about_test_data,
@@ -83,6 +84,9 @@ def _cautions(study: Study, best: Trial) -> list[Line]:
         lines.append((_clipped(text, _WIDTH), "red"))
     for warning in best.warnings:
         lines += _wrapped(f"Warning about trial {best.number}: {warning}", "yellow")
+    if improving := still_improving(study):
+        finding, to, advice = improving.partition(" To ")  # the advice ends in a command
+        lines += _wrapped(finding, "yellow") + [(f"To {advice}", "yellow")] * bool(to)
     return lines
 
 
