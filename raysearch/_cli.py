@@ -328,6 +328,19 @@ def evaluate(
 
 
 @app.command()
+def distance(
+    real: Annotated[str, typer.Argument(metavar="REAL", help="A folder, or a glob in quotes.")],
+    generated: Annotated[str, typer.Argument(metavar="GENERATED", help="Likewise.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Print kid, the distance between two sets of pictures, as the built-in models measure it."""
+    collect_rarely()
+    from ._distance import run_distance
+
+    run_distance(real, generated, as_json)
+
+
+@app.command()
 def inspect(
     weights: Annotated[
         str, typer.Argument(metavar="WEIGHTS", help="Weights, an export or a study.")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -46,7 +47,10 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
 
 def search_path() -> str:
     """As if raysearch's own environment were activated, so `python` is the one that runs it."""
-    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    # After `pip install --user`, the `raysearch` command does not lie beside Python.
+    scripts = [sysconfig.get_path("scripts", name) for name in ("posix_prefix", "posix_user")]
+    given = os.environ.get("PATH", os.defpath)
+    return os.pathsep.join([str(Path(sys.executable).parent), given, *scripts])
 
 
 def cache_folder() -> Path:

@@ -20,7 +20,7 @@ log = logging.getLogger("raysearch")
 pillow_heif.register_heif_opener()
 
 _DEEP_SUFFIXES = (".png", ".tif", ".tiff")
-_SUFFIXES = (
+SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".heic", ".heif", ".avif"),
     *_DEEP_SUFFIXES,
 )
@@ -63,7 +63,7 @@ def read_images(
         hint = (
             f"None of these can be decoded: {names}"
             if skipped
-            else f"Add {' '.join(_SUFFIXES)} files"
+            else f"Add {' '.join(SUFFIXES)} files"
         )
         raise InputError(f"There are no readable images in {source}. {hint}.")
     if skipped:
@@ -97,7 +97,7 @@ def image_bits(sources: Iterable[str | os.PathLike[str]]) -> int | None:
 def _files_in(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
-    return [file for file in data_files(source) if file.suffix.lower() in _SUFFIXES]
+    return [file for file in data_files(source) if file.suffix.lower() in SUFFIXES]
 
 
 def _with_progress(files: list[Path], doing: str) -> Iterable[Path]:
