@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from raysearch._base.environment import NO_CALLS_HOME
+from raysearch._base.garbage import collect_as_usual, collect_rarely
 
 os.environ.update(NO_CALLS_HOME)
 # The clip reader sets this itself, but OpenCV reads it once, and tests write videos first.
@@ -11,6 +12,12 @@ os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 pytest.register_assert_rewrite("support")
+collect_rarely()
+
+
+def pytest_collection_finish():
+    """The libraries are imported by now, and the garbage collector need not walk them again."""
+    collect_as_usual()
 
 
 @pytest.hookimpl(tryfirst=True)

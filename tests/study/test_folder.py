@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._launch import _alone_in_process, describe_study
+from raysearch._launch import alone_in_process, describe_study
 from raysearch._space.space import load_space
 from raysearch._study.folder import StudyFolder
 from support import drive
@@ -100,5 +100,5 @@ def test_each_folder_gets_its_own_neighbours(toy):
 
 
 def test_one_process_runs_one_study_at_a_time():
-    with _alone_in_process(), pytest.raises(raysearch.InputError, match="another process"):
+    with alone_in_process(), pytest.raises(raysearch.InputError, match="another process"):
         raysearch.tune("line.yml")
