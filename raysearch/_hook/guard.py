@@ -43,7 +43,7 @@ class Refused(PermissionError):
 class Guard:
     """Looks at each change before it happens. `given` comes from `WorkingFolder.for_hook`."""
 
-    def __init__(self, given: dict[str, Any], ask: object = None) -> None:
+    def __init__(self, given: dict[str, Any]) -> None:
         self._given, self._work = given, given["work"]
         self._trials = os.path.join(self._work, TRIALS, "")
         guarded = given["guarded"]
@@ -88,14 +88,21 @@ class Guard:
                 return True
         return False
 
+    def is_in_data(self, path: str) -> bool:
+        """Return whether a path in the trial's copy leads into a very large folder.
+
+        Such a path is better left as it was, since a cache there may record it for later trials.
+        """
+        link = self._follow(path, True)[0]
+        return link is not None and os.path.isdir(link) and not self._fits(link)
+
     def within_copy(self, path: str, real: str) -> str:
         """Return what `realpath` should give for a path, had the copy no links of ours."""
         if not path.startswith(self._trials) or real.startswith(self._trials):
             return real
-        if self._follow(path, True)[0] is None or self.is_shared(real):
+        if self._follow(path, True)[0] is None or self.is_shared(real) or self.is_in_data(path):
             return real
-        twin = self._split(path)[0] + real
-        return twin if self._follow(twin, True)[1] == real else path
+        return path if self._follow(path, True)[1] == real else real
 
     def _follow(self, path: str, follows_last: bool) -> tuple[str | None, str]:
         """Return the first of our links on the way, if there is one, and where the path ends."""

@@ -65,6 +65,25 @@ def offer_stand_in(name: str, choose: Callable[[bool], ModuleSpec | None]) -> No
     _finder.stand_ins[name] = choose
 
 
+def import_editables_from(tree: str, home: str) -> Callable[[], None]:
+    """Have the project's editable packages come from its copy under `tree`. Return how to undo it.
+
+    Setuptools finds a package that is not under `src/` by a table, and not through `sys.path`.
+    """
+    finders = (module for name, module in list(sys.modules.items()) if "__editable__" in name)
+    tables = [(f.MAPPING, dict(f.MAPPING)) for f in finders if hasattr(f, "MAPPING")]
+    for table, before in tables:
+        table.update(
+            {name: tree + at for name, at in before.items() if f"{at}/".startswith(f"{home}/")}
+        )
+
+    def undo() -> None:
+        for table, before in tables:
+            table.update(before)
+
+    return undo
+
+
 def _install() -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

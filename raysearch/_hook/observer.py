@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .guard import Guard
+from .guard import Guard, Refused, kind_of_open
 from .reads import Reads
 from .schedule import Imposer
 from .stream import Stream
@@ -26,6 +26,8 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _LISTING = ("os.listdir", "os.scandir")
 _FILE_EVENTS = {
     "open",
+    "os.chdir",
+    "os.mkdir",
     "os.rename",
     "os.truncate",
     "os.remove",
@@ -72,7 +74,7 @@ class Observer:
         self.optimizers = Optimizers()
         self.imposer = Imposer(self.given["schedule"]) if self.given.get("schedule") else None
         self.at_first_update: list[Callable[[], None]] = []
-        self._guard = Guard(self.given["folder"], self.stream.ask)
+        self._guard = Guard(self.given["folder"])
         self._reads = Reads(self.stream.tell, self.given["folder"])
         self._writes = Writes(self.stream, self.given["watched"])
         self._described = -1
@@ -148,10 +150,21 @@ class Observer:
         self._writes.flush_open_files()
         self.stream.ask("report", busy=self._writes.busy, **fields)
 
-    def before_write(self, path: str, appends: bool = False) -> None:
-        """Take a file that is about to be written. Raises `PermissionError` if it is the user's."""
-        self._check(path, "write")
-        self._note_change("appending" if appends else "writing", path)
+    def before_write(self, path: str, flags: int = os.O_WRONLY | os.O_TRUNC) -> None:
+        """Take a file that is about to be opened so. Raises `Refused` if it is the user's."""
+        self._check(path, kind_of_open(flags))
+        self._note_change("appending" if flags & os.O_APPEND else "writing", path)
+
+    def within_copy(self, path: Any, real: Any) -> Any:
+        """Return the result of `realpath`, unless our link has led it out of the trial's copy."""
+        whole, thread = absolute(path), threading.get_ident()
+        if not (whole and isinstance(real, str)) or thread in self.unobserved:
+            return real
+        self.unobserved.add(thread)
+        try:
+            return self._guard.within_copy(whole, real)
+        finally:
+            self.unobserved.discard(thread)
 
     @harmless
     def saved(self, path: str, content: Any) -> None:
@@ -187,7 +200,7 @@ class Observer:
         if event == "open":
             path = absolute(args[0])
             if path and args[2] & _WRITING:
-                self.before_write(path, appends=bool(args[2] & os.O_APPEND))
+                self.before_write(path, args[2])
             elif path:
                 self._note_read(self._reads.opened, path)
         elif event in _LISTING:
@@ -203,11 +216,15 @@ class Observer:
         elif event == "os.truncate":
             path = absolute(args[0])
             if path:
-                self.before_write(path)
+                self.before_write(path, os.O_WRONLY)
+        elif event in ("os.chdir", "os.mkdir"):
+            path = absolute(args[0], *args[2:])
+            if path:
+                self._check(path, "enter" if event == "os.chdir" else "make")
         else:
             path = absolute(*args[:2])
             if path:
-                self._check(path, "remove")
+                self._check(path, "remove_tree" if event == "shutil.rmtree" else "remove")
                 self._note_change("removing", path)
 
     def _check(self, path: str, how: str) -> None:
@@ -217,7 +234,7 @@ class Observer:
         self.unobserved.add(thread)
         try:
             self._guard.before_change(path, how)
-        except PermissionError:
+        except Refused:
             raise
         except Exception:
             self.tell_fault()
@@ -265,6 +282,18 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         active.take_audit_event(event, args)
 
 
+def _keep_realpath_within_copy() -> None:
+    """Code that resolves its output folder would otherwise write to the user's original."""
+    resolve = os.path.realpath
+
+    @functools.wraps(resolve)
+    def realpath(filename: Any, **options: Any) -> Any:
+        real, observer = resolve(filename, **options), active
+        return observer.within_copy(filename, real) if observer else real
+
+    os.path.realpath = realpath  # type: ignore[assignment]
+
+
 def _after_fork() -> None:
     if active:
         active.after_fork()
@@ -274,5 +303,6 @@ def _after_fork() -> None:
 def listen() -> None:
     """Have Python tell the active observer of files and forks. Python 3.7 tells of no files."""
     os.register_at_fork(after_in_child=_after_fork)
+    _keep_realpath_within_copy()
     if hasattr(sys, "addaudithook"):
         sys.addaudithook(_audit)

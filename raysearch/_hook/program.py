@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from . import devices, observer
-from .imports import offer_stand_in
+from .imports import import_editables_from, offer_stand_in
 from .loggers import observe_loggers
 from .printing import observe_printing
 from .training import observe_libraries
@@ -24,6 +24,7 @@ def start(folder: str) -> None:
     watching.at_first_update.append(lambda: _begin_training(watching))
     observer.active = watching
     atexit.register(watching.finish)
+    import_editables_from(watching.given["watched"][0], watching.given["folder"]["home"])
     observe_libraries()
     observe_loggers()
     devices.keep_to(watching.given["inherited"])

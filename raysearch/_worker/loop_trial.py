@@ -118,7 +118,9 @@ class LoopTrial:
         """Stops the code and keeps what it wrote. Returns notices for the user."""
         self._loop.close()
         has_checkpoint = bool(self._settings.resume or (self._last and self._last.checkpoint))
-        return self._folder.close(may_resume and has_checkpoint) if self._owns_folder else []
+        if not self._owns_folder:
+            return []
+        return self._folder.close(may_resume and has_checkpoint, self._models.names)
 
     def _prepare(self, segment: Segment) -> Path | None:
         """Lays out the working folder. Returns the file that a program is to resume from."""

@@ -78,6 +78,8 @@ class Observation:
                 self.clock.is_settled = True
             case kind if kind.startswith("read"):
                 self.inputs.take(item)
+                if kind == "read":
+                    self._folder.note_read(item["path"])
                 if kind == "read" and not self.clock.updates:
                     self._note_early_read(item["path"])
         self.saves.take(item)

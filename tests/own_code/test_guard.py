@@ -1,17 +1,22 @@
 """No trial changes a file of the user's, and no correct program is refused."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import threading
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from subprocess import PIPE
+from types import ModuleType
 
 import pytest
 
 import raysearch
 from raysearch._hook import system_calls
+from raysearch._space.space import load_space
+from raysearch._study.trial_files import TrialFiles
 from raysearch._worker.workdir import gate, project, working_folder
 from scripts import write
 from support import drive
@@ -118,6 +123,85 @@ assert Path(OUT, "model.pt").read_text() == "precious"
 Path(OUT, "model.pt").write_text(x)
 Path("~/my project/new").expanduser().write_text(x)"""
     assert saved(untouched(python(kind, body))) == {"small/model.pt": b"2", "new": b"2"}
+
+
+def test_an_absolute_path_in_a_config_leads_to_the_trials_copy():
+    put("config.yaml", f"x: 0\nout: {Path.cwd()}/small\n")
+    script = """printf new > "$(sed -n 's/^out: //p' $1)/model.pt"; echo loss: 1"""
+    source = write(script, GRID + "config: config.yaml", "[sh, run.sh, '${config}']")
+    assert saved(untouched(source))["small/model.pt"] == b"new"
+
+
+@pytest.mark.parametrize("kind", ["program", "function"])
+def test_python_is_guarded_without_the_kernel_too(kind, monkeypatch):
+    monkeypatch.setenv(gate.SWITCH, "1")
+    body = """
+with open("big.png", "a") as file:
+    file.write(x)
+Path("elsewhere/model").resolve().write_text(x)
+Path("runs/old/model.pt").resolve().write_text(x)
+os.replace("runs/old/model.pt", "runs/1")
+os.makedirs("../beside/new")
+os.remove("data/1")
+shutil.rmtree("runs/old")
+assert not os.path.exists("runs/old") and len(os.listdir("data")) == 49"""
+    wanted = {"big.png": LARGE.encode() + b"2", "runs/1": b"2", "elsewhere/model": b"2"}
+    assert saved(untouched(python(kind, body))) == wanted
+    assert not Path("../beside/new").exists()
+
+
+def test_the_writers_of_torch_and_opencv_change_only_copies(kernel):
+    body = """
+import cv2, numpy, torch
+from safetensors.torch import save_file
+torch.save({}, "runs/old/model.pt")
+save_file({}, "runs/1")
+assert cv2.imwrite("big.png", numpy.zeros((1, 1), "uint8"))"""
+    assert {*saved(untouched(python("function", body)))} == {
+        "runs/old/model.pt",
+        "runs/1",
+        "big.png",
+    }
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_an_editable_package_does_not_change_its_own_files(is_inside, tmp_path, monkeypatch):
+    package = (Path.cwd() if is_inside else tmp_path) / "repository/tool"
+    put(package / "__init__.py", "def save(x): open(__path__[0] + '/weights', 'w').write(x)")
+    put(package / "weights", "precious")
+    site = tmp_path / "site-packages"
+    record = {"url": package.parent.as_uri(), "dir_info": {"editable": True}}
+    put(site / "tool-1.dist-info/direct_url.json", json.dumps(record))
+    monkeypatch.syspath_prepend(site)
+    finder = ModuleType("__editable___tool_1_finder")
+    finder.MAPPING = {"tool": str(package)}
+    finder.find_spec = lambda name, *_: (
+        spec_from_file_location(name, f"{finder.MAPPING[name]}/__init__.py")
+        if name == "tool"
+        else None
+    )
+    monkeypatch.setitem(sys.modules, finder.__name__, finder)
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, finder])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = python("function", "import tool; tool.save(x)")
+    if is_inside:
+        assert saved(untouched(source)) == {"repository/tool/weights": b"2"}
+    else:
+        with pytest.raises(raysearch.StudyError, match=r"may not change .*tool/weights"):
+            untouched(source)
+
+
+def test_a_resumed_trial_gets_its_files_back_in_its_own_copy(tmp_path):
+    write("", GRID)
+    (tmp_path / "work").mkdir()
+    copy = project.take_copy(load_space("run.yml").settings, Path.cwd(), tmp_path / "work")
+    folder = working_folder.WorkingFolder(copy, TrialFiles(tmp_path / "study/trials/trial-0000"))
+    folder.lay_out()
+    for name in ("runs/1", "data/new"):
+        put(folder.files / "_working" / name, "own")
+    folder.put_back(None)
+    assert [(folder.path / name).read_text() for name in ("runs/1", "data/new")] == ["own"] * 2
+    assert (Path("runs/1").read_text(), Path("data/new").exists()) == (LARGE, False)
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,41 @@ def test_a_folder_names_the_files_that_are_the_trials_own(tmp_path):
     assert folder.name_of(str(Path("notes.txt").resolve())) is None
 
 
+def test_a_downloaded_data_set_is_kept_once_and_apart(caplog):
+    script = """import os, torch
+def train(config):
+    for name in ("scans/train", "scans/test", "run/picture", "archive"):
+        os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+        with open(name, "w") as file:
+            file.write("x" * 2**20)
+    open("archive").close()
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
+    with open("run/late", "w") as file:
+        file.write("late")
+    return 1"""
+    put("train.py", script)
+    put("run.yml", f"trainable: train.py:train\n{GRID}")
+    study = drive(source="run.yml")
+    assert {*saved(study, 2)} == {"run/picture", "run/late"}
+    for name in ("scans/train", "scans/test", "archive"):
+        downloads = [file.stat().st_ino for file in study.path.glob(f"downloads/*/{name}")]
+        assert (len(downloads), len(set(downloads))) == (3, 1)
+    assert caplog.text.count("Add `shares: [") == 1
+
+
+def test_a_model_that_is_saved_and_loaded_before_the_only_report_is_no_data_set():
+    script = """import os
+os.mkdir("fit")
+with open("fit/forest", "wb") as file:
+    file.write(os.urandom(2**20))
+open("fit/forest", "rb").close()
+print("loss: 1")"""
+    put("train.py", script)
+    study = drive(source=write("", "steps: 1\nparams: {x: 1}", f"[{sys.executable}, train.py]"))
+    assert exported(study)["model"] == "files/fit/forest"
+    assert not (study.path / "downloads").exists()
+
+
 def test_an_export_keeps_modes_and_links_and_leaves_out_a_dangling_one():
     script = """echo loss: 1; cd "$2"; echo a > private; chmod 600 private
     ln -s nowhere dangling; ln -s loop loop; ln -s "$2/private" link; mkfifo pipe"""

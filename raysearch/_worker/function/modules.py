@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..._hook.imports import after_import
+from ..._hook.imports import after_import, import_editables_from
 from ..._hook.libraries import is_library
 from ..._trainable.pickles import reading_stored_pickle
 from ..workdir.working_folder import WorkingFolder
@@ -40,9 +40,11 @@ class FreshModules:
         loaded, path = set(sys.modules), list(sys.path)
         sys.modules.update(self._modules)
         sys.path[:] = self._path
+        undo = import_editables_from(self._folder.tree, self._folder.project.home)
         try:
             yield
         finally:
+            undo()
             self._modules = _take_out(lambda name, file: name not in loaded)
             new = sys.modules.keys() - loaded
             self._compiled += [n for n in new if self._folder.holds(_file_of(sys.modules[n]))]

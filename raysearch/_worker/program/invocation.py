@@ -1,6 +1,6 @@
 """How one run of a program gets its parameters: its words, its files and its environment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,18 +39,22 @@ def invocation(
     checkpoint: Path | None = None,
     step: int = 0,
     decided: Mapping[str, Any] | None = None,
+    relocate: Callable[[str], str] = str,
 ) -> Invocation:
     """Writes the files that the command names, and gives the command. Raises `Failure`.
 
     `trial` holds the values of `${seed}`, `${steps}` and `${trial_dir}`. The project is read in
     `home`, and the program runs in `cwd`. With a `checkpoint`, it resumes from report `step`.
+    `relocate` makes the absolute paths in the config's text lead to `cwd`.
     """
     known = dict(trial)
     if checkpoint is not None:
         known["checkpoint"] = str(checkpoint)
     try:
         if settings.config:
-            known["config"] = _write_config(settings, params, home, cwd, Path(trial["trial_dir"]))
+            text = ConfigFile(home / settings.config).with_values(config_values(settings, params))
+            trial_dir = Path(trial["trial_dir"])
+            known["config"] = _write_config(settings, relocate(text), home, cwd, trial_dir)
         words = command_line(settings, params, known, read_parser(settings.command or (), home))
     except (InputError, Unpassable) as error:
         raise Failure(str(error)) from error
@@ -66,9 +70,7 @@ def invocation(
     return Invocation(words, not updates, ImposedSchedule(schedule, updates, not given, done))
 
 
-def _write_config(
-    settings: Settings, params: Mapping[str, Any], home: Path, cwd: Path, trial_dir: Path
-) -> str:
+def _write_config(settings: Settings, text: str, home: Path, cwd: Path, trial_dir: Path) -> str:
     """Writes the trial's copy of the config, and gives its path.
 
     In a working folder of the trial's own, the copy takes the place of the base. So it is found by
@@ -76,7 +78,6 @@ def _write_config(
     """
     assert settings.config
     base, place, own = home / settings.config, cwd / settings.config, cwd.resolve()
-    text = ConfigFile(base).with_values(config_values(settings, params))
     in_place = own != home.resolve() and place.parent.resolve().is_relative_to(own)
     target = place if in_place else trial_dir / place.name
     mode = base.stat().st_mode & 0o066 | 0o600  # a private config may hold keys

@@ -49,6 +49,7 @@ class Program:
             checkpoint=checkpoint,
             step=segment.start,
             decided=segment.decided,
+            relocate=folder.relocate_text,
         )
         self.is_void = self._call.counts_updates
         self.decided: dict[str, Any] = {}

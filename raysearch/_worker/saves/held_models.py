@@ -81,6 +81,11 @@ class HeldModels:
         return frozenset(self._pairs)
 
     @property
+    def names(self) -> set[PurePath]:
+        """The files of the models that have a step."""
+        return {save.name for model in self._pairs.values() for save in model.saves}
+
+    @property
     def is_found_by_looking(self) -> bool:
         """Whether the hook has not told of the model's saves, so that their order is unknown."""
         if self._clock.updates:

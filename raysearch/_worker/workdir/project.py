@@ -126,6 +126,7 @@ def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = N
     layout = survey.finish(home)
 
     shared, temporary = [path, *shares], Path(tempfile.gettempdir()).resolve()
+    guarded = [folder for folder in guarded if folder != str(temporary)]
     if any(str(folder) in guarded for folder in temporary.parents):
         shared.append(temporary)
     small, large = _by_size(layout.files)

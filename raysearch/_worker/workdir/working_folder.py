@@ -3,13 +3,12 @@
 import filecmp
 import glob
 import json
-import math
 import os
 import re
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -20,6 +19,7 @@ from ..._hook.guard import BEGAN, TRIALS, Guard
 from ..._hook.libraries import is_library
 from ..._space.settings import Settings
 from ..._study.trial_files import TrialFiles
+from .data_sets import DataSets
 from .live_files import (
     ABOVE,
     APART,
@@ -38,8 +38,6 @@ from .project import ENTRIES, Project, paths_into, place_for_copy, take_copy
 
 T = TypeVar("T")
 
-_DOWNLOAD_BYTES, _DOWNLOAD_FILES = 2**20, 200
-
 
 class WorkingFolder:
     """The project, laid out for one trial."""
@@ -53,9 +51,9 @@ class WorkingFolder:
         self._study = trial.path.parents[1]
         self._downloads = self._study / "downloads" / trial.path.name
         self._began = project.path / BEGAN / trial.path.name
-        self.first_report_at = math.inf
-        self._early: dict[str, Stamp] = {}
-        """What the trial wrote before its training began."""
+        self._data_sets = DataSets(lambda name: Path(self.original(self._path_of(name))).is_dir())
+        self._restored: set[PurePath] = set()
+        """The data set that the trial wrote before a pause."""
         self._links = {f"{self._tree}{name}": name for name in project.links}
         self._given: dict[str, Stamp] = {}
         self._shown: dict[PurePath, Stamp] = {}
@@ -127,6 +125,7 @@ class WorkingFolder:
                     break
         for name, _ in files_under(self._downloads):
             copy_file(self._downloads / name, self._room_for(name))
+            self._restored.add(name)
         self.sync()
         return {name: places[name] for name in models}
 
@@ -153,8 +152,9 @@ class WorkingFolder:
         def moved(found: re.Match[str]) -> str:
             path = home + found[1]
             top = Path(path).parts[:3]  # "/data" alone, or "/data/x" with no x, may mean anything
-            is_ours = len(top) == 3 and Path(*top).exists() and not guard.is_shared(path)
-            return f"{self._tree}{path}" if is_ours else found[0]
+            if len(top) < 3 or not Path(*top).exists() or guard.is_shared(path):
+                return found[0]
+            return found[0] if guard.is_in_data(f"{self._tree}{path}") else f"{self._tree}{path}"
 
         return paths_into(home).sub(moved, text)
 
@@ -207,13 +207,42 @@ class WorkingFolder:
 
     def note_training_began(self) -> None:
         """Notes what has been written so far, since a data set is among that."""
-        self._mark_as_begun()
-        self._early = dict(self._written().values())
+        if not self._began.exists():
+            self._mark_as_begun()
+            self._data_sets.early = {name: stamp for name, (_, stamp) in self._written().items()}
 
-    def sync(self) -> dict[PurePath, str]:
-        """Makes `files/` show what the code has written by now, but for the data set it returns."""
+    def note_read(self, path: str) -> None:
+        if self.holds(path):
+            self._data_sets.note_read(self._name_of(path))
+
+    def sync(self) -> None:
+        """Makes `files/` show what the code has written by now, once its training has begun."""
+        if self._began.exists():
+            self._show(models=())
+
+    def close(self, will_resume: bool, models: Collection[PurePath] = ()) -> list[str]:
+        """Keeps what the code wrote, and leaves the rest for another trial. Returns warnings.
+
+        `models` names the files that are known to be no data set.
+        """
+        data_set = self._show(models)
+        move_up(self.files)
+        for name, path in data_set.items():
+            self._keep_download(Path(path), name)
+        if will_resume and self._shown:
+            (self.files / LISTING).write_text(json.dumps([*map(str, self._shown)]))
+        with suppress(OSError):
+            self.files.rmdir()
+        self._recycle()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        return [self._data_sets.advice(data_set)] if data_set else []
+
+    def _show(self, models: Collection[PurePath]) -> dict[PurePath, str]:
+        """Links the written files into `files/`, but for the data set, which it returns."""
         written = self._written()
-        data_set = {name: written.pop(name)[0] for name in self._data_set(written)}
+        stamps = {name: stamp for name, (_, stamp) in written.items()}
+        names = {*self._data_sets.among(stamps, models), *self._restored.intersection(written)}
+        data_set = {name: written.pop(name)[0] for name in names}
         for name in self._shown.keys() - written.keys():
             remove_file(self.files / APART / name, self.files)
             del self._shown[name]
@@ -224,31 +253,13 @@ class WorkingFolder:
                     self._shown[name] = stamp
         return data_set
 
-    def close(self, will_resume: bool) -> list[str]:
-        """Keeps what the code wrote, and leaves the rest for another trial. Returns warnings."""
-        data_set = self.sync()
-        move_up(self.files)
-        for name, path in data_set.items():
-            self._keep_download(Path(path), name)
-        if will_resume and self._shown:
-            (self.files / LISTING).write_text(json.dumps([*map(str, self._shown)]))
-        with suppress(OSError):
-            self.files.rmdir()
-        self._recycle()
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        if not data_set:
-            return []
-        folder = min(data_set).parts[0]
-        return [
-            f"It wrote a data set to '{folder}', which is kept in the study's downloads/. Add "
-            f"`shares: [{folder}]` if all trials can use the same one."
-        ]
+    def _path_of(self, name: PurePath) -> str:
+        parts = [".." if part == ABOVE else part for part in name.parts]
+        return os.path.normpath(self.path.joinpath(*parts))
 
     def _room_for(self, name: PurePath) -> Path:
         """Returns the place in this copy for a file of `files/`, with no link on the way to it."""
-        parts = [".." if part == ABOVE else part for part in name.parts]
-        path = os.path.normpath(self.path.joinpath(*parts))
-        Guard(self.for_hook()).before_change(path, "replace")
+        Guard(self.for_hook()).before_change(path := self._path_of(name), "replace")
         return Path(path)
 
     def _mark_as_begun(self) -> None:
@@ -286,15 +297,6 @@ class WorkingFolder:
             parts = PurePath(os.path.relpath(path, self.path)).parts
             self._names[path] = PurePath(*(ABOVE if part == ".." else part for part in parts))
         return self._names[path]
-
-    def _data_set(self, written: dict[PurePath, tuple[str, Stamp]]) -> list[PurePath]:
-        """Returns the files that look like a download: large, and early."""
-        sizes = {
-            n: stamp[0] for n, (path, stamp) in written.items() if self._early.get(path) == stamp
-        }
-        if sum(sizes.values()) < _DOWNLOAD_BYTES and len(sizes) < _DOWNLOAD_FILES:
-            return []
-        return [*sizes]
 
     def _keep_download(self, file: Path, name: PurePath) -> None:
         """Trials that downloaded the same file hold it once between them."""
