@@ -34,7 +34,6 @@ from raysearch._study.trial import AVERAGED, Report, TrialRecord
 from raysearch._worker.classes import snapshot
 from raysearch._worker.classes.averaging import WeightAverage
 from raysearch._worker.messages import Segment
-from raysearch._worker.new_values import with_new_values
 
 ROWS = {
     "branching": (5, 10, 20),
@@ -64,9 +63,7 @@ class Trainer:
         snapshot.restart(model, model.Params.model_validate(segment.params), trial.seed)
         if trial.step:
             state, random = copy.deepcopy(self.checkpoints[trial.number])
-            if segment.changed:
-                state = with_new_values(state, model.state_dict(), segment.changed)
-            model.load_state_dict(state)
+            snapshot.load_state(model, state, segment.changed)
             torch.set_rng_state(random)
         for start in range(trial.step, trial.target, every):
             report = self._train(start, start + every)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from . import devices, observer
+from . import devices, new_values, observer
 from .imports import import_editables_from, offer_stand_in
 from .loggers import observe_loggers
 from .printing import observe_printing
@@ -27,6 +27,7 @@ def start(folder: str) -> None:
     import_editables_from(watching.given["watched"][0], watching.given["folder"]["home"])
     observe_libraries()
     observe_loggers()
+    new_values.keep(watching.given.get("changed"))
     devices.keep_to(watching.given["inherited"])
     offer_stand_in("raysearch", lambda is_installed: None if is_installed else _ReportOnly.spec())
 

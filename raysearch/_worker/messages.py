@@ -5,7 +5,7 @@ exactly one `End`.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -23,6 +23,9 @@ from .._study.user_files import code_root, find_user_files
 
 UNLOADABLE = "its checkpoint does not fit the code"
 
+Changed = Mapping[str, tuple[Any, Any]]
+"""The old and the new value of each parameter that changes, by its dotted name."""
+
 # Compiling takes minutes, and saves milliseconds a step.
 _COMPILE_STEPS, _COMPILE_S = 20_000, 1800
 
@@ -33,6 +36,11 @@ class OwnJob:
 
     settings: Settings
     rungs: tuple[int, ...]
+
+    def changes_in(self, segment: "Segment") -> Changed | None:
+        """Return the values that the hook is to keep, or None if no trial's values ever change."""
+        may_change = segment.changed or self.settings.search.forkable or self.settings.recipe
+        return segment.changed if may_change else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,8 +132,8 @@ class Segment:
     """The trial's score so far, signed so that lower is better."""
     decided: dict[str, Any] = field(default_factory=dict)
     """What `Decided` results have fixed for the whole study."""
-    changed: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """If the values change at `start`, the old and the new one of each, by its dotted name."""
+    changed: Changed = field(default_factory=dict)
+    """The values that change at `start`."""
     plain: bool = False
     """Whether to run as with `fast: false`, since the trial has failed with a tuned step."""
 

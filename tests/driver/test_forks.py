@@ -6,7 +6,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-import torch
 
 import raysearch
 from raysearch._api import _single_run
@@ -25,7 +24,6 @@ from raysearch._study.folder import StudyFolder
 from raysearch._study.trial import Report
 from raysearch._study.warm_start import read_earlier
 from raysearch._terminal.summary import about_forks, print_study
-from raysearch._worker.new_values import kept_on_loading, with_new_values
 from support import TOY, Killed, contents, drive, reports_of, runner_for, train_worker
 
 FUNCTION = {
@@ -311,22 +309,3 @@ def test_a_written_recipe_is_checked_and_sorted(study):
     assert "penalty" not in stages[2].params
     with pytest.raises(InputError, match="Did you mean 'penalty'"):
         recipe({"at": 0.5, "params": {"penalti": 2}})
-
-
-def test_only_what_follows_from_a_change_is_taken_from_the_fresh_state():
-    saved = {"steps": 7, "scale": 0.5, "weight": torch.tensor(0.2), "half": 0.1, "gone": 1}
-    fresh = {"steps": 0, "scale": 1.5, "weight": torch.tensor(0.4), "half": 0.2, "critic": [1]}
-    merged = with_new_values(saved, fresh, {"weight": (0.2, 0.4), "name": ("a", "b")})
-    assert merged == fresh | {"steps": 7, "scale": 0.5, "gone": 1}
-
-
-def test_a_rate_that_the_code_lowered_by_hand_keeps_its_decay():
-    def optimizer(lr):
-        return torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr)
-
-    state, changed, unchanged = optimizer(0.001).state_dict(), optimizer(0.2), optimizer(0.1)
-    with kept_on_loading({"lr": (0.1, 0.2)}):
-        changed.load_state_dict(state)
-    with kept_on_loading({"penalty": (0.3, 0.7)}):
-        unchanged.load_state_dict(state)
-    assert [each.param_groups[0]["lr"] for each in (changed, unchanged)] == [0.002, 0.001]

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from PIL import Image
 
+from ..._hook import new_values
 from ..._study.trial_files import Checkpoint, TrialFiles
 from ..._trainable.graphs import release_memory
 from ..._trainable.state_file import FrozenState, read_state
 from ..._trainable.trainable import Trainable
 from .. import generators
-from ..new_values import Changed, with_new_values
+from ..messages import Changed
 
 _PNG_MODES = ("1", "L", "LA", "P", "I;16", "RGB", "RGBA")
 
@@ -23,14 +24,16 @@ def set_up(
     trainable = kind()
     trainable.device, trainable.steps = device, steps
     generators.seed(seed)
-    trainable.setup(params)
+    with new_values.kept({}):
+        trainable.setup(params)
     return trainable
 
 
 def restart(trainable: Trainable, params: Any, seed: int) -> None:
     """Put a trainable at the start of a trial."""
     generators.seed(seed)
-    trainable.reset(params, seed)
+    with new_values.kept({}):
+        trainable.reset(params, seed)
     # A data loader that forks must not inherit the last trial's garbage, and collect it there.
     release_memory(trainable.device)
 
@@ -98,10 +101,28 @@ def _load(
     trainable: Trainable, weights: Any, resume: dict[str, Any], changed: Changed | None = None
 ) -> None:
     state = weights | resume["state"] if resume["state"] else weights
-    if changed:
-        state = with_new_values(state, trainable.state_dict(), changed)
-    trainable.load_state_dict(state)
+    load_state(trainable, state, changed or {})
     generators.set_state(resume["random"], str(trainable.device))
+
+
+def load_state(trainable: Trainable, state: Any, changed: Changed) -> None:
+    """Load a state that may have been saved under other values."""
+    if changed:
+        state = _with_new_parts(state, trainable.state_dict())
+    with new_values.kept(changed):
+        trainable.load_state_dict(state)
+
+
+def _with_new_parts(saved: Any, fresh: Any) -> Any:
+    """Add what a saved state lacks, such as the network of a loss that had no weight before."""
+    if isinstance(saved, dict) and isinstance(fresh, dict):
+        merged = saved.copy()
+        for key in (key for key in fresh if key != new_values.BUILT):
+            merged[key] = _with_new_parts(saved[key], fresh[key]) if key in saved else fresh[key]
+        return merged
+    if type(saved) in (list, tuple) and type(fresh) in (list, tuple) and len(saved) == len(fresh):
+        return type(saved)(map(_with_new_parts, saved, fresh))
+    return saved
 
 
 def draw_pictures(trainable: Trainable) -> dict[str, Image.Image]:

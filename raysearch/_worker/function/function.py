@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, TextIO, cast
 
+from ..._hook import new_values
 from ..._hook import observer as observers
 from ..._hook.training import observe_libraries
 from ..._space.macros import expand
@@ -58,10 +59,10 @@ class Function:
         self, job: Job, device: Device, segment: Segment, folder: WorkingFolder, seen: Observation
     ) -> None:
         place = in_file(job.trainable)
-        assert place
+        assert place and job.own
         self._script, self._name = Path(folder.relocate(str(place[0].resolve()))), place[1]
         self._metric, self._device, self._seed = job.metric, device, segment.seed
-        self._changed = segment.changed
+        self._changed = job.own.changes_in(segment)
         self.name, self.folder, self._cwd = segment.trial, folder, folder.path
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
         self._config = expand(folder.relocate(segment.params), trial)
@@ -205,20 +206,17 @@ class Function:
             self._setting.enter_context(self._modules.in_use())
             self._setting.enter_context(serving_ray_calls(self))
             self._setting.enter_context(when_imported("torch", self._set_up_torch))
+            self._setting.enter_context(new_values.kept(self._changed))
             Function.active = self
         os.chdir(self._cwd)
 
     def _set_up_torch(self, torch: ModuleType) -> None:
-        from ..new_values import kept_on_loading
-
         if not self._has_torch:
             self._has_torch = True
             torch.manual_seed(self._seed)
             self.cleanup.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self._device.threads:
                 torch.set_num_threads(self._device.threads)
-        if self._changed:
-            self._setting.enter_context(kept_on_loading(self._changed))
 
     def _reading(self, metrics: Mapping[str, Any], checkpoint: Any) -> Reading:
         if not isinstance(metrics, Mapping):

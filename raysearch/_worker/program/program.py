@@ -68,6 +68,7 @@ class Program:
             stream = seen.open_stream(
                 config=params,
                 files=str(folder.files),
+                changed=job.own.changes_in(segment),
                 replace_wandb=self._metrics.is_sweep,
                 schedule=self._call.schedule and self._call.schedule.for_hook,
             )
