@@ -34,14 +34,14 @@ def _scratch(name: str) -> str:
     return os.path.join(observer.active.folder, name)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _model_store() -> Any:
     from mlflow.store.model_registry.file_store import FileStore
 
     return FileStore(_scratch("mlruns"))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _tracking_store() -> Any:
     from mlflow.store.tracking.file_store import FileStore
 

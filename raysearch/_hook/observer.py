@@ -299,7 +299,7 @@ def _after_fork() -> None:
         active.after_fork()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def listen() -> None:
     """Have Python tell the active observer of files and forks. Python 3.7 tells of no files."""
     os.register_at_fork(after_in_child=_after_fork)

@@ -57,7 +57,7 @@ def set_trace() -> None:
     pdb.Pdb(stdin=_typed(), stdout=sys.stdout).set_trace(sys._getframe(1))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _typed() -> Any:
     return open(os.environ["RAYSEARCH_TYPED"])
 

@@ -22,7 +22,7 @@ _graphs_with_steps: weakref.WeakSet[Any] = weakref.WeakSet()
 _capturing: list[Any] = []
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def observe_libraries() -> None:
     observers.listen()
     for name, patch in (
