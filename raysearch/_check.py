@@ -35,7 +35,7 @@ from ._worker.messages import (
 from ._worker.metrics import MetricReader, describe_source
 from ._worker.metrics.log_files import TABLES
 from ._worker.metrics.tensorboard import is_event_file
-from ._worker.program.invocation import UPDATES
+from ._worker.program.imposed import UPDATES
 from ._worker.reading import Reading, Unreadable
 from ._worker.runners import make_runner
 

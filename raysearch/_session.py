@@ -11,6 +11,7 @@ from ._base.console import counted, duration
 from ._base.errors import StudyError
 from ._base.logs import study_log
 from ._base.signals import STOPPED, deferred
+from ._driver.counting import steps_spent_counting
 from ._driver.driver import Driver, MakeScheduler
 from ._driver.loop import MainLoop
 from ._driver.resources import Machine, plan_slots
@@ -177,6 +178,8 @@ class Session:
         parts = [counted(spent.proposals, "trial"), duration(spent.seconds)]
         if not self._space.endless:
             parts.insert(1, f"{spent.committed / spent.steps:.1f} full trainings")
+        if counting := steps_spent_counting(self._store.storage.notes):
+            parts.insert(-1, f"{counted(counting, 'more step')} to count the updates")
         log.info(
             "Spent in all: %s. %s",
             ", ".join(parts),

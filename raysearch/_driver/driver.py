@@ -40,6 +40,7 @@ from .._worker.messages import (
     Stopped,
     Waiting,
 )
+from .counting import Counting
 from .failures import Failures
 from .forks import fork
 from .same_curves import SameCurves
@@ -70,6 +71,7 @@ class Driver:
         self.scheduler = self._new_scheduler(slots)
         self.failures = Failures(space, store.folder, store.trials.values())
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
+        self._counting = Counting(space, store)
         self._source, self._problem = keep_source(store.folder, space), problem
         self._said: set[str] = set()
         self._plain: set[str] = set()
@@ -108,6 +110,8 @@ class Driver:
 
     def next_segment(self) -> Segment | None:
         """Return work for a free slot. None means wait or, if nothing runs, that all is done."""
+        if self._counting.is_under_way:
+            return None
         run = self.scheduler.decide(self._seconds)
         for key, value in self.scheduler.notes.items():
             self.store.storage.note(key, value)
@@ -164,6 +168,8 @@ class Driver:
     def record(self, name: str, result: Progress) -> bool:
         """Store what a running trial has sent. Return False if the trial must start over."""
         trial = self.store.trials[name]
+        if self._counting.must_start_over(name):
+            return False
         match result:
             case Reported():
                 self.store.add_report(trial, result)
@@ -178,6 +184,7 @@ class Driver:
             case Notice(text):
                 self._warn_once(text, text)
             case Decided(key, value):
+                self._counting.take(key, value)
                 self.store.storage.note("decided", {key: value} | self._notes.get("decided", {}))
                 return self._notes["decided"][key] == value
         return True
@@ -185,6 +192,8 @@ class Driver:
     def end(self, name: str, result: End) -> Segment | None:
         """Store how a segment ended. For a trial that waits, return the segment that answers it."""
         trial = self.store.trials[name]
+        if self._counting.must_start_over(name) and not isinstance(result, Waiting):
+            result = StartOver()
         match result:
             case Waiting() if trial.recipe and trial.step < trial.target:
                 error = f"its values change at step {trial.step}, where it gave no checkpoint"
@@ -387,6 +396,7 @@ class Driver:
         self.scheduler.observe(replace(run, must_finish=self._same_curves.must_finish(trial)))
 
     def _resume(self, trial: TrialRecord, stop: int) -> Segment:
+        self._counting.note_start(trial.name)
         rewound, checkpoint = self.store.rewind(trial)
         if trial.reports and not any(report.resumable for report in trial.reports):
             log.info("%s cannot resume, so it starts over.", trial.name)

@@ -97,10 +97,11 @@ def _load(observer: Observer, set_state: Any, optimizer: Any, state: Any) -> Non
         observer.imposer.loaded(optimizer)
 
 
-def _add_group(observer: Observer, add: Any, optimizer: Any, *args: Any, **options: Any) -> None:
-    add(optimizer, *args, **options)
+def _add_group(observer: Observer, add: Any, optimizer: Any, param_group: Any) -> None:
+    inherits_rate = isinstance(param_group, dict) and "lr" not in param_group
+    add(optimizer, param_group)
     if observer.imposer:
-        observer.imposer.built(optimizer)
+        observer.imposer.built(optimizer, inherits_rate)
 
 
 def _step(observer: Observer, step: Any, optimizer: Any, *args: Any, **options: Any) -> Any:

@@ -17,17 +17,19 @@ def find_defaults(
 ) -> dict[str, Any] | None:
     """Gives the fixed values, each `default:` and the trainable's own, or None if one lacks."""
     own = own_defaults(model)
-    left_out = []
+    left_out, not_listed = [], []
 
     def default(leaf: Range | Choice) -> Any:
         value = dig(own, leaf.path) if leaf.default is MISSING else leaf.default
         if value is MISSING:
             left_out.append(leaf)
+        elif leaf.default is MISSING and leaf.nearest(value) is MISSING:
+            not_listed.append(leaf)  # such as the `step` policy, whose keys nobody has given
         return value
 
     params = build(tree, default)
     found = problems(model, params, steps)
-    if found and not left_out:
+    if found and not (left_out or not_listed):
         raise _located(document, tree, params, found[0])
     takes_anything = model.model_config.get("extra") == "allow"  # so it has no defaults of its own
     return None if found or (left_out and takes_anything) else params

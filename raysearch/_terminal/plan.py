@@ -32,6 +32,12 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
     log.info("Scheduler: %s.", _scheduler(space))
     log.info("Plan: %s", _rungs(space, plan))
     log.info("Proposals: %s.", ", then ".join(_sources(space, earlier)))
+    if (imposed := space.settings.impose_schedule) and not imposed.updates:
+        run = "2 steps, or a whole run if these differ in length"
+        log.info(
+            "Counting the program's updates takes %s, once and outside the budget.",
+            run if space.steps > 2 and not space.endless else "a whole run",
+        )
     if slots and slots > plan.most_pending:
         log.info(
             "At first only %d trials run with no score, so that later ones can learn from them.",

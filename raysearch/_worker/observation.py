@@ -23,6 +23,7 @@ class Weights(NamedTuple):
     """The learning rates that the optimisers last applied."""
     rates_sum: float | None = None
     """The sum of every rate applied in this run, by which two runs' rates are compared."""
+    scheduled: int | None = None
 
 
 class Observation:
@@ -92,9 +93,10 @@ class Observation:
             if oldest == update:
                 reading.samples = self._latest.samples
         reading.rates, reading.rates_sum = self._latest.rates, self._latest.rates_sum
+        reading.scheduled = self._latest.scheduled
 
     def _note_weights(self, event: Event) -> None:
-        weights = Weights(event["samples"], event["rates"], event["rates_sum"])
+        weights = Weights(event["samples"], event["rates"], event["rates_sum"], event["scheduled"])
         self._weights[self.clock.updates] = weights
         self.saves.samples = weights.samples
         self.scheduled_updates = event["scheduled"]

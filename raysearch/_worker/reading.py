@@ -34,6 +34,8 @@ class Reading:
     rates: dict[str, float] = field(default_factory=dict)
     """The learning rates that optimisers last applied."""
     rates_sum: float | None = None
+    scheduled: int | None = None
+    """How far an imposed schedule had come."""
     samples: list[list[float]] = field(default_factory=list)
     """A few values of the weights at that moment."""
 

@@ -17,15 +17,10 @@ from ..._trainable.schedule import Schedule
 from ..reading import Failure
 from .imposed import ImposedSchedule
 
-UPDATES = "updates"
-"""The key under which a study stores the count of updates that its first run made."""
-
 
 @dataclass(frozen=True)
 class Invocation:
     words: list[str]
-    counts_updates: bool = False
-    """Whether this run only counts updates. It must run to its end, and its reports are void."""
     schedule: ImposedSchedule | None = None
 
 
@@ -63,11 +58,9 @@ def invocation(
         write_whole(Path(trial["trial_dir"], PARAMS_FILE), text.encode())
     if settings.impose_schedule is None:
         return Invocation(words)
-    given = settings.impose_schedule.updates
-    updates = given or (decided or {}).get(UPDATES)
-    done = None if checkpoint is None else step / trial["steps"]
+    given, start = settings.impose_schedule.updates, None if checkpoint is None else step
     schedule = Schedule.model_validate(params["schedule"])
-    return Invocation(words, not updates, ImposedSchedule(schedule, updates, not given, done))
+    return Invocation(words, ImposedSchedule(schedule, given, decided or {}, trial["steps"], start))
 
 
 def _write_config(settings: Settings, text: str, home: Path, cwd: Path, trial_dir: Path) -> str:

@@ -13,7 +13,7 @@ from ..observation import Observation
 from ..output import OutputFile
 from ..reading import Failure, Reading, numbers_in
 from ..workdir.working_folder import WorkingFolder
-from .invocation import UPDATES, invocation
+from .invocation import invocation
 from .launch import how_it_failed, launch
 from .printed_text import PrintedText
 from .process import Piece
@@ -37,7 +37,7 @@ class Program:
         checkpoint: Path | None,
     ) -> None:
         assert job.own
-        settings, self._steps, self._step = job.own.settings, job.steps, segment.start
+        settings, self._step, self._was_cut = job.own.settings, segment.start, False
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
         params = expand(folder.relocate(segment.params), trial)
         self._call = invocation(
@@ -51,7 +51,7 @@ class Program:
             decided=segment.decided,
             relocate=folder.relocate_text,
         )
-        self.is_void = self._call.counts_updates
+        self.is_void = bool(self._call.schedule and self._call.schedule.is_void)
         self.decided: dict[str, Any] = {}
         self.warnings: list[str] = []
         self._seen, self._text, self._metric = seen, PrintedText(), job.metric
@@ -99,6 +99,8 @@ class Program:
         if readings and self._infers and self._metrics.source:
             self.decided[SOURCE] = self._metrics.source
         self._step += len(readings)
+        if self.is_void and not self._finished:
+            self._count_updates(readings)
         return [] if self.is_void else readings
 
     def held_back(self) -> list[Moment]:
@@ -113,7 +115,7 @@ class Program:
     @property
     def _infers(self) -> bool:
         """Whether the metric is to be found among what the program prints and logs."""
-        return not (self._reports_itself or self.is_void)
+        return not self._reports_itself
 
     def _take(self, piece: Piece, at: float) -> list[Reading]:
         clock, readings = self._seen.clock, []
@@ -140,7 +142,7 @@ class Program:
         if self._metric in reading.metrics and not self._reports_itself:
             self._reports_itself = self.decided[REPORTS_ITSELF] = True
             if self._step > self._start:  # the reports so far were read from another source
-                self.is_void = self._finished = True
+                self.is_void = self._finished = self._was_cut = True
         if not self._reports_itself:
             return []
         if event["checkpoint"]:
@@ -161,11 +163,18 @@ class Program:
                 raise
             return []
 
+    def _count_updates(self, readings: list[Reading]) -> None:
+        """Stops a run that only counts updates, as soon as it has shown enough."""
+        for reading in (reading for reading in readings if self._metric in reading.metrics):
+            self._seen.describe(reading)
+            if (schedule := self._call.schedule) and schedule.estimate(reading.scheduled):
+                self.decided |= schedule.decided
+                self._finished = self._was_cut = True
+
     def _check_the_end(self) -> None:
         if status := self._group.status:
             raise Failure(f"the program {how_it_failed(status, self._output)}")
-        schedule, made = self._call.schedule, self._seen.scheduled_updates
-        if schedule and self._call.counts_updates:
-            self.decided[UPDATES] = schedule.updates_made(made)
-        elif schedule and not self.is_void:
-            self.warnings = schedule.check(made, ran_all_steps=self._step >= self._steps)
+        if (schedule := self._call.schedule) and not self._was_cut:
+            self.warnings = schedule.finish(self._seen.scheduled_updates, self._step)
+            self.decided |= schedule.decided
+            self.is_void = schedule.is_void
