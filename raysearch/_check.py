@@ -18,6 +18,8 @@ from ._space.macros import expand
 from ._space.objectives import MEASURED
 from ._space.points import complete_point
 from ._space.space import Space
+from ._study.inputs import inputs_of
+from ._study.reads import FilesRead
 from ._trainable import gpus
 from ._worker.clock import Clock, Moment
 from ._worker.messages import (
@@ -55,6 +57,7 @@ class _Findings:
     late: dict[str, float] = field(default_factory=dict)
     """The numbers that came after the last report."""
     notes: list[str] = field(default_factory=list)
+    read: FilesRead = field(default_factory=FilesRead)
     error: InputError | StudyError | None = None
 
 
@@ -175,6 +178,8 @@ def _take(results: Iterator[Result], segment: Segment, found: _Findings) -> Resu
             found.reports.append(result.report.metrics)
         elif isinstance(result, Decided):
             segment.decided[result.key] = result.value
+        elif isinstance(result, FilesRead):
+            found.read = result
         elif isinstance(result, Notice):
             found.notes.append(result.text)
     return result
@@ -220,6 +225,7 @@ def _as_json(space: Space, found: _Findings) -> dict[str, Any]:
         "sample": found.sample,
         "reports": [finite(report.get(_metric(space))) for report in found.reports],
         "others": {name: finite(value) for name, value in last.items() if name != _metric(space)},
+        "inputs": inputs_of(found.read, space),
         "notes": found.notes,
         "error": found.error and str(found.error),
     }
@@ -230,12 +236,16 @@ def _show(space: Space, found: _Findings) -> None:
     if len(values) > _MOST_SHOWN:
         values[_MOST_SHOWN - 3 : -3] = [f"... ({len(values)} in all) ..."]
     last = found.reports[-1] if found.reports else {}
+    inputs = sorted(inputs_of(found.read, space), key=lambda name: name.endswith(".py"))
+    if len(inputs) > _MOST_SHOWN:
+        inputs[_MOST_SHOWN:] = [f"... ({len(inputs)} in all)"]
     rows = {
         "Parameters": "  ".join(f"{k}={number(v)}" for k, v in flatten(found.params or {}).items()),
         "Command": found.command,
         "Source": found.source and describe_source(found.source),
         "Read in": found.sample,
         "Reports": values and f"{_metric(space)} ({space.scored_by[1]}): {', '.join(values)}",
+        "Inputs": ", ".join(inputs),
         "Also logged": ", ".join(name for name in last if name != _metric(space)),
     }
     if found.params is not None:

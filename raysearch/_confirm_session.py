@@ -55,7 +55,7 @@ class ConfirmSession(Session):
                 trial.with_params(lambda params: beside_study(params, before, folder.path))
                 for trial in storage.trials.values()
             ]
-            leaderboard.hold(trials, storage.notes, keep_scores)
+            leaderboard.hold(trials, keep_scores)
             if before.format > 1:  # that of format 1 must be migrated before it takes a run
                 if before.format < FORMAT:
                     folder.write_manifest(before := replace(before, format=FORMAT))

@@ -28,6 +28,7 @@ from ._space.tree import searched
 from ._steer import pass_budget_on
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, is_study
+from ._study.inputs import refuse_missing_inputs
 from ._study.location import find_study
 from ._study.origin import Origin
 from ._terminal.plan import print_plan
@@ -180,6 +181,7 @@ def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
 def prepare(space: Space, command: str, folder: StudyFolder, address: str | None) -> Machine:
     refuse_temporary(folder.path)
     refuse_client(address)
+    refuse_missing_inputs(space.settings, space.folder)
     log.info("Study: %s", shown(folder.path))
     for notice in space.notices:
         log.warning("%s", notice)

@@ -102,9 +102,7 @@ class Session:
                 store.save(first_trial(origin, number, space, folder, leaderboard.problem))
             slots = 1 if address else plan_slots(space.settings, [machine]).count
             steered = with_steered_budget(space, store)
-            driver = Driver(
-                steered, store, self._make_scheduler, slots, self._began, leaderboard.problem
-            )
+            driver = Driver(steered, store, self._make_scheduler, slots, self._began, leaderboard)
             self._driver = driver
             since = time.time() - (time.monotonic() - self._began)
             self._steering = Steering(driver, space.settings.budget, since)
@@ -122,7 +120,6 @@ class Session:
                 raise
             finally:
                 study = self._close(status)
-                leaderboard.close()
             if status == "FINISHED":
                 self._manifest.objective.refuse_unreported(store.trials.values())
                 if study.best is None:

@@ -172,7 +172,7 @@ def driver_of(*overrides, source="line.yml", slots=1, retry=False, keep_scores=F
     space = source if isinstance(source, Space) else load_space(source, overrides)
     store, board = open_study(space, *describe_study(space, "tune", "out"), retry, keep_scores)
     space = with_steered_budget(replace(space, scheduler=store.manifest.scheduler), store)
-    return Driver(space, store, make_scheduler, slots, time.monotonic(), board.problem)
+    return Driver(space, store, make_scheduler, slots, time.monotonic(), board)
 
 
 def drive(

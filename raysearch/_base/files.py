@@ -11,6 +11,7 @@ from pathlib import Path
 from .errors import InputError
 
 _STRAYS = (".", "__MACOSX", "__pycache__", "Thumbs.db")
+_NOT_DATA = ("study.json", "pyvenv.cfg")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -86,10 +87,20 @@ def data_files(folder: Path) -> list[Path]:
     return sorted(walk_files(folder))
 
 
+def is_stray(name: str) -> bool:
+    """Whether a file or a folder is hidden, or was left by an operating system or by Python."""
+    return name.startswith(_STRAYS)
+
+
+def is_walked(folder: str) -> bool:
+    """False for a study and for a Python environment, which may lie among the data."""
+    return not any(os.path.exists(f"{folder}/{name}") for name in _NOT_DATA)  # noqa: PTH110
+
+
 def walk_files(folder: Path) -> Iterator[Path]:
     seen = {folder.resolve()}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        if "study.json" in names or "pyvenv.cfg" in names:
+        if any(name in names for name in _NOT_DATA):
             folders.clear()
             continue
         paths = [Path(parent, name) for name in sorted(folders) if not name.startswith(_STRAYS)]

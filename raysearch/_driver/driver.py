@@ -15,7 +15,9 @@ from .._search.scheduler import NOTES, Scheduler
 from .._search.state import TrialState
 from .._space.macros import is_seeded
 from .._space.space import Space
+from .._study.leaderboard import Leaderboard
 from .._study.provenance import git_state, keep_source
+from .._study.reads import FilesRead
 from .._study.requests import Request
 from .._study.trial import TrialRecord
 from .._study.trial_files import Checkpoint
@@ -41,6 +43,7 @@ from .._worker.messages import (
     Waiting,
 )
 from .counting import Counting
+from .edits import Edits
 from .failures import Failures
 from .forks import fork
 from .same_curves import SameCurves
@@ -53,7 +56,7 @@ MakeScheduler = Callable[[Space, Sequence[Earlier], int], Scheduler]
 
 
 class Driver:
-    """`problem` is the fingerprint that new trials are recorded with."""
+    """Turns the scheduler's decisions into segments, and records their results."""
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class Driver:
         make_scheduler: MakeScheduler,
         slots: int,
         began: float,
-        problem: str = "",
+        leaderboard: Leaderboard,
     ) -> None:
         self._make_scheduler = make_scheduler
         self.space, self.store, self._notes = space, store, store.storage.notes
@@ -72,7 +75,8 @@ class Driver:
         self.failures = Failures(space, store.folder, store.trials.values())
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
         self._counting = Counting(space, store)
-        self._source, self._problem = keep_source(store.folder, space), problem
+        self._source, self._problem = keep_source(store.folder, space), leaderboard.problem
+        self._edits = Edits(store, leaderboard)
         self._said: set[str] = set()
         self._plain: set[str] = set()
         """The trials that have failed with a tuned step, and get plain ones."""
@@ -181,6 +185,8 @@ class Driver:
             case Resumed():
                 for fault in result.faults:
                     self._warn_once(fault, f"{name}: {fault}")
+            case FilesRead():
+                self._edits.note_read(trial, result)
             case Notice(text):
                 self._warn_once(text, text)
             case Decided(key, value):
@@ -191,6 +197,11 @@ class Driver:
 
     def end(self, name: str, result: End) -> Segment | None:
         """Store how a segment ended. For a trial that waits, return the segment that answers it."""
+        answer = self._end(name, result)
+        self._edits.note_end(name)
+        return answer
+
+    def _end(self, name: str, result: End) -> Segment | None:
         trial = self.store.trials[name]
         if self._counting.must_start_over(name) and not isinstance(result, Waiting):
             result = StartOver()
@@ -278,6 +289,7 @@ class Driver:
 
     def settle(self, finished: bool) -> None:
         """Record that nothing runs any more. Paused trials of a finished study count as pruned."""
+        self._edits.close()
         for trial in list(self.store.trials.values()):
             if trial.state == TrialState.RUNNING:
                 # After an error or a second Ctrl-C, the disk may be a report ahead of `trial`.

@@ -24,7 +24,8 @@ def fork(trial: TrialRecord, parent: TrialRecord, folder: StudyFolder) -> TrialR
     _copy_tree(source.saved, target.saved, link=False)
     target.append_output(f"Forked from {parent.name} at step {parent.step}.\n")
     reports = tuple(replace(report, seconds=0.0) for report in parent.reports)
-    return replace(trial, parent=parent.number, forked_at=parent.step, reports=reports)
+    trial = replace(trial, reports=reports, inputs=parent.inputs)
+    return replace(trial, parent=parent.number, forked_at=parent.step)
 
 
 def _copy_tree(source: Path, target: Path, link: bool) -> None:

@@ -23,6 +23,7 @@ GIVEN = "given.json"
 """The file in the trial's hook folder that holds what the worker tells the hook."""
 
 _WRITING = os.O_WRONLY | os.O_RDWR
+_HOW = _WRITING | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _LISTING = ("os.listdir", "os.scandir")
 _FILE_EVENTS = {
     "open",
@@ -75,7 +76,7 @@ class Observer:
         self.imposer = Imposer(self.given["schedule"]) if self.given.get("schedule") else None
         self.at_first_update: list[Callable[[], None]] = []
         self._guard = Guard(self.given["folder"])
-        self._reads = Reads(self.stream.tell, self.given["folder"])
+        self._reads = Reads(self.stream.tell)
         self._writes = Writes(self.stream, self.given["watched"])
         self._described = -1
         """The count of updates at which the worker was last told of the weights."""
@@ -112,7 +113,7 @@ class Observer:
             self.optimizers.add(optimizer)
         if self._trainer is None:
             self._trainer, self._is_first_rank = threading.get_ident(), self.is_first_rank
-            self._reads.flush()
+            self._reads.training_begins()
             self._describe_weights()
             if self._is_first_rank:
                 self.stream.ask("training")
@@ -200,6 +201,8 @@ class Observer:
         if event == "open":
             path = absolute(args[0])
             if path and args[2] & _WRITING:
+                if args[2] & _HOW == os.O_RDWR:
+                    self._note_read(self._reads.opened_to_update, path)
                 self.before_write(path, args[2])
             elif path:
                 self._note_read(self._reads.opened, path)
@@ -247,6 +250,8 @@ class Observer:
 
     @harmless
     def _note_change(self, kind: str, path: str, source: str | None = None) -> None:
+        if kind != "removing":
+            self._reads.wrote(path)
         if self._writes.watches(path) or (source and self._writes.watches(source)):
             self._describe_weights()
             self._writes.note(kind, path, source)

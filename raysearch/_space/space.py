@@ -158,7 +158,7 @@ class Space:
         if self.own_loop:
             for block, key in OF_CLASSES:
                 del data[block][key]
-        if self.own_loop or self.settings.folder:
+        if self.own_loop or self.settings.folder or self.settings.inputs:
             data["folder"] = str(self.folder)
         code = {key: value for key in ("trainable", "command") if (value := data.pop(key, None))}
         return to_yaml(code | known | data | {"params": self.settings.params})

@@ -16,6 +16,7 @@ from .._base.files import data_files
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 SHELL_SUFFIXES = (".sh", ".bash")
+SCRIPT_SUFFIXES = (".py", *SHELL_SUFFIXES, ".R", ".jl", ".lua")
 
 _PARSED_BYTES, _BLOCK_BYTES, _BLOCKS = 2**20, 2**18, 256
 # A change to a compressed file nearly always shows in its size, so fewer of those are read.
@@ -65,7 +66,7 @@ def files_in(path: Path) -> dict[str, Path]:
     return {
         file.relative_to(path).as_posix(): file
         for file in files
-        if file.is_file() and not _is_search_space(file)
+        if file.is_file() and not is_search_space(file)
     }
 
 
@@ -80,7 +81,7 @@ def of_files(files: Mapping[str, Path]) -> str:
         by_type[file.suffix.lower()][name] = file
     parts: list[Any] = []
     for suffix, group in sorted(by_type.items()):
-        sizes = {name: file.stat().st_size for name, file in group.items()}
+        sizes = {name: _size_of(file) for name, file in group.items()}
         if sum(sizes.values()) <= (
             _READ_COMPRESSED_BYTES if suffix in _COMPRESSED else _READ_BYTES
         ):
@@ -90,6 +91,13 @@ def of_files(files: Mapping[str, Path]) -> str:
             blocks = max(2, _BLOCKS // len(sample))
             parts += [sizes, *(_of_blocks(file, blocks) for file in sample)]
     return digest(parts)
+
+
+def _size_of(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:  # it has just been deleted
+        return 0
 
 
 def _of_file(file: Path) -> str:
@@ -144,7 +152,7 @@ def _is_bare_text(statement: ast.AST) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
-def _is_search_space(file: Path) -> bool:
+def is_search_space(file: Path) -> bool:
     """A search space may lie among the data, and its ranges and budget may be edited."""
     config = read_config(file) if file.suffix in (".yml", ".yaml") else None
     return (

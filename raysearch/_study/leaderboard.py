@@ -1,17 +1,16 @@
 """Decides which stored trials still compete, so that a leaderboard holds one problem.
 
-`problems.json` holds each problem that the study has had, and the trials that the last change
-displaced, which `--keep-scores` brings back.
+`problems.json` holds each problem that the study has had, what its trials have read, and the trials
+that the last change displaced, which `--keep-scores` brings back.
 """
 
 import json
 import logging
 import shlex
-import time
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -21,19 +20,21 @@ from .._space.python_objects import will_last
 from .._space.space import Space
 from .._trainable.user_code import in_file
 from .copies import read_checked, write_twice
-from .downloads import find_downloads
-from .fingerprints import of_source
+from .fingerprints import SCRIPT_SUFFIXES, of_files, of_source
 from .folder import Manifest, StudyFolder
-from .given_paths import in_values
+from .given_paths import find_paths, in_settings
 from .identity import CONTENT
+from .input_files import name_of, name_within, path_of
+from .inputs import UNKNOWN, Inputs, StoredInputs
 from .problem import (
     Problem,
     as_now,
     changed_values,
     describe_problem,
     describe_values,
-    find_inputs,
+    root_of_names,
 )
+from .reads import FilesRead, Uses
 from .trial import TrialRecord
 
 log = logging.getLogger("raysearch")
@@ -48,17 +49,16 @@ class _History:
     problems: dict[str, dict[str, Any]] = field(default_factory=dict)
     current: str = ""
     displaced: list[str] = field(default_factory=list)
-    downloads: dict[str, list[str]] = field(default_factory=dict)
-    running_since: float | None = None
-    """When the last run began, if it has not been closed."""
-    seconds_before: float = 0.0
-    """The time that the study had spent when its last run began."""
+    overtaken: list[str] = field(default_factory=list)
+    """The trials that an edit displaced during the last run."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """A `StoredInputs`."""
     ran_with: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each trial whose fixed values `--keep-scores` replaced, the values that it ran with."""
 
 
 class Leaderboard:
-    """Call `admit` when a study is opened, and `close` when its run ends."""
+    """The problems of a study. Call `admit` when the study is opened."""
 
     problem: str
     """The id of the problem that new trials are scored on. `admit` sets it."""
@@ -66,10 +66,20 @@ class Leaderboard:
     def __init__(self, space: Space, folder: StudyFolder, before: Manifest | None) -> None:
         self._space, self._folder, self._before = space, folder, before
         self._file, self._history = folder.problems, _History()
+        stored = StoredInputs()
         # Without this file, a trial is judged by its stored source and its values.
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            self._history = _History(**json.loads(read_checked(self._file)))
-        self._inputs = find_inputs(space)
+        with suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
+            self._history = _read_history(json.loads(read_checked(self._file)))
+            stored = StoredInputs(**self._history.inputs)
+        self._home = space.folder.resolve()
+        self.inputs = Inputs(space.settings, self._home, stored)
+        if not space.own_loop:  # a class runs in the project itself
+            self.inputs.originals |= self.inputs.in_use
+        self._unused: dict[str, set[str]] = {}
+        self._named: dict[tuple[str, ...], set[str]] = {}
+        self._upgraded: set[str] = set()
+        self._saved = ""
+        self._held: dict[str, Any] | None = None
         self._stored_sources: dict[str, Problem] = {}
 
     def admit(
@@ -84,8 +94,8 @@ class Leaderboard:
 
         Raises `InputError`, with nothing written, if a change would spend a budget twice unasked.
         """
-        trials, history = list(trials), self._history
-        self._describe(trials, notes)
+        trials, history = list(map(self._with_inputs, trials)), self._history
+        self._describe(trials)
         changes = {trial.name: self._changes(trial) for trial in trials}
         leaving = [trial for trial in trials if trial.competes and changes[trial.name]]
         scored = [
@@ -98,7 +108,7 @@ class Leaderboard:
             raise InputError(_refusal(lines, len(scored), finished))
 
         names = [trial.name for trial in leaving]
-        displaced = names if scored else [*history.displaced, *names]
+        displaced = [*([] if scored else history.displaced), *history.overtaken, *names]
         kept = set(displaced) if keep_scores else set()
         if not scored:  # no score is at stake, so trials that have yet to run take the change
             kept |= {t.name for t in leaving if retry_failed or not t.ended}
@@ -110,18 +120,14 @@ class Leaderboard:
         new_notes = self._notes(trials, admitted, notes)
         if keep_scores:  # they are stored as displaced until the caller has surely saved them
             history.displaced = [*dict.fromkeys(displaced)]
-        history.problems[self.problem], history.current = asdict(self._now), self.problem
-        history.running_since = time.time()
-        history.seconds_before = new_notes.get("seconds", notes.get("seconds", 0.0))
-        self._save()
+        history.current, history.overtaken = self.problem, []
+        self.save()
         return admitted, new_notes
 
-    def hold(
-        self, trials: Iterable[TrialRecord], notes: Mapping[str, Any], keep_scores: bool
-    ) -> None:
+    def hold(self, trials: Iterable[TrialRecord], keep_scores: bool) -> None:
         """In place of `admit`, keep the stored problem. Raise `InputError` if it has changed."""
-        trials = list(trials)
-        self._describe(trials, notes)
+        trials = list(map(self._with_inputs, trials))
+        self._describe(trials)
         lines = _summary(self._changes(trial) for trial in trials if trial.competes)
         if lines and not keep_scores:
             raise InputError(
@@ -129,45 +135,104 @@ class Leaderboard:
                 "with the old. Undo the edit or, if it changes no score, add --keep-scores."
             )
         self.problem = self._history.current or self.problem
+        self._held = self._history.problems.get(self.problem)
 
-    def close(self) -> None:
-        """Note what the program has downloaded during this run."""
-        with suppress(OSError):  # the next run does the same for one that was killed
-            self._find_downloads(until=time.time())
-            self._save()
-
-    def _describe(self, trials: list[TrialRecord], notes: Mapping[str, Any]) -> None:
-        history = self._history
-        if history.running_since:
-            spent = notes.get("seconds", 0.0) - history.seconds_before
-            reported = [trial.reports[-1].time for trial in trials if trial.reports]
-            self._find_downloads(until=max([history.running_since + spent, *reported]))
-        with_content = self._before is not None and CONTENT not in self._before.identity
-        now = describe_problem(self._space, self._inputs, history.downloads, with_content)
-        # A file that is out of sight today is compared with its old content when it is back.
-        earlier = history.problems.get(history.current, {}).get("data", {})
-        self._now = replace(now, data=earlier | now.data)
-        self.problem = self._now.id
-
-    def _find_downloads(self, until: float) -> None:
-        history = self._history
-        if history.running_since and self._space.own_loop:
-            problem, period = (
-                Problem(**history.problems[history.current]),
-                (history.running_since, until),
+    def note_read(self, key: str, read: FilesRead, settled: Collection[str]) -> str:
+        """Add what a trial has read to the problem. Return the new id of the trial's inputs."""
+        key, known = self.inputs.take(key, read, settled), self.inputs.stored.libraries
+        other = {name for name, now in read.libraries.items() if known.get(name, now) != now}
+        if other - self._upgraded:
+            lines = (f"{n} was {known[n]} and is now {read.libraries[n]}" for n in sorted(other))
+            log.warning(
+                "A library has changed: %s. Earlier trials still compete. If that changes scores, "
+                "give --out a new folder.",
+                _summary([list(lines)]),
             )
-            paths = find_inputs(self._space).data
-            history.downloads = find_downloads(paths, problem, history.downloads, period)
-        history.running_since = None
+        self._upgraded |= other
+        known |= read.libraries
+        self.save()
+        return key
+
+    def displace(self, trials: list[TrialRecord], edited: Mapping[str, str]) -> list[TrialRecord]:
+        """Return those of the trials that read an input which was edited while they ran.
+
+        They no longer compete. One that started after the edit belongs to the edited problem.
+        """
+        displaced, edited_at = [], {name: self.inputs.last_edit(name) for name in edited}
+        for trial in trials:
+            if names := edited.keys() & self.inputs.of(trial.inputs):
+                read = {n: edited[n] if trial.started > edited_at[n] else UNKNOWN for n in names}
+                problem = replace(self._now, data=self._now.data | self.inputs.prints | read)
+                self._history.problems[problem.id] = asdict(problem)
+                displaced.append(replace(trial, competes=False, problem=problem.id))
+        self._history.overtaken += [trial.name for trial in displaced]
+        self.save()
+        return displaced
+
+    def save(self) -> None:
+        """Store the problem with all that trials have read by now. Its id stays as it is."""
+        history, prints, held = self._history, self.inputs.prints, self._held
+        data = prints | held["data"] if held else self._now.data | prints
+        history.problems[self.problem] = (held or vars(self._now)) | {"data": data}
+        history.inputs = vars(self.inputs.stored)
+        if (content := json.dumps(vars(history), indent=2)) != self._saved:
+            write_twice(self._file, content)
+            self._saved = content
+
+    def _describe(self, trials: list[TrialRecord]) -> None:
+        history, space = self._history, self._space
+        with_content = self._before is not None and CONTENT not in self._before.identity
+        now = describe_problem(space, with_content)
+        last = Problem(**history.problems.get(history.current, {"settings": {}, "code": {}}))
+        wanted = set().union(*map(self.inputs.of, {trial.inputs for trial in trials}))
+        if space.own_loop:  # these are read before a trial can tell of them
+            given = (n for n in self._given(space.tree) if path_of(n, self._home).is_file())
+            wanted |= {*given, *self._code_files(now.code)}
+        self.inputs.describe({n: p for n, p in last.data.items() if n not in now.data}, wanted)
+        self._now = replace(now, data=self.inputs.prints | now.data)
+        self.problem = history.current if self._now == last else self._now.id
+
+    def _with_inputs(self, trial: TrialRecord) -> TrialRecord:
+        """Give a trial that recorded no reads all that its problem named, but others' options."""
+        if self.inputs.knows(trial.inputs) or not (trial.reports and self._space.own_loop):
+            return trial
+        old = self._history.problems.get(trial.problem, {"code": {}, "data": {}})
+        names = (old["data"].keys() | self._code_files(old["code"])) - self._given(self._space.tree)
+        names |= self._given(trial.params)
+        names -= {name for name, content in old["data"].items() if content == of_files({})}
+        uses = Uses(guessed={name: [name] for name in names}, second_hand=True)
+        return replace(trial, inputs=self.inputs.add("", uses))
+
+    def _given(self, params: Any) -> set[str]:
+        """Return the files and folders that the command, the config and these parameters name."""
+        texts = tuple(in_settings(self._space.settings, params))
+        if texts not in self._named:
+            self._named[texts] = {name_of(p, self._home) for p in find_paths(texts, self._home)}
+        return self._named[texts]
+
+    def _code_files(self, code: Iterable[str]) -> set[str]:
+        """Return the files of a problem's code, by their names as inputs."""
+        paths = map(partial(path_of, home=root_of_names(self._space)), code)
+        return {name_of(path, self._home) for path in paths if path.is_file()}
 
     def _changes(self, trial: TrialRecord) -> list[str]:
         """Name all that has changed since the trial was scored."""
         if not trial.competes and not trial.problem and not trial.source:
             return ["its record is lost"]
-        old, given = self._problem_of(trial), {text for _, text in in_values(trial.params)}
-        unused = [name for name, option in self._inputs.options.items() if option not in given]
-        values = self._changed_values(trial) if self._space.own_loop else {}
-        return self._now.changes_from(old, unused) + describe_values(values, old.searched)
+        old = self._problem_of(trial)
+        if not self._space.own_loop:
+            return self._now.changes_from(old)
+        values = describe_values(self._changed_values(trial), old.searched)
+        return self._now.changes_from(old, self._unused_by(trial.inputs)) + values
+
+    def _unused_by(self, key: str) -> set[str]:
+        """Return the files that a trial has not read. Without the hook, all code counts."""
+        if key not in self._unused:
+            code = {name for name in self._now.code if name.endswith(SCRIPT_SUFFIXES)}
+            known = self.inputs.prints.keys()
+            files = known | code if self.inputs.is_observed(key) else known - code
+            self._unused[key] = files - self.inputs.of(key)
+        return self._unused[key]
 
     def _changed_values(self, trial: TrialRecord) -> dict[str, tuple[Any, Any]]:
         """A fork has had a value only if it had it all along."""
@@ -207,7 +272,7 @@ class Leaderboard:
         """Describe what is known of a trial of format 1: its source and its command."""
         assert self._before
         copy, code = self._folder.setup / "source" / version, {}
-        for name in self._inputs.code:
+        for name in self._now.code:
             if (copy / name).is_file():
                 code[name] = of_source(name, (copy / name).read_bytes())
         place = in_file(self._space.settings.trainable)
@@ -260,8 +325,15 @@ class Leaderboard:
         if back:
             log.info("Earlier trials that compete again: %d.", back)
 
-    def _save(self) -> None:
-        write_twice(self._file, json.dumps(asdict(self._history), indent=2))
+
+def _read_history(stored: dict[str, Any]) -> _History:
+    """Release 2 listed what a program had downloaded into each of its inputs."""
+    known = {each.name for each in fields(_History)}
+    history = _History(**{key: value for key, value in stored.items() if key in known})
+    if downloads := stored.get("downloads"):
+        names = [name_within(name, key) for name, keys in downloads.items() for key in keys]
+        history.inputs["written"] = [*names, *(f"{name}/" for name in names)]
+    return history
 
 
 def _summary(changes: Iterable[list[str]]) -> str:

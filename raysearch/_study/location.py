@@ -16,7 +16,7 @@ from .._trainable.user_code import in_file
 from .fingerprints import digest, of_source
 from .folder import Manifest, StudyFolder, is_study
 from .identity import CONTENT, identify, short_hash
-from .user_files import code_root, find_user_files
+from .user_files import code_root, find_user_code
 
 
 def find_study(
@@ -107,7 +107,7 @@ def _has_same_code(space: Space, folder: StudyFolder) -> bool:
     def fingerprint(files: Mapping[Path, Path]) -> str:
         return digest(of_source(file.name, file.read_bytes()) for file in files.values())
 
-    files = {f.relative_to(root): f for f in find_user_files(space).code if f.is_relative_to(root)}
+    files = {f.relative_to(root): f for f in find_user_code(space) if f.is_relative_to(root)}
     for copy in folder.setup.glob("source/*"):
         both = [name for name in files if (copy / name).is_file()]
         theirs, ours = ({name: top / name for name in both} for top in (copy, root))

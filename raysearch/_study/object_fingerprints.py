@@ -9,13 +9,10 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from itertools import groupby
-from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from .fingerprints import digest
-from .given_paths import WRITE_MODE, Named
 
 SECRET = re.compile(r"(^|_)(key|apikey|token|secret|password)$", re.IGNORECASE)
 _NOT_BEHAVIOUR = ("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__")
@@ -28,11 +25,9 @@ class ObjectFingerprints:
     """One for the object, and one for each global that it uses."""
     modules: set[str]
     """The names of the modules that those refer to or import."""
-    literals: list[Named]
-    """The text in them, which may name files."""
 
     def __init__(self, name: str, code: Any) -> None:
-        self.prints, self.modules, self.literals = {}, set(), []
+        self.prints, self.modules = {}, set()
         self._seen: dict[int, tuple[Any, str]] = {}
         self._globals: dict[str, Any] = {}
         self.prints[f"the code of {name}"] = self._of(code)
@@ -92,7 +87,6 @@ class ObjectFingerprints:
     def _code(self, code: CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
         instructions = list(dis.get_instructions(code))
         kept = [each for each in instructions if each.opname not in _LAYOUT]
-        self.literals += _literals(kept)
         yield code.co_argcount, code.co_kwonlyargcount, code.co_varnames
         for each in kept:
             argument = each.argval
@@ -113,20 +107,7 @@ class ObjectFingerprints:
         """A key is left out: a new one changes no score, and its hash should not be stored."""
         is_secret = isinstance(value, str) and SECRET.search(name) and len(value) >= 16
         if not is_secret:
-            if isinstance(value, str | PurePath):
-                self.literals.append((name, str(value)))
             self._globals[f"the global `{name}`"] = value
-
-
-def _literals(instructions: list[dis.Instruction]) -> Iterator[Named]:
-    """Yield each string with the names that its line uses."""
-    for _, group in groupby(instructions, lambda each: each.positions and each.positions.lineno):
-        words = [(each.opname, each.argval) for each in group if isinstance(each.argval, str)]
-        texts = [word for operation, word in words if operation == "LOAD_CONST"]
-        names = [word for operation, word in words if operation != "LOAD_CONST"]
-        if "open" in names and any(map(WRITE_MODE.fullmatch, texts)):
-            names.append("write")
-        yield from ((" ".join(names), text) for text in texts)
 
 
 def _is_importable(value: FunctionType | type) -> bool:

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shlex
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,11 +18,11 @@ from .._space.python_objects import will_last
 from .._space.space import Space
 from .._space.tree import Choice, build, searched, values_in
 from .._trainable.user_code import find_function, in_file
-from .fingerprints import digest, files_in, of_files, of_source, of_syntax_tree
-from .given_paths import Named
+from .fingerprints import digest, of_source, of_syntax_tree
 from .identity import command_of, data_content, without_place
+from .input_files import folder_or_file, name_of
 from .object_fingerprints import SECRET, ObjectFingerprints
-from .user_files import code_root, find_user_files
+from .user_files import code_root, find_user_code
 
 _SETTINGS = ("metric_from", "config", "impose_schedule", "recipe")
 _DELAY = ("schedule", "delay")
@@ -36,7 +36,7 @@ class Problem:
     """The command, and the other settings that decide a score, each as a user would read it."""
     code: dict[str, str]
     data: dict[str, str] = field(default_factory=dict)
-    """The content of each config and data file or folder."""
+    """The content of each file, folder or glob that trials have read."""
     searched: list[str] = field(default_factory=list)
     """The dotted names of the searched parameters. A trial's record holds the fixed values."""
 
@@ -54,49 +54,35 @@ class Problem:
         ]
         before, now = old.code | old.data, self.code | self.data
         edited = [name for name in now if before.get(name, now[name]) != now[name]]
-        return lines + [f"{name} has changed" for name in edited if name not in unused]
+        return lines + describe_edits(name for name in edited if name not in unused)
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """The files behind a problem, by the names that it knows them by."""
-
-    code: dict[str, str]
-    """The fingerprint of each source file, and of an object from Python and its globals."""
-    data: dict[str, Path]
-    options: dict[str, str]
-    """For a file that only an option of a searched choice leads to, that option."""
-
-
-def find_inputs(space: Space) -> Inputs:
-    home = space.folder.resolve()
-    root, own, objects, pickle_file = code_root(space) or home, [], {}, None
-    literals: list[Named] = []
+def describe_code(space: Space) -> dict[str, str]:
+    """Fingerprint each source file, and an object from Python with its globals."""
+    root, own, objects, pickle_file = root_of_names(space), [], {}, None
     if (place := in_file(space.settings.trainable)) and not will_last(place[0]):
         given = ObjectFingerprints(place[1], find_function(space.settings.trainable))
         own = [file for name in sorted(given.modules) if (file := _own_module(name))]
-        root, objects, pickle_file = home, given.prints, place[0].resolve()
-        literals = given.literals
-    found = find_user_files(space, own, literals)
-    code = {
-        _name(file, root): of_syntax_tree(tree) if tree else of_source(file.name, file.read_bytes())
-        for file, tree in found.code.items()
+        objects, pickle_file = given.prints, place[0].resolve()
+    return objects | {
+        name_of(file, root): of_syntax_tree(tree)
+        if tree
+        else of_source(file.name, file.read_bytes())
+        for file, tree in find_user_code(space, own).items()
         if file != pickle_file
     }
-    return Inputs(
-        code=code | objects,
-        data={_name(path, home): path for path in found.data},
-        options={_name(path, home): option for path, option in found.options.items()},
-    )
 
 
-def describe_problem(
-    space: Space, inputs: Inputs, downloads: Mapping[str, Collection[str]], with_content: bool
-) -> Problem:
-    """Fingerprint a space's problem.
+def root_of_names(space: Space) -> Path:
+    """Return the folder from which a problem names its code."""
+    place = in_file(space.settings.trainable)
+    return (place and will_last(place[0]) and code_root(space)) or space.folder.resolve()
 
-    `downloads` is what the program itself has added to each input. `with_content` is for a class
-    whose study's identity does not hold the content of its data.
+
+def describe_problem(space: Space, with_content: bool) -> Problem:
+    """Fingerprint what is known of a space's problem before any trial has read a file.
+
+    `with_content` is for a class whose study's identity does not hold the content of its data.
     """
     settings: dict[str, Any] = {}
     if space.own_loop:
@@ -106,25 +92,11 @@ def describe_problem(
             settings["the command"] = shlex.join(words)
     else:
         settings["score_version"] = space.spec.score_version
-    data = {
-        name: of_files(without(files_in(path), downloads.get(name, ())))
-        for name, path in inputs.data.items()
-    }
-    data |= _variables(space)
+    data = _variables(space)
     if with_content and (content := data_content(space)):
         data["the data"] = content
     names = sorted({dotted(leaf.path) for leaf, _ in searched(space.tree)})
-    return Problem(settings=settings, code=inputs.code, data=data, searched=names)
-
-
-def without(files: Mapping[str, Path], left_out: Collection[str]) -> dict[str, Path]:
-    """Leave out the files of these names, and those in the folders of these names."""
-    names = set(left_out)
-    return {
-        name: file
-        for name, file in files.items()
-        if not names or not (name in names or names.intersection(map(str, Path(name).parents)))
-    }
+    return Problem(settings=settings, code=describe_code(space), data=data, searched=names)
 
 
 def changed_values(space: Space, params: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -163,6 +135,10 @@ def describe_values(changed: Mapping[str, tuple[Any, Any]], searched: list[str])
     ]
 
 
+def describe_edits(names: Iterable[str]) -> list[str]:
+    return [f"{name} has changed" for name in dict.fromkeys(map(folder_or_file, names))]
+
+
 def _variables(space: Space) -> dict[str, str]:
     """Fingerprint the environment variables that a command passes on, but for keys."""
     macros = [macro for macro in macros_in(space.settings.command) if macro.startswith("envvar:")]
@@ -177,13 +153,6 @@ def _variables(space: Space) -> dict[str, str]:
 def _was(name: str, old: Any, new: Any) -> str:
     old, new = ("not set" if value is MISSING else value for value in (old, new))
     return f"{name} was {old} and is now {new}"
-
-
-def _name(path: Path, root: Path) -> str:
-    """Name a file so that the name holds when the project, or the whole home, has moved."""
-    if path.is_relative_to(root.parent) and root.parent != Path(root.anchor):
-        return os.path.relpath(path, root)
-    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
 
 
 def _own_module(name: str) -> Path | None:

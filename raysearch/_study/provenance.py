@@ -16,7 +16,7 @@ from .._space.space import Space
 from .._trainable.user_code import find_trainable
 from .copies import write_twice
 from .folder import StudyFolder
-from .user_files import code_root, find_user_files
+from .user_files import code_root, find_user_code
 
 _GIT_TIMEOUT_S = 20
 
@@ -109,7 +109,7 @@ def _keep_copy(copy: Path, content: bytes, original: Path) -> None:
 def _source_files(space: Space) -> dict[str, Path]:
     """Return the user's files with the modules that they import, or a registered package whole."""
     if root := code_root(space):
-        files = list(find_user_files(space).code)
+        files = list(find_user_code(space))
     else:
         top = sys.modules[find_trainable(space.settings.trainable).__module__.partition(".")[0]]
         main = Path(inspect.getfile(top))

@@ -88,6 +88,8 @@ class TrialRecord:
     """The version of the trainable's source that it last ran."""
     problem: str = ""
     """The fingerprint of all that was not searched when it was scored."""
+    inputs: str = ""
+    """The id, in `problems.json`, of the files that it has read."""
     competes: bool = True
     """False if it was scored on another problem, so that it only teaches the sampler."""
     cut_short: bool = False

@@ -69,6 +69,10 @@ def cache(function: Callable[P, T]) -> Callable[P, T]:
     return cached
 
 
+def has_cached() -> bool:
+    return bool(_results)
+
+
 def clear_cache() -> None:
     _results.clear()
 

@@ -53,7 +53,7 @@ class LoopRunner:
         except Exception as error:
             end = self._failed(error)
         if self._trial:
-            yield from self._trial.unsent()
+            yield from self._trial.unsent(is_last=True)
         if not isinstance(end, Waiting):
             try:
                 yield from map(Notice, self._close_trial(isinstance(end, Paused | Failed)))

@@ -9,6 +9,7 @@ from pathlib import Path
 from .._base.errors import suggest
 from .._study.trial_files import Checkpoint
 from .function import team
+from .inputs import Inputs
 from .messages import (
     Cause,
     Completed,
@@ -63,7 +64,8 @@ class LoopTrial:
         if device.rank and self._owns_folder:
             self._prepare(segment)
 
-        seen = self._seen = Observation(self._folder)
+        inputs = Inputs(self._folder, self._settings, segment.params)
+        seen = self._seen = Observation(self._folder, inputs)
         self._steps = Steps(job, segment, seen.clock, self._resumed_from)
         self._models = HeldModels(job, segment, seen.saves, seen.clock, self._resumed_from)
         if device.rank:
@@ -105,9 +107,9 @@ class LoopTrial:
             return (yield from self._let_it_end())
         return (yield from self._pause())
 
-    def unsent(self) -> Iterator[Progress]:
+    def unsent(self, is_last: bool = False) -> Iterator[Progress]:
         """Yields the reports that have been counted and not sent, and then their models."""
-        yield from self._seen.inputs.unsent()
+        yield from self._seen.inputs.unsent(is_last)
         yield from self._reports.flush(also=self._models.steps)
         yield from self._models.hand_over(self._reports.sent)
         while self._seen.faults:

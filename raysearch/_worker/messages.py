@@ -17,9 +17,10 @@ from .._search.plans import plan_search
 from .._space.recipe import Recipe, changes, stage_at
 from .._space.settings import Settings
 from .._space.space import Space
+from .._study.reads import FilesRead
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint, TrialFiles
-from .._study.user_files import code_root, find_user_files
+from .._study.user_files import code_root, find_user_code
 
 UNLOADABLE = "its checkpoint does not fit the code"
 
@@ -74,7 +75,7 @@ class Job:
     def of(cls, space: Space, needs_metric: bool) -> Self:
         plan, settings = plan_search(space), space.settings
         is_own_class = code_root(space) and not space.own_loop
-        class_files = find_user_files(space).code if is_own_class else ()
+        class_files = find_user_code(space) if is_own_class else ()
         return cls(
             trainable=settings.trainable,
             folder=str(space.folder),
@@ -319,7 +320,7 @@ class Failed:
     """Whether a `FastStep` departed from plain PyTorch, so that the error may be of our making."""
 
 
-Progress = Reported | ModelSaved | ModelsWithdrawn | Resumed | Notice | Decided
+Progress = FilesRead | Reported | ModelSaved | ModelsWithdrawn | Resumed | Notice | Decided
 End = Completed | Paused | Waiting | Stopped | Interrupted | StartOver | Failed
 Result = Progress | End
 

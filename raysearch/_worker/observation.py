@@ -29,9 +29,9 @@ class Weights(NamedTuple):
 class Observation:
     """Takes the events of the stream in their order, and passes each to whoever needs it."""
 
-    def __init__(self, folder: WorkingFolder) -> None:
+    def __init__(self, folder: WorkingFolder, inputs: Inputs) -> None:
         self._folder, self.clock = folder, Clock()
-        self.saves, self.inputs = SavedFiles(folder, self.clock), Inputs(folder)
+        self.saves, self.inputs = SavedFiles(folder, self.clock), inputs
         self.read_before_training: list[str] = []
         """The files that the code read before it made an update or wrote to them."""
         self.first_samples: Samples = []
@@ -73,8 +73,6 @@ class Observation:
                 self._note_weights(item)
             case "fault":
                 self.faults.append(item["error"])
-            case "writing" | "appending" | "moving":
-                self.inputs.note_written(item["path"])
             case "settled":
                 self.clock.is_settled = True
             case kind if kind.startswith("read"):

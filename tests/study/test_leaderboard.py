@@ -149,24 +149,6 @@ def test_the_time_of_earlier_trials_is_not_spent():
     assert len(tune("params.dataset=hard", "budget.time=10m").trials) == 6
 
 
-def test_what_the_program_downloads_is_no_change(tmp_path_factory):
-    data = tmp_path_factory.mktemp("data")
-    (data / "labels.txt").write_text("0")
-    download = """
-    import os, uuid
-    os.makedirs(config["root"] + "/raw", exist_ok=True)
-    open(f"{config['root']}/raw/{uuid.uuid4()}.bin", "w").write("1")
-"""
-    (tally := tmp_path_factory.mktemp("tally") / "calls.txt").touch()
-    download += f"    open('{tally}', 'a').write('1')\n"
-    edit("train.py", "(config):\n", f"(config):{download}")
-    edit("space.yml", "workers: 1", f"tally: {tally}")
-    for trials in (1, 2, 3):
-        assert len(competing(tune(f"params.root={data}", f"budget.trials={trials}"))) == trials
-    (data / "more.txt").write_text("1")
-    assert competing(tune(f"params.root={data}", "budget.trials=1")) == [3]
-
-
 def test_for_a_class_the_problem_is_its_code_and_its_score_version(monkeypatch):
     short = ("steps=2", "budget.trials=1")
     drive(*short)

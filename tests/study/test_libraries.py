@@ -8,7 +8,7 @@ import numpy as np
 import raysearch
 from raysearch._hook.libraries import is_library
 from raysearch._space.space import load_space
-from raysearch._study.user_files import find_user_files
+from raysearch._study.user_files import find_user_code
 
 
 def write(folder, files):
@@ -37,7 +37,7 @@ def test_what_pip_has_put_in_a_target_folder_is_not_the_users_code(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", "deps")
     space = load_space({"trainable": "train.py:train", "params": {"x": {"uniform": [0, 1]}}})
-    assert sorted(Path(file).name for file in find_user_files(space).code) == [
+    assert sorted(Path(file).name for file in find_user_code(space)) == [
         "mine.py",
         "train.py",
     ]

@@ -1,6 +1,5 @@
-"""What counts as a change of the problem, and what does not. Nothing is trained here."""
+"""What counts as a change of the code and the settings. test_inputs.py has what trials read."""
 
-import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -10,46 +9,36 @@ import pytest
 
 from raysearch._space.space import load_space
 from raysearch._study import fingerprints
-from raysearch._study.problem import describe_problem, find_inputs
+from raysearch._study.given_paths import find_paths, in_settings
+from raysearch._study.problem import describe_problem
 
 PROJECT = {
-    "space.yml": "command: bash run.sh --config conf/a.yaml --out-dir results --labels=labels.csv\n"
-    "params: {lr: {uniform: [0, 1]}, images: ../shared, net: {choice: [s.json, m.json]}}\n",
-    "run.sh": 'python tools/train.py "$@" > last.txt\n',
+    "space.yml": "command: bash run.sh --config conf/a.yaml --labels=labels.csv\n"
+    "params: {lr: {uniform: [0, 1]}, images: ../shared/*.txt, net: {choice: [s.json, m.json]}}\n",
+    "run.sh": 'python tools/train.py "$@" <table.txt\n',
     "tools/train.py": '''"""Trains."""
-import argparse, sys
+import sys
 sys.path.append("..")
 from net import layers
-parser = argparse.ArgumentParser()
-parser.add_argument("--data-dir", default="defaults")
-parser.add_argument("--save-dir", default="saved")
-table = open("table.txt").read()
 def main():
     import late
     importlib.import_module(f"heads.{name}")
-masks = Path("./masks/")
-@hydra.main(config_path="../configs")
-def other():
-    open("history.json", "w").write(str(layers.WIDTH * 1.0))
+    print(layers.WIDTH * 1.0)
 ''',
     "net/__init__.py": "",
     "net/layers.py": "from .parts import WIDTH\n",
     "net/parts.py": "WIDTH = 1\n",
-    **dict.fromkeys(["tools/late.py", "heads/big.py", "net/loss.py"], "A = 1\n"),
-    "configs/loss/focal.yaml": "_target_: net.loss.Focal\ngamma: 1\n",
-    "masks/0.png": "1",
-    "conf/a.yaml": "depth: 1\ntrain: sets/train\nlog_dir: results\n",
-    **dict.fromkeys(["s.json", "m.json", "history.json"], '{"a": 1, "b": [2]}'),
-    **dict.fromkeys(["labels.csv", "table.txt", "last.txt", "unused.py"], "1"),
-    **dict.fromkeys(["sets/train/0.txt", "defaults/0.txt", "../shared/0.txt"], "1"),
-    **dict.fromkeys(["results/0.txt", "saved/0.txt", "sets/train/labels.cache"], "1"),
+    **dict.fromkeys(["tools/late.py", "heads/big.py", "unused.py"], "A = 1\n"),
+    "conf/a.yaml": "depth: 1\nroot: .\ntrain: sets/train\nbase: base.yaml\n",
+    **dict.fromkeys(["s.json", "m.json", "conf/base.yaml"], '{"a": 1, "b": [2]}'),
+    **dict.fromkeys(["labels.csv", "table.txt", "sets/train/0.txt", "../shared/0.txt"], "1"),
 }
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     for name, text in PROJECT.items():
-        file = Path(os.path.normpath(tmp_path / "project" / name))
+        file = (tmp_path / "project" / name).resolve()
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
     monkeypatch.chdir(tmp_path / "project")
@@ -57,7 +46,7 @@ def project(tmp_path, monkeypatch):
 
 def problem_of(source="space.yml", *overrides):
     space = load_space(source, overrides)
-    return describe_problem(space, find_inputs(space), {}, with_content=False)
+    return describe_problem(space, with_content=False)
 
 
 def changes_after(name, edit):
@@ -68,28 +57,20 @@ def changes_after(name, edit):
     return changes
 
 
-def test_each_input_is_named_when_it_changes(project):
-    named = {
-        "tools/train.py": "tools/train.py",
-        "tools/late.py": "tools/late.py",
-        "net/parts.py": "net/parts.py",
-        "conf/a.yaml": "conf/a.yaml",
-        "labels.csv": "labels.csv",
-        "table.txt": "table.txt",
-        "heads/big.py": "heads/big.py",
-        "net/loss.py": "net/loss.py",
-        "configs/loss/focal.yaml": "configs",
-        "masks/0.png": "masks",
-        "m.json": "m.json",
-        "sets/train/0.txt": "sets/train",
-        "defaults/0.txt": "defaults",
-        "../shared/0.txt": "../shared",
-    }
-    for file, name in named.items():
-        assert changes_after(file, lambda text: text.replace("1", "2")) == [f"{name} has changed"]
+def test_each_script_and_module_is_named_when_it_changes(project):
+    for file in ("tools/train.py", "tools/late.py", "net/parts.py", "heads/big.py"):
+        assert changes_after(file, lambda text: text.replace("1", "2")) == [f"{file} has changed"]
     assert changes_after("run.sh", lambda text: f"export A=1\n{text}") == ["run.sh has changed"]
     (line,) = changes_after("space.yml", lambda text: text.replace("run.sh", "run.sh --amp"))
     assert line.startswith("the command was bash run.sh --config")
+
+
+def test_paths_are_found_in_the_command_its_script_the_parameters_and_configs(project):
+    space = load_space("space.yml")
+    found = find_paths(in_settings(space.settings, space.tree), Path.cwd())
+    names = "run.sh conf/a.yaml labels.csv ../shared s.json m.json tools/train.py table.txt"
+    names += " sets/train conf/base.yaml"
+    assert set(found) == {Path(name).resolve() for name in names.split()}
 
 
 def test_a_variable_that_the_command_passes_belongs_to_the_problem(project, monkeypatch):
@@ -97,16 +78,13 @@ def test_a_variable_that_the_command_passes_belongs_to_the_problem(project, monk
     monkeypatch.setenv("SET", "sets/train")
     monkeypatch.setenv("HUB_TOKEN", "one")
     before = problem_of("space.yml", command)
-    assert "sets/train" in before.data
     monkeypatch.setenv("SET", "hard")
     monkeypatch.setenv("HUB_TOKEN", "another")
     assert problem_of("space.yml", command).changes_from(before) == ["$SET has changed"]
 
 
-def test_outputs_and_unused_files_are_no_change(project):
-    for file in ("results/0.txt", "saved/0.txt", "history.json", "last.txt", "unused.py"):
-        assert changes_after(file, lambda text: text.replace("1", "2")) == [], file
-    assert changes_after("sets/train/labels.cache", lambda text: "2") == []
+def test_unused_code_and_the_budget_are_no_change(project):
+    assert changes_after("unused.py", lambda text: text.replace("1", "2")) == []
     assert changes_after("space.yml", lambda text: f"{text}budget: {{trials: 99}}\n") == []
 
 
@@ -119,8 +97,6 @@ def test_comments_and_layout_are_no_change(project):
         "tools/train.py": restyle,
         "net/parts.py": lambda text: "\ufeffWIDTH = (\r\n  1\r\n)\r\n",
         "run.sh": lambda text: f"#!/bin/bash\n\n  {text}",
-        "conf/a.yaml": lambda text: "# Why\n{log_dir: results, train: 'sets/train', depth: 1}",
-        "s.json": lambda text: '\ufeff{\n  "b": [2],\n  "a": 1\n}\n',
     }
     for file, edit in edits.items():
         assert changes_after(file, edit) == [], file
@@ -157,7 +133,6 @@ torch.manual_seed(0)
 model, labels, names = torch.nn.Linear(1, 1), np.array([0, 1]), {"cat", "dog"}
 API_KEY = "0123456789abcdef-old"
 unused = 1
-DATA = 'sets/a'
 
 class Scale:
     factor = 2
@@ -168,9 +143,7 @@ def loss(x):
     return Scale()(x) + helper.OFFSET
 
 def train(config):
-    rows = np.loadtxt('rows.csv')
-    torch.save(rows, open('kept/a.bin', 'wb'))
-    if API_KEY and names and DATA:
+    if API_KEY and names:
         return loss(model(torch.ones(1)).item() + sum(n for n in labels)) + round(1.5, ndigits=1)
 """
 
@@ -180,10 +153,6 @@ def test_a_notebooks_function_counts_with_all_that_it_uses(tmp_path, monkeypatch
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "helper", raising=False)
     Path("helper.py").write_text("OFFSET = 1")
-    files = [Path(name) for name in ("rows.csv", "sets/a/0.txt", "kept/a.bin")]
-    for file in files:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("1")
 
     def run_cell(text):
         notebook = ModuleType("__main__")
@@ -202,8 +171,5 @@ def test_a_notebooks_function_counts_with_all_that_it_uses(tmp_path, monkeypatch
     ]:
         assert run_cell(CELL.replace(old, new)).changes_from(before) == [f"{name} has changed"]
     Path("helper.py").write_text("OFFSET = 2")
-    for file in files:
-        file.write_text("2")
-    changed = [line.split()[0] for line in run_cell(CELL).changes_from(before)]
-    assert sorted(changed) == ["helper.py", "rows.csv", "sets/a"]
+    assert run_cell(CELL).changes_from(before) == ["helper.py has changed"]
     del sys.modules["helper"]

@@ -145,6 +145,7 @@ class Folders:
 
 def _end_of(path: Path, size: int) -> bytes:
     """Returns the last bytes before `size`, by which a file is known to have been appended to."""
-    with path.open("rb") as file:
+    # Access times tell which files the program has read.
+    with os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_NOATIME", 0)), "rb") as file:
         start = file.seek(max(0, size - _FINGERPRINT_BYTES))
         return file.read(size - start)
