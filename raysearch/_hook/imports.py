@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-Action = Callable[[ModuleType], None]
+if TYPE_CHECKING:  # Python 3.8 cannot evaluate it
+    Action = Callable[[ModuleType], None]
 
 
 class _Finder:

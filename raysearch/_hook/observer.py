@@ -296,7 +296,7 @@ def _keep_realpath_within_copy() -> None:
         real, observer = resolve(filename, **options), active
         return observer.within_copy(filename, real) if observer else real
 
-    os.path.realpath = realpath  # type: ignore[assignment]
+    os.path.realpath = realpath
 
 
 def _after_fork() -> None:
