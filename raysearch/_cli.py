@@ -88,7 +88,7 @@ def check(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print what was read as JSON.")] = False,
 ) -> None:
-    """Run one trial in the foreground to its second report, and show what it was given and gave."""
+    """Rehearse the start of one trial in the foreground, and show what was seen of it."""
     from ._check import run_check
     from ._space.space import load_space
 

@@ -47,6 +47,7 @@ from .edits import Edits
 from .failures import Failures
 from .forks import fork
 from .same_curves import SameCurves
+from .same_rates import SameRates
 from .standings import Standings
 from .trial_store import TrialStore
 
@@ -75,6 +76,7 @@ class Driver:
         self.failures = Failures(space, store.folder, store.trials.values())
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
         self._counting = Counting(space, store)
+        self._same_rates = SameRates(space, store)
         self._source, self._problem = keep_source(store.folder, space), leaderboard.problem
         self._edits = Edits(store, leaderboard)
         self._said: set[str] = set()
@@ -178,6 +180,7 @@ class Driver:
             case Reported():
                 self.store.add_report(trial, result)
                 self.failures.note_report(self.store.trials[name])
+                self._same_rates.note_report(trial, result)
             case ModelSaved():
                 self.store.add_model(trial, result)
             case ModelsWithdrawn(steps):
@@ -210,10 +213,10 @@ class Driver:
                 error = f"its values change at step {trial.step}, where it gave no checkpoint"
                 self._fail(trial, Failed(f"{error}. Report one there, and call get_checkpoint()."))
             case Waiting():
-                self._same_curves.note(trial)
+                self._compare(trial)
                 return self._segment(self._judge(trial))
             case Paused():
-                self._same_curves.note(trial)
+                self._compare(trial)
                 self.store.save(replace(trial, state=TrialState.PAUSED))
             case Stopped():
                 self.store.save(replace(trial, state=TrialState.PRUNED))
@@ -358,7 +361,7 @@ class Driver:
             warnings = [*warnings, ended]
         for line in warnings:  # every trial of that code is likely to end in the same way
             self._warn_once(re.sub(r"\d+", "", line), f"{trial.name}: {line}")
-        self._same_curves.note(trial)
+        self._compare(trial)
         objective.refuse_unreported(self.store.trials.values())
 
     def _fail(self, trial: TrialRecord, failure: Failed) -> None:
@@ -403,9 +406,15 @@ class Driver:
             else:
                 log.warning("Confirmation did not fit the budget. `raysearch confirm` needs none.")
 
+    def _compare(self, trial: TrialRecord) -> None:
+        """Stop the study if its trials show that their parameters do not reach the code."""
+        self._same_rates.note(trial)
+        self._same_curves.note(trial)
+
     def _observe(self, trial: TrialRecord) -> None:
         run = self._standings.of(trial)
-        self.scheduler.observe(replace(run, must_finish=self._same_curves.must_finish(trial)))
+        must_finish = self._same_curves.must_finish(trial) or self._same_rates.must_finish(trial)
+        self.scheduler.observe(replace(run, must_finish=must_finish))
 
     def _resume(self, trial: TrialRecord, stop: int) -> Segment:
         self._counting.note_start(trial.name)

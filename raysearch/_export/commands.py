@@ -21,6 +21,7 @@ from .._study.unseen import keep_evaluation
 from .._study.view import Study, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import describe
+from .rescoring import is_scored_by_commands, rescore
 from .saved import pick_trial, read_saved
 
 log = logging.getLogger("raysearch")
@@ -108,39 +109,50 @@ def run_evaluate(source: Path, overrides: Sequence[str], split: str | None, as_j
     if split not in (None, *_SPLITS):
         raise InputError(f"There is no split '{split}'. {suggest(split, _SPLITS)}")
     with redirect_stdout(sys.stderr) if as_json else nullcontext(), _running("evaluate"):
-        saved = read_saved(source, overrides)
-        model, space = saved.load(), saved.space
-        # For a trainable with no splits of its own, other data as a whole serves as a test.
-        no_splits = type(model).evaluate_split is Trainable.evaluate_split
-        other_data = no_splits and identify(space).get("params.data") != saved.data
-        tried = [split] if split == "validation" or (split and not other_data) else _SPLITS
-        with chdir(space.folder):
-            found = ((name, model.evaluate_split(name)) for name in tried)
-            used, scores = next(((n, s) for n, s in found if s is not None), (None, None))
-        if scores is None:
-            raise InputError(
-                "There is no data that the search never saw. Name some with params.data=PATH, or "
-                "use --split validation."
-            )
-        metrics = {name: float(value) for name, value in scores.items()}
-        unseen = used == "test" or other_data
+        if is_scored_by_commands(user_path(source)):
+            if split:
+                raise InputError("Name a program's test data in its own words, after `--`.")
+            metric, metrics = rescore(user_path(source), overrides)
+            used, unseen = "test" if overrides else "validation", bool(overrides)
+        else:
+            metric, metrics, used, unseen = _score_class(source, overrides, split)
         if unseen and is_study(user_path(source)):
             study = read_study(source)
             keep_evaluation(study, pick_trial(study, None), metrics, overrides)
         if not unseen:
             log.warning(
                 "The search ranked trials on this very data, so the score is optimistic. For a "
-                "fair one, name other data with params.data=PATH."
+                "fair one, name other data, with params.data=PATH or as your code takes it."
             )
     if as_json:
         finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-        print(
-            json.dumps({"split": used, "unseen": unseen, "metric": space.metric, "metrics": finite})
-        )
+        print(json.dumps({"split": used, "unseen": unseen, "metric": metric, "metrics": finite}))
         return
     say(f"Split: {used}")
-    for name in sorted(metrics, key=lambda name: name != space.metric):
+    for name in sorted(metrics, key=lambda name: name != metric):
         say(f"{name}: {number(metrics[name])}")
+
+
+def _score_class(
+    source: Path, overrides: Sequence[str], split: str | None
+) -> tuple[str, dict[str, float], str, bool]:
+    """Returns the metric's name, the scores, the split, and whether the search never saw it."""
+    saved = read_saved(source, overrides)
+    model, space = saved.load(), saved.space
+    # For a trainable with no splits of its own, other data as a whole serves as a test.
+    no_splits = type(model).evaluate_split is Trainable.evaluate_split
+    other_data = no_splits and identify(space).get("params.data") != saved.data
+    tried = [split] if split == "validation" or (split and not other_data) else _SPLITS
+    with chdir(space.folder):
+        found = ((name, model.evaluate_split(name)) for name in tried)
+        used, scores = next(((n, s) for n, s in found if s is not None), (None, None))
+    if scores is None:
+        raise InputError(
+            "There is no data that the search never saw. Name some with params.data=PATH, or "
+            "use --split validation."
+        )
+    metrics = {name: float(value) for name, value in scores.items()}
+    return space.metric, metrics, str(used), used == "test" or other_data
 
 
 @contextmanager

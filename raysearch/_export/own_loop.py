@@ -13,9 +13,13 @@ from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
 from .._study.view import Study, Trial
 from .._trainable.state_file import load_checkpoint
+from .._worker.saves.save import ModelFiles
 from .._worker.workdir.live_files import LISTING, copy_file, files_under, move_up
-from .saved import WEIGHTS
+from .saved import WEIGHTS, stored_document, trial_space
 from .staging import staged
+
+EVALUATED_SPACE = "evaluate.yml"
+"""In the export of a program that has `evaluate`, its space, so that it can be scored again."""
 
 _CHECKPOINT = "checkpoint"
 
@@ -41,6 +45,11 @@ def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]
                 "The values changed during training. params.json has the last, and `recipe` in "
                 "export.json has all."
             )
+        if held and held.model and stored_document(study, trial).data.get("evaluate"):
+            space = trial_space(study, trial, ())
+            (staging / EVALUATED_SPACE).write_text(space.to_yaml(), encoding="utf-8")
+            main = (files.path / held.model.file).relative_to(files.weights(held.step))
+            facts["checkpoint"] = str(ModelFiles(space.settings.checkpoint).named(main) or main)
         params = expand(trial.params, {"seed": trial.seed, "steps": study.steps})
         (staging / "params.json").write_text(json.dumps(params, indent=2))
     return facts

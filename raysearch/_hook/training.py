@@ -65,6 +65,7 @@ def _patch_torch(torch: Any) -> None:
     _wrap(torch.optim.Optimizer, "__init__", _build)
     _wrap(torch.optim.Optimizer, "__setstate__", _load)
     _wrap(torch.optim.Optimizer, "add_param_group", _add_group)
+    _wrap(torch.nn.Module, "load_state_dict", _load_weights)
     _wrap(torch, "save", _save)
     torch.serialization.save = torch.save  # pickle finds a function by the module that defined it
     homes = (getattr(torch, "amp", None), getattr(torch.cuda, "amp", None))
@@ -95,6 +96,12 @@ def _load(observer: Observer, set_state: Any, optimizer: Any, state: Any) -> Non
     observer.optimizer_loaded(optimizer)
     if observer.imposer:
         observer.imposer.loaded(optimizer)
+
+
+def _load_weights(observer: Observer, load: Any, *args: Any, **options: Any) -> Any:
+    """A score that has not reached its log yet is of the weights that are now replaced."""
+    observer.before_output()
+    return load(*args, **options)
 
 
 def _add_group(observer: Observer, add: Any, optimizer: Any, param_group: Any) -> None:

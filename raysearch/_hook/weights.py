@@ -27,6 +27,8 @@ class _Trained:
         self.sampled = _to_sample(weights)
         self.rates: list[tuple[Any, Any]] = []
         """The name and the last rate of each group."""
+        self.peaks: dict[int, float] = {}
+        """The highest rate of each group so far."""
 
 
 class Optimizers:
@@ -36,7 +38,6 @@ class Optimizers:
         self._by_optimizer: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
         self._last: _Trained | None = None
         """That of the latest optimiser is kept, since a model is often saved after it is gone."""
-        self._rates_sum = 0.0
 
     def __bool__(self) -> bool:
         return self._last is not None
@@ -46,27 +47,29 @@ class Optimizers:
             self._last = self._by_optimizer[optimizer] = _Trained(optimizer)
 
     def note_rates(self, optimizer: Any) -> None:
-        rates = []
+        trained, rates = self._by_optimizer[optimizer], []
         for index, group in enumerate(optimizer.param_groups):
             rate = group.get("lr")
             if rate is not None and group["params"]:
                 # A rate that is a tensor may lie on a GPU, where reading it would cost a wait.
                 is_tensor = hasattr(rate, "clone")
-                self._rates_sum += float("nan") if is_tensor else rate
+                if not is_tensor and rate > trained.peaks.get(index, -1):
+                    trained.peaks[index] = rate
                 rates.append((group.get("name", index), rate.clone() if is_tensor else rate))
-        self._by_optimizer[optimizer].rates = rates
+        trained.rates = rates
 
     def describe(self) -> dict[str, Any]:
-        """Return a sample of each optimiser's weights, the last rates, and the sum of all rates."""
+        """Return a sample of each optimiser's weights, the last rates, and the highest."""
         cuda = getattr(sys.modules.get("torch"), "cuda", None)
         is_capturing = getattr(cuda, "is_current_stream_capturing", None)
         if cuda and is_capturing and cuda.is_initialized() and is_capturing():
-            return {"samples": [], "rates": {}, "rates_sum": float("nan")}
+            return {"samples": [], "rates": {}, "peaks": []}
         weights = [each.sampled() for each in self._all() if each.sampled]
         samples = [
             w.detach().reshape(-1)[:_SAMPLED_VALUES].tolist() for w in weights if w is not None
         ]
-        return {"samples": samples, "rates": self._named_rates(), "rates_sum": self._rates_sum}
+        peaks = [peak for each in self._all() for peak in each.peaks.values()][:_MOST_RATES]
+        return {"samples": samples, "rates": self._named_rates(), "peaks": peaks}
 
     def are_held_by(self, content: Any) -> bool | None:
         """Say whether an object has most of some optimiser's weights. None means that it may."""

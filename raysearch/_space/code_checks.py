@@ -41,7 +41,9 @@ def complete_settings(document: Document) -> Iterator[str]:
                 ("budget", "trainings"),
                 "a training has no known length. Give `steps`, or use budget.trials.",
             )
-        if "steps" in macros_in([settings.command, settings.resume, settings.params]):
+        if "steps" in macros_in(
+            [settings.command, settings.resume, settings.evaluate, settings.params]
+        ):
             raise document.error((), "${steps} is used, but `steps` is not given. Add it.")
         search.setdefault("early_stopping", False)
         limited = settings.budget.trials or settings.budget.time

@@ -98,6 +98,18 @@ def command_line(
     return [*expanded(command), *flags, *expanded(resume), *overrides]
 
 
+def evaluate_line(
+    settings: Settings,
+    words: Sequence[str],
+    params: Mapping[str, Any],
+    known: Mapping[str, Any],
+    folder: Path,
+) -> list[str]:
+    """Gives the words of one command of `evaluate`. It gets only the parameters that it names."""
+    alone = settings.model_copy(update={"command": [*words, "${no_args}"], "resume": None})
+    return command_line(alone, params, known, read_parser(words, folder))
+
+
 def example_command(space: "Space") -> str | None:
     """Gives the first trial's command for a shell, with typical values if there are no defaults."""
     settings = space.settings

@@ -40,10 +40,10 @@ def check_command(
         for index, word in enumerate(getattr(settings, key) or ()):
             _check_word(document, settings, tree, (key, index), word)
     _check_program(document, settings.command or [], folder)
-    if settings.checkpoint and not settings.resume:
-        raise document.error(
-            ("checkpoint",), "only `resume` uses it. Add, say, resume: [--resume, ${checkpoint}]."
-        )
+    for words in settings.evaluate or ():
+        for word in words:
+            _check_word(document, settings, tree, ("evaluate",), word)
+        _check_program(document, words, folder, "evaluate")
     if settings.impose_schedule is not None:
         _check_imposed(document, settings, tree)
     parser = read_parser(settings.command or (), folder)
@@ -86,7 +86,7 @@ def _check_word(document: Document, settings: Settings, tree: Any, at: Keys, wor
             raise document.error(at, f"the variable {name[7:]} is not set. Export it.")
         if name == "config" and not settings.config:
             raise document.error(at, f"{macro} needs a base file. Add, say, `config: base.yaml`.")
-        if name == "checkpoint" and at[0] != "resume":
+        if name in ("checkpoint", "step") and at[0] == "command":
             raise document.error(at, f"a new trial has no {macro}. Move these words to `resume`.")
         if name in NAMES:
             continue
@@ -99,24 +99,29 @@ def _check_word(document: Document, settings: Settings, tree: Any, at: Keys, wor
             raise document.error(at, f"there is no {macro}. {advice}")
 
 
-def _check_program(document: Document, words: list[str], folder: Path) -> None:
+def _check_program(
+    document: Document, words: list[str], folder: Path, key: str = "command"
+) -> None:
+    def at(index: int) -> Keys:
+        return (key, index) if key == "command" else (key,)
+
     index, program = next(((i, w) for i, w in enumerate(words) if w != "${env}"), (0, "${env}"))
     local = str(folder / program) if "/" in program else program
     if not MACRO.search(program) and not shutil.which(local, path=search_path()):
         advice = "Check its name, or give its whole path"
         if os.path.isfile(folder / program):  # noqa: PTH113
             advice = f"Write [python, {program}], or make it executable and write ./{program}"
-        raise document.error(("command", index), f"there is no program '{program}'. {advice}.")
+        raise document.error(at(index), f"there is no program '{program}'. {advice}.")
     if "/" in program:
-        refuse_unreadable(document, ("command", index), folder / program, by_shell=True)
+        refuse_unreadable(document, at(index), folder / program, by_shell=True)
     script = dig(words, [index + 1], "")
     if not re.fullmatch(r"[^-$=][^$=]*\.(py|sh)", script):
         return
-    refuse_unreadable(document, ("command", index + 1), folder / script, script.endswith(".sh"))
+    refuse_unreadable(document, at(index + 1), folder / script, script.endswith(".sh"))
     if not os.path.isfile(folder / script):  # noqa: PTH113
         nearby = [file.name for file in folder.glob(f"*{Path(script).suffix}")]
         advice = suggest(script, nearby) if nearby else "Paths are relative to that folder."
-        raise document.error(("command", index + 1), f"there is no {script} in {folder}. {advice}")
+        raise document.error(at(index + 1), f"there is no {script} in {folder}. {advice}")
 
 
 def _check_flags(document: Document, settings: Settings, tree: Any, parser: Parser) -> None:

@@ -14,7 +14,7 @@ WORD_LISTS = (
     *("args_key_value", "args_hydra", "args_append_hydra", "args_override_hydra", "no_args", "env"),
 )
 """Each stands alone, for any number of words."""
-_ONE_WORD = ("args_json", "args_json_file", "interpreter", "config", "checkpoint")
+_ONE_WORD = ("args_json", "args_json_file", "interpreter", "config", "checkpoint", "step")
 NAMES = (*OF_TRIAL, *WORD_LISTS, *_ONE_WORD)
 UNSEEDED = (
     "the program is not given the seed, so a repeat would show nothing new. Add a parameter such "

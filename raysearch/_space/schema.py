@@ -76,6 +76,7 @@ def json_schema(trainable: str | None) -> dict[str, Any]:
     _also(definitions["Resources"]["properties"]["max_silence"], {"type": "string"})
     for key in ("command", "resume", "shares", "inputs"):
         _also(keys[key], {"type": ["array", "string"]})
+    _also(keys["evaluate"], {"type": ["array", "string"]})
     _also(keys["impose_schedule"], {"type": "boolean"})
     _offer(keys["metric_from"], list(METRIC_SOURCES))
     definitions["Distribution"] = _distribution()

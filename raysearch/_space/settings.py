@@ -277,7 +277,11 @@ class Settings(_Block):
     resume: list[str] | None = Field(default=None, min_length=1)
     """Words that are added to the command when a program resumes, as [--resume, ${checkpoint}]."""
     checkpoint: str | None = None
-    """A glob for ${checkpoint}. By default, it is the program's newest model file."""
+    """A glob that names a program's model, which is also ${checkpoint}. By default, the model is
+    known by its content."""
+    evaluate: list[list[str]] | None = Field(default=None, min_length=1)
+    """A command that scores a saved model, as [python, eval.py, ${checkpoint}], or a list of such
+    commands. The metric is then read from them alone, and a step is one saving of the model."""
     impose_schedule: ImposeSchedule | None = None
     """Whether params.schedule sets the rate of the program's torch optimisers."""
     shares: list[str] | None = None
@@ -318,6 +322,18 @@ class Settings(_Block):
             return words
         words = [str(word).lower() if isinstance(word, bool) else word for word in words]
         return [f"{Path.home()}{w[1:]}" if str(w).startswith("~/") else w for w in words]
+
+    @field_validator("evaluate", mode="before")
+    @classmethod
+    def _commands(cls, value: Any) -> Any:
+        """A list is of commands if it holds lists, or if each item has several words."""
+        if not isinstance(value, list | str) or value == []:
+            return value
+        is_one = isinstance(value, str) or not (
+            any(isinstance(item, list) for item in value)
+            or all(isinstance(item, str) and " " in item.strip() for item in value)
+        )
+        return [cls._words(command) for command in ([value] if is_one else value)]
 
     @field_validator("impose_schedule", mode="before")
     @classmethod

@@ -41,7 +41,7 @@ from .values import absolute, respell_params, respell_settings
 
 _DEFAULT_TRAININGS = 10
 _DEFAULT_REPORTS = 10
-_OF_PROGRAMS = ("pattern", "wandb", "config", "resume", "checkpoint", "impose_schedule")
+_OF_PROGRAMS = ("pattern", "wandb", "config", "resume", "checkpoint", "evaluate", "impose_schedule")
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

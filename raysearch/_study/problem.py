@@ -24,7 +24,7 @@ from .input_files import folder_or_file, name_of
 from .object_fingerprints import SECRET, ObjectFingerprints
 from .user_files import code_root, find_user_code
 
-_SETTINGS = ("metric_from", "config", "impose_schedule", "recipe")
+_SETTINGS = ("metric_from", "config", "impose_schedule", "recipe", "evaluate")
 _DELAY = ("schedule", "delay")
 
 

@@ -49,7 +49,7 @@ class LoopRunner:
                 self._project = self._project or self._copy_project()
                 self._trial = LoopTrial(self._job, self._device, segment, self._project)
             if self._trial:
-                end = yield from self._trial.run(segment.stop, self._on_step)
+                end = yield from self._trial.run(segment.stop, self._on_step, segment.patience_s)
         except Exception as error:
             end = self._failed(error)
         if self._trial:

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
@@ -42,6 +43,11 @@ from .workdir.working_folder import WorkingFolder
 Run = Generator[Progress, None, End]
 
 
+def grace_after(steps: int) -> int:
+    """Returns how many reports beyond `steps` the code may make before it is stopped."""
+    return max(2, math.ceil(steps / 10))
+
+
 class LoopTrial:
     """Runs code that has a training loop of its own, from one stop to the next."""
 
@@ -65,17 +71,18 @@ class LoopTrial:
             self._prepare(segment)
 
         inputs = Inputs(self._folder, self._settings, segment.params)
-        seen = self._seen = Observation(self._folder, inputs)
+        seen = self._seen = Observation(self._folder, self._settings, inputs)
         self._steps = Steps(job, segment, seen.clock, self._resumed_from)
-        self._models = HeldModels(job, segment, seen.saves, seen.clock, self._resumed_from)
-        if device.rank:
-            self._models.stop_inferring()
+        self._models = HeldModels(job, segment, seen, self._resumed_from)
+        seen.saves.is_wanted = device.rank == 0
         is_new = segment.checkpoint is None
-        self._old_runs = (
-            OldRuns(self._settings, self._folder, seen, self._models) if is_new else None
-        )
+        self._old_runs = OldRuns(self._settings, self._folder, seen) if is_new else None
         self._loop: Loop
-        if self._settings.command:
+        if self._settings.evaluate:
+            from .program.evaluated_program import EvaluatedProgram
+
+            self._loop = EvaluatedProgram(job, device, segment, self._folder, seen, checkpoint)
+        elif self._settings.command:
             from .program.program import Program
 
             self._loop = Program(job, device, segment, self._folder, seen, checkpoint)
@@ -88,12 +95,15 @@ class LoopTrial:
     def step(self) -> int:
         return self._reports.step
 
-    def run(self, stop: int, on_step: OnStep) -> Run:
+    def run(self, stop: int, on_step: OnStep, patience_s: float | None = None) -> Run:
         """Runs to the step `stop`. One that has been reached already stops the code for good."""
         if stop <= self.step:
             return Stopped()
         while self.step < stop:
+            deadline = time.monotonic() + (patience_s or math.inf)
             while not (self._ahead or self._ended):
+                if time.monotonic() > deadline:
+                    return Waiting()
                 yield from self._read()
             if not self._ahead:
                 return (yield from self._complete())
@@ -105,7 +115,7 @@ class LoopTrial:
         yield from self.unsent()
         if self.step >= self._job.steps:
             return (yield from self._let_it_end())
-        return (yield from self._pause())
+        return Waiting() if patience_s else (yield from self._pause())
 
     def unsent(self, is_last: bool = False) -> Iterator[Progress]:
         """Yields the reports that have been counted and not sent, and then their models."""
@@ -149,12 +159,11 @@ class LoopTrial:
                 self._decided[key] = value
                 yield Decided(key, value)
         for reading in readings or ():
-            if reading.checkpoint or reading.model:
-                self._models.stop_inferring()
+            if (reading.checkpoint or reading.model) and not self._settings.evaluate:
+                self._seen.saves.is_wanted = False  # the code says itself which model is which
             yield from self._note(self._steps.take(reading))
         if self._ended:
             yield from self._note(self._steps.finish())
-            self._seen.saves.finish()
         if self._steps.saves_first is False and not self._ahead:
             yield from self._late_checkpoint()
         self._models.pair(self._loop.held_back, self._ended)
@@ -167,7 +176,7 @@ class LoopTrial:
     def _note(self, reports: Iterable[tuple[int, Reading]]) -> Iterator[Progress]:
         for step, report in reports:
             self._seen.describe(report)
-            if step == self._start + 1:
+            if step == self._start + report.span:
                 yield from self._note_first(report)
             self._ahead.append(report)
             # A resume may make the code repeat an epoch, so a resumed trial gets no further steps.
@@ -178,12 +187,11 @@ class LoopTrial:
         if not self._seen.clock.updates:
             self._folder.note_training_began()
         if before := self._resumed_from:
-            now, then = self._seen.first_samples, before.samples
-            epochs = report.epoch and before.epoch is not None and before.is_end_of_epoch
-            yield Resumed(
-                has_same_weights=now[0] in then if now and then else None,
-                repeats_epoch=report.epoch.number <= before.epoch if epochs else None,  # type: ignore[union-attr, operator]
-            )
+            now, then, epoch = self._seen.first_samples, before.samples, report.epoch
+            repeats = None
+            if epoch and before.epoch is not None and before.is_end_of_epoch:
+                repeats = epoch.number <= before.epoch
+            yield Resumed(now[0] in then if now and then else None, repeats)
 
     def _late_checkpoint(self) -> Iterator[Progress]:
         """Gives the last report a checkpoint that came after it, unless it has its own."""
@@ -224,7 +232,7 @@ class LoopTrial:
 
         A report in that time counts only if a model was saved with it.
         """
-        grace = max(2, math.ceil(self._job.steps / 10))
+        grace = grace_after(self._job.steps)
         while not self._ended and len(self._ahead) + self._steps.repeats <= grace:
             yield from self._read()
         if len(self._ahead) + self._steps.repeats <= grace:

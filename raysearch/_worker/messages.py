@@ -135,6 +135,8 @@ class Segment:
     """What `Decided` results have fixed for the whole study."""
     changed: Changed = field(default_factory=dict)
     """The values that change at `start`."""
+    patience_s: float | None = None
+    """For `raysearch check`: the code is not paused, and its next report is awaited so long."""
     plain: bool = False
     """Whether to run as with `fast: false`, since the trial has failed with a tuned step."""
 
@@ -187,8 +189,8 @@ class Reported:
     """Writes the checkpoint and returns the pictures, if that was left for another thread."""
     epoch: tuple[float, float | None] | None = None
     """The epoch that a program said it was in, and of how many."""
-    rates_sum: float | None = None
-    """For a function or a program, the sum of all the rates that it has applied in this run."""
+    rates: tuple[float, ...] = ()
+    """The highest rates that a function's or a program's optimisers have applied, and the last."""
 
     def written(self) -> Self:
         return replace(self, pictures=self.write(), write=None) if self.write else self
@@ -206,6 +208,8 @@ class ModelSaved:
     file: str
     """The model's main file, relative to `checkpoint.weights`."""
     certain: bool = True
+    path: str = ""
+    """What `${checkpoint}` is for it, relative to `checkpoint.weights`."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """What the worker has seen of one run of a function or a program, through the hook's events."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .clock import Clock
+from .._space.settings import Settings
+from .clock import Clock, Moment
 from .events import Event, EventStream
 from .inputs import Inputs
 from .reading import Reading
+from .saves.kinds import Kind
+from .saves.save import ModelFiles
 from .saves.saved_files import SavedFiles
 from .saves.weights import Samples
 from .workdir.working_folder import WorkingFolder
@@ -21,17 +24,17 @@ class Weights(NamedTuple):
     samples: Samples
     rates: dict[str, float]
     """The learning rates that the optimisers last applied."""
-    rates_sum: float | None = None
-    """The sum of every rate applied in this run, by which two runs' rates are compared."""
+    peak_rates: list[float]
     scheduled: int | None = None
 
 
 class Observation:
     """Takes the events of the stream in their order, and passes each to whoever needs it."""
 
-    def __init__(self, folder: WorkingFolder, inputs: Inputs) -> None:
+    def __init__(self, folder: WorkingFolder, settings: Settings, inputs: Inputs) -> None:
         self._folder, self.clock = folder, Clock()
-        self.saves, self.inputs = SavedFiles(folder, self.clock), inputs
+        self.saves = SavedFiles(folder, self.clock, ModelFiles(settings.checkpoint))
+        self.inputs, self._resumes = inputs, bool(settings.resume)
         self.read_before_training: list[str] = []
         """The files that the code read before it made an update or wrote to them."""
         self.first_samples: Samples = []
@@ -42,7 +45,8 @@ class Observation:
         """How far an imposed schedule has come."""
         self.faults: list[str] = []
         self._weights: dict[int, Weights] = {}
-        self._latest = Weights([], {})
+        self._latest = Weights([], {}, [])
+        self._scored: dict[int, Samples] = {}
 
     def open_stream(self, environment: Mapping[str, str] = os.environ, **more: Any) -> EventStream:
         """Make the stream for a process of this trial. `more` is for the hook too."""
@@ -89,17 +93,25 @@ class Observation:
         while self._weights and (oldest := next(iter(self._weights))) <= update:
             self._latest = self._weights.pop(oldest)
             if oldest == update:
-                reading.samples = self._latest.samples
-        reading.rates, reading.rates_sum = self._latest.rates, self._latest.rates_sum
+                reading.samples = self._scored[update] = self._latest.samples
+        reading.rates, reading.peak_rates = self._latest.rates, self._latest.peak_rates
         reading.scheduled = self._latest.scheduled
 
+    def samples_at(self, moments: Iterable[Moment]) -> dict[int, Samples]:
+        """Return the weights at each of these moments at which they were seen, by its count."""
+        known = ((update, self._weights.get(update)) for _, update, _ in moments if update)
+        found = {u: weights.samples if weights else self._scored.get(u) for u, weights in known}
+        return {update: samples for update, samples in found.items() if samples}
+
     def _note_weights(self, event: Event) -> None:
-        weights = Weights(event["samples"], event["rates"], event["rates_sum"], event["scheduled"])
+        weights = Weights(event["samples"], event["rates"], event["peaks"], event["scheduled"])
         self._weights[self.clock.updates] = weights
         self.saves.samples = weights.samples
         self.scheduled_updates = event["scheduled"]
         if not self.clock.updates:
             self.first_samples = weights.samples
+        if weights.samples and not self._resumes:  # a text that lacks the weights is no model
+            self.saves.models.least = max(self.saves.models.least, Kind.BINARY)
 
     def _note_early_read(self, path: str) -> None:
         if not self.saves.has_written(path):

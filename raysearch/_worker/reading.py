@@ -10,7 +10,7 @@ from .clock import Moment
 
 if TYPE_CHECKING:
     from .._study.trial_files import Checkpoint
-    from .saves.saved_files import Save
+    from .saves.save import Save
 
 
 class Epoch(NamedTuple):
@@ -30,12 +30,17 @@ class Reading:
     at: Moment = field(default_factory=Moment)
     epoch: Epoch | None = None
     model: "list[Save] | None" = None
-    """The files that a program itself said these numbers are of."""
+    """The files that these numbers are known to be of."""
     rates: dict[str, float] = field(default_factory=dict)
     """The learning rates that optimisers last applied."""
-    rates_sum: float | None = None
     scheduled: int | None = None
     """How far an imposed schedule had come."""
+    peak_rates: list[float] = field(default_factory=list)
+    """The highest that they have applied in this run."""
+    losses: dict[str, float] = field(default_factory=dict)
+    """Under `evaluate`, the means of the training's own numbers since the last report."""
+    span: int = 1
+    """How many steps it completes. `evaluate` need not score every saving."""
     samples: list[list[float]] = field(default_factory=list)
     """A few values of the weights at that moment."""
 

@@ -33,7 +33,7 @@ class Reports:
         return has_checkpoint or self.step - self._sent >= gap or self.step in self._job.own.rungs
 
     def add(self, reading: Reading) -> None:
-        self.step += 1
+        self.step += reading.span
         self._unsent.append((self.step, reading))
 
     def flush(self, also: frozenset[int] = frozenset()) -> list[Reported]:
@@ -64,6 +64,8 @@ class Reports:
         for step, reading in readings:
             for name, rate in reading.rates.items():
                 curves[name].append((step - 1, rate))
+            for name, loss in reading.losses.items():
+                curves[name].append((step, loss))
         for step, reading in readings[:-1]:
             for name, value in reading.metrics.items():
                 curves[name].append((step, value))
@@ -79,5 +81,8 @@ class Reports:
         self._sent, self._sent_at = step, reading.at.time
         self.sent.add(step)
         return Reported(
-            report, reading.checkpoint, epoch=reading.epoch, rates_sum=reading.rates_sum
+            report,
+            reading.checkpoint,
+            epoch=reading.epoch,
+            rates=(*reading.peak_rates, *reading.rates.values()),
         )

@@ -79,7 +79,7 @@ class Steps:
             self.repeats += 1
         elif not (report.epoch and self._is_repeated(report)):
             self._best, self._last_loss = min(self._best, loss), loss
-            self.count += 1
+            self.count += report.span
             yield self.count, report
 
     def _is_repeated(self, report: Reading) -> bool:

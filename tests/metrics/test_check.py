@@ -57,7 +57,38 @@ def test_a_breakpoint_works_in_a_program_and_nothing_heavy_is_imported():
     )
     done = cli("-c", script, "check", source, python=True, input="p secret + 1\nc\n")
     assert "(Pdb) 42" in done.stdout
-    assert done.stdout.endswith("acc (max): 1\nset()\n")
+    assert "acc (max): 1\n" in done.stdout and "It saved no model" in done.stdout
+    assert done.stdout.endswith("set()\n")
+
+
+@pytest.mark.parametrize(
+    ("each", "steps", "verdict"),
+    [(1, 5, "That fits `steps`"), (4, 5, "is too small. Write `steps: 20`"), (1, 9, "too large")],
+)
+def test_it_says_whether_steps_fits_the_programs_epochs(capfd, each, steps, verdict):
+    script = f"""for epoch in range(1, 6):
+    for part in range({each}):
+        open("m", "w").write(str(epoch))
+        print(f"Epoch {{epoch}}/5 step {{{each} * epoch + part}} acc: {{epoch + part / 10}}")
+"""
+    assert run_check(load_space(program(script), [f"steps={steps}"]), None, as_json=True) == 0
+    found = json.loads(capfd.readouterr().out)
+    assert (verdict in found["length"], found["model"], len(found["reports"])) == (True, "m", 2)
+
+
+def test_a_program_has_a_terminal_with_no_input_and_stays_on_its_own_gpus(capfd, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    script = """import os, subprocess, sys
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+columns = subprocess.check_output(["stty", "size"]).split()[1]
+gpus = os.environ["CUDA_VISIBLE_DEVICES"] or -1
+print("acc:", int(columns) + len(sys.stdin.read()), "gpu:", gpus)
+"""
+    found = checked(capfd, program(script))
+    assert (found["reports"], found["others"]) == ([80], {"gpu": 3})
+    assert checked(capfd, program(script, "metric: gpu\nmode: max\nresources: {gpus: 0}"))[
+        "reports"
+    ] == [-1]
 
 
 def test_a_function_and_a_class(capfd):

@@ -95,6 +95,11 @@ def test_reports_are_read(trial, name):
     assert every_way(trial, text, metric) == [*VAL]
 
 
+def typed_over(value, count):
+    """A bar into whose middle the count is typed afterwards."""
+    return f" [======......] Acc: {value}" + "\b" * 19 + f" {count} "
+
+
 REFUSED = {
     "in one line": ("acc", log("Epoch {e}, Train Acc: {t}, Test Acc: {v}")),
     "one has no word": ("loss", log("loss: {t} val loss: {v}")),
@@ -104,6 +109,21 @@ REFUSED = {
     "folds": ("acc", log("fold 1 epoch {e} acc {t}") + log("fold 2 epoch {e} acc {v}")),
     "epochs that start again": ("acc", log("epoch {e} acc {t}") + log("epoch {e} acc {v}")),
     "json": ("loss", log('{{"mode": "train", "loss": {t}}}\n{{"mode": "val", "loss": {v}}}')),
+    "sets that differ in digits": (
+        "psnr",
+        log("Validation Set5\n\t # psnr: {t}\nValidation Set14\n\t # psnr: {v}"),
+    ),
+    "one bar for two passes": (
+        "acc",
+        log(
+            "Epoch: {z}\n"
+            + typed_over("{b}", "1/2")
+            + "\r"
+            + typed_over("{t}", "2/2")
+            + "\n"
+            + typed_over("{v}", "1/1")
+        ),
+    ),
     "headings": ("psnr", log("set5:\n  psnr: {t}\nurban:\n  psnr: {v}")),
 }
 
@@ -125,6 +145,15 @@ def test_a_running_mean_that_is_never_closed_is_refused(trial, where):
     batches = "".join(f"{where.format(i)} acc {i} (0.{i})\n" for i in range(6))
     with pytest.raises(Unreadable, match="only as a running mean"):
         whole(trial, f"Epoch 1\n{batches}Epoch 2\n{batches}", "acc")
+
+
+def test_a_refusal_offers_the_mean_that_follows_the_folds(trial):
+    text = log("fold 1 epoch {e} acc {t}") + log(
+        "fold 2 epoch {e} acc {v}", after="mean acc: 0.4\n"
+    )
+    with pytest.raises(Unreadable, match="metric: mean acc"):
+        whole(trial, text, "acc")
+    assert whole(trial, text, "mean acc") == [0.4]
 
 
 def test_an_ambiguous_name_is_refused_while_the_program_runs(trial):

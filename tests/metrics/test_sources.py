@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import time
+from contextlib import chdir
 
 import pytest
 from tensorboardX import SummaryWriter
@@ -45,6 +46,7 @@ def test_a_csv_is_followed_as_it_grows_and_as_it_is_written_anew(trial):
         ("a.csv", 'note,val acc\n"a,\nb",0.5\nc,"0.75"\n'),
         ("a.csv", "epoch,phase,acc\n1,train,9\n1,val,0.5\n2,train,9\n2,val,0.75\n"),
         ("a.txt", "{'val acc': 0.5}\n{\"val acc\": 0.75,}\n"),
+        ("a.csv", 'epoch,val acc\n1,"tensor(0.5, device=\'cuda:0\')"\n2,np.float32(0.75)\n'),
         ("a.tsv", "epoch\tval acc\n1\t0.5\n2\t0.75\n"),
         ("log.txt", 'started\n{"val acc": 0.5}\n{"cut": \n{"val acc": "0.75"}'),
         ("a.jsonl", '{"val acc": 9, "lr": 1}\n{"epoch": 1, "val acc": 0.5}\n{"epoch": 2, "val acc": 0.75}\n'),
@@ -112,6 +114,44 @@ def test_events_of_a_real_writer(trial):
         (101, 1),
         (102, 2),
     ]
+
+
+@pytest.mark.parametrize("is_heard", [True, False], ids=["through the hook", "from its files"])
+def test_a_second_writer_a_purge_and_values_with_no_step(trial, is_heard):
+    script = """from tensorboardX import SummaryWriter
+ranks = [SummaryWriter("runs", filename_suffix=f".{rank}") for rank in range(2)]
+for step, value in enumerate((0.5, 0.6, 0.1)):
+    for rank, writer in enumerate(ranks):
+        writer.add_scalar("acc", value + rank, step)
+for value in (0.5, 0.6, 0.6, 0.5):
+    ranks[0].add_scalar("unnumbered", value)
+ranks.append(SummaryWriter("runs", filename_suffix=".2", purge_step=2))
+for step, value in ((2, 0.7), (3, 0.8)):
+    ranks[2].add_scalar("acc", value, step)
+for writer in ranks:
+    writer.close()
+"""
+    runs = trial("acc"), trial("unnumbered")
+    for run in runs:
+        with chdir(run.work):
+            run.run(script) if is_heard else (exec(script, {}), run.end())
+    assert [run.values for run in runs] == [[0.5, 0.6, 0.7, 0.8], [0.5, 0.6, 0.6, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "steps", "expected"),
+    [
+        ("epoch,loss\n0,0.3\n1,\n2,\n", 3, "0.3 nan"),
+        ('{"epoch": 0, "loss": 0.3}\n{"epoch": 1, "loss": null}\n', 3, "0.3 nan"),
+        ("epoch,loss\n0,0.3\n1,\n", 1, "0.3"),  # it has made all of its steps
+        ("epoch,loss\n0,\n1,0.3\n2,\n", 3, "0.3"),  # it scores every other epoch
+        ("epoch,other,loss\n0,,0.3\n0,9,\n", 3, "0.3"),  # that row is of other numbers
+    ],
+)
+def test_a_blank_where_the_metric_stood_is_divergence(trial, rows, steps, expected):
+    run = trial("loss", steps)
+    run.write("log.csv", rows)
+    assert " ".join(map(str, run.end())) == expected
 
 
 def test_a_tag_in_two_runs_is_refused_and_the_run_picks_one(trial):
@@ -223,6 +263,7 @@ for acc in (0.5, 1, 0.75):
     assert trial("acc.max", wandb=True).run(script) == [0.5, 1, 1]
     assert trial("acc.mean", wandb=True).run(script) == [0.75]
     assert trial("acc", wandb=True).run(script, RANK="1") == []
+    assert trial("acc", wandb=True).run("import wandb; wandb.log({'acc': '0.5'})") == [0.5]
 
 
 @pytest.mark.parametrize("source", [None, "wandb"])

@@ -122,7 +122,7 @@ class Collector:
         own_epoch = record.epoch is not None
         shape = (
             record.origin,
-            record.layout,
+            record.layout or ("progress" if record.position and not record.counters else ""),
             record.counters,
             found.tags,
             found.name.lower(),

@@ -27,8 +27,9 @@ class Printed:
 
     active = True
 
-    def __init__(self, metric: str, others: Sequence[str] = ()) -> None:
-        self._names = [Query.of(name).name for name in (metric, *others)]
+    def __init__(self, metric: str | None = None, others: Sequence[str] = ()) -> None:
+        """With no `metric`, every number is needed."""
+        self._names = [Query.of(name).name for name in (metric, *others)] if metric else [""]
         self._screen, self._tables = Screen(self._names[0]), Tables()
         self._shapes: dict[str, tuple[Record, Words]] = {}
         """What was read of earlier lines that have no number that is needed."""

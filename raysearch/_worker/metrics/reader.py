@@ -59,7 +59,7 @@ class MetricReader:
         source: str | None = None,
         start: int = 0,
     ) -> None:
-        self._metric, self._steps = metric, None if steps == ENDLESS else steps
+        self.metric, self._steps = metric, None if steps == ENDLESS else steps
         self._clock, self._step = clock, start
         self.source: str | None = source
         """The kind of source and, after a tab, which curve. It is set before the first report."""
@@ -173,7 +173,7 @@ class MetricReader:
         """Says what to do about a program that never gave the metric."""
         if self._matches:
             return "No line matched the `pattern:`. Fix it to fit the lines below."
-        return advice_for(self._metric, self.tracks, self._kind)
+        return advice_for(self.metric, self.tracks, self._kind)
 
     def sample(self) -> str | None:
         """Returns a line, row or call that had the metric."""
@@ -184,7 +184,7 @@ class MetricReader:
         name = self._chosen or (self._kind if self._known else "")
         blank = self.tracks[name].collector.blanks.unanswered if name in self.tracks else None
         if blank and self._steps and self._step < self._steps:
-            return [Reading({self._metric: math.nan}, at=blank.at)]
+            return [Reading({self.metric: math.nan}, at=blank.at)]
         return []
 
     def _think(self, ended: bool) -> None:
@@ -225,7 +225,7 @@ class MetricReader:
         if name == "summary":
             self.source = self.source or "wandb"
         selection = replace(curve.selection, key=portable_key(curve.series))
-        known = json.dumps({"metric": self._metric, **asdict(selection)})
+        known = json.dumps({"metric": self.metric, **asdict(selection)})
         self.source = self.source or f"{name}\t{known}"
 
     def _recognise(self) -> None:
@@ -259,7 +259,7 @@ class MetricReader:
             given = take_until(timed, at) | take_until(track.collector.others.given, at)
             if name != self._chosen:
                 numbers |= given
-        numbers.pop(self._metric, None)
+        numbers.pop(self.metric, None)
         return numbers
 
     def _followed(self) -> dict[str, Track]:
@@ -275,7 +275,8 @@ def describe_source(source: str) -> str:
     """Says in words what a reader's `source` stands for."""
     kind, _, known = source.partition("\t")
     path = "/".join(json.loads(json.loads(known)["key"])[0]) if known else ""
-    return f"{kind}: {PLACES[kind]}" + (f", in {path}" if path else "")
+    places = PLACES | {"report": "its calls of raysearch.report", "evaluate": "those commands"}
+    return f"{kind}: {places[kind]}" + (f", in {path}" if path else "")
 
 
 def _asked(

@@ -12,7 +12,10 @@ MOST_EPOCHS = 5000
 _FLOOD = 32
 
 # A carriage return that ends a piece waits for the next, which may begin with its line feed.
-_BREAK = re.compile(r"(\r{0,2}\n|[\r\x08]+(?=[^\n])|\x1b\[\d*[AG])")
+_BREAK = re.compile(
+    r"(\x08*\r{0,2}\n|\x08*\r[\r\x08]*(?=[^\n])|\x08+(?=[^\r\n\x08]+[\r\n\x08])|\x1b\[\d*[AG])"
+)
+_TYPED_OVER = re.compile(r"(?<![^\r\n\x08])([^\r\n\x08]+)(\x08+)([^\r\n\x08]+)(?=[\r\n])")
 _ESCAPE = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 _DRAWN = re.compile(r"\d%\||\[[=#>. -]{4,}\]|\d.{0,4}[━█▉▊▋▌▍▎▏╸─]{4}|\d(?:it/s|s/it)\b")
 # `print` beside a tqdm bar carries on in the bar's line.
@@ -52,7 +55,10 @@ class Screen:
 
     def feed(self, text: str, at: Moment) -> Iterator[Line]:
         """Yields the lines that this piece completes."""
-        *pieces, partial = _BREAK.split(self._thinned(self._partial + text))
+        text = self._thinned(self._partial + text)
+        *pieces, partial = _BREAK.split(
+            _TYPED_OVER.sub(_typed_over, text) if "\b" in text else text
+        )
         # A state of a bar is ended only by the next, which may come many updates later.
         first_at = self._partial_at if pieces and pieces[0] == self._partial.rstrip("\r") else at
         self._partial, self._partial_at = partial[:LONGEST_LINE], at
@@ -101,6 +107,13 @@ class Screen:
             if epoch and title != self._title and redrawn:
                 yield Line(epoch[0], at, overwritten=True)  # the epoch before is known to be over
         self._held, self._title = Line(text, at, position, share), title
+
+
+def _typed_over(found: re.Match[str]) -> str:
+    """Backspaces that stop short of the line's start change a part of it, as on a terminal."""
+    line, backspaces, typed = found.groups()
+    start = len(line) - len(backspaces)
+    return line[:start] + typed + line[start + len(typed) :] if start > 0 else found[0]
 
 
 def _title(text: str) -> tuple[str | None, str | None]:

@@ -21,6 +21,8 @@ from .imposed import ImposedSchedule
 @dataclass(frozen=True)
 class Invocation:
     words: list[str]
+    macros: dict[str, Any]
+    """The values that the trial has for them."""
     schedule: ImposedSchedule | None = None
 
 
@@ -42,7 +44,7 @@ def invocation(
     `home`, and the program runs in `cwd`. With a `checkpoint`, it resumes from report `step`.
     `relocate` makes the absolute paths in the config's text lead to `cwd`.
     """
-    known = dict(trial)
+    known = {**trial, "step": step}
     if checkpoint is not None:
         known["checkpoint"] = str(checkpoint)
     try:
@@ -57,10 +59,12 @@ def invocation(
         text = to_json(passed_params(settings, params), indent=2)
         write_whole(Path(trial["trial_dir"], PARAMS_FILE), text.encode())
     if settings.impose_schedule is None:
-        return Invocation(words)
+        return Invocation(words, known)
     given, start = settings.impose_schedule.updates, None if checkpoint is None else step
     schedule = Schedule.model_validate(params["schedule"])
-    return Invocation(words, ImposedSchedule(schedule, given, decided or {}, trial["steps"], start))
+    return Invocation(
+        words, known, ImposedSchedule(schedule, given, decided or {}, trial["steps"], start)
+    )
 
 
 def _write_config(settings: Settings, text: str, home: Path, cwd: Path, trial_dir: Path) -> str:

@@ -9,8 +9,8 @@ import termios
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, Queue
 
@@ -112,6 +112,15 @@ class ProcessGroup:
     def status(self) -> int | None:
         """The exit status, or None while the program runs."""
         return self._program.poll()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Within the block, the program stands still."""
+        self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._signal(signal.SIGCONT)
 
     def close(self) -> None:
         """Stops the program, and waits for its last words to be written."""

@@ -12,7 +12,7 @@ Samples = list[list[float]]
 """For each optimiser, the first few values of one tensor that it trains."""
 
 _NUMBER = re.compile(rb"-?\d+\.\d+(?:e-?\d+)?")
-_LONGEST_TEXT = 2**24
+_LONGEST_TEXT = 2**20
 _ROUNDED = 1e-4
 """How far a value that was written as text may lie from the weight."""
 
@@ -20,7 +20,7 @@ _ROUNDED = 1e-4
 def samples_in(file: Path, samples: Samples, is_text: bool) -> frozenset[int]:
     """Return the places, among `samples`, of those that the file holds."""
     with _mapped(file) as content:
-        numbers = [*map(float, _NUMBER.findall(content[:_LONGEST_TEXT]))] if is_text else []
+        numbers = _numbers_in(content) if is_text else []
         return frozenset(
             place
             for place, values in enumerate(samples)
@@ -28,8 +28,13 @@ def samples_in(file: Path, samples: Samples, is_text: bool) -> frozenset[int]:
         )
 
 
-def update_held_by(file: Path, earlier: Mapping[int, Samples]) -> int | None:
+def update_held_by(file: Path, earlier: Mapping[int, Samples], is_text: bool) -> int | None:
     """Return the count of updates, among those given, whose weights the file holds."""
+    if is_text:
+        with _mapped(file) as content:
+            numbers = _numbers_in(content)
+        listed = (u for u, samples in earlier.items() if any(_listed(v, numbers) for v in samples))
+        return next(listed, None)
     updates = {
         form: update
         for update, samples in earlier.items()
@@ -55,6 +60,10 @@ def _forms(values: list[float]) -> Iterator[bytes]:
             yield struct.pack(f"<{len(values)}f", *values)
         yield struct.pack(f"<{len(values)}d", *values)
         yield b"G".join(struct.pack(">d", value) for value in values)
+
+
+def _numbers_in(content: mmap.mmap) -> list[float]:
+    return [*map(float, _NUMBER.findall(content[:_LONGEST_TEXT]))]
 
 
 def _listed(values: list[float], numbers: list[float]) -> bool:

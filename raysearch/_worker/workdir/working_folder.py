@@ -129,6 +129,13 @@ class WorkingFolder:
         self.sync()
         return {name: places[name] for name in models}
 
+    def put_in(self, exported: Path) -> None:
+        """Adds an export's files, both here and to `files/`: it does not say where each lay."""
+        self._mark_as_begun()
+        for name, _ in files_under(exported):
+            copy_file(exported / name, self.files / name)
+            link_file(self.files / name, self._room_for(name))
+
     def relocate(self, value: Any) -> Any:
         """Returns `value` with each absolute path into the project leading to this copy."""
         if isinstance(value, dict):
