@@ -25,10 +25,11 @@ _MOST_IN_JSON = 200
 
 
 def in_settings(settings: Settings, params: Any) -> list[str]:
-    """Return the texts that code is given: its command's words, its config and its parameters."""
+    """Return the texts that code is given: its commands' words, its config and its parameters."""
     variables = {f"envvar:{name}": value for name, value in os.environ.items()}
-    words = expand(settings.command or [], variables)
-    return [*_in_command(words), *in_values([settings.config, params])]
+    commands = expand([settings.command or [], *(settings.evaluate or [])], variables)
+    words = [text for command in commands for text in _in_command(command)]
+    return [*words, *in_values([settings.config, params])]
 
 
 def in_values(node: Any, depth: int = 0) -> Iterator[str]:
