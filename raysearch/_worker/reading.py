@@ -56,11 +56,16 @@ class Unreadable(Failure):
 class Loop(Protocol):
     """A training run that is under way."""
 
-    decided: dict[str, Any]
-    """What this run has fixed for the whole study."""
-    is_void: bool
-    """Whether this run only served to find something out, and is then run again."""
-    warnings: list[str]
+    @property
+    def decided(self) -> dict[str, Any]:
+        """What this run has fixed for the whole study."""
+
+    @property
+    def is_void(self) -> bool:
+        """Whether this run only served to find something out, and is then run again."""
+
+    @property
+    def warnings(self) -> list[str]: ...
 
     def advance(self) -> list[Reading] | None:
         """Returns the next readings, which may be none yet, or None once the code has ended well.

@@ -56,8 +56,8 @@ class Collector:
     def add(self, record: Record) -> None:
         self.forget_untrained()
         if (first := record.purges_from) is not None:
-            for series in (each for each in self.series if each.origin == record.origin):
-                series.forget(lambda point: point.step >= (first,))
+            for purged in (each for each in self.series if each.origin == record.origin):
+                purged.forget(lambda point: point.step >= (first,))
             return
         self.records += 1
         self.blanks.take(record)
