@@ -38,6 +38,13 @@ def test_a_csv_is_followed_as_it_grows_and_as_it_is_written_anew(trial):
     assert run.readings[-1].at.time == (run.work / "logs/metrics.csv").stat().st_mtime
 
 
+def test_a_csv_that_gains_a_column_repeats_none_of_its_rows(trial):
+    run = trial("val_loss")
+    run.write("metrics.csv", "epoch,val_loss\n0,0.8\n1,0.6\n2,0.5\n")
+    run.write("metrics.csv", "epoch,test_loss,val_loss\n0,,0.8\n1,,0.6\n2,,0.5\n3,0.7,\n", "w")
+    assert run.end() == [0.8, 0.6, 0.5]
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -126,7 +126,8 @@ class _Log:
         return any(meant) and _is_header(cells, [])
 
     def _is_new(self, values: dict[str, Any]) -> bool:
-        fingerprint = hash(repr(sorted(values.items(), key=lambda item: str(item[0]))))
+        """A table may be written anew with more columns, which are empty in its earlier rows."""
+        fingerprint = hash(frozenset(repr(item) for item in values.items() if item[1] != ""))
         self._row += 1
         if self._given[self._row - 1 : self._row] == [fingerprint]:
             return False
