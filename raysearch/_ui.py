@@ -13,7 +13,7 @@ from pathlib import Path
 import uvicorn
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ._base.console import say
@@ -34,13 +34,16 @@ _REFUSAL = "Open the whole link that `raysearch ui` printed. It holds a token.\n
 
 def serve_ui(path: Path, port: int | None) -> None:
     folder = StudyFolder(path)
-    if server := folder.manifest().tracking_server:
+    manifest = folder.manifest()
+    if server := manifest.tracking_server:
         say(f"This study logs to {server}. Open the MLflow UI there.")
         return
     variables = {"MLFLOW_TRACKING_URI": None, **NO_CALLS_HOME, **_ONLY_THE_UI}
     with _listen(port) as listener, environment(variables), suppress(KeyboardInterrupt):
         experiment = _sync_views(folder)
         from mlflow.server import constants
+
+        from ._study.mlflow_page import front_page, leaderboard_link
 
         store = {
             constants.BACKEND_STORE_URI_ENV_VAR: sqlite_url(folder.mlflow),
@@ -53,16 +56,32 @@ def serve_ui(path: Path, port: int | None) -> None:
             # The page tries features that a local store lacks, and MLflow logs each as an error.
             logging.getLogger("mlflow.server").setLevel(logging.CRITICAL)
             port, token = listener.getsockname()[1], secrets.token_hex(24)
-            app = _TokenGate(create_fastapi_app(), token, f"raysearch-ui-{port}")
-            page = f"#/experiments/{experiment}/runs?workflowType=machine_learning"
+            arranged = _Arranged(create_fastapi_app(), front_page(manifest, experiment))
+            app = _TokenGate(arranged, token, f"raysearch-ui-{port}")
+            page = leaderboard_link(manifest, experiment)
             say(f"MLflow UI: http://{_HOST}:{port}/?token={token}{page}")
             if tunnel := tunnel_command(port):
                 say(f"To open it, run on your own machine: {tunnel}")
-            say("The + beside the study opens its trials. Press Ctrl-C to stop.", "dim")
+            say("Press Ctrl-C to stop.", "dim")
             config = uvicorn.Config(
                 app, lifespan="off", ws="none", log_level="error", timeout_graceful_shutdown=2
             )
             uvicorn.Server(config).run([listener])
+
+
+class _Arranged:
+    """MLflow's application with our front page, and with no assistant, which has no switch."""
+
+    def __init__(self, app: ASGIApp, page: str | None) -> None:
+        self._app, self._page = app, page
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if "/mlflow/assistant" in scope["path"]:
+            app = PlainTextResponse("raysearch turns the assistant off.", 404)
+        elif scope["path"] == "/" and self._page:
+            app = HTMLResponse(self._page)
+        await app(scope, receive, send)
 
 
 class _TokenGate:

@@ -2,13 +2,17 @@
 
 from typing import Any
 
-from .._base.nested import dotted
+from .._base.console import number
+from .._base.nested import dotted, flatten
 from .._space.tree import Range
+from .._study.unseen import unseen_scores
 from .._study.view import Study, Trial
-from .._terminal.finalists import confirmation
+from .._terminal.finalists import conditions, confirmation
 from .._terminal.summary import (
+    about_early_winner,
     about_forks,
     constraints_line,
+    gain_in_the_search,
     headline,
     ordered_metrics,
     recipe_rows,
@@ -16,6 +20,7 @@ from .._terminal.summary import (
 )
 from .data import ReportData
 from .scales import end_of_options
+from .trials import trial_table
 
 
 def answer(data: ReportData) -> dict[str, Any]:
@@ -23,6 +28,9 @@ def answer(data: ReportData) -> dict[str, Any]:
     first, baseline = study.best or study.nearest, study._complete_baseline
     rival = baseline if baseline is not first else None
     shown = [trial for trial in (first, rival) if trial]
+    parameters = side_by_side(study._compared(shown))
+    changing = dict(recipe_rows(first)) if first else {}
+    defaults = flatten(rival.params) if rival else {}
     return {
         "best": study.best,
         "first": first,
@@ -31,20 +39,20 @@ def answer(data: ReportData) -> dict[str, Any]:
         "confirmation": confirmation(study),
         "constraints_line": constraints_line(study),
         "noise": _noise(study),
-        "gain": _gain(study, rival),
+        "gain": _gain(study),
+        "unseen": _unseen(study, rival),
+        "about_early_winner": about_early_winner(study),
         "comparison": {
-            "Parameter": side_by_side(study._compared(shown)),
+            "Parameter": [row for row in parameters if row[0] not in changing],
             "Metric": side_by_side([ordered_metrics(study, trial) for trial in shown]),
         },
-        "recipe": recipe_rows(first) if first else [],
+        "recipe": [(name, cells, number(defaults.get(name))) for name, cells in changing.items()],
         "about_forks": about_forks(study),
         "at_ends": _at_ends(data),
-        "front": _with_values(study, study.front) if len(study.objectives) > 1 else [],
+        "front": trial_table(study, study.front)
+        if len(study.objectives) > 1 and study.front
+        else None,
     }
-
-
-def _with_values(study: Study, trials: list[Trial]) -> list[tuple[Trial, dict[str, Any]]]:
-    return list(zip(trials, study._compared(trials), strict=True))
 
 
 def _noise(study: Study) -> str:
@@ -56,16 +64,21 @@ def _noise(study: Study) -> str:
     return "Within noise" if verdict.margin is not None or defaults_won else "Not known"
 
 
-def _gain(study: Study, rival: Trial | None) -> dict[str, Any] | None:
-    """Take the gain on fresh seeds if there were any, as the search's scores flatter the winner."""
-    best = study.best
-    if not best or not rival or best.score is None or rival.score is None or not rival.feasible:
+def _gain(study: Study) -> dict[str, Any] | None:
+    """Take the gain of the confirmation if there is one, as the search flatters its winner."""
+    if not (gain := gain_in_the_search(study)):
         return None
-    if (verdict := study._verdict) and verdict.gain is not None:
-        return {"size": verdict.gain, "margin": verdict.margin, "where": "on fresh seeds"}
-    size = rival.score - best.score if study.mode == "min" else best.score - rival.score
-    share = f"{size / abs(rival.score):.0%}, " if rival.score else ""
-    return {"size": size, "margin": None, "where": f"{share}in the search"}
+    if (confirmed := study._confirmed) and (verdict := confirmed.verdict).gain is not None:
+        where = f"on {conditions(confirmed.plan)}"
+        return {"size": verdict.gain, "margin": verdict.margin, "where": where}
+    size, share = gain
+    return {"size": size, "margin": None, "where": f"{share and f'{share}, '}in the search"}
+
+
+def _unseen(study: Study, rival: Trial | None) -> list[tuple[str, float, float | None]]:
+    theirs = unseen_scores(study, rival) if rival else {}
+    scores = unseen_scores(study, study.best) if study.best else {}
+    return [(name, value, theirs.get(name)) for name, value in scores.items()]
 
 
 def _at_ends(data: ReportData) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from .._base.console import number
@@ -14,6 +15,9 @@ from .series import TRAIN, Points, rate_curve, thinned, value_at
 from .terms import LossTerms
 
 MOST_SCHEDULES = 300
+
+ForkPoints = dict[int, list[dict[Leaf, Any]]]
+"""Each fork's values at each compared step, by its number."""
 
 _MOST_METRICS = 40
 _POINTS_A_CURVE, _LEAST_POINTS, _POINTS_IN_ALL = 120, 8, 150_000
@@ -64,6 +68,8 @@ def chart_data(
             "role": role,
             "place": round(entry.place, 4),
             "step": trial.steps,
+            "from": entry.record.inherited,
+            "forks": [stage["step"] for stage in trial.recipe[1:]] if role else [],
             "complete": entry.complete,
             "broken": entry.record.broken,
             "feasible": trial.feasible,
@@ -74,6 +80,11 @@ def chart_data(
             "rate": _columns(rate_curve(entry.record, study.steps) if has_rate else []),
         }
 
+    forks = {
+        entry.trial.number: [data.point_at(entry, step) for step in data.compared_steps]
+        for entry in entries
+        if entry.record.parent is not None
+    }
     limits = {each.metric: [each.min, each.max] for each in study.constraints}
     return {
         "metrics": [
@@ -87,7 +98,7 @@ def chart_data(
         "steps": data.compared_steps,
         "spent": spent,
         "leaders": [entry.trial.number for _, entry in data.leaders_in_turn()],
-        "parameters": [_parameter(leaf, entries) for leaf in leaves],
+        "parameters": [_parameter(leaf, entries, forks) for leaf in leaves],
         "weights": [
             [leaves.index(weight), names.index(term)]
             for weight, term in terms.weights.items()
@@ -102,18 +113,22 @@ def _stride(entries: Sequence[Entry]) -> int:
     return math.ceil(len(entries) / MOST_SCHEDULES) or 1
 
 
-def _parameter(leaf: Leaf, entries: Sequence[Entry]) -> dict[str, Any]:
-    """Describe a parameter's axis, and each trial's place on it. One without it has None."""
-    values = {entry.trial.number: entry.values[leaf] for entry in entries if leaf in entry.values}
-    places, ticks = positions(leaf, [*values.values()])
-    at = dict(zip(values, places, strict=True))
-    numbers = [entry.trial.number for entry in entries]
+def _parameter(leaf: Leaf, entries: Sequence[Entry], forks: ForkPoints) -> dict[str, Any]:
+    """Describe a parameter's axis, and each trial's place on it. One without it has None.
+
+    A fork has a place at each compared step, and those are listed apart.
+    """
+    points = [entry.values for entry in entries] + [p for each in forks.values() for p in each]
+    known = [point[leaf] for point in points if leaf in point]
+    found, ticks = positions(leaf, known)
+    places = iter(_short(found))
+    marks = iter([[next(places), number(p[leaf])[:60]] if leaf in p else None for p in points])
     return {
         "name": leaf.name,
         "options": isinstance(leaf, Choice),
         "ticks": [*ticks.items()],
-        "places": _short(at.get(each) for each in numbers),
-        "labels": [number(values.get(each))[:60] for each in numbers],
+        "marks": [*islice(marks, len(entries))],
+        "forks": {trial: [*islice(marks, len(each))] for trial, each in forks.items()},
     }
 
 

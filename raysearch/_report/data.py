@@ -10,6 +10,7 @@ from .._search.evidence import quantiles
 from .._search.state import TrialState
 from .._space.distributions import read_tree
 from .._space.document import Document
+from .._space.recipe import up_to
 from .._space.tree import Choice, Range, searched, values_in
 from .._study.folder import StudyFolder
 from .._study.objective import Objective
@@ -31,10 +32,12 @@ class Entry:
     """From 0, the best, to 1. Unlike scores, places compare across lengths."""
     values: dict[Leaf, Any]
     """Its point in the space. A fork has none, since it has had several."""
+    wins: bool
+    """A winner counts as complete, even if it was stopped early."""
 
     @property
     def complete(self) -> bool:
-        return self.record.state == TrialState.COMPLETE
+        return self.record.state == TrialState.COMPLETE or self.wins
 
 
 class ReportData:
@@ -105,6 +108,16 @@ class ReportData:
         earlier = tuple(replace(r, model=None) for r in record.reports if r.step <= step)
         return self.objective.report(replace(record, reports=earlier))
 
+    def point_at(self, entry: Entry, step: int) -> dict[Leaf, Any]:
+        """Return the values that a fork had when it made its score as of `step`.
+
+        Until it forks it is its parent's twin, and has none. The winner always has them.
+        """
+        record, report = entry.record, self.report_at(entry, step)
+        if not report or (report.step <= record.inherited and not entry.wins):
+            return {}
+        return values_in(self.tree, up_to(record.recipe, record.params, report.step)[0])
+
     def role(self, trial: Trial) -> str | None:
         if trial is self.study.best:
             return "winner"
@@ -151,8 +164,9 @@ class ReportData:
         def point(record: TrialRecord) -> dict[Leaf, Any]:
             return values_in(self.tree, record.params) if record.parent is None else {}
 
+        best = self.study.best.number if self.study.best else None
         entries = [
-            Entry(record, self._trials[record.number], place, point(record))
+            Entry(record, self._trials[record.number], place, point(record), record.number == best)
             for (record, _), place in zip(placed, places, strict=True)
         ]
         return sorted(entries, key=lambda entry: entry.place)

@@ -31,6 +31,8 @@ def family(data: ReportData) -> dict[str, Any]:
     changed = {name for member in members for name in _changed_names(member)}
     ranges = {dotted(leaf.path): leaf for leaf in data.leaves if isinstance(leaf, Range)}
     shown = [leaf for name, leaf in ranges.items() if name in changed]
+    # A value that comes with one policy alone has no course to follow.
+    shown = [leaf for leaf in shown if all(None not in _course(m, leaf)[1] for m in members)]
     winners = data.study._lineage(data.study.best) if data.study.best else []
     return {
         "members": [

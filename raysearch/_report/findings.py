@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
 
+from .._base.console import number
 from .._base.nested import MISSING, dig
 from .._space.tree import Range
+from .._study.view import Trial
 from .data import Entry, Leaf, ReportData
 from .importance import Importance, measure_importance
 from .scales import from_share, ordered_options
@@ -25,8 +27,8 @@ _SURE = 0.95
 class WeightEffect:
     weight: Leaf
     term: str | None
-    settings: dict[str, tuple[Any, float | None]]
-    """For the winner and the defaults: the weight, and the term at the end of training."""
+    settings: dict[str, tuple[str, float | None]]
+    """For the winner and the defaults: the weight's course, and the term at the end of training."""
     direction: str | None
     """What more weight does to the term: lowers or raises. None without evidence."""
     share: float | None
@@ -52,15 +54,23 @@ def weight_effects(
             weight=weight,
             term=term,
             settings={
-                role: (value, last_value(entry, term))
+                role: (_course(entry.trial, weight), last_value(entry, term))
                 for role, entry in named.items()
-                if entry and (value := dig(entry.trial.params, weight.path)) is not MISSING
+                if entry and dig(entry.trial.params, weight.path) is not MISSING
             },
             direction=_direction(data, series, weight, term) if term else None,
             share=importance.shares.get(weight) if importance else None,
         )
         for weight, term in terms.weights.items()
     ]
+
+
+def _course(trial: Trial, weight: Leaf) -> str:
+    """Give a value, or each one that a recipe gives it, as in "7.5, then 11 from step 320"."""
+    stages = trial.recipe or [{"step": 0, "params": trial.params}]
+    runs = groupby(stages, key=lambda stage: number(dig(stage["params"], weight.path, None)))
+    (first, _), *later = ((value, next(run)["step"]) for value, run in runs)
+    return ", then ".join([first, *(f"{value} from step {step}" for value, step in later)])
 
 
 def _direction(data: ReportData, series: Series, weight: Leaf, term: str) -> str | None:

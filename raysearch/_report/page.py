@@ -7,9 +7,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .._base.console import command
+from .._base.console import command, shown
 from .._base.files import write_whole
+from .._study.view import Study
 from .._terminal.summary import declared_metrics
+from . import paper
 from .advice import advise
 from .answer import answer
 from .chart_data import MOST_SCHEDULES, chart_data
@@ -23,12 +25,13 @@ from .shell import shell_command
 from .spaces import Spaces
 from .summary import count_savings, group_failures
 from .terms import find_terms
+from .trials import trial_table
 
 REPORT, NARROWED = "report.html", "narrowed.yml"
 VERSION = ".report.js"
 """Names the latest report. A page opened from a file may load a script, but may fetch nothing."""
 
-_LEADERS, _MOST_CAUSES = 15, 20
+_LEADERS, _MOST_CAUSES = 500, 20
 
 
 def write_report(
@@ -75,13 +78,17 @@ def _next_steps(
     return {
         "winner_yaml": spaces and spaces.winner(),
         "shell": winner and shell_command(data, data.objective.as_scored(winner.record)),
+        "checkpoint": winner and winner.trial.checkpoint and shown(winner.trial.checkpoint),
         "advice": advice,
         "narrowed": narrowed,
         "commands": {
             "train": command("train", path),
             "narrowed": command("tune", path / NARROWED),
             "csv": command("show", path, "--csv"),
-            "export": command("export", path, "--trial", "N", "--to", "model"),
+            "export": command("export", path, "--to", "model"),
+            "export_any": command("export", path, "--trial", "N", "--to", "model"),
+            "confirm": command("confirm", path),
+            "ui": command("ui", path),
         },
     }
 
@@ -89,13 +96,13 @@ def _next_steps(
 def _charts(data: ReportData, importances: dict[str, Importance | None]) -> dict[str, Any]:
     entries, importance = data.entries, importances[data.study.metric]
     series = {entry.trial.number: series_of(entry.record) for entry in entries}
-    shown = [leaf for each in importances.values() if each for leaf in each.shares]
+    mattering = [leaf for each in importances.values() if each for leaf in each.shares]
     factors = importance.log_factors if importance else {}
     own = data.founder.values if data.founder else {}
     others = sorted(data.leaves, key=lambda leaf: (leaf not in own, -factors.get(leaf, -math.inf)))
     leaves = [
         leaf
-        for leaf in dict.fromkeys([*shown, *others])
+        for leaf in dict.fromkeys([*mattering, *others])
         if len({repr(entry.values[leaf]) for entry in entries if leaf in entry.values}) > 1
     ]
     terms = find_terms(leaves, dict.fromkeys(name for each in series.values() for name in each))
@@ -114,7 +121,7 @@ def _charts(data: ReportData, importances: dict[str, Importance | None]) -> dict
         "first_step": max((i for i, n in enumerate(reached) if 2 * n > reached[0]), default=0),
         "most_schedules": MOST_SCHEDULES,
         "importances": importances,
-        "known_to_matter": len(set(shown)),
+        "known_to_matter": len(set(mattering)),
         "needed": [trials_needed(len(data.leaves), share) for share in (1 / 2, 1 / 4)],
         "terms": [name for name in terms.names if name in metrics],
         "weights": weight_effects(data, series, terms, importance),
@@ -124,7 +131,6 @@ def _charts(data: ReportData, importances: dict[str, Importance | None]) -> dict
 
 def _overview(data: ReportData) -> dict[str, Any]:
     study, failures = data.study, group_failures(data)
-    leaders = study._ranking[:_LEADERS]
     return {
         "data": data,
         "study": study,
@@ -133,9 +139,18 @@ def _overview(data: ReportData) -> dict[str, Any]:
         "written": time.strftime("%Y-%m-%d %H:%M:%S %Z"),
         "states": Counter(trial._status for trial in study.trials).most_common(),
         "earlier": sum(not trial.competes for trial in study.trials),
-        "declared": declared_metrics(study),
         "failures": failures[:_MOST_CAUSES],
         "other_failures": sum(len(failure.trials) for failure in failures[_MOST_CAUSES:]),
         "savings": count_savings(data),
-        "leaders": list(zip(leaders, study._compared(leaders), strict=True)),
+        "leaders": trial_table(study, study._ranking[:_LEADERS]),
+        "paper": study.best and _paper(study),
+    }
+
+
+def _paper(study: Study) -> dict[str, Any]:
+    return {
+        "table": paper.results(study),
+        "notes": paper.notes(study),
+        "markdown": paper.markdown(study),
+        "latex": paper.latex(study),
     }

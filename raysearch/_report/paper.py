@@ -48,7 +48,11 @@ def results(study: Study) -> Table:
     return [["Configuration", *names, "Runs"], *rows]
 
 
-def caption(study: Study) -> str:
+def notes(study: Study) -> str:
+    return " ".join([_caption(study), *facts(study)])
+
+
+def _caption(study: Study) -> str:
     if confirmed := study._confirmed:
         return f"Mean ± sample standard deviation on {conditions(confirmed.plan)}."
     return f"One run each. The search chose by {study.metric}, so that figure flatters its winner."
@@ -56,7 +60,7 @@ def caption(study: Study) -> str:
 
 def facts(study: Study) -> list[str]:
     """Say what the study cost, and which code it ran."""
-    hours = [counted(float(f"{n:.3g}"), f"{kind}-hour") for kind, n in study.device_hours.items()]
+    hours = [f"{number(n)} {kind}-hours" for kind, n in study.device_hours.items()]
     commits = [
         f"{each['commit'][:12]} ({'clean' if each['clean'] else 'with uncommitted changes'})"
         for each in study.commits
@@ -78,8 +82,7 @@ def markdown(study: Study) -> str:
     header, *rows = results(study)
     rule = ["---", *["---:"] * (len(header) - 1)]
     lines = [[*map(escaped, header)], rule, *([*map(escaped, row)] for row in rows)]
-    notes = escaped(" ".join([caption(study), *facts(study)]))
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{notes}\n"
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(notes(study))}\n"
 
 
 def latex(study: Study) -> str:
@@ -95,7 +98,7 @@ def latex(study: Study) -> str:
         rf"  \begin{{tabular}}{{l{'r' * (len(results(study)[0]) - 1)}}}",
         *(r"    \hline", header, r"    \hline", *rows, r"    \hline"),
         r"  \end{tabular}",
-        rf"  \caption{{{escaped(' '.join([caption(study), *facts(study)]))}}}",
+        rf"  \caption{{{escaped(notes(study))}}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

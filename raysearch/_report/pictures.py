@@ -43,6 +43,9 @@ class Reel:
         small.save(file := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
         return file.getvalue(), "image/jpeg"
 
+    def score(self, step: int, metric: str) -> float | None:
+        return next((r.value(metric) for r in self.entry.record.reports if r.step == step), None)
+
     @property
     def is_landscape(self) -> bool:
         return self.size[0] > _LANDSCAPE * self.size[1]

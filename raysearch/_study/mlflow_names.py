@@ -7,7 +7,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from .trial import Report
+from .trial import AVERAGED, Report
 
 
 class Names:
@@ -59,5 +59,7 @@ def _text(value: Any, limit: int) -> str:
 
 def _valid(name: str) -> str:
     """MLflow takes only names that could be relative file paths, of up to 250 characters."""
+    if name.startswith(AVERAGED):  # MLflow titles a chart with the last part of its name alone
+        name = f"{name.removeprefix(AVERAGED)}_averaged"
     parts = re.sub(r"[^\w./ -]", "_", name)[:240].split("/")
     return "/".join(part if part and not part.startswith(".") else f"_{part[1:]}" for part in parts)

@@ -58,12 +58,13 @@ class MlflowView:
         self._manifest = replace(manifest, path=str(folder.path))
         self._local = manifest.tracking_server is None
         self._client: MlflowClient
-        self._is_open = False
+        self._is_open, self._started = False, 0.0
 
     def sync(self, trials: Iterable[TrialRecord]) -> None:
         """Log the trials that have changed. A local database that is damaged is rebuilt."""
         trials = list(trials)
         if not self._is_open:
+            self._started = min((trial.started for trial in trials if trial.started), default=0.0)
             if not self._local:
                 self._open()
             elif damaged := open_or_rebuild(self._folder.mlflow, self._open, self.close):
@@ -98,7 +99,7 @@ class MlflowView:
         trials = [run.trial for _, run in sorted(runs.items()) if run.trial]
         if tree := family_tree(trials, links):
             tags["mlflow.note.content"] = tree
-        self._log(self._parent, metrics, tags=tags | {"front": self._tag_front()})
+        self._log(self._parent, metrics, tags=tags | {"front": self._tag_roles(best)})
         self._upload(self._parent, self._folder.setup, ("report.html",))
         self._set_status(self._parent, status)
 
@@ -106,14 +107,20 @@ class MlflowView:
         if hasattr(self, "_client"):
             release(self._client)
 
-    def _tag_front(self) -> str:
-        """Tag the runs of the trials on the front, and return their names."""
+    def _tag_roles(self, best: TrialRecord | None) -> str:
+        """Name the winner and the defaults, and tag the front. Return the front's names."""
         objective = self._manifest.objective
         trials = [run.trial for run in self._runs.values() if run.trial]
         names = [trial.name for trial in objective.front(trials)] if objective.others else []
+        roots = (t for t in trials if t.competes and t.parent is None and t.confirms is None)
+        defaults = [t.name for t in roots if t.params == self._manifest.defaults]
+        named = {"winner": best and best.name, "defaults": min(defaults, default=None)}
         for run in self._runs.values():
-            if run.trial:
-                self._log(run, tags={"front": "true" if run.trial.name in names else ""})
+            if trial := run.trial:
+                role = ", ".join(role for role, name in named.items() if name == trial.name)
+                title = f"{trial.name} ({role})" if role else trial.name
+                front = "true" if trial.name in names else ""
+                self._log(run, tags={"mlflow.runName": title, "front": front})
         return ", ".join(names)
 
     def _open(self) -> None:
@@ -260,7 +267,7 @@ class MlflowView:
     def _run(self, path: Path, name: str, trial: TrialRecord | None = None) -> _Run:
         if (place := self._place(path)) not in self._runs:
             tags = {STUDY_TAG: self._manifest.id, FOLDER_TAG: place}
-            started = int(trial.started * 1000) if trial and trial.started else None
+            started = int((trial.started if trial else self._started) * 1000) or None
             run = _known(self._client.create_run(self._experiment, started, tags, name))
             if self._local:
                 run.id = adopt_run(self._folder, run.id, trial.run_id if trial else None)
@@ -276,8 +283,15 @@ class MlflowView:
         if status == "RUNNING":
             self._client.update_run(run.id, status)
         else:
-            self._client.set_terminated(run.id, status)
+            self._client.set_terminated(run.id, status, self._end_time(run))
         run.status = status
+
+    def _end_time(self, run: _Run) -> int:
+        """Take it from the record, so that a later sync does not move it."""
+        members = self._runs.values() if run is self._parent else [run]
+        trials = [each.trial for each in members if each.trial]
+        times = [int(trial.reports[-1].time * 1000) for trial in trials if trial.reports]
+        return max([run.stored.info.start_time, *times])
 
 
 def _known(run: Run) -> _Run:

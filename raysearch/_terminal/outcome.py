@@ -71,7 +71,7 @@ def _changes(study: Study, best: Trial) -> list[list[str]]:
     header[0] = header[0].replace("from", "from step")
     rows = [[*(["what changed", "defaults"] if baseline else ["parameter"]), *header]]
     for name, cells in side_by_side(columns):
-        if not baseline or len(set(cells)) > 1:
+        if not baseline or (len(set(cells)) > 1 and set(cells[1:]) != {"-"}):
             stays = [i > bool(baseline) and cell == cells[i - 1] for i, cell in enumerate(cells)]
             new = ["" if same else cell for cell, same in zip(cells, stays, strict=True)]
             rows.append([name.removesuffix(" (fixed)"), *new])

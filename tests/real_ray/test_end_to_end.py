@@ -274,7 +274,7 @@ def test_the_mlflow_ui_of_a_moved_study_in_a_browser(run, tmp_path):
         url = wait_for(lambda: ui.printed(r"MLflow UI: (\S+)\n"))[1]
         page = visit(page, url)
         url = url.rpartition("?")[0]
-        page.get_by_text(run.path.name).first.wait_for()
+        page.get_by_text(f"trial-{best.number:04d} (winner").first.wait_for()
         page = visit(page, f"{url}/{best.run_id}")
         page.get_by_text("schedule.base_lr").first.wait_for()
         page = visit(page, f"{url}/{best.run_id}/artifacts/pictures/only_here.png")

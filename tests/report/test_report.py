@@ -53,7 +53,7 @@ def test_the_report_in_a_browser(study, page, tmp_path):
     for section in (
         "#progress",
         "#curves",
-        "#parameters div:has(> h3:text-is('label'))",
+        "#parameters div:has(> [aria-label='label'])",
         "#parallel",
     ):
         page.locator(section).scroll_into_view_if_needed()
@@ -193,6 +193,9 @@ def test_pictures_through_training(painted, page):
         return [image.get_attribute("alt") for image in page.locator("img:visible").all()]
 
     assert shown()[:2] == [f"flat of trial {n} at step 4" for n in (study.best.number, 0)]
+    assert (
+        f"error {study.best.score:.4g} at step 4" in page.locator("figcaption").first.inner_text()
+    )
     page.select_option("#picture-name", "plain")
     page.fill("#picture-step", "1")
     assert len(shown()) == 4

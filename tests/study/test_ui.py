@@ -12,7 +12,7 @@ from support import RAYSEARCH, drive
 
 
 def test_only_the_printed_link_opens_the_ui_which_rebuilds_a_damaged_database(toy):
-    drive("budget.trials=1", "steps=2")
+    study = drive("budget.trials=1", "steps=2")
     Path("out/mlflow.db").write_text("not a database" * 99)
     ui = psutil.Popen([*RAYSEARCH, "ui", "out"], stdout=subprocess.PIPE, text=True)
     try:
@@ -29,7 +29,12 @@ def test_only_the_printed_link_opens_the_ui_which_rebuilds_a_damaged_database(to
 
         browser = requests.Session()
         assert "MLflow" in browser.get(link).text
-        assert len(search(browser).json()["runs"]) == 2
+        child, parent = sorted(search(browser).json()["runs"], key=lambda r: r["info"]["run_name"])[
+            ::-1
+        ]
+        assert child["info"]["run_name"] == "trial-0000 (winner, defaults)"
+        assert parent["info"]["end_time"] == int(study._records[0].reports[-1].time * 1000)
+        assert browser.get(f"{root}/ajax-api/3.0/mlflow/assistant/config").status_code == 404
         assert search(Authorization=f"Bearer {token}").ok
         assert search(browser, Origin="http://127.0.0.1:1").status_code == 401
 

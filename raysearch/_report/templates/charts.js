@@ -15,8 +15,10 @@ const MOST_AXES = 10;
 
 const scoreOf = (trial, metric, step) => trial.scores[step]?.[metric] ?? null;
 const scored = (metric, step) => study.trials.filter((trial) => scoreOf(trial, metric, step) !== null);
-const placeOf = (trial, parameter) => study.parameters[parameter].places[trial.row];
-const labelOf = (trial, parameter) => escaped(study.parameters[parameter].labels[trial.row], 60);
+const markOf = (trial, parameter, step) =>
+  study.parameters[parameter].forks[trial.number]?.[step] ?? study.parameters[parameter].marks[trial.row];
+const placeOf = (trial, parameter, step) => markOf(trial, parameter, step)?.[0] ?? null;
+const labelOf = (trial, parameter, step) => escaped(markOf(trial, parameter, step)[1], 60);
 const figure = (data, xaxis, yaxis, more) => ({ data, layout: { xaxis, yaxis, ...more } });
 
 function metricAxis(metric, trials, valuesOf) {
@@ -25,23 +27,24 @@ function metricAxis(metric, trials, valuesOf) {
   return valueAxis(name, trials.flatMap(valuesOf), mode, keep.filter(Number.isFinite));
 }
 
-function parameterAxis(parameter, title = "") {
-  const { ticks, options, places } = study.parameters[parameter];
+function parameterAxis(parameter) {
+  const { name, ticks, options, marks, forks } = study.parameters[parameter];
+  const places = [...marks, ...Object.values(forks).flat()].map((mark) => mark?.[0] ?? 0);
   const [low, high] = [Math.min(0, ...places), Math.max(1, ...places)];
   const margin = (high - low) * (options ? 0.15 : 0.07);
   return {
     range: [low - margin, high + margin],
-    ...titled(title),
+    ...titled(name),
     tickvals: ticks.map(([place]) => place),
     ticktext: ticks.map(([, text]) => escaped(text, 16)),
-    tickangle: options ? "auto" : 0,
+    ticklabeloverflow: "allow",
   };
 }
 
 // Trials of one option are spread out, so that their marks do not hide each other.
-function spreadOut(trial, parameter, pace = 0.618) {
+function spreadOut(trial, parameter, step, pace = 0.618) {
   const { ticks, options } = study.parameters[parameter];
-  return placeOf(trial, parameter) + (options ? ((((trial.number * pace) % 1) - 0.5) * 0.4) / ticks.length : 0);
+  return placeOf(trial, parameter, step) + (options ? ((((trial.number * pace) % 1) - 0.5) * 0.4) / ticks.length : 0);
 }
 
 function limitLines(metric, axis) {
@@ -61,11 +64,12 @@ function dots(trials, x, y, { label = () => "", showlegend = false } = {}) {
   const styles = {
     "misses a constraint": { color: SHADES[3], symbol: "circle-open", size: DOT },
     trial: { color: SHADES[1], size: DOT },
+    fork: { color: SHADES[2], symbol: "triangle-right", size: DOT + 1 },
     "broke later": { color: "#c92a2a", symbol: "x-thin-open", size: DOT },
     ...ROLES,
   };
   const kindOf = (trial) =>
-    trial.role ?? (trial.broken ? "broke later" : trial.feasible ? "trial" : "misses a constraint");
+    trial.role ?? (trial.broken ? "broke later" : !trial.feasible ? "misses a constraint" : trial.from ? "fork" : "trial");
   return Object.entries(styles).flatMap(([name, marker]) => {
     const group = trials.filter((trial) => kindOf(trial) === name);
     const text = group.map((trial) => `trial ${trial.number}: ${short(y(trial))}${label(trial)}`);
@@ -95,11 +99,30 @@ function shadedLines(trials, pointsOf, { markers = false, showlegend = true } = 
   });
 }
 
+// The winner keeps its whole curve. Any other fork's begins where it left its parent's.
+function ownCurve(trial, metric) {
+  const start = trial.role ? 0 : Math.max(0, trial.curves[metric][0].findLastIndex((step) => step <= trial.from));
+  return trial.curves[metric].map((column) => column.slice(start));
+}
+
+function forkMarks(trials, metric) {
+  const forks = trials.filter((trial) => trial.from && !trial.role && trial.curves[metric][0].length);
+  const [x, y] = [0, 1].map((column) => forks.map((trial) => ownCurve(trial, metric)[column][0]));
+  const marker = { color: SHADES[0], symbol: "triangle-right", size: 10 };
+  return forks.length ? [{ name: "fork", mode: "markers", marker, x, y, hoverinfo: "skip" }] : [];
+}
+
+function winnersForks() {
+  const line = { color: ROLES.winner.color, dash: "dot", width: 1 };
+  const steps = study.trials.flatMap((trial) => trial.forks);
+  return steps.map((step) => ({ type: "line", line, x0: step, x1: step, yref: "paper", y0: 0, y1: 1 }));
+}
+
 function against(parameter, metric, step) {
   const y = (trial) => scoreOf(trial, metric, step);
-  const trials = scored(metric, step).filter((trial) => placeOf(trial, parameter) !== null);
-  const label = (trial) => `<br>at ${labelOf(trial, parameter)}`;
-  const data = dots(trials, (trial) => spreadOut(trial, parameter), y, { label });
+  const trials = scored(metric, step).filter((trial) => placeOf(trial, parameter, step) !== null);
+  const label = (trial) => `<br>at ${labelOf(trial, parameter, step)}`;
+  const data = dots(trials, (trial) => spreadOut(trial, parameter, step), y, { label });
   return figure(data, parameterAxis(parameter), metricAxis(metric, scored(metric, step), (trial) => [y(trial)]));
 }
 
@@ -140,9 +163,9 @@ const FIGURES = {
   },
 
   curves(_, { metric }) {
-    const data = shadedLines(study.trials, (trial) => trial.curves[metric], { markers: true });
+    const data = shadedLines(study.trials, (trial) => ownCurve(trial, metric), { markers: true });
     const yaxis = metricAxis(metric, study.trials, (trial) => trial.curves[metric][1]);
-    return figure(data, titled("step"), yaxis, { shapes: limitLines(metric, "y") });
+    return figure([...data, ...forkMarks(study.trials, metric)], titled("step"), yaxis, { shapes: [...limitLines(metric, "y"), ...winnersForks()] });
   },
 
   family() {
@@ -174,7 +197,7 @@ const FIGURES = {
       hoverinfo: "text",
     };
     const quiet = [...lines, lineage].map((trace) => ({ ...trace, hovertemplate: undefined, hoverinfo: "skip" }));
-    return figure([...quiet, ends], titled("step"), { visible: false, autorange: "reversed" });
+    return figure([...quiet, ends], titled("step"), { ...titled("trial"), showticklabels: false, showgrid: false, autorange: "reversed" });
   },
 
   course(index) {
@@ -182,8 +205,9 @@ const FIGURES = {
     const trials = study.trials.filter((trial) => members.has(trial.number));
     const lines = shadedLines(trials, (trial) => members.get(trial.number).values[index], { showlegend: false });
     const values = [...members.values()].flatMap((member) => member.values[index][1]).filter((value) => value > 0);
+    const { name, log } = study.family.values[index];
     const decades = Math.log10(Math.max(...values) / Math.min(...values));
-    const yaxis = study.family.values[index].log ? logAxis("", decades) : {};
+    const yaxis = log && decades > 1 ? logAxis(name, decades) : titled(name);
     return figure(lines.map((trace) => ({ ...trace, line: { ...trace.line, shape: "hv" } })), titled("step"), yaxis);
   },
 
@@ -191,7 +215,8 @@ const FIGURES = {
     const named = study.trials.filter((trial) => trial.role);
     const trials = named.length ? named : study.trials.slice(0, 1);
     const data = shadedLines(trials, (trial) => trial.curves[metric], { showlegend: false });
-    return figure(data, titled("step"), valueAxis("", trials.flatMap((trial) => trial.curves[metric][1])));
+    const yaxis = valueAxis(study.metrics[metric].name, trials.flatMap((trial) => trial.curves[metric][1]));
+    return figure(data, titled("step"), yaxis, { shapes: winnersForks() });
   },
 
   front(metric) {
@@ -221,7 +246,7 @@ const FIGURES = {
     const value = (trial) => scoreOf(trial, metric, step);
     const sign = study.metrics[metric].mode === "max" ? -1 : 1;
     const trials = scored(metric, step)
-      .filter((trial) => placeOf(trial, across) !== null && placeOf(trial, up) !== null)
+      .filter((trial) => placeOf(trial, across, step) !== null && placeOf(trial, up, step) !== null)
       .sort((a, b) => sign * (value(b) - value(a)));
     // Colours follow the rank, so that an outlier does not give all other trials one colour.
     const ranks = [...new Set(trials.map(value))].reverse();
@@ -232,19 +257,19 @@ const FIGURES = {
       colorscale: COLOUR_SCALE,
       colorbar: { thickness: 10, outlinewidth: 0, tickvals: marked, ticktext: marked.map((rank) => short(ranks[rank] ?? 0)) },
       size: trials.map((trial) => (trial.role ? 20 : 1.6 * DOT)),
-      symbol: trials.map((trial) => ROLES[trial.role]?.symbol ?? "circle"),
+      symbol: trials.map((trial) => ROLES[trial.role]?.symbol ?? (trial.from ? "triangle-right" : "circle")),
       line: { width: trials.map((trial) => (trial.role ? 2 : 0.5)), color: trials.map((trial) => ROLES[trial.role]?.color ?? "white") },
       opacity: 1,
     };
     const trace = {
       mode: "markers",
       marker,
-      x: trials.map((trial) => spreadOut(trial, across)),
-      y: trials.map((trial) => spreadOut(trial, up, 0.414)),
-      text: trials.map((trial) => `trial ${trial.number}: ${short(value(trial))}<br>at ${labelOf(trial, across)} and ${labelOf(trial, up)}`),
+      x: trials.map((trial) => spreadOut(trial, across, step)),
+      y: trials.map((trial) => spreadOut(trial, up, step, 0.414)),
+      text: trials.map((trial) => `trial ${trial.number}: ${short(value(trial))}<br>at ${labelOf(trial, across, step)} and ${labelOf(trial, up, step)}`),
       hoverinfo: "text",
     };
-    const [xaxis, yaxis] = [across, up].map((each) => parameterAxis(each, study.parameters[each].name));
+    const [xaxis, yaxis] = [across, up].map((each) => parameterAxis(each));
     return figure([trace], xaxis, yaxis);
   },
 
@@ -263,13 +288,13 @@ const FIGURES = {
   },
 
   parallel(_, { metric, step }) {
-    const isFork = (trial) => study.parameters.every((_, each) => placeOf(trial, each) === null);
-    const trials = scored(metric, step).filter((trial) => !isFork(trial)).reverse();
+    const isTwin = (trial) => study.parameters.every((_, each) => placeOf(trial, each, step) === null);
+    const trials = scored(metric, step).filter((trial) => !isTwin(trial)).reverse();
     // A parameter that only some branches have would bend the other trials' lines.
-    const shared = [...study.parameters.keys()].filter((each) => trials.every((trial) => placeOf(trial, each) !== null));
+    const shared = [...study.parameters.keys()].filter((each) => trials.every((trial) => placeOf(trial, each, step) !== null));
     const dimensions = shared.slice(0, MOST_AXES).map((parameter) => {
       const { name, ticks } = study.parameters[parameter];
-      const [values, tickvals] = [trials.map((trial) => placeOf(trial, parameter)), ticks.map(([place]) => place)];
+      const [values, tickvals] = [trials.map((trial) => placeOf(trial, parameter, step)), ticks.map(([place]) => place)];
       const range = [Math.min, Math.max].map((pick) => pick(...values, ...tickvals));
       // Plotly draws these ticks as they are, unlike all other text.
       return { label: escaped(name, 22), values, range, tickvals, ticktext: ticks.map(([, text]) => clipped(text, 16)) };
@@ -277,7 +302,10 @@ const FIGURES = {
     const values = trials.map((trial) => scoreOf(trial, metric, step));
     dimensions.push({ label: escaped(study.metrics[metric].name, 22), values, tickformat: ".3~g" });
     // Plotly draws the highest colour value last, and the best lines belong on top.
-    const line = { color: trials.map((trial) => 1 - trial.place), colorscale: COLOUR_SCALE, reversescale: true, cmin: 0, cmax: 1 };
-    return { data: [{ type: "parcoords", dimensions, line }], layout: { margin: { l: 70, r: 50, t: 50, b: 20 } } };
+    // The last tenth of the scale is the winner's colour.
+    const shades = SHADES.toReversed().map((shade, index) => [(0.9 * index) / (SHADES.length - 1), shade]);
+    const color = trials.map((trial) => (trial.role === "winner" ? 1 : 0.9 * (1 - trial.place)));
+    const line = { color, colorscale: [...shades, [1, ROLES.winner.color]], cmin: 0, cmax: 1 };
+    return { data: [{ type: "parcoords", dimensions, line, labelangle: -15 }], layout: { margin: { l: 70, r: 50, t: 70, b: 20 } } };
   },
 };

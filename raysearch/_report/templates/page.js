@@ -6,6 +6,21 @@ const slider = byId("picture-step");
 const pictureSteps = slider?.dataset.steps.split(" ").map(Number);
 const changed = new Set();
 
+const SECTIONS = {
+  pictures: "Pictures",
+  answer: "Values",
+  findings: "Advice",
+  curves: "Curves",
+  family: "Forks",
+  parameters: "Parameters",
+  paper: "For a paper",
+  failures: "Failures",
+  leaders: "All trials",
+};
+for (const [id, textContent] of Object.entries(SECTIONS).filter(([id]) => byId(id))) {
+  document.querySelector("nav").append(Object.assign(document.createElement("a"), { href: `#${id}`, textContent }));
+}
+
 function choices() {
   return Object.fromEntries(["metric", "step", "across", "up"].map((id) => [id, Number(byId(id)?.value)]));
 }
@@ -26,7 +41,7 @@ function showPictures() {
     const latest = images.findLast((image) => Number(image.dataset.step) <= step);
     images.forEach((image) => (image.hidden = image !== (latest ?? images[0])));
     figure.classList.toggle("empty", !latest);
-    const notes = [latest ? `step ${latest.dataset.step}` : "none yet"];
+    const notes = [latest ? `${latest.dataset.score} at step ${latest.dataset.step}` : "none yet"];
     if (Number(figure.dataset.reached) < step) notes.push(`trained to ${figure.dataset.reached}`);
     figure.querySelector("figcaption span").textContent = notes.join(", ");
   }
@@ -42,6 +57,7 @@ function savePlace() {
     options: [...changed].map((select) => [select.id, keyOf(select.selectedOptions[0])]),
     pictureStep: slider && slider.value !== slider.max ? pictureSteps[slider.value] : null,
     open: all("details[id]").map((details) => [details.id, details.open]),
+    sorts: all("th[aria-sort]").map((header) => [header.dataset.key, header.getAttribute("aria-sort")]),
     zooms: zoomed.map((chart) => [chart.getAttribute("aria-label"), chart.zoom]),
     anchor: scrollY ? [anchor.getAttribute("aria-label") ?? anchor.id, anchor.getBoundingClientRect().top] : null,
   };
@@ -49,7 +65,7 @@ function savePlace() {
   history.replaceState(place, "");
 }
 
-function restorePlace({ options, pictureStep, open, zooms, anchor }) {
+function restorePlace({ options, pictureStep, open, sorts = [], zooms, anchor }) {
   const named = (name) => all(".chart").find((chart) => chart.getAttribute("aria-label") === name) ?? byId(name);
   for (const [id, key] of options) {
     const option = all(`#${id} option`).find((each) => keyOf(each) === key);
@@ -60,6 +76,7 @@ function restorePlace({ options, pictureStep, open, zooms, anchor }) {
   }
   if (slider && pictureStep !== null) slider.value = pictureSteps.findLastIndex((step) => step <= pictureStep);
   open.filter(([id]) => byId(id)).forEach(([id, isOpen]) => (byId(id).open = isOpen));
+  for (const [key, order] of sorts) all("th").filter((header) => header.dataset.key === key).forEach((header) => sortBy(header, order));
   zooms.filter(([name]) => named(name)).forEach(([name, zoom]) => (named(name).zoom = zoom));
   showPictures();
   showChoices();

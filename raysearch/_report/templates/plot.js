@@ -49,7 +49,9 @@ function drawWhenSeen(figureOf, onRelayout = () => {}) {
   async function draw(chart) {
     if (!stale.delete(chart)) return;
     const { data, layout } = figureOf(chart);
-    await Plotly.react(chart, data, { template, ...layout }, { responsive: true, displayModeBar: false });
+    // Under a finger, a drag must scroll the page, and not zoom the chart.
+    const dragmode = matchMedia("(pointer: coarse), (max-width: 600px)").matches ? false : "zoom";
+    await Plotly.react(chart, data, { template, dragmode, ...layout }, { responsive: true, displayModeBar: false });
     chart.removeAllListeners("plotly_relayout");
     chart.on("plotly_relayout", (change) => onRelayout(chart, change));
     if (!stale.has(chart)) chart.classList.add("drawn");
@@ -69,6 +71,13 @@ function drawWhenSeen(figureOf, onRelayout = () => {}) {
     }
   }
 
+  addEventListener("click", async ({ target }) => {
+    if (!target.matches("button.save")) return;
+    const chart = target.previousElementSibling;
+    await draw(chart);
+    const filename = chart.getAttribute("aria-label").replace(/[^\p{L}\p{N}.]+/gu, "-").toLowerCase();
+    Plotly.downloadImage(chart, { format: "svg", filename, width: Math.max(480, chart.clientWidth), height: 340 });
+  });
   addEventListener("beforeprint", () => stale.forEach(draw));
   redraw();
   return redraw;
