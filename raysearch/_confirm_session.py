@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, replace
+from functools import partial
 
 from ._base.errors import StudyError
 from ._base.signals import STOPPED
@@ -52,7 +53,7 @@ class ConfirmSession(Session):
         if before and folder.has_space:
             storage, leaderboard = Storage(folder, before), Leaderboard(space, folder, before)
             trials = [
-                trial.with_params(lambda params: beside_study(params, before, folder.path))
+                trial.with_params(partial(beside_study, manifest=before, study=folder.path))
                 for trial in storage.trials.values()
             ]
             leaderboard.hold(trials, keep_scores)

@@ -23,7 +23,7 @@ def grid(images: Tensor, columns: int) -> Tensor:
 
 def side_by_side(pictures: dict[str, Tensor]) -> Tensor:
     """Join pictures of one height, each under its name."""
-    columns = []
+    columns: list[Tensor] = []
     for name, picture in pictures.items():
         heading = Image.new("RGB", (picture.shape[2], _HEADING), "white")
         ImageDraw.Draw(heading).text((2, 0), name, "black", ImageFont.load_default(0.75 * _HEADING))
