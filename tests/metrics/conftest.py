@@ -64,7 +64,8 @@ class Trial:
     def run(self, script, **environment):
         (self.work / "train.py").write_text(script)
         unguarded = {"work": str(self.files), "guarded": [], "shared": [], "prefix": sys.prefix}
-        given = {"folder": unguarded, "watched": [], "is_first_rank": None, "config": self.params}
+        given = {"folder": unguarded | {"home": str(self.work)}, "watched": [str(self.files)]}
+        given |= {"is_first_rank": None, "config": self.params}
         given |= {"files": str(self.files), "replace_wandb": self.reader.is_sweep, "inherited": {}}
         stream, log = EventStream(given), self.files.parent / "output.txt"
         with OutputFile(log) as output:
