@@ -10,6 +10,8 @@ from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 
+FILES = Path("out/trials/trial-0000/files")
+
 
 def tuned(script, params, steps=1, python="python"):
     Path("train.py").write_text(script)
@@ -34,7 +36,7 @@ with wandb.init(settings=settings) as run:
         (0.25, 0.5),
         (0.125, 0.75),
     ]
-    (own,) = Path("out").rglob("run-*.wandb")
+    (own,) = FILES.rglob("run-*.wandb")
     assert b"0.125" in own.read_bytes()
 
 
@@ -59,5 +61,6 @@ main()
     defaults = dict.fromkeys(params, 1) | {"optim": {"lr": 1, "momentum": 2}}
     Path("conf/base.yaml").write_text(json.dumps(defaults))
     assert tuned(script, params).reports[0].metrics["loss"] == 2e-5
-    (got,) = Path("out").rglob("got.json")
-    assert json.loads(got.read_text()) == params | {"optim": {"lr": 1e-5, "momentum": 2}}
+    assert json.loads((FILES / "got.json").read_text()) == params | {
+        "optim": {"lr": 1e-5, "momentum": 2}
+    }

@@ -44,7 +44,7 @@ def is_stored(path: Path) -> bool:
 
 def write_twice(path: Path, text: str) -> None:
     """Write a small file and its copy. The copy is what counts, so it comes first."""
-    write_whole(copy_of(path), sealed({"text": text}))
+    mend(copy_of(path), sealed({"text": text}))
     write_whole(path, text.encode())
 
 

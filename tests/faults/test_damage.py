@@ -145,7 +145,7 @@ def test_a_damaged_request_is_dropped_with_a_warning(caplog):
 OWN = """import pathlib, sys, raysearch
 def fit(model, epochs):
     first = int(pathlib.Path(model).read_text().split()[0]) if model else 0
-    print(first, file=open("STARTS", "a"))
+    print("it starts after", first, "epochs")
     for epoch in range(first + 1, epochs + 1):
         pathlib.Path("model.pt").write_text(f"{epoch} epochs made the weight 0.12345")
         yield 1 / epoch
@@ -161,7 +161,7 @@ PROGRAM = {"command": ["python", "own.py", "${steps}"], "resume": ["${checkpoint
 
 
 def own_space(keys, steps):
-    Path("own.py").write_text(OWN.replace("STARTS", str(Path("starts.log").resolve())))
+    Path("own.py").write_text(OWN)
     return keys | {"steps": steps, "budget": {"trials": 1}}
 
 
@@ -183,7 +183,8 @@ def test_a_function_resumes_from_the_model_before_a_damaged_one():
     drive(source=space, reports=2)
     for case in each_damage([Path("out/trials/trial-0000/checkpoints/step_000002/model.pt")]):
         assert drive(source=space).best.score == 1 / 3
-        assert Path("starts.log").read_text().split()[-1] == "1", case
+        output = Path("out/trials/trial-0000/output.txt").read_text()
+        assert re.findall(r"starts after (\d)", output) == ["0", "1"], case
 
 
 def test_a_run_from_another_studys_model_does_not_start_without_it():

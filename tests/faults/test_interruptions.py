@@ -89,7 +89,7 @@ support.drive(*{STUDY}, reports=1)  # for the imports
 os.rename("out", "warm")
 rng, kills = random.Random(0), 0
 while True:
-    left = rng.randint(1, 42)
+    left = rng.randint(1, 64)  # a resumed study needs about 42 to record a report
     if not os.fork():
         support.drive(*{STUDY})
         os._exit(0)
