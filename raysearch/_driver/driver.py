@@ -14,6 +14,7 @@ from .._search.evidence import Earlier
 from .._search.scheduler import NOTES, Scheduler
 from .._search.state import TrialState
 from .._space.macros import is_seeded
+from .._space.recipe import postponed
 from .._space.space import Space
 from .._study.leaderboard import Leaderboard
 from .._study.provenance import git_state, keep_source
@@ -33,6 +34,7 @@ from .._worker.messages import (
     ModelSaved,
     ModelsWithdrawn,
     Notice,
+    OldValuesKept,
     Paused,
     Progress,
     Reported,
@@ -45,6 +47,7 @@ from .._worker.messages import (
 from .counting import Counting
 from .edits import Edits
 from .failures import Failures
+from .fork_checks import ForkChecks
 from .forks import fork
 from .same_curves import SameCurves
 from .same_rates import SameRates
@@ -79,6 +82,7 @@ class Driver:
         self._same_rates = SameRates(space, store)
         self._source, self._problem = keep_source(store.folder, space), leaderboard.problem
         self._edits = Edits(store, leaderboard)
+        self._fork_checks = ForkChecks(space, store, self._source)
         self._said: set[str] = set()
         self._plain: set[str] = set()
         """The trials that have failed with a tuned step, and get plain ones."""
@@ -118,6 +122,7 @@ class Driver:
         """Return work for a free slot. None means wait or, if nothing runs, that all is done."""
         if self._counting.is_under_way:
             return None
+        self.scheduler.ignored = self._fork_checks.ignored
         run = self.scheduler.decide(self._seconds)
         for key, value in self.scheduler.notes.items():
             self.store.storage.note(key, value)
@@ -181,6 +186,7 @@ class Driver:
                 self.store.add_report(trial, result)
                 self.failures.note_report(self.store.trials[name])
                 self._same_rates.note_report(trial, result)
+                self._fork_checks.note_report(name, result)
             case ModelSaved():
                 self.store.add_model(trial, result)
             case ModelsWithdrawn(steps):
@@ -190,6 +196,8 @@ class Driver:
                     self._warn_once(fault, f"{name}: {fault}")
             case FilesRead():
                 self._edits.note_read(trial, result)
+            case OldValuesKept(names, step):
+                self._fork_checks.note_old_values(trial, names, step)
             case Notice(text):
                 self._warn_once(text, text)
             case Decided(key, value):
@@ -208,12 +216,20 @@ class Driver:
         trial = self.store.trials[name]
         if self._counting.must_start_over(name) and not isinstance(result, Waiting):
             result = StartOver()
+        if isinstance(result, Paused | Completed | Stopped):
+            self._fork_checks.compare(trial)
+            result = Failed(error) if (error := self._fork_checks.error_of(trial)) else result
         match result:
+            case Waiting() if (
+                trial.recipe and trial.step < trial.target and self.space.settings.command
+            ):
+                return self._segment(self._postpone_change(trial))
             case Waiting() if trial.recipe and trial.step < trial.target:
                 error = f"its values change at step {trial.step}, where it gave no checkpoint"
                 self._fail(trial, Failed(f"{error}. Report one there, and call get_checkpoint()."))
             case Waiting():
                 self._compare(trial)
+                self._say_if_it_cannot_fork(trial)
                 return self._segment(self._judge(trial))
             case Paused():
                 self._compare(trial)
@@ -297,6 +313,7 @@ class Driver:
             if trial.state == TrialState.RUNNING:
                 # After an error or a second Ctrl-C, the disk may be a report ahead of `trial`.
                 self.requeue(trial.name, tidy=finished)
+        self._fork_checks.fail_untrue_recipes()
         finished = finished and self._searches
         for trial in [t for t in self.store.trials.values() if not t.ended]:
             remove(self.store.folder.files(trial).staging)
@@ -340,6 +357,24 @@ class Driver:
         trial = replace(trial, target=self.scheduler.next_stop(trial.number, self._seconds))
         self.store.save(trial)
         return trial
+
+    def _postpone_change(self, trial: TrialRecord) -> TrialRecord:
+        """Let a program that saved nothing where its values change go on, and record that."""
+        self._warn_once(
+            "postponed",
+            f"{trial.name} saved nothing at step {trial.step}, where its values change. They "
+            "change at the next step at which it saves, and its recipe says so.",
+        )
+        self.store.save(trial := replace(trial, recipe=postponed(trial.recipe, trial.step)))
+        return trial
+
+    def _say_if_it_cannot_fork(self, trial: TrialRecord) -> None:
+        if trial.step in (forks := self.scheduler.plan.forks):
+            self._warn_once(
+                "cannot fork",
+                f"{trial.name} saved no checkpoint at step {trial.step}, so it cannot be forked "
+                f"there. Have the code save at steps {', '.join(map(str, forks))}.",
+            )
 
     def _short_of_the_end(self, trial: TrialRecord) -> TrialRecord:
         """Drop the last report of code that did not end well after it, so that it runs again."""
@@ -429,6 +464,7 @@ class Driver:
         trial = replace(rewound, state=TrialState.RUNNING, target=stop, source=self._source)
         self.store.save(trial)
         remove(self.store.folder.files(trial).staging)
+        self._fork_checks.note_start(trial)
         return self._segment(trial, checkpoint)
 
     def _segment(self, trial: TrialRecord, checkpoint: Checkpoint | None = None) -> Segment:

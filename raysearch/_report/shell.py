@@ -2,9 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from .._base.errors import InputError
 from .._base.passwords import hide_password
 from .._space.command import PARAMS_FILE, command_line, passed_params
 from .._space.flags import to_json
@@ -13,8 +16,9 @@ from .._space.parsers import read_parser
 from .._space.settings import Settings
 from .._study.trial import TrialRecord
 from .data import ReportData
+from .shell_recipe import config_printer, recipe_commands
 
-_KEYS = ("command", "wandb", "config", "impose_schedule")
+_KEYS = ("command", "wandb", "config", "resume", "checkpoint", "impose_schedule")
 
 
 @dataclass(frozen=True)
@@ -32,24 +36,39 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
     home = Path(stored.get("folder") or data.study._manifest.folder)
     settings = Settings.model_validate({key: stored[key] for key in _KEYS if key in stored})
     known = {"seed": trial.seed, "steps": data.study._manifest.steps, "trial_dir": output}
-    params, macros = expand(trial.params, known), set(macros_in([command, trial.params]))
-    lines = [f"cd {shlex.quote(str(home))}"]
-    if "trial_dir" in macros or "args_json_file" in macros:
-        lines.append(f"mkdir -p {output}")
-    if "args_json_file" in macros:
-        text = shlex.quote(to_json(passed_params(settings, params)))
-        lines.append(f"printf %s {text} > {output}/{PARAMS_FILE}")
-    if settings.config:
-        # Beside the base, the relative paths in the copy still hold.
-        base = Path(settings.config)
-        known["config"] = copy = str(base.with_name(f"{output}.{base.name}"))
-        lines.append(f"{_config_reader(data, trial, base, output)} > {shlex.quote(copy)}")
+    macros = set(macros_in([command, trial.params]))
     # A variable may hold a key, so the command names it for the shell in place of its value.
     variables = {name: f"\0{name[7:]}\0" for name in macros if name.startswith("envvar:")}
     settings = settings.model_copy(update={"command": expand(command, variables)})
-    words = command_line(settings, params, known, read_parser(command, home))
-    lines.append(" ".join(map(_quoted, words)))
-    return ShellCommand(hide_password(" &&\n".join(lines)), settings.impose_schedule is not None)
+
+    def lines(values: dict[str, Any], more: Mapping[str, Any]) -> list[str]:
+        params, given = expand(values, known), {**known, **more}
+        found = [f"cd {shlex.quote(str(home))}"]
+        if "trial_dir" in macros or "args_json_file" in macros:
+            found.append(f"mkdir -p {output}")
+        if "args_json_file" in macros:
+            text = shlex.quote(to_json(passed_params(settings, params)))
+            found.append(f"printf %s {text} > {output}/{PARAMS_FILE}")
+        if settings.config:
+            # Beside the base, the relative paths in the copy still hold.
+            base = Path(settings.config)
+            given["config"] = copy = str(base.with_name(f"{output}.{base.name}"))
+            reader = _config_reader(data, trial, base, output)
+            if trial.recipe:
+                reader = config_printer(settings, home, params)
+            found.append(f"{reader} > {shlex.quote(copy)}")
+        words = command_line(settings, params, given, read_parser(command, home))
+        return [*found, " ".join(map(_quoted, words))]
+
+    try:
+        text = " &&\n".join(lines(trial.params, {}))
+        if trial.recipe:
+            text = recipe_commands(
+                trial, data.folder.files(trial), output, settings.checkpoint, lines
+            )
+    except (InputError, OSError):  # a recipe's configs are made from the base, which is gone
+        return None
+    return ShellCommand(hide_password(text), settings.impose_schedule is not None)
 
 
 def _config_reader(data: ReportData, trial: TrialRecord, base: Path, output: str) -> str:

@@ -112,14 +112,20 @@ class Branching(Forking):
         stops = (step for step in self.plan.rungs if step > defaults.step)
         return self._space.steps - (next(stops) if defaults is after else defaults.target)
 
+    @property
+    def _forks_in_vain(self) -> bool:
+        """Whether a round has ended with no fork that counts, so that halving gets the rest."""
+        forks = (run for run in self._trials.values() if run.parent is not None)
+        has_ended = self.notes.get("generation") == {} and self._space.own_loop
+        return has_ended and all(run.broken for run in forks)
+
     def _allow_opening(self, spending: Spending, may_propose: bool) -> None:
         """Give the opening its share of what the budget now seems to buy."""
         steps, spent = self._space.steps, self._opening.spending(0)
         room = spending.total_room(self._reserved(spending))
-        allowed = min(
-            opening_steps(self._space, spending.committed + room),
-            spent.committed + room - self._owed() - (steps - self._first_fork),
-        )
+        allowed = spent.committed + room - self._owed() - (steps - self._first_fork)
+        if not self._forks_in_vain:
+            allowed = min(allowed, opening_steps(self._space, spending.committed + room))
         self._opening.budget = self._opening.budget.model_copy(
             update={
                 "trainings": max(allowed, 1) / self._first_fork,

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.nested import with_any_keys, with_text_keys
-from .._space.recipe import Stage, extended
+from .._base.nested import with_any_keys, with_text_keys, with_value
+from .._space.recipe import Stage, changes, extended
 from .budget import Spending
 from .run import Run
 from .scheduler import Scheduler
@@ -78,7 +78,8 @@ class Forking(Scheduler):
             if number in made:
                 made.remove(number)
             elif (parent := self._trials.get(number)) and _can_fork(parent, start):
-                params = with_any_keys(stored)
+                if (params := self._without_ignored(parent, with_any_keys(stored))) is None:
+                    continue
                 return replace(
                     self._new(params, parent.seed, stop),
                     parent=number,
@@ -90,6 +91,14 @@ class Forking(Scheduler):
             if _can_fork(run, start):
                 return replace(run, target=stop)
         return None
+
+    def _without_ignored(self, parent: Run, params: dict[str, Any]) -> dict[str, Any] | None:
+        """Undo the changes that the code would not take up. Return None if no other is left."""
+        undone = changes(params, parent.params)
+        ignored = undone.keys() & self.ignored
+        for name in ignored:
+            params = with_value(params, name, undone[name])
+        return None if ignored and params == parent.params else params
 
     def _forks_of(self, generation: dict[str, Any]) -> list[Run]:
         later = map(self._trials.get, range(generation["first"], self._next_number[False]))

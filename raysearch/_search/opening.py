@@ -12,6 +12,8 @@ from .._space.tree import Choice, build, values_in
 from .._trainable.schedule import Schedule
 
 _PROBES = 20
+_MANY_UPDATES = 10**9
+"""Stands for a count that is not known yet. Any length in a schedule ends before it."""
 
 
 def opening_space(space: Space) -> Space:
@@ -47,6 +49,9 @@ def _with_late_decay(space: Space, policy: Choice, start: int) -> dict[str, Any]
     The rate is then constant until `start`, so that no schedule looks good for decaying early.
     """
 
+    imposed = space.settings.impose_schedule
+    length = (imposed.updates or _MANY_UPDATES) if imposed else space.steps
+
     def block_of(option: str) -> dict[str, Any]:
         given = _nested(policy.path, option)
         return complete_point(space.tree, space.defaults, given)
@@ -54,7 +59,7 @@ def _with_late_decay(space: Space, policy: Choice, start: int) -> dict[str, Any]
     def distance(point: dict[str, Any]) -> float:
         schedule = Schedule.model_validate({"base_lr": 1} | dig(point, policy.path[:-1]))
         shares = [index / _PROBES for index in range(_PROBES)]
-        rates = [schedule.lr(int(share * space.steps), space.steps) for share in shares]
+        rates = [schedule.lr(int(share * length), length) for share in shares]
         return math.dist([rate / schedule.base_lr for rate in rates], [1 - s for s in shares])
 
     point = min(map(block_of, policy.values), key=distance)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from itertools import product, takewhile
 from typing import Any
@@ -34,6 +35,8 @@ class Scheduler(ABC):
 
         `confirmation` holds the fields of a `Confirmation`.
         """
+        self.ignored: Collection[str] = ()
+        """The parameters whose new values the code does not take up, which forks leave alone."""
         self.queued: deque[dict[str, Any]] = deque()
         """The points that `queue` was given and `decide` has not yet returned, in order."""
         self._space, self._search = space, space.settings.search

@@ -68,8 +68,8 @@ def why_not(space: "Space", scheduler: str) -> str | None:
         return "it has no rungs to measure patience by. Remove budget.patience"
     if scheduler not in FORKING:
         return None
-    if settings.command:
-        return "a program cannot be forked. Tune a function or a class"
+    if settings.command and not settings.resume:
+        return "a program is forked only if it can resume. Give the words for that in `resume`"
     if not varied_by_forks(space):
         key = "search.forkable" if space.own_loop else "the class's `forkable`"
         return f"no searched parameter may change within a run. Name those that may in {key}"
@@ -105,8 +105,10 @@ def _is_forkable_schedule(space: "Space", path: tuple[Any, ...]) -> bool:
 
 def _check_forkable(document: Document, space: "Space") -> None:
     at, given = ("search", "forkable"), space.settings.search.forkable or ()
-    if given and space.settings.command:
-        raise document.error(at, "a program cannot be forked. Remove this.")
+    if given and space.settings.command and not space.settings.resume:
+        raise document.error(
+            at, 'a fork starts from a checkpoint. Add, say, resume: [--resume, "${checkpoint}"].'
+        )
     names = [dotted(leaf.path) for leaf, _ in searched(space.tree)]
     for name in given:
         known = any(within(each, [name]) for each in names)

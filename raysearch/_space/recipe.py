@@ -38,6 +38,12 @@ def up_to(recipe: Recipe, params: dict[str, Any], step: int) -> tuple[dict[str, 
     return stages[-1].params, stages if len(stages) > 1 else ()
 
 
+def postponed(recipe: Recipe, step: int) -> Recipe:
+    """Return a recipe whose change at `step` comes a step later, unless the next one is there."""
+    later = {stage.step + (stage.step == step): stage.params for stage in recipe}
+    return tuple(Stage(start, params) for start, params in later.items())
+
+
 def stage_at(recipe: Recipe, step: int) -> Stage:
     """Return the stage that makes the update of this number."""
     return next(stage for stage in reversed(recipe) if stage.step <= step)

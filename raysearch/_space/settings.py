@@ -143,7 +143,8 @@ class Search(_Block):
     """auto, halving, branching or pbt; or Ray Tune's asha or median, alone or in a block with its
     options."""
     forkable: list[str] | None = None
-    """The parameters, or blocks, that may change within a run. By default, the class's own."""
+    """The parameters, or blocks, that may change within a run. By default, the class's own, or a
+    program's imposed schedule."""
     min_steps: int | None = Field(default=None, ge=1)
     """No trial is stopped before this step."""
     try_first: list[dict[str, Any]] | None = None

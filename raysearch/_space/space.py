@@ -113,6 +113,8 @@ class Space:
     def forkable(self) -> Sequence[str]:
         """The parameters, or blocks, that may change within a run."""
         given = self.settings.search.forkable
+        if self.settings.impose_schedule and self.settings.resume and given != []:
+            return [*dict.fromkeys([*(given or ()), "schedule"])]
         return self.spec.forkable if given is None else given
 
     @property
@@ -255,10 +257,10 @@ def _with_recipe(document: Document, space: Space, updates: int | None) -> Space
         raise document.error(
             ("recipe",), "a recipe describes one training. Fix every parameter, or remove it."
         )
-    if space.settings.command or space.endless:
-        raise document.error(
-            ("recipe",), "only a class, or a function with `steps`, can follow one. Remove it."
-        )
+    if space.endless:
+        raise document.error(("recipe",), "its stages are shares of `steps`. Add that key.")
+    if space.settings.command and not space.settings.resume:
+        raise document.error(("recipe",), "a program gets new values by `resume`. Add that key.")
     given = space.settings.recipe or []
     recipe = read_recipe(document, given, space.defaults, space.spec, space.steps, updates)
     return replace(space, recipe=recipe, defaults=recipe[-1].params, tree=recipe[-1].params)

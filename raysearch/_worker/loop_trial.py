@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 from .._base.errors import suggest
+from .._base.nested import within
 from .._study.trial_files import Checkpoint
 from .function import team
 from .inputs import Inputs
@@ -21,6 +22,7 @@ from .messages import (
     Job,
     ModelSaved,
     Notice,
+    OldValuesKept,
     OnStep,
     Paused,
     Progress,
@@ -31,12 +33,14 @@ from .messages import (
     Waiting,
 )
 from .observation import Observation
+from .program.old_values import kept_old_values
 from .reading import Loop, Reading, Unreadable
 from .reports import Reports
 from .saves.held_models import HeldModels
 from .saves.old_runs import OldRuns
 from .saves.resume_point import ResumePoint
 from .steps import Steps
+from .workdir.live_files import files_under
 from .workdir.project import Project
 from .workdir.working_folder import WorkingFolder
 
@@ -61,6 +65,8 @@ class LoopTrial:
         self._last: Reading | None = None
         self._resumed_from: ResumePoint | None = None
         self._ended = False
+        self._unchecked = segment.changed if self._settings.command else {}
+        """The new values that a program has yet to show in a model of its own."""
 
         self._folder = WorkingFolder(project, segment.files)
         checkpoint = self._prepare(segment) if device.rank == 0 else None
@@ -121,7 +127,10 @@ class LoopTrial:
         """Yields the reports that have been counted and not sent, and then their models."""
         yield from self._seen.inputs.unsent(is_last)
         yield from self._reports.flush(also=self._models.steps)
-        yield from self._models.hand_over(self._reports.sent)
+        for result in self._models.hand_over(self._reports.sent):
+            if isinstance(result, ModelSaved) and self._unchecked:
+                yield from self._check_new_values(result.checkpoint.weights)
+            yield result
         while self._seen.faults:
             fault = self._seen.faults.pop()
             yield Notice(f"A part of raysearch's hook failed, and the training went on:\n{fault}")
@@ -192,6 +201,16 @@ class LoopTrial:
             if epoch and before.epoch is not None and before.is_end_of_epoch:
                 repeats = epoch.number <= before.epoch
             yield Resumed(now[0] in then if now and then else None, repeats)
+
+    def _check_new_values(self, model: Path) -> Iterator[Progress]:
+        """Looks in a fork's first model, and in the trial's own files that it read as it began."""
+        changed, self._unchecked = self._unchecked, {}
+        read = self._folder.written().keys() & self._seen.read_before_training
+        files = [*(model / name for name, _ in files_under(model)), *map(Path, read)]
+        if self._settings.impose_schedule:
+            changed = {k: v for k, v in changed.items() if not within(k, ["schedule"])}
+        if names := kept_old_values(changed, files):
+            yield OldValuesKept(tuple(names), self._start)
 
     def _late_checkpoint(self) -> Iterator[Progress]:
         """Gives the last report a checkpoint that came after it, unless it has its own."""

@@ -191,6 +191,8 @@ class Reported:
     """The epoch that a program said it was in, and of how many."""
     rates: tuple[float, ...] = ()
     """The highest rates that a function's or a program's optimisers have applied, and the last."""
+    samples: list[list[float]] = field(default_factory=list)
+    """For such code, a few values of the weights."""
 
     def written(self) -> Self:
         return replace(self, pictures=self.write(), write=None) if self.write else self
@@ -240,6 +242,14 @@ class Resumed:
                 "is stopped before its own end. Have it go on with the next epoch."
             )
         return faults
+
+
+@dataclass(frozen=True)
+class OldValuesKept:
+    """A program has gone on with the old values of these parameters, which change at `step`."""
+
+    names: tuple[str, ...]
+    step: int
 
 
 @dataclass(frozen=True)
@@ -324,7 +334,9 @@ class Failed:
     """Whether a `FastStep` departed from plain PyTorch, so that the error may be of our making."""
 
 
-Progress = FilesRead | Reported | ModelSaved | ModelsWithdrawn | Resumed | Notice | Decided
+Progress = (
+    FilesRead | Reported | ModelSaved | ModelsWithdrawn | Resumed | OldValuesKept | Notice | Decided
+)
 End = Completed | Paused | Waiting | Stopped | Interrupted | StartOver | Failed
 Result = Progress | End
 

@@ -85,4 +85,5 @@ class Reports:
             reading.checkpoint,
             epoch=reading.epoch,
             rates=(*reading.peak_rates, *reading.rates.values()),
+            samples=reading.samples,
         )

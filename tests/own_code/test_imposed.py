@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from itertools import accumulate
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from raysearch._space.space import load_space
 from raysearch._terminal.plan import print_plan
 from raysearch._worker.program.imposed import ImposedSchedule
 from raysearch._worker.reading import Unreadable
-from support import drive
+from support import ROOT, drive
 
 pytestmark = pytest.mark.usefixtures("toy")
 
@@ -267,18 +268,6 @@ def test_a_count_that_does_not_hold_stops_the_study(impose):
     assert "impose_schedule.updates is 8" in run.finish(run.imposer.updates, 8)[0]
 
 
-# A start with torch takes seconds, so this stands in for the little of it that the hook patches.
-TORCH = """import sys, types
-class Optimizer:
-    def __init__(self, lr):
-        self.defaults, self.param_groups, self.state = {"lr": lr}, [], {}
-        self.add_param_group({"params": [], "lr": lr})
-    def add_param_group(self, group): self.param_groups.append(group)
-    def __setstate__(self, state): pass
-    def step(self): return self.param_groups[0]["lr"]
-optim, cuda, serialization = (types.SimpleNamespace(Optimizer=Optimizer) for _ in range(3))
-def save(): pass
-"""
 PROGRAM = """import argparse, torch
 parser = argparse.ArgumentParser()
 parser.add_argument("--starts")
@@ -299,7 +288,7 @@ def test_a_study_counts_once_in_a_run_that_never_competes(
     tmp_path_factory, epochs, slots, starts, counted_steps
 ):
     log = tmp_path_factory.mktemp("log") / "starts"
-    Path("torch.py").write_text(TORCH)
+    shutil.copy(ROOT / "tests" / "small_torch.py", "torch.py")
     Path("fit.py").write_text(PROGRAM.replace("EPOCHS", str(epochs)))
     schedule = BLOCK | {"policy": {"choice": ["cosine", "fixed", "linear"], "default": "cosine"}}
     keys = {"command": "python fit.py", "steps": 4, "impose_schedule": True}
@@ -320,7 +309,7 @@ def assert_all_follow_their_schedules(study, epochs):
 
 
 def test_all_trials_start_over_if_the_first_steps_promised_a_wrong_count(tmp_path_factory):
-    Path("torch.py").write_text(TORCH)
+    shutil.copy(ROOT / "tests" / "small_torch.py", "torch.py")
     Path("fit.py").write_text(PROGRAM.replace("EPOCHS", str(epochs := (1, 1, 3, 3))))
     schedule = BLOCK | {"base_lr": {"uniform": [0.1, 1]}}
     keys = {"command": "python fit.py", "steps": 4, "impose_schedule": True}

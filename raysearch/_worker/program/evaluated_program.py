@@ -68,6 +68,10 @@ class EvaluatedProgram:
             return None
         self._has_ended = self._program.advance() is None
         if self.is_void:
+            for saving in self._new_savings():
+                self._pass_over(saving)
+                self._program.count_steps(1)
+                self._program.count_updates(self._seen.scheduled_updates)
             return None if self._has_ended else []
         readings = []
         for saving in self._new_savings():

@@ -101,12 +101,20 @@ class Program:
             self.decided[SOURCE] = self._metrics.source
             self._has_inferred |= bool(reports)
         self.count_steps(len(reports))
-        if self.is_void and not self.command.has_ended:
-            self._count_updates(reports)
+        for report in reports if self.is_void else ():
+            self._seen.describe(report)
+            self.count_updates(report.scheduled)
         return [] if self.is_void else readings
 
     def count_steps(self, count: int) -> None:
         self._step += count
+
+    def count_updates(self, made: int | None) -> None:
+        """Takes the count at a step of a run that only counts, and stops it if that is enough."""
+        schedule = None if self._was_cut or self.command.has_ended else self.call.schedule
+        if schedule and schedule.estimate(made):
+            self.decided |= schedule.decided
+            self._was_cut = True
 
     def held_back(self) -> list[Moment]:
         return self._metrics.held_back() if self.command.reader is self._metrics else []
@@ -117,14 +125,6 @@ class Program:
     def close(self) -> None:
         self.command.close()
         self.output.close()
-
-    def _count_updates(self, reports: list[Reading]) -> None:
-        """Stops a run that only counts updates, as soon as it has shown enough."""
-        for report in reports:
-            self._seen.describe(report)
-            if (schedule := self.call.schedule) and schedule.estimate(report.scheduled):
-                self.decided |= schedule.decided
-                self._was_cut = True
 
     def _check_the_end(self) -> None:
         self.command.check_status("the program")
