@@ -1,11 +1,12 @@
 """What each scheduler gains over the defaults on tasks that really train, scored on test data.
 
     python benchmarks/live.py [--seeds 8] [--first-seed 0] [--tasks held_out] [--only ROW ...]
+    python benchmarks/live.py --programs [--seeds 8] [--first-seed 0] [--save FILE]
 
 The tasks are in live_tasks.py. raysearch's own schedulers decide, and the checkpoints stay in
 memory. Every search begins with the defaults, and pays for them. A figure is the fall in the
 winner's test loss from that of the defaults, as a share of the mean fall under halving with 10
-trainings on the same task.
+trainings on the same task. With --programs, three of the tasks run as live_train.py instead.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import live_programs
 import numpy as np
 import optuna
 import torch
@@ -169,9 +171,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW")
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one a core)")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write every gain, as JSON")
+    parser.add_argument("--programs", action="store_true", help="run three tasks as programs")
     arguments = parser.parse_args()
     tasks, rows = groups[arguments.tasks], list(dict.fromkeys([*arguments.only, UNIT[0]]))
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    if arguments.programs:
+        live_programs.compare(seeds, arguments.save)
+        return
     cases = [(row, task, seed) for row in rows for task in tasks for seed in seeds]
     results = iter(
         joblib.Parallel(arguments.jobs)(joblib.delayed(measure)(*c, ROWS[c[0]]) for c in cases)

@@ -1,0 +1,102 @@
+"""The part of live.py that runs tasks as programs, through the real main loop and real files."""
+
+import json
+import pickle
+import shutil
+import tempfile
+import time
+from contextlib import chdir, closing
+from pathlib import Path
+
+import numpy as np
+import torch
+from live_tasks import Classifier, Inpainter, Segmenter, Task
+from live_train import EPOCHS
+
+from raysearch._driver.driver import Driver
+from raysearch._driver.local import LocalBackend
+from raysearch._driver.loop import MainLoop
+from raysearch._jobs import job_for
+from raysearch._launch import describe_study
+from raysearch._schedulers import make_scheduler
+from raysearch._session import open_study
+from raysearch._space.space import Space, load_space
+from raysearch._study.view import Study
+from raysearch._worker.messages import Device
+
+TASKS = (Classifier, Inpainter, Segmenter)
+ROWS = (("branching", 5), ("halving", 10))
+"""The last is the unit."""
+
+
+def space_for(task: type[Task], scheduler: str, trainings: int, seed: int) -> Space:
+    params = task.space()
+    params |= params.pop("loss")
+    return load_space(
+        {
+            "command": ["python", "train.py", "--task", task.__name__, "--seed", "${seed}"],
+            "resume": ["--resume", "${checkpoint}"],
+            "metric": "val_error",
+            "mode": "min",
+            "steps": EPOCHS,
+            "budget": {"trainings": trainings},
+            "search": {"scheduler": scheduler, "seed": seed, "forkable": [*params]},
+            "params": params,
+        }
+    )
+
+
+def run_study(space: Space) -> Study:
+    store, leaderboard = open_study(space, *describe_study(space, "tune", "out"), False, False)
+    driver = Driver(space, store, make_scheduler, 1, time.monotonic(), leaderboard)
+    first = driver.next_segment()
+    assert first
+    with (
+        job_for(space, True, store.folder.path) as job,
+        closing(LocalBackend(job, device=Device(threads=1))) as backend,
+    ):
+        MainLoop(driver, backend).run(first)
+    driver.settle(finished=True)
+    return store.view()
+
+
+def measure(task: type[Task], scheduler: str, trainings: int, seed: int) -> dict[str, float]:
+    """Return the defaults' test error less the winner's, and what the study spent."""
+    torch.manual_seed(0)
+    data = [tuple(tensor.numpy() for tensor in part) for part in task().data()]
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path(f"{task.__name__}.data").write_bytes(pickle.dumps(data))
+        shutil.copy(Path(__file__).with_name("live_train.py"), "train.py")
+        study = run_study(space_for(task, scheduler, trainings, seed))
+    assert study.best and study.baseline
+    spent = sum(trial.steps - (trial.forked_at or 0) for trial in study.trials)
+    assert spent <= trainings * EPOCHS
+    defaults, winner = (trial.metrics["test_error"] for trial in (study.baseline, study.best))
+    assert defaults is not None and winner is not None
+    return {
+        "gain": defaults - winner,
+        "steps": spent,
+        "forks": sum(trial.parent is not None for trial in study.trials),
+        "failed": sum(trial.state == "failed" for trial in study.trials),
+    }
+
+
+def compare(seeds: range, save: Path | None) -> None:
+    """Print the table. With `save`, each result is kept at once, and is not measured again."""
+    results = json.loads(save.read_text()) if save and save.exists() else {}
+    gains = np.zeros((len(ROWS), len(TASKS), len(seeds)))
+    for column, task, row in np.ndindex(gains.shape[::-1]):
+        case = TASKS[task], *ROWS[row], seeds[column]
+        if (key := " ".join(map(str, [case[0].__name__, *case[1:]]))) not in results:
+            results[key] = measure(*case)
+            if save:
+                save.write_text(json.dumps(results, indent=1))
+        gains[row, task, column] = results[key]["gain"]
+    print(f"{len(seeds)} seeds: branching's gain with 5 trainings over halving's with 10")
+    branching, halving = gains / gains[-1].mean(1, keepdims=True)
+    shares = branching.mean(1)
+    # The unit is measured too, on the same seeds, so its noise counts in a ratio's error.
+    errors = (branching - shares[:, None] * halving).std(1, ddof=1) / np.sqrt(len(seeds))
+    for each, share, error in zip(TASKS, shares, errors, strict=True):
+        print(f"{each.__name__:12}{share:.2f}+-{error:.2f}")
+    print(f"{'mean':12}{shares.mean():.2f}+-{np.linalg.norm(errors) / len(TASKS):.2f}")
