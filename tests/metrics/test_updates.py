@@ -70,3 +70,28 @@ def test_a_report_waits_for_the_next_update_and_has_the_count_at_which_it_was_pr
     assert later.print("acc 5\n") == []
     later.train(1)
     assert later.poll() == [5]
+
+
+def state_of_a_bar(batch, batches, right):
+    """Its count is typed over its middle, and another count is of right answers."""
+    line = f" [{'=' * batch}>{'.' * (30 - batch)}] Acc: {right / batch:.3f}% ({right}/{100 * batch})"
+    ending = "\n" if batch == batches else "\r"
+    return line + "\b" * (len(line) - 12) + f" {batch}/{batches} {ending}"
+
+
+@pytest.mark.parametrize("batches", [1, 4])
+def test_a_count_of_right_answers_is_not_the_position_of_a_bar(trial, batches):
+    source = None
+    for scores in ([45, 45, 55], [0, 100, 0]):
+        run = trial("Acc[2]", source=source)
+        run.train(0)
+        for epoch, score in enumerate(scores):
+            run.print(f"\nEpoch: {epoch}\n")
+            for batch in range(1, batches + 1):
+                run.train(1)
+                run.print(state_of_a_bar(batch, batches, score * batch // 2))
+            for batch in range(1, batches + 1):
+                right = score * batch if batch == batches else 90 * batch - 20 * batch**2
+                run.print(state_of_a_bar(batch, batches, right))
+        assert run.end() == scores
+        source = run.reader.source

@@ -17,7 +17,8 @@ _BREAK = re.compile(
 )
 _TYPED_OVER = re.compile(r"(?<![^\r\n\x08])([^\r\n\x08]+)(\x08+)([^\r\n\x08]+)(?=[\r\n])")
 _ESCAPE = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
-_DRAWN = re.compile(r"\d%\||\[[=#>. -]{4,}\]|\d.{0,4}[━█▉▊▋▌▍▎▏╸─]{4}|\d(?:it/s|s/it)\b")
+_BRACKETS = re.compile(r"\[[=#>. -]{4,}(?:\d+/\d+[=#>. -]*)?\]")
+_DRAWN = re.compile(rf"\d%\||{_BRACKETS.pattern}|\d.{{0,4}}[━█▉▊▋▌▍▎▏╸─]{{4}}|\d(?:it/s|s/it)\b")
 # `print` beside a tqdm bar carries on in the bar's line.
 _AFTER_BAR = re.compile(r"(.*?\| *\S+ \[[\d:]+<[^\]]*\])\s*(\S.*)")
 _EPOCH = re.compile(r"epoch\W{0,3}(\d+)(?: */ *\d+)?", re.I)
@@ -133,7 +134,11 @@ def _progress(text: str) -> Position | None:
     if percent:
         counts = _COUNT.findall(text, percent.end())[:1]
     else:
-        counts = _COUNT.findall(_EPOCH.sub("", text))[-1:]
+        # Further from a drawn bar, a count may be of anything, such as right answers.
+        bar = _BRACKETS.search(text := _EPOCH.sub("", text))
+        start, end = bar.span() if bar else (len(text), len(text))
+        found = sorted(_COUNT.finditer(text), key=lambda c: max(start - c.end(), c.start() - end))
+        counts = [count.groups() for count in found[:1]]
     if counts and float(counts[0][1]):
         return Position(*map(float, counts[0]))
     return Position(float(percent[1]), 100) if percent else None
