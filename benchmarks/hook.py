@@ -119,7 +119,8 @@ def compare(project: Path, work: str, count: int, repeats: int) -> None:
     )
     print(f"{work} {count:,}: {1000 * plain['processor_s'] / count:.3f} ms each")
     for name, value in observed.items():
-        beside = f"{plain[name]:9.2f} alone, {value / plain[name] - 1:+.1%}" if name in plain else ""
+        base = plain.get(name)
+        beside = f"{base:9.2f} alone, {value / base - 1:+.1%}" if base else ""
         print(f"  {name:<19}{value:9.2f}{beside}", flush=True)
 
 

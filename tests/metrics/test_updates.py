@@ -74,7 +74,9 @@ def test_a_report_waits_for_the_next_update_and_has_the_count_at_which_it_was_pr
 
 def state_of_a_bar(batch, batches, right):
     """Its count is typed over its middle, and another count is of right answers."""
-    line = f" [{'=' * batch}>{'.' * (30 - batch)}] Acc: {right / batch:.3f}% ({right}/{100 * batch})"
+    line = (
+        f" [{'=' * batch}>{'.' * (30 - batch)}] Acc: {right / batch:.3f}% ({right}/{100 * batch})"
+    )
     ending = "\n" if batch == batches else "\r"
     return line + "\b" * (len(line) - 12) + f" {batch}/{batches} {ending}"
 
