@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from .guard import Guard, Refused, kind_of_open
-from .reads import Reads
+from .reads import Reads, sort_of
 from .schedule import Imposer
 from .stream import Stream
 from .weights import Optimizers
@@ -196,6 +196,12 @@ class Observer:
                 self.stream.tell("fault", error=traceback.format_exc())
 
     def take_audit_event(self, event: str, args: tuple[Any, ...]) -> None:
+        spelt = args[0] if isinstance(args[0], str) else None
+        if event == "open" and spelt and not args[2] & _WRITING:
+            if sort_of(spelt) in self._reads.gathered:
+                return
+        elif event == "os.chdir":
+            self._reads.gathered.clear()
         if threading.get_ident() in self.unobserved:
             return
         if event == "open":
@@ -205,7 +211,7 @@ class Observer:
                     self._note_read(self._reads.opened_to_update, path)
                 self.before_write(path, args[2])
             elif path:
-                self._note_read(self._reads.opened, path)
+                self._note_read(self._reads.opened, path, spelt)
         elif event in _LISTING:
             path = absolute("." if args[0] is None else args[0])
             if path:
@@ -245,8 +251,8 @@ class Observer:
             self.unobserved.discard(thread)
 
     @harmless
-    def _note_read(self, note: Callable[[str], None], path: str) -> None:
-        note(path)
+    def _note_read(self, note: Callable[..., None], *paths: str | None) -> None:
+        note(*paths)
 
     @harmless
     def _note_change(self, kind: str, path: str, source: str | None = None) -> None:

@@ -13,11 +13,12 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .libraries import dist_infos, is_library
-from .paths import PathSet
+from .paths import PathSet, suffix_of
 
 _IMPORTERS = ("_frozen_importlib", "importlib", "linecache", "pkgutil")
 """These modules list folders to find code, or read code to quote it in a traceback."""
 _STANDARD = os.path.dirname(os.__file__)
+_MOST_SORTS = 50_000
 
 _imported_by_trials: set[str] = set()
 """A function's worker keeps compiled modules loaded, so a later trial need not import them."""
@@ -31,8 +32,14 @@ class Reads:
         self._opened, self._listed, self._written = PathSet(), PathSet(), PathSet()
         self._workers_own = set(sys.modules) - _imported_by_trials
         self._modules: set[str] = set()
+        self.gathered: set[tuple[str, str]] = set()
+        """Sorts of file, as the code spells them, for each of which a glob has been told."""
 
-    def opened(self, path: str) -> None:
+    def opened(self, path: str, spelt: str | None = None) -> None:
+        if spelt and self._opened.is_gathered(path) and suffix_of(path):
+            if len(self.gathered) > _MOST_SORTS:
+                self.gathered.clear()
+            self.gathered.add(sort_of(spelt))
         if path in self._opened or is_library(path):
             return
         if path.endswith(".pyc"):  # an import looks for this file first, whether or not it exists
@@ -98,6 +105,11 @@ class Reads:
             with suppress(OSError):
                 self._tell("read_module", path=path, at=os.stat(path).st_mtime_ns)
                 self._opened.names.add(path)
+
+
+def sort_of(path: str) -> tuple[str, str]:
+    """Return a path's folder and suffix. This is all that most pictures of a data set cost."""
+    return path.rpartition("/")[0], path.rpartition(".")[2]
 
 
 def _is_module(value: Any) -> bool:

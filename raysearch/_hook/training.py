@@ -115,7 +115,8 @@ def _step(observer: Observer, step: Any, optimizer: Any, *args: Any, **options: 
     thread = threading.get_ident()
     if thread in _stepping:
         return step(optimizer, *args, **options)
-    _graphs_with_steps.update(_capturing)
+    if _capturing:
+        _graphs_with_steps.update(_capturing)
     observer.before_update(optimizer)
     if observer.imposer:
         args, options = observer.imposer.before_step(optimizer, args, options)
