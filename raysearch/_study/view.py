@@ -17,7 +17,7 @@ from .folder import Manifest, StudyFolder
 from .sqlite import sqlite_url
 from .storage import read_record
 from .table import trial_table
-from .trial import TrialRecord
+from .trial import NO_MODEL, TrialRecord
 from .verdict import read_confirmed
 
 if TYPE_CHECKING:
@@ -253,6 +253,12 @@ class Study:
     def _scored_step(self, trial: Trial) -> int | None:
         report = self._manifest.objective.report(self._records[trial.number])
         return report.step if report else None
+
+    def _warnings_about(self, trial: Trial) -> list[str]:
+        """Add to a trial's own warnings that it has no model, which matters only for a winner."""
+        report = self._manifest.objective.report(self._records[trial.number])
+        has_none = "own_loop" in self._notes and report and report.model is None
+        return [*trial.warnings, *[NO_MODEL] * bool(has_none and not trial.checkpoint)]
 
     def _lineage(self, trial: Trial) -> list[Trial]:
         """Return a trial's ancestors, from the one that began at step 0, and then itself."""

@@ -82,7 +82,7 @@ def _cautions(study: Study, best: Trial) -> list[Line]:
     lines = []
     for text in causes_of_failure(study)[:1]:
         lines.append((_clipped(text, _WIDTH), "red"))
-    for warning in best.warnings:
+    for warning in study._warnings_about(best):
         lines += _wrapped(f"Warning about trial {best.number}: {warning}", "yellow")
     if improving := still_improving(study):
         finding, to, advice = improving.partition(" To ")  # the advice ends in a command

@@ -246,7 +246,7 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
         say(table)
     if baseline and baseline is not trial and baseline.violations:
         say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")
-    for warning in trial.warnings:
+    for warning in study._warnings_about(trial):
         say(f"Warning about trial {trial.number}: {warning}", "yellow")
     if line := still_improving(study):
         say(line, "yellow")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
+from raysearch._terminal.outcome import print_outcome
 from raysearch._worker.saves.kinds import Kind, kind_of
 from scripts import exported, write
 from support import drive
@@ -84,8 +85,13 @@ def test_where_the_order_does_not_decide_the_last_report_is_scored_and_the_expor
     assert "its files as they ended" in facts["warnings"][0]
 
 
-def test_a_trial_with_no_model_says_so():
-    facts = exported(played("args.json=x 5 1 3", "steps: 3"))
+def test_a_trial_with_no_model_says_so(capsys):
+    print_outcome(played("m=a 5 m=b 1 m=c 3", "steps: 3"))
+    assert "saved no model" not in capsys.readouterr().out
+    shutil.rmtree("out")
+    print_outcome(study := played("args.json=x 5 1 3", "steps: 3"))
+    assert "saved no model" in capsys.readouterr().out
+    facts = exported(study)
     assert (facts["score"], facts["model"]) == (1, None)
     assert "saved no model" in facts["warnings"][0]
 
