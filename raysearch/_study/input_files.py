@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .._base.files import is_stray, is_walked, user_path
+from .._base.files import is_stray, is_walked, user_path, walk_files
 from .._hook.paths import PathSet, split_glob, suffix_of
 from .fingerprints import (
     NEVER_DATA,
@@ -74,9 +74,12 @@ def kinds_in(name: str, home: Path) -> list[str]:
     Code is left out, since it counts where it is imported. So is a type that is added later.
     """
     folder, stars = split_glob(name)
-    keys = [key for key, _ in _below(folder, len(stars), home)] if stars else files_of(name, home)
-    if "" in keys:
-        return [] if suffix_of(name) in NEVER_DATA else [name]
+    if stars:
+        keys = [key for key, _ in _below(folder, len(stars), home)]
+    elif os.path.isdir(path := path_of(name, home)):  # noqa: PTH112
+        keys = [str(file).removeprefix(f"{path}/") for file in walk_files(path)]
+    else:
+        return [name] if files_of(name, home) and suffix_of(name) not in NEVER_DATA else []
     pairs = {(key.rpartition("/")[0], suffix_of(key)) for key in keys}
     kinds = PathSet()
     for inner, suffix in pairs:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._hook.paths import PathSet, split_glob
+from .._hook.paths import PathSet, globs_of, split_glob
 from .._space.python_objects import will_last
 from .._space.settings import Settings
 from .._study.given_paths import SYSTEM, find_paths, in_settings
@@ -81,7 +81,7 @@ class Inputs:
         ]
         listed = [path for path in PathSet(self._listed).fewest() if self._is_data_folder(path)]
         named = [path for path in self._named if self._name(path) and will_last(Path(path))]
-        opened = {path: at for path, at in self._opened.items() if self._is_input(path)}
+        opened = self._opened_inputs()
 
         unseen, known = PathSet(), PathSet(opened)
         for place in dict.fromkeys(split_glob(path)[0] for path in listed + named):
@@ -108,6 +108,12 @@ class Inputs:
             second_hand=self._is_second_hand,
             libraries=dict(self._libraries),
         )
+
+    def _opened_inputs(self) -> dict[str, int]:
+        """A glob is an input if one of the files that were named before it is."""
+        files = {path for path in self._opened if not split_glob(path)[1] and self._is_input(path)}
+        kept = files.union(glob for path in files for _, _, glob in globs_of(path))
+        return {path: at for path, at in self._opened.items() if path in kept}
 
     def _outputs(self, written: list[str], listed: list[str], named: list[str]) -> list[str]:
         """Return the places that hold more than caches, which are whole before the first update."""

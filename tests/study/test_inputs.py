@@ -251,6 +251,32 @@ def test_a_data_set_is_stored_as_a_glob_and_a_new_file_counts_if_it_was_listed()
     assert tune() == [4, 5]
 
 
+def test_many_files_that_a_trial_writes_hide_no_data_and_are_no_data():
+    write("samples/old.txt", *(f"data/{n}.txt" for n in range(40)))
+    body = """
+    loss = x + sum(read(f"data/{n}.txt") for n in range(40))
+    for n in range(40):
+        write(f"data/flipped{n}.txt")
+    os.system("for n in $(seq 0 39); do echo 0 > samples/$n.txt; done")
+    return loss + sum(read(f"samples/{n}.txt") for n in range(40))"""
+    function(body)
+    tune()
+    write("samples/old.txt", text="2")
+    assert tune() == [0, 1]
+    write("data/39.txt", text="2")
+    assert tune() == [2, 3]
+
+
+def test_a_cache_that_another_slot_writes_meanwhile_stops_no_run():
+    write("data/a.txt")
+    body = """
+    loss = x + read(glob.glob("data/a*.txt")[0])
+    write(f"data/cache{x}.txt")
+    return loss"""
+    function(body, shares=["data"], params={"x": {"choice": [0, 1, 2, 3]}})
+    assert tune(slots=2) == tune(slots=2) == [0, 1, 2, 3]
+
+
 def test_a_package_outside_counts_and_a_librarys_version_is_named(far, monkeypatch, caplog):
     write(far / "mine/__init__.py", far / "mine/unused.py", far / "deps/theirs.py")
     write(far / "deps/theirs-1.0.dist-info/RECORD", text="theirs.py,,")
