@@ -48,7 +48,8 @@ class OldRuns:
     def _read(self) -> list[PurePath]:
         """List the project's files that the trial read before it trained."""
         paths = filter(self._folder.holds, self._seen.read_before_training)
-        return [PurePath(os.path.relpath(path, self._folder.path)) for path in paths]
+        names = (PurePath(os.path.relpath(path, self._folder.path)) for path in paths)
+        return [name for name in names if self._original(name).exists()]
 
     def _is_continued(self, name: PurePath, models: list[Save], ended_short: bool) -> bool:
         alike = [save for save in models if save.family == family_of(name)]
