@@ -14,6 +14,7 @@ from typing import Any
 
 from . import observer
 from .imports import after_import, offer_stand_in
+from .libraries import is_library
 from .training import unless_it_fails
 
 WANDB_VERSION = "0.22.0"
@@ -130,4 +131,4 @@ def _imported_by_user() -> bool:
     while frame and frame.f_code.co_filename.startswith(machinery):
         frame = frame.f_back
     file = frame.f_code.co_filename if frame else ""
-    return not any(part in file for part in ("site-packages", "dist-packages", "importlib"))
+    return not is_library(file)
