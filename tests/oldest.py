@@ -40,5 +40,5 @@ def link_torch(site):
 folder = Path(sys.argv[1])
 venv.create(folder, clear=True, symlinks=True, with_pip=True)
 pins = [*link_torch(next(folder.glob("lib/python*/site-packages"))), *floors()]
-install = [folder / "bin/pip", "install", "--only-binary", ":all:", "--editable", ROOT]
+install = [folder / "bin/pip", "install", "--no-compile", "--only-binary=:all:", "--editable", ROOT]
 subprocess.run([*install, *pins, "hypothesis", "playwright", "pytest"], check=True)
