@@ -178,8 +178,9 @@ def test_a_study_takes_in_a_node_and_survives_its_loss(network, tmp_path):
     waits = "        time.sleep(0.5)\n        while step > 8 and Path('.wait').exists():\n"
     waits += "            time.sleep(0.1)\n        self.obey_files(step)"
     (tmp_path / "line.py").write_text(source.replace("        self.obey_files(step)", waits))
+    patient = "resources.max_silence=1h"  # or trial 0 counts as hung while the node starts
     process, log, study = network.tune(
-        tmp_path / "line.yml", "budget.trials=8", "search.early_stopping=false"
+        tmp_path / "line.yml", "budget.trials=8", "search.early_stopping=false", patient
     )
     wait_for(lambda: process.poll() is not None or workers_in(study), 600)
     network.start(OTHER)
