@@ -51,7 +51,6 @@ def _about_study(
 ) -> Iterator[tuple[Any, str]]:
     records, runs = study._records, client.search_runs(["1"])
     spent = sum(record.step - record.inherited for record in records) / part.steps
-    yield part.status == 0, "the last run failed"
     yield TRAININGS - 1 < spent <= TRAININGS, f"it spent {spent} trainings of {TRAININGS}"
     yield study.to_dict()["verdict"], "there is no verdict"
     yield all(t.state.is_finished() for t in study.to_optuna().trials), "running in Optuna"

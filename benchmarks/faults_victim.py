@@ -37,6 +37,8 @@ class Victim:
             self.wait_for_steps(len(self._part.steps_begun()) + 1)
         if whom != "driver":  # the third loss with no new report fails a trial, as it should
             self._wait(lambda: all(self._losses[each] < 2 for each in self._running()), 0.1)
+        if self.has_ended():
+            return
         running, family = self._running(), self._family()
         if not (found := self._find(whom, when, family)) or self.has_ended():
             return
@@ -69,8 +71,14 @@ class Victim:
 
     def finish(self) -> None:
         self._wait(lambda: False, 0.2)
-        self._part.status = self._driver.wait()
         self._part.check_record()
+        if status := self._driver.wait():
+            raise SystemExit(
+                f"The study ended with status {status}: see {self._part.folder / 'output.txt'}. "
+                "The same command continues it."
+            )
+        self._part.status = status
+        self._part.save()
 
     def close(self) -> None:
         if not self.has_ended():
