@@ -11,7 +11,7 @@ from pathlib import Path
 import ray
 
 from .._base.environment import environment
-from .._base.errors import InputError
+from .._base.errors import InputError, StudyError
 from .._base.files import write_whole
 from .._base.reaper import marks, reaped
 from .._driver.resources import Machine
@@ -96,7 +96,7 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
     workers = {"env_vars": {"HOME": str(Path.home())}, "worker_process_setup_hook": _SETUP_HOOK}
     with environment(settings), compat.on_loopback_with_new_token():
         try:
-            with environment({"HOME": str(scratch), **marks(scratch)}):
+            with environment({"HOME": str(scratch), **marks(scratch)}), _starting():
                 context = ray.init(
                     "local",
                     num_cpus=machine.cpus,
@@ -111,6 +111,17 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
             yield Cluster(scratch, context.dashboard_url, token if locked else None, True)
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise StudyError(
+            f"Ray did not start: {error}\nIt waits only 30 s for its processes, which a busy "
+            "machine may exceed. Nothing is lost: run the same command again."
+        ) from error
 
 
 def _granted_store() -> int | None:
