@@ -22,7 +22,7 @@ from .objective import Objective
 from .trial import TrialRecord
 from .trial_files import TrialFiles
 
-FORMAT = 2
+FORMAT = 3
 SCORED_BY = "the metric that picks a trial's report"
 """The key of an identity whose `metric` is one that raysearch measures."""
 

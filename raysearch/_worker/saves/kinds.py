@@ -12,10 +12,10 @@ _HEAD_BYTES = 4096
 
 _RECORDS = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0\0\0\0|II\*\0|MM\0\*|RIFF|%PDF|....ftyp|\x1aE\xdf\xa3"
-    rb"|SQLite format 3|.{12,30}brain\.Event",
+    rb"|SQLite format 3|.{12,30}brain\.Event|:W&B",
     re.S,
 )
-"""How pictures, videos, databases and TensorBoard's event files begin."""
+"""How pictures, videos, databases, and the logs of TensorBoard and wandb begin."""
 _WEIGHTS = re.compile(rb'.{5}\0\0\0\{"|\x89HDF|\x80\x02\x8a\nl\xfc\x9cF|GGUF', re.S)
 """How safetensors, HDF5, torch's older format and GGUF begin."""
 _IN_WEIGHT_ARCHIVES = ("/data.pkl", ".weights.h5")
