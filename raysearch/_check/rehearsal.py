@@ -92,7 +92,12 @@ class Rehearsal:
         return found
 
     def _rehearse(self, runner: Runner) -> End:
-        while isinstance(end := self._run(runner, self._segment), StartOver):
+        while isinstance(end := self._run(runner, self._segment), StartOver | Failed):
+            if isinstance(end, Failed):
+                if not end.was_tuned:
+                    return end
+                self.found.notes.append("It failed with a tuned step, so it gets plain ones.")
+                self._segment = replace(self._segment, plain=True)
             self.found.reports, self._epochs, self._step = [], [], 0
         if self._space.settings.resume and isinstance(end, Waiting):
             self.found.resume = (
@@ -222,9 +227,12 @@ def _no_model_yet(step: int) -> str:
 @contextmanager
 def _device_for(space: Space) -> Iterator[Device]:
     """With `gpus: 0` the code sees no GPU, as in a study."""
-    if space.settings.resources.gpus != 0:
-        count = gpus.visible_count() if space.settings.command else gpus.usable_count()
-        yield Device("cuda:0") if count else Device()
-        return
-    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES=""):
+    if space.settings.resources.gpus == 0:
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES=""):
+            yield Device()
+    elif space.settings.command:
+        yield Device("cuda:0") if gpus.visible_count() else Device()
+    elif usable := gpus.usable()[0]:
+        yield Device(f"cuda:{gpus.seen_by_torch().index(usable[0])}")
+    else:
         yield Device()

@@ -9,6 +9,8 @@ from torch import nn
 
 import raysearch
 from raysearch import FastStep
+from raysearch._check import run_check
+from raysearch._space.space import load_space
 from raysearch._trainable import capture, precision, step_options
 from raysearch._trainable.step_options import StepOptions
 from replay import use_tapes
@@ -224,3 +226,13 @@ def test_a_trial_that_fails_when_tuned_resumes_plain(tunings, tmp_path, monkeypa
     assert [t.score for t in tuned[:3]] == pytest.approx([t.score for t in plain[:3]])
     assert caplog.text.count("trial-0001 failed with a tuned step (RuntimeError: view size") == 1
     assert caplog.text.count("trial-0002 failed with a tuned step (loss became -inf") == 1
+
+
+def test_check_falls_back_on_plain_steps_as_a_study_does(tunings, tmp_path, monkeypatch, capfd):
+    tunings.add("bfloat16")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "late.py").write_text(LATE)
+    keys = "trainable: late.py:Late\nsteps: 6\nreport_every: 2\n"
+    (tmp_path / "late.yml").write_text(keys + "params: {views_from: {choice: [3, 9], default: 3}}")
+    run_check(load_space("late.yml"), None, as_json=False)
+    assert "It failed with a tuned step" in capfd.readouterr().out
