@@ -18,6 +18,7 @@ from ._base.errors import InputError, StudyError
 from ._base.logs import study_log, terminal_log
 from ._base.passwords import hide_password
 from ._driver.resources import Machine, plan_slots, this_machine
+from ._metric_check import announce_experiment, check_metric
 from ._ray.job import job_address, refuse_client, refuse_temporary
 from ._search.plans import plan_search
 from ._space.command import example_command
@@ -63,6 +64,8 @@ def launch(
             with folder.locked():  # so that a second run is refused before its data is checked
                 pass
         machine = prepare(space, command, folder, address)
+        for warning in check_metric(space, log.info) if command == "tune" else ():
+            log.warning("%s", warning)
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
             from ._session import Session
@@ -135,6 +138,8 @@ def dry_run(space: Space, out: Path | None, address: str | None) -> None:
             say(to_yaml({"defaults": defaults}))
         if words := example_command(space):
             say(f"The first trial runs: {words}")
+        if experiment := announce_experiment(space):
+            say(f"{experiment} They come before the first trial.")
         if size := estimate_bytes(space):
             say(f"Disk: about {decimal(size)} of checkpoints, when the study is at its fullest.")
         say("The file and the data are in order. Nothing was started.")

@@ -28,6 +28,7 @@ from .._worker.messages import (
     Cause,
     Completed,
     Decided,
+    Drawn,
     End,
     Failed,
     Interrupted,
@@ -191,6 +192,8 @@ class Driver:
                 self.store.add_model(trial, result)
             case ModelsWithdrawn(steps):
                 self.store.withdraw_models(trial, steps)
+            case Drawn(step, pictures):
+                self.store.folder.files(trial).write_pictures(step, pictures)
             case Resumed():
                 for fault in result.faults:
                     self._warn_once(fault, f"{name}: {fault}")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from . import devices, new_values, observer
+from . import devices, new_values, observer, suspension
 from .imports import import_editables_from, offer_stand_in
 from .loggers import observe_loggers
 from .printing import observe_printing
@@ -26,6 +26,8 @@ def start(folder: str) -> None:
     atexit.register(watching.finish)
     import_editables_from(watching.given["watched"][0], watching.given["folder"]["home"])
     observe_libraries()
+    if os.environ.get(suspension.NOTES):
+        suspension.suspend_updates()
     observe_loggers()
     new_values.keep(watching.given.get("changed"))
     devices.keep_to(watching.given["inherited"])

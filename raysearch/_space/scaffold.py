@@ -13,6 +13,7 @@ from .._base.errors import InputError
 from .._base.nested import MISSING
 from .config_file import SUFFIXES, ConfigFile
 from .document import to_yaml_line
+from .loss_weights import LOSS_WEIGHT, is_score, may_be_in_a_loss, may_be_loss
 from .parsers import Flag, Parser, read_parser
 
 _RATE = re.compile(
@@ -20,9 +21,6 @@ _RATE = re.compile(
     r"(.*_)?([bdg]?lr[0dg]?|lrate|learning_rate)(_.*)?"
 )
 _WEIGHT_DECAY = re.compile(r"weight_?decay|w_?d(ecay)?|l2(_reg)?|decay")
-_LOSS_WEIGHT = re.compile(
-    r"(?!.*decay)((.*_)?(lambda|lamb|lam|lmbda)(\d|_.*)?|.+_(weight|coeff?|w)|(weight|w)_.+)"
-)
 _EPOCHS = re.compile(r"((n|num|max|total|train|num_train)_?)?epochs|(max|n|num)_epoch")
 _METRIC = re.compile(
     r"(?<![\w/])(?P<split>(?:val(?:id(?:ation)?)?|test|eval|dev)[ _/-])?"
@@ -74,7 +72,8 @@ def scaffold(script: Path, folder: Path) -> Draft:
         words += ["--eval_strategy=epoch", "--save_strategy=epoch"]
     texts = [*parser.texts, *(f.default for f in settings.values() if isinstance(f.default, str))]
     texts += [name for sign, name in _LOGGED_BY_LIBRARY.items() if sign in source]
-    return _draft(keys, settings, *_guess_metric(texts))
+    has_weights = any(LOSS_WEIGHT.fullmatch(_plain(name)) for name in settings)
+    return _draft(keys, settings, *_guess_metric(texts, has_weights))
 
 
 def _configs(parser: Parser, script: Path, folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -99,7 +98,7 @@ def _draft(keys: dict[str, Any], settings: dict[str, Flag], metric: str, mode: s
     lines = [_line(key, value) for key, value in keys.items()]
     lines += [f"{_line('metric', metric)}    # a guess: `raysearch check` shows what it reads"]
     lines += [_line("mode", mode)]
-    params, optional, others, searched, required = [], [], [], [], []
+    params, optional, weights, others, searched, required = [], [], [], [], [], []
     steps = None
     for name, flag in settings.items():
         plain, default = _plain(name), flag.default
@@ -111,6 +110,8 @@ def _draft(keys: dict[str, Any], settings: dict[str, Flag], metric: str, mode: s
             params.append(_line(name, "${steps}"))
         elif re.fullmatch(r"(manual_?|random_)?seed", plain) and flag.form == "value":
             params.append(_line(name, "${seed}"))
+        elif may_be_loss(metric, mode) and may_be_in_a_loss(name) and _range(plain, flag):
+            weights.append(f"# {_line(name, _range(plain, flag))}")
         elif distribution := _range(plain, flag):
             searched.append(name)
             params.append(_line(name, distribution))
@@ -122,6 +123,12 @@ def _draft(keys: dict[str, Any], settings: dict[str, Flag], metric: str, mode: s
         lines.append(f"steps: {steps}    # reports in a full trial, if it makes one an epoch")
     else:
         lines.append("# steps: 10    # its reports in a full trial; this turns early stopping on")
+    if weights:
+        params += [
+            f"# {metric} may hold these weights, and then the least would win. To search them,",
+            "# name a metric without them, or score the saved model by a command in `evaluate`:",
+            *weights,
+        ]
     if optional:
         params += ["# Each of these can be searched too, at the cost of more trials:", *optional]
     if others:
@@ -138,7 +145,7 @@ def _range(name: str, flag: Flag) -> dict[str, Any] | None:
         return None
     is_number = type(default) in (int, float)
     if is_number and default > 0:
-        weight = _LOSS_WEIGHT.fullmatch(name) and (flag.type or type(default) is float)
+        weight = LOSS_WEIGHT.fullmatch(name) and (flag.type or type(default) is float)
         if _RATE.fullmatch(name) or _WEIGHT_DECAY.fullmatch(name) or weight:
             bounds = [float(f"{default * factor:.3g}") for factor in (1 / _SPAN, _SPAN)]
             # A `decay` near 1 is that of an average or of the rate, and no penalty.
@@ -170,14 +177,24 @@ def _drawn(kind: str, values: list[Any], flag: Flag) -> dict[str, Any]:
     return {kind: values, "default": flag.default}
 
 
-def _guess_metric(texts: list[str]) -> tuple[str, str]:
-    """Guesses a name and its mode: a held-out score before others, an accuracy before a loss."""
+def _guess_metric(texts: list[str], has_weights: bool) -> tuple[str, str]:
+    """Guesses a name and its mode: a held-out score before others, an accuracy before a loss.
+
+    If the script `has_weights` in its loss, an error comes before a loss too.
+    """
     found = [match for text in texts for match in _METRIC.finditer(text)]
     # The last word of a sentence, as in a flag's help, is no label.
     found = [m for m in found if m.start() == 0 or m.end() < len(m.string) or "_" in m[0]]
     if not found:
         return "loss", "min"
-    best = max(found, key=lambda match: (bool(match["split"]), bool(match["gain"])))
+    best = max(
+        found,
+        key=lambda match: (
+            bool(match["split"]),
+            bool(match["gain"]),
+            is_score(match[0]) and has_weights,
+        ),
+    )
     return best[0], "max" if best["gain"] else "min"
 
 

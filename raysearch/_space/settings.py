@@ -153,6 +153,8 @@ class Search(_Block):
     """An earlier study to start from."""
     average_weights: bool | None = None
     """Whether rungs score the averaged weights too. By default, if a schedule is searched."""
+    trust_metric: bool | None = None
+    """True says that no searched weight is part of the metric, so that this is not tested."""
 
     @property
     def restores_best(self) -> bool:
@@ -283,6 +285,8 @@ class Settings(_Block):
     evaluate: list[list[str]] | None = Field(default=None, min_length=1)
     """A command that scores a saved model, as [python, eval.py, ${checkpoint}], or a list of such
     commands. The metric is then read from them alone, and a step is one saving of the model."""
+    pictures: str | None = None
+    """A glob of the pictures that a program or `evaluate` writes, for the report and MLflow."""
     impose_schedule: ImposeSchedule | None = None
     """Whether params.schedule sets the rate of the program's torch optimisers."""
     shares: list[str] | None = None

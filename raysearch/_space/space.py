@@ -274,7 +274,7 @@ def _spec(document: Document) -> type[Trainable]:
             ("command",) if command else (),
             "give either `trainable` (a name, or train.py:name) or `command` (a program to run).",
         )
-    for key in (*_OF_PROGRAMS, "metric_from"):
+    for key in (*_OF_PROGRAMS, "pictures", "metric_from"):
         if document.data.get(key) not in (None, False, "auto") and not command:
             raise document.error((key,), "only a `command` takes this. Remove it.")
     if code := in_file(reference):

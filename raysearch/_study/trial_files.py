@@ -137,7 +137,12 @@ class TrialFiles:
             remove(path)
 
     def pictures(self, step: int) -> list[Path]:
-        return sorted(self.path.glob(f"pictures/*_{step:06d}.png"))
+        """Return the latest pictures by a step. A program need not draw at every report."""
+        named = (re.search(r"_(\d+)\.png$", file.name) for file in self.path.glob("pictures/*"))
+        latest = max(
+            (int(match[1]) for match in named if match and int(match[1]) <= step), default=0
+        )
+        return sorted(self.path.glob(f"pictures/*_{latest:06d}.png"))
 
     def write_pictures(self, step: int, pictures: Mapping[str, bytes]) -> None:
         for name, png in pictures.items():

@@ -33,6 +33,7 @@ from .messages import (
     Waiting,
 )
 from .observation import Observation
+from .pictures import Pictures
 from .program.old_values import kept_old_values
 from .reading import Loop, Reading, Unreadable
 from .reports import Reports
@@ -83,6 +84,8 @@ class LoopTrial:
         seen.saves.is_wanted = device.rank == 0
         is_new = segment.checkpoint is None
         self._old_runs = OldRuns(self._settings, self._folder, seen) if is_new else None
+        draws = self._settings.pictures and not device.rank
+        self._pictures = Pictures(job, self._folder, seen.clock, not is_new) if draws else None
         self._loop: Loop
         if self._settings.evaluate:
             from .program.evaluated_program import EvaluatedProgram
@@ -131,6 +134,7 @@ class LoopTrial:
             if isinstance(result, ModelSaved) and self._unchecked:
                 yield from self._check_new_values(result.checkpoint.weights)
             yield result
+        yield from self._pictures.unsent(self.step) if self._pictures else ()
         while self._seen.faults:
             fault = self._seen.faults.pop()
             yield Notice(f"A part of raysearch's hook failed, and the training went on:\n{fault}")
@@ -173,6 +177,8 @@ class LoopTrial:
             yield from self._note(self._steps.take(reading))
         if self._ended:
             yield from self._note(self._steps.finish())
+        if self._pictures:
+            self._pictures.look_again(self._loop.held_back, self._ended)
         if self._steps.saves_first is False and not self._ahead:
             yield from self._late_checkpoint()
         self._models.pair(self._loop.held_back, self._ended)
@@ -188,6 +194,8 @@ class LoopTrial:
             if step == self._start + report.span:
                 yield from self._note_first(report)
             self._ahead.append(report)
+            if self._pictures:
+                self._pictures.note_report(step, report)
             # A resume may make the code repeat an epoch, so a resumed trial gets no further steps.
             if step <= self._job.steps or not self._start:
                 self._models.note_report(step, self._reports.loss(report), report)
@@ -283,6 +291,7 @@ class LoopTrial:
         if diverged := (yield from self._count_those_with_models(len(self._ahead))):
             return diverged
         yield from self._late_checkpoint()
+        yield from self._pictures.notices() if self._pictures else ()
         warnings = (*self._loop.warnings, *self._models.warnings)
         return Completed(warnings, metrics=self._steps.aside.metrics)
 

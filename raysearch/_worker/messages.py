@@ -222,6 +222,14 @@ class ModelsWithdrawn:
 
 
 @dataclass(frozen=True)
+class Drawn:
+    """The pictures of an earlier report, as PNGs by name. A program may draw after it reports."""
+
+    step: int
+    pictures: dict[str, bytes]
+
+
+@dataclass(frozen=True)
 class Resumed:
     """How a program went on from its checkpoint. None means that it could not be seen."""
 
@@ -335,7 +343,15 @@ class Failed:
 
 
 Progress = (
-    FilesRead | Reported | ModelSaved | ModelsWithdrawn | Resumed | OldValuesKept | Notice | Decided
+    FilesRead
+    | Reported
+    | ModelSaved
+    | ModelsWithdrawn
+    | Drawn
+    | Resumed
+    | OldValuesKept
+    | Notice
+    | Decided
 )
 End = Completed | Paused | Waiting | Stopped | Interrupted | StartOver | Failed
 Result = Progress | End

@@ -24,7 +24,7 @@ p.add_argument("--momentum", type=float, default=0.9)
 p.add_argument("--epochs", type=int, default=12)
 p.add_argument("--seed", type=int, default=1)
 args = p.parse_args()
-print(f"train acc: {1}  val loss: {2}")
+print(f"train acc: {1}  val loss: {2}  val mse: {3}")
 """
 
 
@@ -42,13 +42,25 @@ def test_rates_and_loss_weights_are_searched_around_their_defaults(capsys):
         "epochs": "${steps}",
         "seed": "${seed}",
     }
-    assert (space.metric, space.mode, space.steps) == ("val loss", "min", 12)
+    assert (space.metric, space.mode, space.steps) == ("val mse", "min", 12)
     assert example_command(space).startswith("python train.py cats --learning-rate=0.0003 ")
 
     Path("more.yml").write_text(Path("train.yml").read_text().replace("# momentum", "momentum"))
     assert load_space("more.yml").defaults["momentum"] == 0.9
     with pytest.raises(InputError, match="here already"):
         write_starter("train.py")
+
+
+def test_a_loss_is_never_drafted_as_the_metric_of_its_own_weights():
+    Path("train.py").write_text(SCRIPT.replace("val mse", ""))
+    write_starter("train.py")
+    space = load_space("train.yml", ["params.data=cats"])
+    assert (space.metric, "lambda_cycle" in space.tree, "wd" in space.tree) == (
+        "val loss",
+        False,
+        True,
+    )
+    assert "  # lambda_cycle: {loguniform: " in Path("train.yml").read_text()
 
 
 @pytest.mark.parametrize(

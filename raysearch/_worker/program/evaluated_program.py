@@ -1,5 +1,6 @@
 """A trial of a program that is scored by `evaluate`. A step is one saving of its model."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -47,6 +48,7 @@ class EvaluatedProgram:
         )
         self._step = self._scored = segment.start
         self._counted: set[Save] = set()
+        self._savings: deque[list[Save]] = deque()
         self._unscored: list[Save] = []
         """The latest saving, if it was passed over."""
         self._has_ended = False
@@ -64,26 +66,23 @@ class EvaluatedProgram:
         return self._program.warnings
 
     def advance(self) -> list[Reading] | None:
-        if self._has_ended:
-            return None
-        self._has_ended = self._program.advance() is None
-        if self.is_void:
-            for saving in self._new_savings():
-                self._pass_over(saving)
-                self._program.count_steps(1)
-                self._program.count_updates(self._seen.scheduled_updates)
-            return None if self._has_ended else []
-        readings = []
-        for saving in self._new_savings():
-            self._pass_over(saving)
-            self._step += 1
+        """Scores one model at most, since the next scoring may overwrite this one's pictures."""
+        if not (self._savings or self._has_ended):
+            self._has_ended = self._program.advance() is None
+            self._savings.extend(self._new_savings())
+        while self._savings:
+            self._pass_over(self._savings.popleft())
             self._program.count_steps(1)
+            if self.is_void:
+                self._program.count_updates(self._seen.scheduled_updates)
+                continue
+            self._step += 1
             is_due = self._step % self._job.report_every == 0 or self._step in self._rungs
             if is_due or self._step >= self._job.steps:
-                readings.append(self._score())
-        if self._has_ended and self._unscored:
-            readings.append(self._score())
-        return readings
+                return [self._score()]
+        if self._has_ended:
+            return [self._score()] if self._unscored and not self.is_void else None
+        return []
 
     def held_back(self) -> list[Moment]:
         return []

@@ -1,0 +1,5 @@
+"""Refuses a search whose metric holds a searched loss weight: the least weight would win it."""
+
+from .verdict import announce_experiment, check_metric
+
+__all__ = ["announce_experiment", "check_metric"]
