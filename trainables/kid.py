@@ -100,7 +100,7 @@ class _ResNet:
 
     def features(self, pictures: Iterator[np.ndarray]) -> np.ndarray:
         """Return a row for each H x W x 3 uint8 picture."""
-        rows = []
+        rows: list[np.ndarray] = []
         while some := list(islice(pictures, _AT_ONCE)):
             images = torch.from_numpy(np.stack(some)).to(self.device).permute(0, 3, 1, 2)
             rows.extend(embed(images / 127.5 - 1, self._forward).flatten(1).float().cpu().numpy())

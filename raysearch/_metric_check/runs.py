@@ -163,8 +163,8 @@ def _answer(order: Order) -> Answer:
             if leaf in order.weights:
                 by_branch[tuple(when.items())].append(leaf)
         experiment = Experiment(order.metrics, runs.get)
-        for when, weights in by_branch.items():
-            experiment.test(weights, dict(when))
+        for branch, weights in by_branch.items():
+            experiment.test(weights, dict(branch))
         signal.setitimer(signal.ITIMER_REAL, 0)
     return Answer(experiment.outcome, not runs.failed_at_once)
 
