@@ -39,6 +39,7 @@ class ForkChecks:
     def __init__(self, space: Space, store: TrialStore, source: str) -> None:
         """`source` is the version of the code. What an earlier one ignored is tried again."""
         self._applies, self._store = bool(space.settings.command), store
+        self._is_imposed = space.settings.impose_schedule is not None
         self._metric, self._source = space.scored_by[0], source
         self._starts: dict[str, int] = {}
         self._latest: dict[str, Reported] = {}
@@ -97,6 +98,7 @@ class ForkChecks:
         return f"the program did not take up the new {', '.join(sorted(names))}. {_ADVICE}"
 
     def _ignore(self, names: Iterable[str], step: int, evidence: str) -> None:
+        names = filter(self._must_show, names)
         if not (new := [name for name in names if step < self.ignored.get(name, math.inf)]):
             return
         log.warning(
@@ -113,6 +115,11 @@ class ForkChecks:
             is_judged = trial.competes and not (trial.broken or trial.state == TrialState.RUNNING)
             if is_judged and (error := self.error_of(trial)):
                 self._store.save(replace(trial, state=TrialState.FAILED, error=error))
+
+    def _must_show(self, name: str) -> bool:
+        """Two policies may agree for a while. And we apply an imposed schedule ourselves."""
+        is_rate = name == "schedule.base_lr" and not self._is_imposed
+        return is_rate or not name.startswith("schedule.")
 
     def _sets_the_rate(self, name: str) -> bool:
         """Say whether the rates with which the trials began were in proportion to a parameter."""

@@ -8,7 +8,6 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 from .._base.errors import suggest
-from .._base.nested import within
 from .._study.trial_files import Checkpoint
 from .function import team
 from .inputs import Inputs
@@ -215,8 +214,6 @@ class LoopTrial:
         changed, self._unchecked = self._unchecked, {}
         read = self._folder.written().keys() & self._seen.read_before_training
         files = [*(model / name for name, _ in files_under(model)), *map(Path, read)]
-        if self._settings.impose_schedule:
-            changed = {k: v for k, v in changed.items() if not within(k, ["schedule"])}
         if names := kept_old_values(changed, files):
             yield OldValuesKept(tuple(names), self._start)
 

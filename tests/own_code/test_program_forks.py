@@ -55,7 +55,7 @@ SPACE = {
     "mode": "min",
     "steps": 5,
     "budget": {"trainings": 5},
-    "search": {"forkable": ["lr", "absolute"]},
+    "search": {"forkable": ["lr", "absolute"], "min_steps": 2},
     "params": {
         "lr": {"loguniform": [0.005, 0.05], "default": 0.01},
         "absolute": {"loguniform": [0.01, 1], "default": 0.1},
@@ -118,7 +118,7 @@ def test_an_imposed_schedule_forks_unnamed_and_confirmation_replays_it():
     schedule = {"base_lr": SPACE["params"]["lr"], "warmup": 7}
     schedule["policy"] = {"choice": ["cosine", "linear"], "default": "cosine"}
     keys = {"impose_schedule": True, "params": {"absolute": 0.1, "schedule": schedule}}
-    keys |= {"search": {"confirm": 1}, "budget": {"trainings": 8}}
+    keys |= {"search": {"confirm": 1, "min_steps": 2}, "budget": {"trainings": 7}}
     study = drive(source=SPACE | keys)
     runs = [record for record in study._records if record.recipe]
     assert {run.confirms is None for run in runs} == {True, False}
@@ -127,6 +127,19 @@ def test_an_imposed_schedule_forks_unnamed_and_confirmation_replays_it():
         for report in record.reports:
             block = stage_at(record.recipe, report.step - 1).params["schedule"]
             assert report.metrics["rate"] == Schedule(**block).lr(3 * report.step - 1, 15)
+
+
+def test_two_policies_that_agree_for_a_while_are_no_fault(caplog):
+    policies = {"fixed": {}, "linear": {"hold": 0.7}}
+    schedule = {"base_lr": 0.01, "policy": {"choice": policies, "default": "fixed"}}
+    keys = {"impose_schedule": {"updates": 15}, "params": {"absolute": 0.1, "schedule": schedule}}
+    keys |= {"search": {"min_steps": 2, "scheduler": "branching"}, "budget": {"trials": 5}}
+    study = drive(source=SPACE | keys)
+    scores = {
+        record.reports[2].metrics["val_error"] for record in study._records if record.step > 2
+    }
+    assert forks_of(study)[0].forked_at == 2 and len(scores) == 1
+    assert "WARNING" not in caplog.text
 
 
 def test_a_program_that_is_scored_by_another_command_follows_a_recipe():
