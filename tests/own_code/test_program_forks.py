@@ -160,22 +160,30 @@ def test_a_program_that_is_scored_by_another_command_follows_a_recipe():
 
 
 @pytest.mark.parametrize(
-    ("more", "resumed", "ignored", "evidence"),
+    ("more", "resumed"),
     [
-        ("{'args': vars(args)}", "args.absolute = saved['args']['absolute']", {"absolute"}, "saved the old value"),
-        ("{'twice': 2 * args.lr}", "args.lr = saved['twice'] / 2; optimizer.param_groups[0]['lr'] = args.lr / 2**first", {"lr"}, "the same rates"),
+        ("{'args': vars(args)}", "vars(args).update(saved['args'])"),
+        ("{}", "vars(args).update(json.load(open('args.json')))"),
     ],
-)  # fmt: skip
-def test_a_value_that_the_program_restores_is_forked_no_more(
-    more, resumed, ignored, evidence, caplog
-):
-    write_program(resumed, more=more)
+)
+def test_no_recipe_is_claimed_by_a_program_that_restores_its_arguments(more, resumed, caplog):
+    note = "\nelse: json.dump(vars(args), open('args.json', 'w'))"
+    write_program(resumed + (note if "args.json" in resumed else ""), more=more)
+    keys = {"params": {"lr": 0.01, "absolute": 0.1}, "search": {}}
+    keys["recipe"] = [{"at": 0.4, "params": {"lr": 0.02, "absolute": 0.3}}]
+    Path("recipe.yml").write_text(json.dumps(SPACE | keys))
+    study = drive(source=_single_run("recipe.yml", []))
+    assert study.best is None and "saved the old value again" in caplog.text
+    assert study.trials[0].error.startswith("the program did not take up the new absolute")
+
+
+def test_a_rate_that_the_program_restores_is_forked_no_more(caplog):
+    restore = "args.lr = saved['twice'] / 2; optimizer.param_groups[0]['lr'] = args.lr / 2**first"
+    write_program(restore, more="{'twice': 2 * args.lr}")
     study = drive(source=SPACE)
-    assert caplog.text.count("does not take up") == 1 and evidence in caplog.text
+    assert caplog.text.count("does not take up a new lr") == 1 and "the same rates" in caplog.text
     assert_recipes_are_true(study._records)
-    errors = {record.error.partition(".")[0] for record in study._records if record.error}
-    assert errors == {f"the program did not take up the new {ignored.pop()}"}
-    assert any(not fork.broken for fork in forks_of(study))  # the other value still changes
+    assert {fork.broken for fork in forks_of(study)} == {True, False}  # the weight still changes
 
 
 def test_forks_that_end_alike_fail_and_halving_gets_the_budget(caplog):
