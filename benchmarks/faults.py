@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from faults_part import REPORT_EVERY, TRAININGS, Part
 from faults_victim import Victim
@@ -71,7 +72,9 @@ def add_up(parts: list[Part]) -> None:
         print(f"{part.folder.name} is unfinished, so its kills are not counted.")
         faults += [f"{part.folder}: {fault}" for fault in part.faults]
     parts = [part for part in parts if part.status is not None]
-    kills = [kill | {"kind": part.kind} for part in parts for kill in part.kills]
+    kills: list[dict[str, Any]] = [
+        kill | {"kind": part.kind} for part in parts for kill in part.kills
+    ]
     for part in parts:
         if part.comparison is None or part.comparison["faults"]:
             part.comparison = compare(part)
