@@ -104,7 +104,13 @@ class Observer:
 
     @harmless
     def optimizer_loaded(self, optimizer: Any) -> None:
-        self.stream.tell("optimizer_loaded")
+        if optimizer.state:  # Accelerate gives a new optimiser its own empty state
+            self.stream.tell("optimizer_loaded")
+
+    @harmless
+    def validation_begins(self, network: Any) -> None:
+        if self._is_first_rank and threading.get_ident() == self._trainer:
+            self.optimizers.note_validated(network)
 
     @harmless
     def before_update(self, optimizer: Any = None) -> None:
@@ -269,6 +275,8 @@ class Observer:
             if self._is_first_rank:
                 scheduled = self.imposer.updates if self.imposer else None
                 self.stream.tell("weights", scheduled=scheduled, **self.optimizers.describe())
+        if self.optimizers.validated and threading.get_ident() == self._trainer:
+            self.stream.tell("validated", samples=self.optimizers.take_validated())
 
 
 def world_size() -> int:

@@ -66,6 +66,7 @@ def _patch_torch(torch: Any) -> None:
     _wrap(torch.optim.Optimizer, "__setstate__", _load)
     _wrap(torch.optim.Optimizer, "add_param_group", _add_group)
     _wrap(torch.nn.Module, "load_state_dict", _load_weights)
+    _wrap(torch.nn.Module, "eval", _eval)
     _wrap(torch, "save", _save)
     torch.serialization.save = torch.save  # pickle finds a function by the module that defined it
     homes = (getattr(torch, "amp", None), getattr(torch.cuda, "amp", None))
@@ -102,6 +103,12 @@ def _load_weights(observer: Observer, load: Any, *args: Any, **options: Any) -> 
     """A score that has not reached its log yet is of the weights that are now replaced."""
     observer.before_output()
     return load(*args, **options)
+
+
+def _eval(observer: Observer, set_mode: Any, network: Any) -> Any:
+    result = set_mode(network)
+    observer.validation_begins(network)
+    return result
 
 
 def _add_group(observer: Observer, add: Any, optimizer: Any, param_group: Any) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -30,6 +30,11 @@ class _Trained:
         self.peaks: dict[int, float] = {}
         """The highest rate of each group so far."""
 
+    def is_like(self, shapes: Counter[Any]) -> bool:
+        """Say whether tensors of these shapes could be most of its weights."""
+        alike = sum(shape.numel() * count for shape, count in (self.shapes & shapes).items())
+        return 2 * alike >= self.size
+
 
 class Optimizers:
     """The optimisers that have made a step in this process."""
@@ -38,6 +43,10 @@ class Optimizers:
         self._by_optimizer: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
         self._last: _Trained | None = None
         """That of the latest optimiser is kept, since a model is often saved after it is gone."""
+        self._peaks: deque[dict[int, float]] = deque(maxlen=_MOST_RATES)
+        """Those of the latest optimisers, which outlast them: a rate may serve one stage only."""
+        self.validated: dict[int, Any] = {}
+        """A sample of each network that was put in `eval` mode since the last update."""
 
     def __bool__(self) -> bool:
         return self._last is not None
@@ -45,6 +54,22 @@ class Optimizers:
     def add(self, optimizer: Any) -> None:
         if optimizer not in self._by_optimizer:
             self._last = self._by_optimizer[optimizer] = _Trained(optimizer)
+            self._peaks.append(self._last.peaks)
+
+    def note_validated(self, network: Any) -> None:
+        """Take a network that is about to be scored. It may be a copy, such as a moving average."""
+        weights = list(network.parameters())
+        shapes = Counter(weight.shape for weight in weights)
+        for each in self._all():
+            sampled = each.sampled and each.sampled()
+            if sampled is not None and each.is_like(shapes) and not _is_capturing():
+                alike = [w for w in reversed(weights) if w.shape == sampled.shape and _is_plain(w)]
+                for weight in [w for w in alike if w is sampled] or alike[:1]:
+                    self.validated[id(weight)] = _sample_of(weight).clone()
+
+    def take_validated(self) -> list[list[float]]:
+        validated, self.validated = self.validated, {}
+        return [] if _is_capturing() else [sample.tolist() for sample in validated.values()]
 
     def note_rates(self, optimizer: Any) -> None:
         trained, rates = self._by_optimizer[optimizer], []
@@ -57,18 +82,16 @@ class Optimizers:
                     trained.peaks[index] = rate
                 rates.append((group.get("name", index), rate.clone() if is_tensor else rate))
         trained.rates = rates
+        self.validated.clear()
 
     def describe(self) -> dict[str, Any]:
         """Return a sample of each optimiser's weights, the last rates, and the highest."""
-        cuda = getattr(sys.modules.get("torch"), "cuda", None)
-        is_capturing = getattr(cuda, "is_current_stream_capturing", None)
-        if cuda and is_capturing and cuda.is_initialized() and is_capturing():
+        if _is_capturing():
             return {"samples": [], "rates": {}, "peaks": []}
         weights = [each.sampled() for each in self._all() if each.sampled]
-        samples = [
-            w.detach().reshape(-1)[:_SAMPLED_VALUES].tolist() for w in weights if w is not None
-        ]
-        peaks = [peak for each in self._all() for peak in each.peaks.values()][:_MOST_RATES]
+        samples = [_sample_of(weight).tolist() for weight in weights if weight is not None]
+        highest = dict.fromkeys(peak for each in self._peaks for peak in each.values())
+        peaks = list(highest)[:_MOST_RATES]
         return {"samples": samples, "rates": self._named_rates(), "peaks": peaks}
 
     def are_held_by(self, content: Any) -> bool | None:
@@ -77,10 +100,8 @@ class Optimizers:
         moments = {id(tensor) for tensor in _tensors_in(states, set())}
         held = [tensor for tensor in _tensors_in(content, set()) if id(tensor) not in moments]
         shapes = Counter(tensor.shape for tensor in held)
-        for each in self._all():
-            alike = sum(shape.numel() * count for shape, count in (each.shapes & shapes).items())
-            if 2 * alike >= each.size:
-                return True
+        if any(each.is_like(shapes) for each in self._all()):
+            return True
         # Sharded training flattens the weights that it optimises, so their shapes say nothing.
         size = sum(tensor.numel() for tensor in held)
         return None if any(2 * size >= each.size for each in self._all()) else False
@@ -103,16 +124,28 @@ class Optimizers:
         return named
 
 
-def _to_sample(weights: list[Any]) -> weakref.ref[Any] | None:
-    """Pick the tensor that is most sure to change at each update, and to be saved as it is."""
-    plain = [
-        weight
-        for weight in weights
-        if type(weight).__name__ in ("Parameter", "Tensor")
+def _is_capturing() -> bool:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    is_capturing = getattr(cuda, "is_current_stream_capturing", None)
+    return bool(cuda and is_capturing and cuda.is_initialized() and is_capturing())
+
+
+def _is_plain(weight: Any) -> bool:
+    return bool(
+        type(weight).__name__ in ("Parameter", "Tensor")
         and weight.device.type in ("cpu", "cuda", "mps")
         and weight.is_floating_point()
         and weight.numel()
-    ]
+    )
+
+
+def _sample_of(weight: Any) -> Any:
+    return weight.detach().reshape(-1)[:_SAMPLED_VALUES]
+
+
+def _to_sample(weights: list[Any]) -> weakref.ref[Any] | None:
+    """Pick the tensor that is most sure to change at each update, and to be saved as it is."""
+    plain = [weight for weight in weights if _is_plain(weight)]
 
     def merit(weight: Any) -> tuple[Any, ...]:
         size = min(weight.numel(), _SAMPLED_VALUES)

@@ -12,7 +12,7 @@ from .reading import Reading
 from .saves.kinds import Kind
 from .saves.save import ModelFiles
 from .saves.saved_files import SavedFiles
-from .saves.weights import Samples
+from .saves.weights import Samples, ScoredWeights
 from .workdir.working_folder import WorkingFolder
 
 _INHERITED = ("RANK", "LOCAL_RANK", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -47,6 +47,8 @@ class Observation:
         self._weights: dict[int, Weights] = {}
         self._latest = Weights([], {}, [])
         self._scored: dict[int, Samples] = {}
+        self._validated: dict[int, list[tuple[int, Samples]]] = {}
+        """By count of updates, the networks in `eval` mode, each with its place in the stream."""
 
     def open_stream(self, environment: Mapping[str, str] = os.environ, **more: Any) -> EventStream:
         """Make the stream for a process of this trial. `more` is for the hook too."""
@@ -75,6 +77,9 @@ class Observation:
                 self._folder.note_training_began()
             case "weights":
                 self._note_weights(item)
+            case "validated":
+                networks = self._validated.setdefault(self.clock.updates, [])
+                networks.append((self.clock.order, item["samples"]))
             case "fault":
                 self.faults.append(item["error"])
             case "settled":
@@ -97,11 +102,18 @@ class Observation:
         reading.rates, reading.peak_rates = self._latest.rates, self._latest.peak_rates
         reading.scheduled = self._latest.scheduled
 
-    def samples_at(self, moments: Iterable[Moment]) -> dict[int, Samples]:
-        """Return the weights at each of these moments at which they were seen, by its count."""
-        known = ((update, self._weights.get(update)) for _, update, _ in moments if update)
-        found = {u: weights.samples if weights else self._scored.get(u) for u, weights in known}
-        return {update: samples for update, samples in found.items() if samples}
+    def samples_at(self, moments: Iterable[Moment]) -> dict[Moment, ScoredWeights]:
+        """Return the weights at each of these moments at which they were seen, earliest first."""
+        found: dict[Moment, ScoredWeights] = {}
+        before = Moment()
+        for at in sorted((at for at in moments if at.update), key=lambda at: at.order):
+            weights = self._weights.get(update := at.update or 0)
+            if trained := weights.samples if weights else self._scored.get(update):
+                networks = [n for n in self._validated.get(update, ()) if n[0] <= at.order]
+                networks = [n for n in networks if n[0] > before.order] or networks[-1:]
+                validated = frozenset(tuple(each) for _, samples in networks for each in samples)
+                found[at], before = ScoredWeights(frozenset(map(tuple, trained)), validated), at
+        return found
 
     def _note_weights(self, event: Event) -> None:
         weights = Weights(event["samples"], event["rates"], event["peaks"], event["scheduled"])

@@ -110,7 +110,7 @@ class HeldModels:
         saves = [s for s in model.saves if (s.kind or s.copy) and self._files.hold(s)]
         if not models.among(saves) or models.among(saves) != models.among(model.saves):
             return None
-        main, path = models.main_file(saves), models.path_of(saves)
+        main, path = models.scored_file(saves), models.path_of(saves)
         resumes = bool(self._settings.resume) and (model.certain or bool(self._seen.clock.updates))
         checkpoint = Checkpoint(self._trial.stage(""), self._trial.stage("") if resumes else None)
         for save in saves:

@@ -79,6 +79,8 @@ class Pairer:
         pairs = None
         if self._clock.updates:
             pairs = pairing.by_update(reports, saves, models) or None
+            if pairs and self._ends_with_unknown_weights(pairs):
+                pairs = None
         elif not self._is_found_by_looking:
             saves = self._without_restored(saves)
             pairs = pairing.by_order(reports, saves, models, self.best_before, ended=True)
@@ -87,6 +89,16 @@ class Pairer:
         if pairs is None:
             pairs = self._as_they_ended([save for save in saves if not save.is_gone])
         return self._with_best_restored(pairs) if self._settings.search.restores_best else pairs
+
+    def _ends_with_unknown_weights(self, pairs: Pairs) -> bool:
+        """Whether its one model has weights that were neither trained nor seen to be validated."""
+        last = self.reports[-1]
+        if [*pairs] != [last.step] or len(self.reports) == 1 or not self._files.samples:
+            return False
+        return all(
+            save.holds and not save.samples and last.at.order not in save.validated_for
+            for save in self._models.among(pairs[last.step].saves)
+        )
 
     def _as_they_ended(self, saves: list[Save]) -> Pairs:
         if not (savings := self._models.savings(saves)):

@@ -5,6 +5,7 @@ none, the order of the saves and the reports may say whether the code saves befo
 after. Where nothing decides, the last report gets the files as they ended.
 """
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -34,11 +35,31 @@ def by_update(reports: Sequence[Scored], saves: Sequence[Save], models: ModelFil
     groups: dict[int | None, list[Save]] = defaultdict(list)
     for save in saves:
         groups[save.at.update].append(save)
-    last_at = {report.at.update: report for report in reports if report.at.update}
+    at_count: dict[int, list[Scored]] = defaultdict(list)
+    for report in reports:
+        if report.at.update and models.among(groups[report.at.update]):
+            at_count[report.at.update].append(report)
     return {
-        report.step: Model.of(groups[update], certain=_has_weights(groups[update]))
-        for update, report in last_at.items()
-        if models.among(groups[update])
+        step: Model.of(own, certain=_has_weights(own))
+        for update, together in at_count.items()
+        for step, own in _shared_out(together, groups[update], models).items()
+    }
+
+
+def _shared_out(
+    reports: Sequence[Scored], saves: list[Save], models: ModelFiles
+) -> dict[int, list[Save]]:
+    """Of the reports at one count, a later one may be of an average or of a reloaded model."""
+    files = models.among(saves)
+    owners = [r for r in reports if any(r.at.order in save.validated_for for save in files)]
+    if not owners:
+        saved = max((save.at.order for save in files if save.samples), default=math.inf)
+        before = [report for report in reports if report.at.order < saved]
+        return {(before[-1] if before else reports[0]).step: saves}
+    orders = {report.at.order for report in owners}
+    return {
+        r.step: [s for s in saves if r.at.order in s.validated_for or not s.validated_for & orders]
+        for r in owners
     }
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..clock import Moment
 from ..workdir.live_files import ABOVE, Stamp
 from .kinds import Kind, family_of
+from .weights import Sample
 
 _FULLEST_CHECKPOINT = 4
 """With Adam's state and an average, a checkpoint is so many times as large as the weights alone."""
@@ -33,8 +34,10 @@ class Save:
     stamp: Stamp = (0, 0)
     holds: bool | None = None
     """Whether the call that saved it was given the trained weights, if that call was seen."""
-    samples: frozenset[int] = frozenset()
-    """The optimisers whose weights were found in it."""
+    samples: frozenset[Sample] = frozenset()
+    """The samples of the optimisers' weights that were found in it."""
+    validated_for: frozenset[int] = frozenset()
+    """The places in the stream of the reports for which its network was put in `eval` mode."""
     copy: Path | None = None
     is_gone: bool = False
     named_as: PurePath | None = None
@@ -129,6 +132,13 @@ class ModelFiles:
         parts = [main, *(save for save in models if not save.samples <= main.samples)]
         folder = PurePath(os.path.commonpath([save.name for save in parts]))
         return folder if folder.parts else main.name
+
+    def scored_file(self, saves: Sequence[Save]) -> PurePath:
+        """Return the main file, unless another was validated in its place, as an average is."""
+        main = self.main_file(saves)
+        validated = [save for save in self.among(saves) if save.validated_for]
+        is_main = any(save.name.is_relative_to(main) for save in validated)
+        return main if is_main or not validated else self.main_file(validated)
 
     def path_of(self, saves: Sequence[Save]) -> PurePath:
         """Return what `${checkpoint}` is for these files."""

@@ -13,8 +13,9 @@ from ..events import Event, waits
 from ..workdir.live_files import Stamp, copy_file, stamp_of
 from ..workdir.working_folder import WorkingFolder
 from .kinds import Kind, kind_of
+from .older_weights import OlderWeights
 from .save import ModelFiles, Save
-from .weights import Samples, samples_in, update_held_by
+from .weights import Samples, ScoredWeights, samples_in
 
 _FINDING_SHARE, _SHOWING_SHARE, _SHOWING_S = 0.1, 0.01, 0.5
 """The shares of the time that may go into looking through the folder, and the least pause."""
@@ -42,8 +43,7 @@ class SavedFiles:
         self._stamps: dict[str, Stamp] = {}
         """Each file as it stood when it was last looked at."""
         self._logs: set[str] = set()
-        self._opaque: set[str] = set()
-        """The families in which no sample was found, as with compressed or averaged weights."""
+        self._older = OlderWeights()
         self._next_look = 0.0
 
     def begin(self) -> None:
@@ -75,7 +75,7 @@ class SavedFiles:
             case "settled" | "report" if self._clock.updates:
                 self._hold_present_count(event)
 
-    def collect(self, followed: int, ended: bool, scored: Mapping[int, Samples]) -> bool:
+    def collect(self, followed: int, ended: bool, scored: Mapping[Moment, ScoredWeights]) -> bool:
         """Take in the saves that have become whole, and return whether there were any.
 
         With no updates, one is whole once it is closed, or the stream has `followed` it with a
@@ -88,8 +88,8 @@ class SavedFiles:
                 self._examine(save)
         whole = [save for save in self.unfinished if save.is_examined and not save.is_gone]
         self.unfinished = [s for s in self.unfinished if not (s.is_examined or s.is_gone)]
+        self._older.place(whole, scored)
         for save in whole:
-            self._look_for_older_weights(save, scored)
             self.first_saved.setdefault(str(save.name), save.at.order)
         if whole:
             self.whole = sorted([*self.whole, *whole], key=lambda save: save.at.order)
@@ -261,7 +261,6 @@ class SavedFiles:
                 save.samples = samples_in(save.path, self.samples, is_text=kind == Kind.TEXT)
             if save.samples:
                 save.at = save.at._replace(update=self._clock.updates)
-                self._opaque.discard(save.family)
             if kind and self.models.named(save.name):
                 kind = Kind.NAMED
             elif kind and (save.samples or save.holds):
@@ -269,17 +268,6 @@ class SavedFiles:
             elif save.holds is False:  # it is too small to hold them, and so as good as a note
                 kind = min(kind, Kind.TEXT)
             save.kind = kind
-
-    def _look_for_older_weights(self, save: Save, scored: Mapping[int, Samples]) -> None:
-        """Code may restore its best weights before it saves, or save a copy that it has kept."""
-        if not save.kind or save.samples or not scored or save.family in self._opaque:
-            return
-        with suppress(OSError):
-            if update := update_held_by(save.copy or save.path, scored, save.kind == Kind.TEXT):
-                save.at = save.at._replace(update=update)
-                save.kind = max(save.kind, Kind.TRAINED_WEIGHTS)
-                return
-        self._opaque.add(save.family)
 
 
 def _is_closed(file: Path) -> bool | None:
