@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._base.errors import InputError
 from .._base.passwords import hide_password
 from .._space.command import PARAMS_FILE, command_line, passed_params
 from .._space.flags import to_json
@@ -16,7 +15,7 @@ from .._space.parsers import read_parser
 from .._space.settings import Settings
 from .._study.trial import TrialRecord
 from .data import ReportData
-from .shell_recipe import config_printer, recipe_commands
+from .shell_recipe import recipe_commands, trial_with
 
 _KEYS = ("command", "wandb", "config", "resume", "checkpoint", "impose_schedule")
 
@@ -36,10 +35,13 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
     home = Path(stored.get("folder") or data.study._manifest.folder)
     settings = Settings.model_validate({key: stored[key] for key in _KEYS if key in stored})
     known = {"seed": trial.seed, "steps": data.study._manifest.steps, "trial_dir": output}
-    macros = set(macros_in([command, trial.params]))
+    macros = set(macros_in([command, settings.resume, trial.params]))
     # A variable may hold a key, so the command names it for the shell in place of its value.
     variables = {name: f"\0{name[7:]}\0" for name in macros if name.startswith("envvar:")}
-    settings = settings.model_copy(update={"command": expand(command, variables)})
+    hidden = {key: expand(getattr(settings, key), variables) for key in ("command", "resume")}
+    settings, records = settings.model_copy(update=hidden), data.study._records
+    if settings.config and not all(trial_with(s.params, trial, records) for s in trial.recipe):
+        return None  # a replay keeps only the config of its last stage
 
     def lines(values: dict[str, Any], more: Mapping[str, Any]) -> list[str]:
         params, given = expand(values, known), {**known, **more}
@@ -53,21 +55,15 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
             # Beside the base, the relative paths in the copy still hold.
             base = Path(settings.config)
             given["config"] = copy = str(base.with_name(f"{output}.{base.name}"))
-            reader = _config_reader(data, trial, base, output)
-            if trial.recipe:
-                reader = config_printer(settings, home, params)
+            reader = _config_reader(data, trial_with(values, trial, records) or trial, base, output)
             found.append(f"{reader} > {shlex.quote(copy)}")
         words = command_line(settings, params, given, read_parser(command, home))
         return [*found, " ".join(map(_quoted, words))]
 
-    try:
+    if trial.recipe:
+        text = recipe_commands(trial, data.folder.files(trial), output, settings.checkpoint, lines)
+    else:
         text = " &&\n".join(lines(trial.params, {}))
-        if trial.recipe:
-            text = recipe_commands(
-                trial, data.folder.files(trial), output, settings.checkpoint, lines
-            )
-    except (InputError, OSError):  # a recipe's configs are made from the base, which is gone
-        return None
     return ShellCommand(hide_password(text), settings.impose_schedule is not None)
 
 

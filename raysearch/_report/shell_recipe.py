@@ -1,13 +1,9 @@
 """Lays a program's recipe out as shell commands, one for each stage."""
 
-import shlex
-from collections.abc import Callable, Mapping
-from pathlib import Path, PurePath
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
-from .._space.command import config_values
-from .._space.config_file import ConfigFile
-from .._space.settings import Settings
 from .._study.trial import TrialRecord
 from .._study.trial_files import TrialFiles
 from .._worker.saves.save import ModelFiles
@@ -40,10 +36,15 @@ def recipe_commands(
     return "\n\n".join([_NOTE, *blocks])
 
 
-def config_printer(settings: Settings, home: Path, params: Mapping[str, Any]) -> str:
-    """Return a command that prints a stage's config. The study stores only that of the last."""
-    base = ConfigFile(home / (settings.config or ""))
-    return shlex.join(["printf", "%s", base.with_values(config_values(settings, params))])
+def trial_with(
+    params: dict[str, Any], trial: TrialRecord, records: Sequence[TrialRecord]
+) -> TrialRecord | None:
+    """Return the trial, or its nearest ancestor, whose stored config has these values."""
+    numbered = {record.number: record for record in records if record.confirms is None}
+    found = numbered.get(trial.number)
+    while found and found.params != params:
+        found = None if found.parent is None else numbered.get(found.parent)
+    return found
 
 
 def _checkpoint(

@@ -114,6 +114,30 @@ def test_a_program_branches_and_its_recipe_is_replayed(caplog):
     assert float(printed.split()[-5]) == pytest.approx(study.best.score)
 
 
+def test_each_stage_of_a_recipe_has_its_own_config_and_the_report_shows_none_of_it():
+    Path("base.json").write_text('{"lr": 0.1, "absolute": 0.1, "key": "private"}')
+    text = (
+        Path("fit.py")
+        .read_text()
+        .replace('add_argument("--lr"', 'add_argument("--config")\nparser.add_argument("--lr"')
+    )
+    Path("fit.py").write_text(
+        text.replace(
+            "parse_args()", "parse_args()\nvars(args).update(json.load(open(args.config)))"
+        )
+    )
+    keys = {"command": "python fit.py --seed 0 --config ${config}", "config": "base.json"}
+    study = drive("search.scheduler=branching", source=SPACE | keys | {"budget": {"trials": 4}})
+    assert_recipes_are_true(study._records)
+    fork = forks_of(study)[-1]
+    blocks = shell_command(ReportData.read(study.path), fork).text.split("\n\n")[1:]
+    for block, stage in zip(blocks, fork.recipe, strict=True):
+        assert "private" not in block
+        subprocess.run(["sh", "-c", block.rpartition(" &&")[0]], check=True)
+        written = json.loads(Path(f"rerun-{fork.name}.base.json").read_text())
+        assert written == stage.params | {"key": "private"}
+
+
 def test_an_imposed_schedule_forks_unnamed_and_confirmation_replays_it():
     schedule = {"base_lr": SPACE["params"]["lr"], "warmup": 7}
     schedule["policy"] = {"choice": ["cosine", "linear"], "default": "cosine"}
