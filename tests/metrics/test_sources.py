@@ -38,6 +38,14 @@ def test_a_csv_is_followed_as_it_grows_and_as_it_is_written_anew(trial):
     assert run.readings[-1].at.time == (run.work / "logs/metrics.csv").stat().st_mtime
 
 
+def test_a_csv_whose_earlier_rows_are_edited_repeats_none_of_them(trial):
+    run = trial("val_loss")
+    run.write("log.csv", "epoch,val_loss,is_best,waited\n0,0.8,False,0\n1,0.6,True,0\n")
+    rows = "0,0.8,False,0.0\n1,0.6,False,0.0\n2,0.5,True,\n"
+    run.write("log.csv", f"epoch,val_loss,is_best,waited\n{rows}", "w")
+    assert run.end() == [0.8, 0.6, 0.5]
+
+
 def test_a_csv_that_gains_a_column_repeats_none_of_its_rows(trial):
     run = trial("val_loss")
     run.write("metrics.csv", "epoch,val_loss\n0,0.8\n1,0.6\n2,0.5\n")

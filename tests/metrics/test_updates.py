@@ -52,6 +52,12 @@ def test_values_with_no_update_between_them_are_never_one_curve(trial, pieces, m
         play(trial("acc"), *pieces)
 
 
+def test_a_later_stage_is_not_dropped_because_its_values_are_stuck(trial):
+    stages = [p for name in ("head", "all") for p in epochs(9, f"[{name}] epoch {{v}} acc 0", values=(1, 2))]  # fmt: skip
+    with pytest.raises(Unreadable, match="fits 2 series"):
+        play(trial("acc", 4), *stages)
+
+
 def test_a_training_loss_every_few_batches_is_a_metric(trial):
     assert play(trial("loss"), *epochs(50, "train loss {v}")) == [5, 6, 6]
 

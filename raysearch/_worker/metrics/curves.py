@@ -101,7 +101,13 @@ class Curve:
         return len(self.points)
 
     def repeats(self, other: "Curve") -> bool:
-        """Whether each of its values is one of the other's, in order, to the digits printed."""
+        """Whether each of its values is one of the other's, in order, to the digits printed.
+
+        Two curves that each follow a stage of the training are not one, whatever their values.
+        """
+        early, late = sorted([p.at.update or 0 for p in c.points] or [0] for c in (self, other))
+        if 0 < early[0] < early[-1] < late[0] < late[-1]:
+            return False
         theirs = iter(other.points)
         for _, same in itertools.groupby(self.points, lambda point: point.value):
             point = next(same)

@@ -14,6 +14,7 @@ from ..reading import Unreadable
 from .folders import Folders, GrowingFile
 from .query import Query
 from .records import Record, parse_number, record_of
+from .words import EPOCH, STEP
 
 TABLES = (".csv", ".tsv")
 _OTHERS = (".jsonl", ".ndjson", ".json", ".log", ".txt")
@@ -59,6 +60,8 @@ class _Log:
         self._file, self._may_be_table, self._queries = file, may_be_table, queries
         self._origin = PurePosixPath(file.name.lower()).with_suffix("").parts
         self._header: list[str] = []
+        self._telling: set[str] = set()
+        """The columns by which a row is known again."""
         self._delimiter = ","
         self._is_json = False
         self._given: list[int] = []
@@ -107,6 +110,8 @@ class _Log:
             return None
         if self._names_metric(cells) or (not self._row and _is_header(cells, self._header)):
             self._header, self._delimiter = cells, delimiter
+            counters = {cell for cell in cells if cell.lower() in EPOCH | STEP}
+            self._telling = counters | {cell for cell in cells if self._names_metric([cell])}
             return None
         return self._cells(cells) if self._header else None
 
@@ -126,8 +131,13 @@ class _Log:
         return any(meant) and _is_header(cells, [])
 
     def _is_new(self, values: dict[str, Any]) -> bool:
-        """A table may be written anew with more columns, which are empty in its earlier rows."""
-        fingerprint = hash(frozenset(repr(item) for item in values.items() if item[1] != ""))
+        """A table may be written anew, with more columns, or with other cells in its earlier rows.
+
+        So its row is known by its place, and by the numbers of its counters and its metrics.
+        """
+        if self._header:
+            values = {n: parse_number(cell) for n, cell in values.items() if n in self._telling}
+        fingerprint = hash(frozenset(repr(item) for item in values.items() if item[1] is not None))
         self._row += 1
         if self._given[self._row - 1 : self._row] == [fingerprint]:
             return False
