@@ -33,7 +33,7 @@ def sgd(model, rate=0.01):
 
 
 def update(model, optimizer, loss=0):
-    model.train()(torch.ones(4)).square().sum().backward()
+    model.train()(torch.ones(4, dtype=model.weight.dtype)).square().sum().backward()
     optimizer.step()
     model.loss.fill_(loss)
 
@@ -125,6 +125,22 @@ def test_restored_weights_are_known_beside_those_of_an_earlier_stage():
         torch.save(best, "model.pt")
 
     assert scores(study_of(train), "head.loss") == (1, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_restored_weights_are_known_in_half_precision(dtype):
+    def train(config):
+        torch.manual_seed(0)
+        model = network().to(dtype)
+        optimizer = sgd(model)
+        for loss in LOSSES:
+            update(model, optimizer, loss)
+            validate(model)
+            if loss == 1:
+                best = copy.deepcopy(model.state_dict())
+        torch.save(best, "model.pt")
+
+    assert scores(study_of(train)) == (1, 1)
 
 
 def test_a_folder_of_restored_weights_is_exported_whole():

@@ -58,11 +58,12 @@ class OlderWeights:
         """Return the older weights that the file holds, and give it their count of updates.
 
         The present weights of an optimiser that has stood still since then do not rule that out.
+        A file that was written in the background may hold those of the count at which it began.
         """
         older = {
             at.update: weights
             for at, weights in reversed([*scored.items()])
-            if at.update != save.at.update and save.samples <= weights.trained
+            if not save.samples or (at.update != save.at.update and save.samples <= weights.trained)
         }
         if save.samples and not older:
             self._opaque.discard(save.family)

@@ -15,6 +15,8 @@ Sample = tuple[float, ...]
 
 _NUMBER = re.compile(rb"-?\d+\.\d+(?:e-?\d+)?")
 _LONGEST_TEXT = 2**20
+_FEWEST_BYTES = 8
+"""Any large file holds a shorter run of bytes by chance."""
 _ROUNDED = 1e-4
 """How far a value that was written as text may lie from the weight."""
 
@@ -55,10 +57,16 @@ def _is_telling(values: Sequence[float]) -> bool:
 
 
 def _forms(values: Sequence[float]) -> Iterator[bytes]:
-    """Yield the bytes of the values as float32, as float64, and as a pickled list."""
+    """Yield the bytes of the values in each type of float that holds them, and as a pickle."""
     if _is_telling(values):
         with suppress(OverflowError):
-            yield struct.pack(f"<{len(values)}f", *values)
+            yield (single := struct.pack(f"<{len(values)}f", *values))
+            if 2 * len(values) >= _FEWEST_BYTES:
+                if not any(single[0::4] + single[1::4]):  # bfloat16 is a float32's upper half
+                    yield b"".join(single[at + 2 : at + 4] for at in range(0, len(single), 4))
+                half = struct.Struct(f"<{len(values)}e")
+                if half.unpack(half.pack(*values)) == tuple(values):
+                    yield half.pack(*values)
         yield struct.pack(f"<{len(values)}d", *values)
         yield b"G".join(struct.pack(">d", value) for value in values)
 
