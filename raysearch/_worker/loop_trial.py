@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 from .._base.errors import suggest
+from .._space.settings import ENDLESS
 from .._study.trial_files import Checkpoint
 from .function import team
 from .inputs import Inputs
@@ -182,7 +183,7 @@ class LoopTrial:
             yield from self._late_checkpoint()
         self._models.pair(self._loop.held_back, self._ended)
         if self._old_runs:
-            is_short = self._ended and self._steps.count < self._job.steps
+            is_short = self._ended and self._steps.count < self._job.steps < ENDLESS
             self._old_runs.check(ended_short=is_short)
         if not self._ahead and self._models.has_news:
             yield from self.unsent()

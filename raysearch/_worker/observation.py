@@ -1,6 +1,7 @@
 """What the worker has seen of one run of a function or a program, through the hook's events."""
 
 import os
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ class Observation:
         self.inputs, self._resumes = inputs, bool(settings.resume)
         self.read_before_training: list[str] = []
         """The files that the code read before it made an update or wrote to them."""
+        self._began_ns = time.time_ns()
         self.first_samples: Samples = []
         """The weights from which the training started."""
         self.has_loaded_optimizer = False
@@ -89,7 +91,7 @@ class Observation:
                 if kind == "read":
                     self._folder.note_read(item["path"])
                 if kind == "read" and not self.clock.updates:
-                    self._note_early_read(item["path"])
+                    self._note_early_read(item["path"], item["at"])
         self.saves.take(item)
 
     def describe(self, reading: Reading) -> None:
@@ -125,6 +127,6 @@ class Observation:
         if weights.samples and not self._resumes:  # a text that lacks the weights is no model
             self.saves.models.least = max(self.saves.models.least, Kind.BINARY)
 
-    def _note_early_read(self, path: str) -> None:
-        if not self.saves.has_written(path):
+    def _note_early_read(self, path: str, changed_ns: int) -> None:
+        if changed_ns < self._began_ns and not self.saves.has_written(path):
             self.read_before_training.append(path)

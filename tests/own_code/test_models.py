@@ -1,5 +1,6 @@
 """Programs that make no optimiser update: their models are paired with reports by order alone."""
 
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,10 @@ import pytest
 
 import raysearch
 from raysearch._terminal.outcome import print_outcome
+from raysearch._worker.clock import Moment
 from raysearch._worker.saves.kinds import Kind, kind_of
+from raysearch._worker.saves.pairing import Scored, by_number
+from raysearch._worker.saves.save import ModelFiles, Save
 from scripts import exported, write
 from support import drive
 
@@ -24,6 +28,8 @@ for word in sys.argv[1].split():
     name, _, text = word.rpartition("=")
     if ">" in word:
         os.replace(*word.split(">"))
+    elif word.endswith("!"):
+        os.system(f"echo new > {word[:-1]}")
     elif word.endswith("?"):
         open(word[:-1]).read()
     elif name.endswith(".pkl"):
@@ -85,6 +91,23 @@ def test_where_the_order_does_not_decide_the_last_report_is_scored_and_the_expor
     assert "its files as they ended" in facts["warnings"][0]
 
 
+@pytest.mark.parametrize("saves_first", [True, False])
+def test_data_that_the_program_prepares_and_reads_back_is_no_model(saves_first):
+    save, report = "pickle.dump(loss, open('fit', 'wb'))", "print('loss:', loss)"
+    Path("train.py").write_text(f"""import pathlib, pickle, sys
+pathlib.Path("features").write_bytes(bytes(50_000))
+pathlib.Path("features").read_bytes()
+for loss in (5, 1, 3):
+    {"; ".join([save, report] if saves_first else [report, save])}
+""")
+    Path("run.yml").write_text(
+        "command: [python, train.py, '${params.x}']\nsteps: 3\nparams: {x: {choice: [1]}}"
+    )
+    facts = exported(drive(source="run.yml"))
+    assert (facts["score"], facts["model"]) == (1, "files/fit")
+    assert pickle.loads(Path("model/files/fit").read_bytes()) == 1
+
+
 def test_a_trial_with_no_model_says_so(capsys):
     print_outcome(played("m=a 5 m=b 1 m=c 3", "steps: 3"))
     assert "saved no model" not in capsys.readouterr().out
@@ -132,6 +155,7 @@ OLD_RUNS = {
     "the user has named it": ("work/m? work/m=a 5 work/m=b 1", "inputs: [work/m]", False),
     "it fine-tunes from beside it": ("work/m? work/n=a 5 work/n=b 1", "", False),
     "it writes over it unread": ("work/m=a 5 work/m? work/m=b 1", "", False),
+    "a shell makes it anew": ("work/m! work/m? work/m=a 5 work/m=b 1", "", False),
     "it adds to a file of results": ("work/m? 5 1 work/m=a", "", False),
 }
 
@@ -259,3 +283,13 @@ def test_a_program_resumes_after_an_interruption():
     study = drive(source=source)
     assert (study.best.score, study.best.steps) == (5.5, 4)
     assert Path("common/epochs").read_text().count("5 1") == 1
+
+
+def test_a_saving_that_was_missed_shifts_no_model_to_an_earlier_report():
+    def paired(found_at, reported_at):
+        saves = [Save(Path("m"), Path("m"), Moment(at), kind=Kind.NAMED) for at in found_at]
+        first, *held_back = map(Moment, reported_at)
+        return [*by_number([Scored(1, 0.5, first)], saves, ModelFiles("m"), held_back)]
+
+    assert paired([2], [1, 3]) == [1]
+    assert paired([4], [1, 3]) == []

@@ -71,9 +71,12 @@ class HeldModels:
         if not (self._has_changed or ended):
             return
         self._has_changed, self.has_news = False, True
-        self._pairs = self._pairer.pairs(ended) if infers else dict(self._named)
+        coming = held_back()
+        if first := [report.at for report in self._pairer.reports[:1]] or coming:
+            self._files.models.note_first_report(min(moment.order for moment in first))
+        self._pairs = self._pairer.pairs(ended, coming) if infers else dict(self._named)
         if infers and self._files.whole:
-            self._pairer.discard_surplus(self._pairs, self._sent, held_back())
+            self._pairer.discard_surplus(self._pairs, self._sent, coming)
 
     def is_decided(self, step: int) -> bool:
         """Returns whether it is known by now if the step has a model, and which."""

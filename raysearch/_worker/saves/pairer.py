@@ -28,10 +28,10 @@ class Pairer:
         self.reports: list[Scored] = []
         self.warnings: list[str] = []
 
-    def pairs(self, ended: bool) -> Pairs:
+    def pairs(self, ended: bool, held_back: Sequence[Moment]) -> Pairs:
         if not (self.reports and self._files.whole):
             return {}
-        return self._at_the_end() if ended else self._so_far()
+        return self._at_the_end() if ended else self._so_far(held_back)
 
     def discard_surplus(self, pairs: Pairs, sent: int, held_back: Sequence[Moment]) -> None:
         """Delete the copies that can no longer be handed over. `sent` is the last step sent."""
@@ -58,12 +58,12 @@ class Pairer:
         models = self._models.among(self._files.whole)
         return not self._clock.is_observed or not all(save.is_told for save in models)
 
-    def _so_far(self) -> Pairs:
+    def _so_far(self, held_back: Sequence[Moment]) -> Pairs:
         reports, saves, models = self.reports, self._files.whole, self._models
         if self._clock.updates:
             return pairing.by_update(reports, saves, models)
         if by_looking := self._is_found_by_looking:
-            pairs = pairing.by_number(reports, saves, models)
+            pairs = pairing.by_number(reports, saves, models, held_back)
         else:
             pairs = pairing.by_order(reports, saves, models, self.best_before, ended=False) or {}
         # The newest saving may lack files that are still to come, until a report has followed it.

@@ -9,6 +9,7 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..clock import Moment
@@ -88,7 +89,12 @@ def by_order(
     return pairs
 
 
-def by_number(reports: Sequence[Scored], saves: Sequence[Save], models: ModelFiles) -> Pairs:
+def by_number(
+    reports: Sequence[Scored],
+    saves: Sequence[Save],
+    models: ModelFiles,
+    held_back: Sequence[Moment] = (),
+) -> Pairs:
     """Pair the nth saving with the nth report, for code whose saves can only be found by looking.
 
     This holds only for as long as there is one saving for each report.
@@ -96,6 +102,10 @@ def by_number(reports: Sequence[Scored], saves: Sequence[Save], models: ModelFil
     savings = models.savings(saves)
     if abs(len(savings) - len(reports)) > 1:
         return {}
+    moments = [*(report.at for report in reports), *sorted(held_back)]
+    if len(savings) < len(moments):  # one that was found after the next report may be that one's
+        following = zip(savings, moments[1:], strict=False)
+        savings = [s for s, _ in takewhile(lambda p: p[0][0].at.order < p[1].order, following)]
     return {r.step: Model.of(saving) for r, saving in zip(reports, savings, strict=False)}
 
 

@@ -1,5 +1,6 @@
 """A saved file, and which of a run's saved files are its model."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -85,6 +86,10 @@ class ModelFiles:
         self._kinds: dict[str, Kind] = {}
         self._sizes, self._versions = Counter[str](), Counter[str]()
         self._families: frozenset[str] = frozenset()
+        self._saved_at: dict[str, int] = {}
+        self._read_at: dict[str, int] = {}
+        """The places in the stream at which each family was last saved, and first read back."""
+        self._first_report = math.inf
 
     def __contains__(self, save: Save) -> bool:
         return save.kind == Kind.NAMED or (bool(save.kind) and save.family in self._families)
@@ -94,14 +99,30 @@ class ModelFiles:
             self._kinds[save.family] = max(save.kind, self._kinds.get(save.family, save.kind))
             self._sizes[save.family] = max(save.size, self._sizes[save.family])
             self._versions[save.family] += 1
-        surest = max([self.least, *self._kinds.values()])
-        families = [family for family, kind in self._kinds.items() if kind == surest]
+            self._saved_at[save.family] = save.at.order
+        kinds = {f: kind for f, kind in self._kinds.items() if not self._is_data(f)} or self._kinds
+        surest = max([self.least, *kinds.values()])
+        families = [family for family, kind in kinds.items() if kind == surest]
         if surest == Kind.TEXT:  # beside a text that is saved again and again, another is a note
             families = [family for family in families if self._versions[family] > 1] or families
         elif surest < Kind.TRAINED_WEIGHTS:  # a history of losses is far smaller than a model
             largest = max((self._sizes[family] for family in families), default=0)
             families = [f for f in families if self._sizes[f] * _FULLEST_CHECKPOINT >= largest]
         self._families = frozenset(families if surest < Kind.NAMED else ())
+
+    def note_read(self, save: Save, at: Moment) -> None:
+        self._read_at.setdefault(save.family, at.order)
+
+    def note_first_report(self, order: int) -> None:
+        if order != self._first_report:
+            self._first_report = order
+            self.add(())
+
+    def _is_data(self, family: str) -> bool:
+        """Whether the code wrote it and read it back before its first report, and never again."""
+        last_use = max(self._saved_at[family], self._read_at.get(family, math.inf))
+        is_early = last_use < self._first_report < math.inf
+        return is_early and self._kinds[family] < Kind.TRAINED_WEIGHTS
 
     def among(self, saves: Iterable[Save]) -> list[Save]:
         return [save for save in saves if save in self]

@@ -70,6 +70,7 @@ class SavedFiles:
                 self._latest[path].holds = event["holds"]
             case "read" if path in self._latest:
                 self.read_back.append((self._clock.now, self._latest[path]))
+                self.models.note_read(self._latest[path], self._clock.now)
             case "training" if not self._clock.updates:
                 self._forget_untrained()
             case "settled" | "report" if self._clock.updates:
@@ -102,11 +103,15 @@ class SavedFiles:
         It rests between two looks.
         """
         if (began := time.monotonic()) >= self._next_look:
+            used_s = time.thread_time()
             self._folder.sync()
             if finds_saves and self.is_wanted:
                 self._hold_if_any_model(self._find_untold(update=None))
-            share, rest_s = (_FINDING_SHARE, 0) if finds_saves else (_SHOWING_SHARE, _SHOWING_S)
-            self._next_look = began + max((time.monotonic() - began) / share, rest_s)
+            if finds_saves:  # a busy machine must not make it miss one
+                self._next_look = began + (time.thread_time() - used_s) / _FINDING_SHARE
+            else:
+                rest_s = (time.monotonic() - began) / _SHOWING_SHARE
+                self._next_look = began + max(rest_s, _SHOWING_S)
 
     @contextmanager
     def of_another_command(self) -> Iterator[None]:
