@@ -252,9 +252,10 @@ def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, t
     start += [f"--temp-dir={empty_network.scratch}", "--object-store-memory=200000000"]
     start += [f"--autoscaling-config={tmp_path / 'cluster.json'}"]
     assert empty_network.popen(HEAD, start).wait(180) == 0
+    meeting = empty_network.scratch  # in the project, each trial would see only its own file
     (tmp_path / "run.sh").write_text(
-        f'touch {tmp_path}/on-$PPID; echo "gpu: ${{CUDA_VISIBLE_DEVICES:--1}} loss: $1"\n'
-        f"until [ $(ls {tmp_path}/on-* | wc -l) -ge 2 ]; do sleep 1; done"
+        f'touch {meeting}/on-$PPID; echo "gpu: ${{CUDA_VISIBLE_DEVICES:--1}} loss: $1"\n'
+        f"until [ $(ls {meeting}/on-* | wc -l) -ge 2 ]; do sleep 1; done"
     )
     (file := tmp_path / "program.yml").write_text(
         "command: [sh, run.sh, '${params.x}']\nsteps: 1\nbudget: {trials: 4}\n"
@@ -263,4 +264,4 @@ def test_an_autoscaler_adds_the_gpu_nodes_that_a_study_asks_for(empty_network, t
     process, log, study = empty_network.tune(file, head="127.0.0.1")
     assert process.wait(600) == 0, log.read_text()
     assert [trial.metrics["gpu"] for trial in raysearch.load(study).trials] == [0] * 4
-    assert len(list(tmp_path.glob("on-*"))) == 2
+    assert len(list(meeting.glob("on-*"))) == 2
