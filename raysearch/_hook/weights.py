@@ -61,7 +61,7 @@ class Optimizers:
         weights = list(network.parameters())
         shapes = Counter(weight.shape for weight in weights)
         for each in self._all():
-            sampled = each.sampled and each.sampled()
+            sampled = each.sampled() if each.sampled else None
             if sampled is not None and each.is_like(shapes) and not _is_capturing():
                 alike = [w for w in reversed(weights) if w.shape == sampled.shape and _is_plain(w)]
                 for weight in [w for w in alike if w is sampled] or alike[:1]:
