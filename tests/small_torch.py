@@ -27,9 +27,13 @@ class Optimizer:
         return self.param_groups[0]["lr"]
 
 
-class Module:
-    def load_state_dict(self, state):
-        pass
+class _WithAnyMethod(type):
+    def __getattr__(cls, name):
+        return lambda *arguments: None
+
+
+class Module(metaclass=_WithAnyMethod):
+    pass
 
 
 class Scheduler:
