@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from .._base.errors import InputError
@@ -35,6 +36,9 @@ class Pictures:
         self._has_matched = is_resumed
         self._step, self._update = 0, 0
         """The last report that got pictures, and its count of updates."""
+        self._counts: dict[tuple[Path, Stamp], int] = {}
+        """The count of updates at which each picture was first seen, while the code stood still."""
+        self._looked_at = 0
         self._unsent: dict[int, dict[str, bytes]] = defaultdict(dict)
         self._early: dict[int, dict[str, bytes]] = defaultdict(dict)
         """The sheets of values that may turn out to be reports, by their count of updates."""
@@ -46,9 +50,15 @@ class Pictures:
             self._step, self._update = step, report.at.update or 0
             for update in [update for update in self._early if update <= self._update]:
                 self._unsent[step] |= self._early.pop(update)
-            # The commands of `evaluate` have run since the moment that they score.
-            until = math.inf if self._job.own.settings.evaluate else report.at.time
-            self._unsent[step] |= self._new_sheets(until)
+            self._unsent[step] |= self._new_sheets(partial(self._came_before, report.at))
+
+    def _came_before(self, at: Moment, file: Path, stamp: Stamp) -> bool:
+        """The code may have run on since its report, but it waits while `evaluate` draws."""
+        if self._job.own and self._job.own.settings.evaluate:
+            return True
+        if at.update:
+            return self._counts.get((file, stamp), math.inf) <= at.update
+        return stamp[1] <= at.time * 1e9
 
     def look_again(self, held_back: Callable[[], Sequence[Moment]], has_ended: bool) -> None:
         """Take the pictures of a report's model before the next update lets the code replace them.
@@ -56,8 +66,10 @@ class Pictures:
         The code may draw after its report, and its first reports may not be known as such yet.
         """
         updates = self._clock.updates
-        if not (has_ended or (updates and self._clock.is_settled)):
+        if not (has_ended or (self._clock.is_settled and updates > self._looked_at)):
             return
+        self._looked_at = updates
+        self._counts = {each: self._counts.get(each, updates) for each in self._listing().items()}
         if self._step and self._update == updates:
             self._unsent[self._step] |= self._new_sheets()
         elif len(self._early) < _THINNING and any(at.update == updates for at in held_back()):
@@ -77,12 +89,14 @@ class Pictures:
                 "glob starts from the folder in which the code runs."
             )
 
-    def _new_sheets(self, until: float = math.inf) -> dict[str, bytes]:
+    def _new_sheets(
+        self, is_due: Callable[[Path, Stamp], bool] = lambda *_: True
+    ) -> dict[str, bytes]:
         sheets = {}
         new = {
             file: stamp
             for file, stamp in self._listing().items()
-            if stamp != self._stamps.get(file) and stamp[1] <= until * 1e9
+            if stamp != self._stamps.get(file) and is_due(file, stamp)
         }
         self._stamps |= new
         for name, files in _by_series(sorted(new, key=_naturally)).items():
