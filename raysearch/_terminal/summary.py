@@ -59,7 +59,10 @@ def print_study(
 def causes_of_failure(study: Study) -> list[str]:
     errors = [t.error for t in (*study.trials, *study.confirmations) if t.error and t.competes]
     causes = Counter(error.partition("\n")[0][:200] for error in errors)
-    return [f"{count} ended with: {cause}" for cause, count in causes.most_common(_MOST_CAUSES)]
+    return [
+        f"{counted(count, 'trial')} ended with: {cause}"
+        for cause, count in causes.most_common(_MOST_CAUSES)
+    ]
 
 
 def leaderboard(study: Study, rows: int) -> Table:

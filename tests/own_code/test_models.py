@@ -108,6 +108,14 @@ for loss in (5, 1, 3):
     assert pickle.loads(Path("model/files/fit").read_bytes()) == 1
 
 
+@pytest.mark.parametrize("size", [10, 20_000_000], ids=["copied", "linked"])
+def test_a_model_may_be_saved_over_a_file_of_the_project(size):
+    Path("m").write_bytes(bytes(size))
+    facts = exported(played("m=a 5 m=bb 1 m=ccc 3", "steps: 3"))
+    assert (facts["score"], facts["certain"], Path("model/files/m").read_text()) == (1, True, "bb")
+    assert Path("m").stat().st_size == size
+
+
 def test_a_trial_with_no_model_says_so(capsys):
     print_outcome(played("m=a 5 m=b 1 m=c 3", "steps: 3"))
     assert "saved no model" not in capsys.readouterr().out

@@ -61,6 +61,9 @@ class SavedFiles:
             case "writing":
                 self._logs.discard(path)
                 self._before_change(path, event)
+                if waits(event):  # what stands there now is not this save
+                    with suppress(OSError):
+                        self._stamps[path] = stamp_of(Path(path).stat())
                 self._add(path)
             case "removing":
                 self._before_change(path, event)
