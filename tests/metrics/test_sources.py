@@ -62,6 +62,7 @@ def test_a_csv_that_gains_a_column_repeats_none_of_its_rows(trial):
         ("a.csv", "epoch,phase,acc\n1,train,9\n1,val,0.5\n2,train,9\n2,val,0.75\n"),
         ("a.txt", "{'val acc': 0.5}\n{\"val acc\": 0.75,}\n"),
         ("a.csv", 'epoch,val acc\n1,"tensor(0.5, device=\'cuda:0\')"\n2,np.float32(0.75)\n'),
+        ("a.csv", "A run,\n,\nepoch,val acc\n1,0.5\n2,0.75\n"),
         ("a.tsv", "epoch\tval acc\n1\t0.5\n2\t0.75\n"),
         ("log.txt", 'started\n{"val acc": 0.5}\n{"cut": \n{"val acc": "0.75"}'),
         ("a.jsonl", '{"val acc": 9, "lr": 1}\n{"epoch": 1, "val acc": 0.5}\n{"epoch": 2, "val acc": 0.75}\n'),

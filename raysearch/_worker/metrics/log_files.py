@@ -113,7 +113,7 @@ class _Log:
             counters = {cell for cell in cells if cell.lower() in EPOCH | STEP}
             self._telling = counters | {cell for cell in cells if self._names_metric([cell])}
             return None
-        return self._cells(cells) if self._header else None
+        return self._cells(cells) if self._header and (known or any(cells)) else None
 
     def _cells(self, cells: list[str]) -> dict[str, str]:
         if self._names_metric(self._header) and any(cells[len(self._header) :]):
