@@ -58,7 +58,7 @@ def test_a_built_in_trains_forks_exports_and_predicts(name, folder, tmp_path, ca
     with pretend_gpu() as gpu:
         study = trained(name, folder)
         (trial,) = study.trials
-        assert (trial.state, trial.error, len(trial.recipe)) == ("complete", None, 2)
+        assert (trial.state, trial.error, len(study._records[0].recipe)) == ("complete", None, 2)
         assert list(study._notes["decided"].values()) == ["tuned"]
         assert [record for record in caplog.records if record.levelname == "WARNING"] == []
         write_export(study, trial, tmp_path / "model")

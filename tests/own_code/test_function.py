@@ -304,7 +304,8 @@ rank, work, folder = int(sys.argv[1]), sys.argv[2], pathlib.Path("out/trials/t")
 dist.init_process_group("gloo", f"file://{work}/rendezvous", rank=rank, world_size=2)
 job = replace(Job.of(load_space("loop.yml"), True), work=work)
 runner = make_runner(job, Device(rank=rank, workers=2))
-*reports, end = runner.run(Segment(trial="t", params={}, seed=0, stop=2, folder=folder))
+*results, end = runner.run(Segment(trial="t", params={}, seed=0, stop=2, folder=folder))
+reports = [result for result in results if isinstance(result, Reported)]
 assert (end, [r.report.metrics for r in reports]) == (Completed(), [{"loss": 2}, {"loss": 1}]), end
 if rank == 0:
     print(*sorted(file.name for file in reports[-1].checkpoint.weights.iterdir()))

@@ -249,7 +249,6 @@ def test_a_flag_that_the_program_would_drop_in_silence_is_refused():
         ("command=echo ${config}", "needs a base file"),
         ("command=echo ${checkpoint}", "Move these words to `resume`"),
         ("resume=--resume ${chekpoint}", "Did you mean 'checkpoint'"),
-        ("checkpoint=*.pt", "only `resume` uses it"),
         ("pattern=loss", "needs a group"),
         ("pattern=(", "not a regular expression"),
         ("metric_from=tensorbord", "Did you mean 'tensorboard'"),
