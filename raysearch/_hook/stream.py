@@ -9,10 +9,13 @@ import json
 import os
 import select
 import threading
+from contextlib import suppress
 from typing import Any
 
 PIPE = "stream"
 """The name of the pipe in the trial's hook folder."""
+BELL = "bell"
+"""The name of a second pipe, on which a process that waits wakes the worker from its nap."""
 MARK = b"\0\x1eRS"
 """Begins each frame. One of the next three follows it."""
 UPDATE, PART, LAST_PART = b"u", b"p", b"e"
@@ -70,6 +73,10 @@ class Stream:
                     os.mkfifo(path, 0o600)
                 self._replies = os.open(path, os.O_RDWR)
             self.tell(kind, waits=True, **fields)
+            bell = os.open(os.path.join(self._folder, BELL), os.O_RDWR | os.O_NONBLOCK)
+            with suppress(BlockingIOError):
+                os.write(bell, b".")
+            os.close(bell)
             waiting = select.poll()
             waiting.register(self._replies, select.POLLIN)
             waiting.register(self.descriptor, select.POLLERR)

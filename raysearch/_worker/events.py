@@ -6,7 +6,6 @@ import os
 import re
 import select
 import tempfile
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +23,7 @@ _UPDATE = stream.MARK + stream.UPDATE
 _FRAME = re.compile(
     b"((?:%b)+)|%b([%b%b])(\\d+) (.*)\\n" % (_UPDATE, stream.MARK, stream.PART, stream.LAST_PART)
 )
-_NAP_S = 0.01
+_NAP_MS = 50
 """A reader that woke for each update of a millisecond would slow the training."""
 
 
@@ -38,6 +37,8 @@ class EventStream:
         self._path = Path(self.folder, stream.PIPE)
         os.mkfifo(self._path, 0o600)
         self._pipe = os.fdopen(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
+        os.mkfifo(bell := Path(self.folder, stream.BELL), 0o600)
+        self._bell = os.fdopen(os.open(bell, os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0)
         self._parts: dict[bytes, bytes] = {}
         self._is_awaited = True
 
@@ -48,7 +49,10 @@ class EventStream:
     def read(self) -> list[Item] | None:
         """Wait for more of the stream. Return None once all who wrote to it have closed it."""
         if not self._is_awaited:
-            time.sleep(_NAP_S)
+            napping = select.poll()
+            napping.register(self._bell, select.POLLIN)
+            napping.poll(_NAP_MS)
+        self._bell.read(select.PIPE_BUF)
         waiting = select.poll()
         waiting.register(self._pipe, select.POLLIN)
         waiting.poll()
@@ -73,6 +77,7 @@ class EventStream:
 
     def close(self) -> None:
         self._pipe.close()
+        self._bell.close()
         self._scratch.cleanup()
 
     def _parse(self, content: bytes) -> list[Item]:
