@@ -21,7 +21,7 @@ from raysearch._study.tracker import Tracker
 from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
 
-RELEASED = [1, 2]
+RELEASED = [1, 2, 3]
 
 
 def formats(*numbers):
