@@ -229,6 +229,7 @@ def test_mlflow_has_a_child_for_each_trial(run):
     assert runs[parent].info.status == "FINISHED"
     assert {a.path for a in run.client.list_artifacts(parent)} == {
         "space.yml",
+        ".space.yml.copy",
         "packages.txt",
         "report.html",
         "source",
