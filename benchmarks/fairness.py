@@ -20,10 +20,10 @@ import optuna
 import torch
 from alone import run_alone
 
-from raysearch._search.plans import plan_search
 from raysearch._search.run import Run, signed
-from raysearch._search.rungs import ETA, with_trend_bonus
-from raysearch._search.searcher import Searcher
+from raysearch._search.samplers.searcher import Searcher
+from raysearch._search.schedulers.plans import plan_search
+from raysearch._search.schedulers.rungs import ETA, with_trend_bonus
 from raysearch._space.space import Space, load_space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import Report, TrialRecord

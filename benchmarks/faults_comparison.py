@@ -11,7 +11,7 @@ from faults_part import REPORT_EVERY, TRAININGS, Part
 from mlflow import MlflowClient
 
 import raysearch
-from raysearch._jobs import job_for
+from raysearch._driver.jobs import job_for
 from raysearch._space.space import load_space
 from raysearch._study.trial import Report
 from raysearch._worker.messages import Device

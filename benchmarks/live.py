@@ -27,9 +27,9 @@ from live_tasks import HELD_OUT, STEPS, TUNING, Task
 from optuna.samplers import RandomSampler, TPESampler
 
 from raysearch._driver.standings import Standings
-from raysearch._schedulers import make_scheduler
-from raysearch._search.axes import draw, locate
+from raysearch._search.samplers.axes import draw, locate
 from raysearch._search.state import TrialState
+from raysearch._session.schedulers import make_scheduler
 from raysearch._space.space import Space, load_space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import AVERAGED, Report, TrialRecord

@@ -14,14 +14,14 @@ from live_tasks import Classifier, Inpainter, Segmenter, Task
 from live_train import EPOCHS
 
 from raysearch._driver.driver import Driver
+from raysearch._driver.jobs import job_for
 from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
-from raysearch._jobs import job_for
 from raysearch._launch import describe_study
-from raysearch._schedulers import make_scheduler
-from raysearch._session import open_study
+from raysearch._session.schedulers import make_scheduler
+from raysearch._session.session import open_study
 from raysearch._space.space import Space, load_space
-from raysearch._study.view import Study
+from raysearch._study.study import Study
 from raysearch._worker.messages import Device
 
 TASKS = (Classifier, Inpainter, Segmenter)

@@ -35,7 +35,7 @@ def manual_study(
     from ray.tune.integration.ray_train import TuneReportCallback
     from ray.tune.search.optuna import OptunaSearch
 
-    from raysearch._driver.resources import Machine
+    from raysearch._driver.slots.resources import Machine
     from raysearch._ray.cluster import ray_cluster
     from raysearch._ray.train_slot import NoRendezvous
 

@@ -68,7 +68,7 @@ def plain_tuner() -> None:
     """Run four empty trials with Ray Tune alone: no Optuna, MLflow, Ray Train or report."""
     from ray import tune
 
-    from raysearch._driver.resources import Machine
+    from raysearch._driver.slots.resources import Machine
     from raysearch._ray.cluster import ray_cluster
 
     def trial(config: dict[str, float]) -> None:

@@ -25,7 +25,7 @@ from pareto_problems import PROBLEMS, STEPS, Problem, recorded
 from search import bare_space
 
 from raysearch._driver.standings import Standings
-from raysearch._search.halving import Halving
+from raysearch._search.schedulers.halving import Halving
 from raysearch._search.state import TrialState
 from raysearch._space.settings import Budget, Limits, Search
 from raysearch._study.objective import Objective

@@ -24,13 +24,13 @@ from search_peers import PEERS, screened, suggest
 from search_tasks import Task, read_tasks
 
 from raysearch import Trainable
-from raysearch._search.halving import Halving
 from raysearch._search.run import Run
+from raysearch._search.schedulers.halving import Halving
 from raysearch._search.state import TrialState
-from raysearch._space.distributions import read_tree
-from raysearch._space.document import Document
+from raysearch._space.params.distributions import read_tree
 from raysearch._space.settings import Budget, Search, Settings
 from raysearch._space.space import Space
+from raysearch._space.yaml.document import Document
 
 BUDGETS = (5, 10, 20)
 ROWS = ("raysearch", *PEERS)

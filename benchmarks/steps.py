@@ -20,7 +20,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKS, device_name, started
 
-from raysearch._trainable import capture, step_options
+from raysearch._trainable.fast import capture, step_options
 
 WARM_UP = capture.STEPS_TO_REPLAY + 2
 MODES = {"plain": (False, False), "tuned": (True, False), "compiled": (True, True)}

@@ -53,7 +53,7 @@ def manual(trials: int, steps: int, small: bool, folder: Path) -> Figures:
     def loop(config: dict[str, Any]) -> None:
         import ray.train
 
-        from raysearch._trainable import step_options
+        from raysearch._trainable.fast import step_options
 
         rate = RATES[0] * (RATES[1] / RATES[0]) ** config["x"]
         work = name, params | {"schedule": {"base_lr": rate}}

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from raysearch._trainable import gpus, precision
-from raysearch._trainable.state_file import save_state
+from raysearch._base import gpus
+from raysearch._trainable.fast import precision
+from raysearch._trainable.readers.state_file import save_state
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes import snapshot
 

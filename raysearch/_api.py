@@ -15,7 +15,7 @@ from ._study.folder import StudyFolder, is_study, latest_study
 from ._study.origin import Origin
 
 if TYPE_CHECKING:
-    from ._study.view import Study
+    from ._study.study import Study
 
 _KEPT = {"seed", "score", "average_weights"}
 """The keys of `search` that a single run keeps."""
@@ -70,7 +70,7 @@ def trainer(
         result = trainer("adagan", overrides=["steps=100"]).fit()
     """
     from ._ray.trainer import build_trainer
-    from ._study.view import Study
+    from ._study.study import Study
 
     source = _source(space.path if isinstance(space, Study) else space, params, keys)
     options = {"scaling_config": scaling_config, "run_config": run_config}
@@ -79,7 +79,7 @@ def trainer(
 
 def load(study: str | os.PathLike[str] | None = None) -> "Study":
     """Read a study, finished or running. By default, the latest here or under `studies/`."""
-    from ._study.view import read_study
+    from ._study.study import read_study
 
     return read_study(Path(study) if study else latest_study())
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
@@ -17,26 +17,26 @@ from ._base.environment import quiet_libraries
 from ._base.errors import InputError, StudyError
 from ._base.logs import study_log, terminal_log
 from ._base.passwords import hide_password
-from ._driver.resources import Machine, plan_slots, this_machine
+from ._driver.slots.resources import Machine, plan_slots, this_machine
 from ._metric_check import announce_experiment, check_metric
 from ._ray.job import job_address, refuse_client, refuse_temporary
-from ._search.plans import plan_search
-from ._space.command import example_command
-from ._space.document import to_yaml
+from ._search.schedulers.plans import plan_search
 from ._space.forks import FORKING, why_not
+from ._space.params.tree import searched
+from ._space.program.command import example_command
 from ._space.space import Space
-from ._space.tree import searched
-from ._steer import pass_budget_on
+from ._space.yaml.document import parse, to_yaml
+from ._study import requests
 from ._study.disk import estimate_bytes
 from ._study.folder import Manifest, StudyFolder, is_study
-from ._study.inputs import refuse_missing_inputs
 from ._study.location import find_study
 from ._study.origin import Origin
+from ._study.problem.inputs import refuse_missing_inputs
 from ._terminal.plan import print_plan
 from ._trainable.user_code import describe, find_trainable, in_file
 
 if TYPE_CHECKING:
-    from ._study.view import Study
+    from ._study.study import Study
 
 log = logging.getLogger("raysearch")
 
@@ -57,8 +57,8 @@ def launch(
         folder, manifest = describe_study(space, command, out)
         space = replace(space, scheduler=manifest.scheduler)
         if is_study(folder.path):
-            if folder.is_running() and pass_budget_on(space, folder):
-                from ._study.view import read_study
+            if folder.is_running() and _pass_budget_on(space, folder):
+                from ._study.study import read_study
 
                 return read_study(folder.path)
             with folder.locked():  # so that a second run is refused before its data is checked
@@ -68,7 +68,7 @@ def launch(
             log.warning("%s", warning)
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
-            from ._session import Session
+            from ._session.session import Session
             from ._terminal.outcome import print_outcome
 
             session = Session(space, folder, manifest, began)
@@ -77,6 +77,23 @@ def launch(
             )
         print_outcome(study)
     return study
+
+
+def _pass_budget_on(space: Space, folder: StudyFolder) -> bool:
+    """Hand a running study the budget of a second `tune`, if nothing else in it differs."""
+    if not folder.has_space:
+        return False
+    stored = folder.read_space().data
+    wanted = _as_stored(space)
+    if stored.pop("budget") == wanted.pop("budget") or stored != wanted:
+        return False
+    requests.post(folder, "budget", space.settings.budget.model_dump())
+    say(f"The study in {shown(folder.path)} is running, and takes up the new budget in a moment.")
+    return True
+
+
+def _as_stored(space: Space) -> dict[str, Any]:
+    return parse(space.to_yaml(), lambda line: "the search space", space.folder)[0]
 
 
 def run_session(folder: StudyFolder, run: Callable[[], "Study"]) -> "Study":
@@ -107,7 +124,7 @@ def alone_in_process() -> Iterator[None]:
 def _leave_report(folder: StudyFolder) -> None:
     """Write the report. The study is whole without it, so a failure here ends nothing."""
     from ._report.page import write_report
-    from ._study.mlflow_runs import log_report
+    from ._study.views.mlflow_runs import log_report
 
     with study_log(folder.log):
         try:
@@ -218,8 +235,8 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
 
 def _check_search(space: Space, folder: StudyFolder) -> int:
     """Try the options of the sampler and the scheduler, and count an earlier study's trials."""
-    from ._schedulers import make_scheduler
-    from ._search.optuna_samplers import try_sampler
+    from ._search.samplers.optuna_samplers import try_sampler
+    from ._session.schedulers import make_scheduler
     from ._study.warm_start import read_earlier
 
     try_sampler(space.settings.search)

@@ -32,7 +32,7 @@ def install_gpus(monkeypatch, folder, gpus, driver="580.65.06", cuda="13.0", sta
     script.chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("raysearch._trainable.gpus._DEVICE_FILES", (script,))
+    monkeypatch.setattr("raysearch._base.gpus._DEVICE_FILES", (script,))
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(_for_cuda(gpus)))

@@ -4,14 +4,14 @@ import math
 import random
 from pathlib import Path
 
-from raysearch._report.advice import advise
+from raysearch._report.analysis.advice import advise
+from raysearch._report.analysis.findings import importance_for
 from raysearch._report.data import ReportData
-from raysearch._report.findings import importance_for
 from raysearch._search.state import TrialState
-from raysearch._space.document import Document
+from raysearch._space.yaml.document import Document
 from raysearch._study.folder import Manifest, StudyFolder
+from raysearch._study.study import Study
 from raysearch._study.trial import Report, TrialRecord
-from raysearch._study.view import Study
 from support import play, space_of
 
 STEPS = 16

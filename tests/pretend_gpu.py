@@ -122,7 +122,7 @@ def pretend_gpu():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
         patch.setattr(torch, "autocast", _on_the_cpu(torch.autocast))
         patch.setattr(torch.backends.cudnn, "benchmark", False)
-        patch.setattr("raysearch._trainable.capture.graphs_for", lambda device: None)
+        patch.setattr("raysearch._trainable.fast.capture.graphs_for", lambda device: None)
         patch.setattr("gc.collect", lambda: 0)  # it takes long, and there is no memory to give back
         with PretendGpu() as gpu:
             yield gpu

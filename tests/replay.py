@@ -1,6 +1,6 @@
 """Switches the simulation of CUDA graphs on for one test, and counts its captures and replays."""
 
-from raysearch._trainable.graphs import SimulatedGraphs
+from raysearch._trainable.fast.graphs import SimulatedGraphs
 
 
 class CountedGraphs(SimulatedGraphs):
@@ -19,5 +19,5 @@ class CountedGraphs(SimulatedGraphs):
 
 def use_tapes(monkeypatch):
     graphs = CountedGraphs()
-    monkeypatch.setattr("raysearch._trainable.capture.graphs_for", lambda device: graphs)
+    monkeypatch.setattr("raysearch._trainable.fast.capture.graphs_for", lambda device: graphs)
     return graphs

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from detection_data import write_yolo
 from raysearch import FastStep
-from raysearch._trainable import step_options
+from raysearch._trainable.fast import step_options
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes import snapshot
 

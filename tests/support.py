@@ -19,20 +19,20 @@ import pytest
 from raysearch import Trainable
 from raysearch._driver.backend import Delivered
 from raysearch._driver.driver import Driver
+from raysearch._driver.jobs import job_for
 from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._driver.steering import Steering, with_steered_budget
-from raysearch._jobs import job_for
 from raysearch._launch import describe_study
-from raysearch._schedulers import make_scheduler
 from raysearch._search.run import Run, signed
-from raysearch._session import open_study
-from raysearch._space.distributions import read_tree
-from raysearch._space.document import Document
+from raysearch._session.schedulers import make_scheduler
+from raysearch._session.session import open_study
 from raysearch._space.objectives import MEASURED
+from raysearch._space.params.distributions import read_tree
 from raysearch._space.settings import Settings
 from raysearch._space.space import Space, load_space
-from raysearch._trainable.state_file import read_state, save_state
+from raysearch._space.yaml.document import Document
+from raysearch._trainable.readers.state_file import read_state, save_state
 from raysearch._worker.messages import Device, Failed, Job, Reported, Segment
 from raysearch._worker.runners import make_runner
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from raysearch import InputError
-from raysearch._distance import run_distance
+from raysearch._commands.distance import run_distance
 from raysearch_trainables import kid
 from raysearch_trainables.adagan.data import _read
 from raysearch_trainables.adagan.score import Scorer
@@ -78,7 +78,7 @@ def test_bad_input(real, generated, message):
 
 def test_the_command_prints_one_line_and_imports_no_library_but_torch():
     script = (
-        "import sys; from raysearch._cli import main\n"
+        "import sys; from raysearch._commands.cli import main\n"
         "try: main()\n"
         "finally: print({'timm', 'torchvision', 'ray', 'mlflow', 'optuna'} & set(sys.modules))"
     )

@@ -9,7 +9,7 @@ from fake_gpus import DISPLAY, RTX, V100, install_gpus
 
 import raysearch
 from pretend_gpu import CUDA, pretend_gpu
-from raysearch import _doctor
+from raysearch._commands import doctor as _doctor
 
 
 class Sound(raysearch.Trainable):

@@ -14,8 +14,8 @@ from raysearch._base.nested import flatten, within
 from raysearch._space.recipe import changes
 from raysearch._space.space import load_space
 from raysearch._study.trial_files import Checkpoint
-from raysearch._trainable import precision, step_options
-from raysearch._trainable.step_options import StepOptions
+from raysearch._trainable.fast import precision, step_options
+from raysearch._trainable.fast.step_options import StepOptions
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes import snapshot
 from raysearch._worker.messages import Device, Job

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from raysearch import InputError
-from raysearch._check import run_check
+from raysearch._commands.check import run_check
 from raysearch._space.space import load_space
 
 pytestmark = pytest.mark.usefixtures("toy")

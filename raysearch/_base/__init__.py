@@ -1,1 +1,4 @@
-"""Errors, files, signals and the console, which every other package uses."""
+"""Errors, files, signals, GPUs and the console, which every other package uses.
+
+The modules stand alone. Start with `errors.py`.
+"""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from .._worker.messages import Beat, Result, Segment
-from .resources import SlotPlan
+from .slots.resources import SlotPlan
 
 
 class Place(NamedTuple):

@@ -10,15 +10,15 @@ from typing import Any
 from .._base.errors import StudyError
 from .._base.files import remove
 from .._search.budget import Spending
-from .._search.evidence import Earlier
-from .._search.scheduler import NOTES, Scheduler
+from .._search.samplers.evidence import Earlier
+from .._search.schedulers.scheduler import NOTES, Scheduler
 from .._search.state import TrialState
-from .._space.macros import is_seeded
 from .._space.recipe import postponed
 from .._space.space import Space
-from .._study.leaderboard import Leaderboard
+from .._space.yaml.macros import is_seeded
+from .._study.problem.leaderboard import Leaderboard
+from .._study.problem.reads import FilesRead
 from .._study.provenance import git_state, keep_source
-from .._study.reads import FilesRead
 from .._study.requests import Request
 from .._study.trial import TrialRecord
 from .._study.trial_files import Checkpoint
@@ -46,12 +46,12 @@ from .._worker.messages import (
     Waiting,
 )
 from .counting import Counting
-from .edits import Edits
-from .failures import Failures
-from .fork_checks import ForkChecks
 from .forks import fork
-from .same_curves import SameCurves
-from .same_rates import SameRates
+from .guards.edits import Edits
+from .guards.failures import Failures
+from .guards.fork_checks import ForkChecks
+from .guards.same_curves import SameCurves
+from .guards.same_rates import SameRates
 from .standings import Standings
 from .trial_store import TrialStore
 

@@ -7,7 +7,7 @@ from contextlib import chdir
 from .._worker.messages import Device, End, Job, Result, Runner, Segment
 from .._worker.runners import make_runner
 from .backend import Delivered, Event, Place, Started
-from .resources import SlotPlan
+from .slots.resources import SlotPlan
 
 
 class LocalBackend:

@@ -17,9 +17,9 @@ from .._worker.messages import (
 )
 from .backend import Alive, Backend, Delivered, Event, Lost, Started
 from .driver import Driver
-from .slot_pool import SlotPool
+from .guards.watchdog import Watchdog
+from .slots.pool import SlotPool
 from .steering import Steering
-from .watchdog import Watchdog
 
 log = logging.getLogger("raysearch")
 

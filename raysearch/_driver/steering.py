@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .._base.errors import InputError
 from .._search.state import TrialState
-from .._space.added_points import added_point
+from .._space.params.added_points import added_point
 from .._space.settings import Budget
 from .._space.space import Space
 from .._study import requests

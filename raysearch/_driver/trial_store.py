@@ -12,10 +12,10 @@ from .._space.settings import Checkpoints
 from .._study.folder import Manifest, StudyFolder
 from .._study.origin import origin_of
 from .._study.storage import Storage
+from .._study.study import Study
 from .._study.trial import Model, Report, TrialRecord, trial_name
 from .._study.trial_files import Checkpoint, TrialFiles
 from .._study.verdict import read_confirmed
-from .._study.view import Study
 from .._worker.messages import ModelSaved, Reported
 
 

@@ -1,1 +1,1 @@
-"""Exports, and the commands that use a trained model."""
+"""Exports, and the commands that use a trained model. Start with `commands.py`."""

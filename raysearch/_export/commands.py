@@ -16,9 +16,9 @@ from .._base.errors import InputError, StudyError, suggest
 from .._base.files import user_path
 from .._base.logs import terminal_log
 from .._study.folder import StudyFolder, is_study
-from .._study.identity import identify
+from .._study.problem.identity import identify
+from .._study.study import Study, read_study
 from .._study.unseen import keep_evaluation
-from .._study.view import Study, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import describe
 from .rescoring import is_scored_by_commands, rescore
@@ -43,7 +43,7 @@ def run_export(study: Study, trial_number: int | None, to: Path) -> None:
             for warning in facts["warnings"]:
                 log.warning("%s", warning)
             return
-        from .._study.mlflow_runs import log_model
+        from .._study.views.mlflow_runs import log_model
         from .export import write_export
 
         trainable = write_export(study, trial, folder)

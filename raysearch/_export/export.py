@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .._space.document import to_yaml
 from .._space.recipe import Stage, written
 from .._space.space import Space
-from .._study.moves import beside_study
-from .._study.view import Study, Trial
-from .._trainable.state_file import save_state
+from .._space.yaml.document import to_yaml
+from .._study.problem.moves import beside_study
+from .._study.study import Study, Trial
+from .._trainable.readers.state_file import save_state
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file
 from .saved import SPACE, WEIGHTS, saved_trial

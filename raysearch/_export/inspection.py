@@ -18,9 +18,9 @@ from .._base.environment import quiet_libraries
 from .._base.errors import InputError, suggest
 from .._base.files import user_path
 from .._study.folder import is_study
-from .._trainable.images import read_images
+from .._trainable.readers.images import read_images
+from .._trainable.readers.weights import read_weights
 from .._trainable.user_code import registered_trainables
-from .._trainable.weights import read_weights
 from .saved import read_saved
 from .tiles import kernel_planes, pages, to_grey
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from .._base.folders import FOLDER, unpack_folder
-from .._space.macros import expand
+from .._space.yaml.macros import expand
 from .._study.folder import StudyFolder
+from .._study.study import Study, Trial
 from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
-from .._study.view import Study, Trial
-from .._trainable.state_file import load_checkpoint
+from .._trainable.readers.state_file import load_checkpoint
 from .._worker.saves.save import ModelFiles
 from .._worker.workdir.live_files import LISTING, copy_file, files_under, move_up
 from .saved import WEIGHTS, stored_document, trial_space

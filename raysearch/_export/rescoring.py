@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._base.errors import InputError, StudyError
-from .._space.document import read_document
-from .._space.macros import expand
 from .._space.space import Space, resolve_space
+from .._space.yaml.document import read_document
+from .._space.yaml.macros import expand
 from .._study.folder import is_study
+from .._study.study import read_study
 from .._study.trial_files import TrialFiles
-from .._study.view import read_study
 from .._worker.inputs import Inputs
 from .._worker.messages import Device
 from .._worker.output import OutputFile

@@ -10,12 +10,12 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.files import user_path
-from .._space.document import Document, Place, read_document
 from .._space.space import Space, resolve_space
+from .._space.yaml.document import Document, Place, read_document
 from .._study.folder import StudyFolder, is_study
-from .._study.moves import beside_study
+from .._study.problem.moves import beside_study
 from .._study.provenance import checked_source
-from .._study.view import Study, Trial, read_study
+from .._study.study import Study, Trial, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file, registered_trainables
 from .._worker import generators
@@ -59,7 +59,7 @@ def load_model(
 
 
 def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
-    from .._trainable.state_file import load_checkpoint
+    from .._trainable.readers.state_file import load_checkpoint
 
     source = user_path(source)
     if is_study(source):
@@ -72,7 +72,7 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
                 document = Document(data, {(): Place(str(source), Path.cwd())})
                 return Saved(resolve_space(name, document, overrides), None, 0, None)
         if source.is_file():
-            from .._trainable.weights import read_weights
+            from .._trainable.readers.weights import read_weights
 
             read_weights(source)  # a damaged file is told its own fault
     try:
@@ -96,7 +96,7 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
 
 def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
     """Reads a trial's weights, with the copy of the user's code that it ran."""
-    from .._trainable.state_file import load_checkpoint
+    from .._trainable.readers.state_file import load_checkpoint
 
     space = trial_space(study, trial, overrides, as_it_ran=True)
     if space.own_loop:

@@ -13,10 +13,10 @@ from contextlib import suppress
 from typing import Any
 
 from .guard import Guard, Refused, kind_of_open
+from .optimizers.schedule import Imposer
+from .optimizers.weights import Optimizers
 from .reads import Reads, sort_of
-from .schedule import Imposer
 from .stream import Stream
-from .weights import Optimizers
 from .writes import Writes
 
 GIVEN = "given.json"

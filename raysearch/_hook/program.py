@@ -10,11 +10,13 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from . import devices, new_values, observer, suspension
-from .imports import import_editables_from, offer_stand_in
-from .loggers import observe_loggers
-from .printing import observe_printing
-from .training import observe_libraries
+from . import observer
+from .optimizers import new_values, suspension
+from .patches import devices
+from .patches.imports import import_editables_from, offer_stand_in
+from .patches.loggers import observe_loggers
+from .patches.printing import observe_printing
+from .patches.training import observe_libraries
 
 
 def start(folder: str) -> None:

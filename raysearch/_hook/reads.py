@@ -124,7 +124,7 @@ def _versions_in(root: str) -> dict[str, str]:
 def _is_importing() -> bool:
     """Return whether it is Python's import system that touches the file, and not the code."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and str(frame.f_globals.get("__package__")).startswith(str(__package__)):
         frame = frame.f_back
     if frame and frame.f_globals.get("__name__") == "tokenize":  # it opens files for `linecache`
         frame = frame.f_back

@@ -1,4 +1,7 @@
-"""Refuses a search whose metric holds a searched loss weight: the least weight would win it."""
+"""Refuses a search whose metric holds a searched loss weight: the least weight would win it.
+
+Start with `verdict.py`.
+"""
 
 from .verdict import announce_experiment, check_metric
 

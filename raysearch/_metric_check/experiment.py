@@ -11,7 +11,7 @@ from typing import Any
 
 from .._base.nested import dotted
 from .._space.loss_weights import is_score
-from .._space.tree import Choice, Range
+from .._space.params.tree import Choice, Range
 
 Weight = Range | Choice
 

@@ -15,12 +15,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from .._base import gpus
 from .._base.files import remove
-from .._hook import suspension
-from .._hook.training import observe_libraries
-from .._space.points import complete_point
-from .._space.tree import build, fingerprint, searched, values_in
-from .._trainable import gpus
+from .._hook.optimizers import suspension
+from .._hook.patches.training import observe_libraries
+from .._space.params.points import complete_point
+from .._space.params.tree import build, fingerprint, searched, values_in
 from .._worker.messages import (
     Decided,
     Device,

@@ -19,13 +19,13 @@ from .._base.environment import cache_folder
 from .._base.errors import InputError
 from .._base.files import write_whole
 from .._base.nested import dotted
-from .._jobs import job_for
+from .._driver.jobs import job_for
 from .._space.loss_weights import is_score, suspects
-from .._space.macros import macros_in
 from .._space.settings import ImposeSchedule
 from .._space.space import Space
-from .._study.fingerprints import digest
-from .._study.problem import describe_code
+from .._space.yaml.macros import macros_in
+from .._study.problem.description import describe_code
+from .._study.problem.fingerprints import digest
 from .._worker.metrics.words import role_of
 from .experiment import Outcome, Weight
 from .runs import Answer, Order, main

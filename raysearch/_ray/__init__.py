@@ -1,1 +1,1 @@
-"""The Ray backend. No other package imports Ray."""
+"""The Ray backend, which runs the slots. No other package imports Ray. Start with `backend.py`."""

@@ -20,7 +20,7 @@ from .._base.errors import StudyError
 from .._base.files import remove
 from .._base.tunnel import tunnel_command
 from .._driver.backend import Delivered, Event, Lost, Place, Started
-from .._driver.resources import Machine, SlotPlan
+from .._driver.slots.resources import Machine, SlotPlan
 from .._space.space import Space
 from .._worker.messages import Job, Segment
 from .cluster import Cluster, node_selector, ray_cluster

@@ -14,7 +14,7 @@ from .._base.environment import environment
 from .._base.errors import InputError, StudyError
 from .._base.files import write_whole
 from .._base.reaper import marks, reaped
-from .._driver.resources import Machine
+from .._driver.slots.resources import Machine
 from . import compat
 
 _NODE_LABEL = "ray.io/node-id"

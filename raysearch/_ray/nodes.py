@@ -8,7 +8,7 @@ import ray
 
 from .. import __version__
 from .._base.errors import InputError
-from .._driver.resources import Machine, SlotPlan, plan_slots
+from .._driver.slots.resources import Machine, SlotPlan, plan_slots
 from .._space.space import Space
 from .cluster import Cluster, node_selector
 from .working_dir import pack

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from .._driver.backend import Event, Place
-from .._driver.resources import SlotPlan
+from .._driver.slots.resources import SlotPlan
 from .._worker.messages import Job
 
 

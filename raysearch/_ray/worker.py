@@ -10,10 +10,10 @@ from typing import Any
 
 import ray
 
+from .._base import gpus
 from .._base.environment import cache_folder
 from .._base.garbage import collect_as_usual
 from .._driver.backend import Alive, Delivered, Place, Started
-from .._trainable import gpus
 from .._worker.classes.pinned_code import pin_code
 from .._worker.heartbeat import Heartbeat
 from .._worker.messages import Beat, Cause, Device, Failed, Job, Reported, Result, Segment

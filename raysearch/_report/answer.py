@@ -4,9 +4,9 @@ from typing import Any
 
 from .._base.console import number
 from .._base.nested import dotted, flatten
-from .._space.tree import Range
+from .._space.params.tree import Range
+from .._study.study import Study, Trial
 from .._study.unseen import unseen_scores
-from .._study.view import Study, Trial
 from .._terminal.finalists import conditions, confirmation
 from .._terminal.summary import (
     about_early_winner,
@@ -18,8 +18,8 @@ from .._terminal.summary import (
     recipe_rows,
     side_by_side,
 )
+from .analysis.scales import end_of_options
 from .data import ReportData
-from .scales import end_of_options
 from .trials import trial_table
 
 

@@ -6,13 +6,13 @@ from itertools import islice
 from typing import Any
 
 from .._base.console import number
-from .._space.tree import Choice
+from .._space.params.tree import Choice
+from .analysis.findings import Series
+from .analysis.scales import positions
+from .analysis.terms import LossTerms
 from .data import Entry, Leaf, ReportData
 from .family import family
-from .findings import Series
-from .scales import positions
 from .series import TRAIN, Points, rate_curve, thinned, value_at
-from .terms import LossTerms
 
 MOST_SCHEDULES = 300
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from .._base.console import counted, duration, number, shown
 from .._base.nested import MISSING, dotted, flatten, within
-from .._space.tree import Choice, Range
+from .._space.params.tree import Choice, Range
 from .._study.copies import read_checked
-from .._study.identity import CONTENT
-from .._study.problem import Problem
+from .._study.problem.description import Problem
+from .._study.problem.identity import CONTENT
 from .._terminal.summary import Rows, ordered_metrics, side_by_side
 from .data import Leaf, ReportData
 from .summary import count_savings

@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from .._search.evidence import quantiles
+from .._search.samplers.evidence import quantiles
 from .._search.state import TrialState
-from .._space.distributions import read_tree
-from .._space.document import Document
+from .._space.params.distributions import read_tree
+from .._space.params.tree import Choice, Range, searched, values_in
 from .._space.recipe import up_to
-from .._space.tree import Choice, Range, searched, values_in
+from .._space.yaml.document import Document
 from .._study.folder import StudyFolder
 from .._study.objective import Objective
+from .._study.study import Study, Trial, read_study
 from .._study.trial import Report, TrialRecord
-from .._study.view import Study, Trial, read_study
 
 Leaf = Range | Choice
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import Any
 
 from .._base.nested import dig, dotted
+from .._space.params.tree import Range
 from .._space.recipe import changes
-from .._space.tree import Range
 from .._study.trial import TrialRecord
 from .data import ReportData
 

@@ -9,22 +9,22 @@ from typing import Any
 
 from .._base.console import command, shown
 from .._base.files import write_whole
-from .._study.view import Study
+from .._study.study import Study
 from .._terminal.summary import declared_metrics
 from . import paper
-from .advice import advise
+from .analysis.advice import advise
+from .analysis.findings import importance_for, weight_effects
+from .analysis.importance import Importance, trials_needed
+from .analysis.terms import find_terms
 from .answer import answer
 from .chart_data import MOST_SCHEDULES, chart_data
 from .data import ReportData
-from .findings import importance_for, weight_effects
-from .importance import Importance, trials_needed
 from .pictures import choose_pictures
 from .render import render
 from .series import series_of
 from .shell import shell_command
 from .spaces import Spaces
 from .summary import count_savings, group_failures
-from .terms import find_terms
 from .trials import trial_table
 
 REPORT, NARROWED = "report.html", "narrowed.yml"

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from .._base.console import counted, number
+from .._study.study import Study
 from .._study.unseen import unseen_metrics, unseen_scores
 from .._study.verdict import mean_and_std
-from .._study.view import Study
 from .._terminal.finalists import conditions, finalist_name
 
 Table = list[list[str]]

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .._base.passwords import hide_password
-from .._space.command import PARAMS_FILE, command_line, passed_params
-from .._space.flags import to_json
-from .._space.macros import expand, macros_in
-from .._space.parsers import read_parser
+from .._space.program.command import PARAMS_FILE, command_line, passed_params
+from .._space.program.flags import to_json
+from .._space.program.parsers import read_parser
 from .._space.settings import Settings
+from .._space.yaml.macros import expand, macros_in
 from .._study.trial import TrialRecord
 from .data import ReportData
 from .shell_recipe import recipe_commands, trial_with

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.console import number
-from .._study.view import Study, Trial
+from .._study.study import Study, Trial
 from .._terminal.summary import declared_metrics
 
 _MOST_METRICS = 40

@@ -1,1 +1,4 @@
-"""What to run next. Scheduler take plain values and return a decision."""
+"""Decides what to run next. Its code takes plain values and returns a decision, with no I/O.
+
+Start with `run.py`, a trial as this package sees it, and then `schedulers/`.
+"""

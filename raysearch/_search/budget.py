@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from .._space.settings import Budget
 from .confirmation import count_finalists
-from .rungs import ETA
+from .schedulers.rungs import ETA
 
 # On the time set aside for later work, since `step_s` leaves out dispatch and writing.
 _MARGIN = 1.2

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .evidence import Outcome, quantiles
 from .pareto import fronts, pareto_order
-from .surrogate import predict_metric
+from .samplers.evidence import Outcome, quantiles
+from .samplers.surrogate import predict_metric
 
 _MODEL_POINTS = 64
 

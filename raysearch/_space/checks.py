@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from .._base.errors import InputError
 from .._base.nested import MISSING, Keys, dig
-from .document import Document
 from .models import Problem, own_defaults, problems
-from .tree import Choice, Range, build, searched
+from .params.tree import Choice, Range, build, searched
+from .yaml.document import Document
 
 
 def find_defaults(

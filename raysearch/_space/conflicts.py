@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from .._base.nested import dotted
-from .document import Document
-from .grid import count_points
+from .params.grid import count_points
+from .params.tree import Range, searched
 from .settings import Settings
-from .tree import Range, searched
+from .yaml.document import Document
 
 MAX_GRID = 100_000
 

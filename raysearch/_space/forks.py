@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from .._base.errors import suggest
 from .._base.nested import dig, dotted, within
 from .._trainable.schedule import Schedule
-from .document import Document
 from .models import types_at
-from .tree import Choice, searched
+from .params.tree import Choice, searched
+from .yaml.document import Document
 
 if TYPE_CHECKING:
     from .space import Space

@@ -5,8 +5,8 @@ import re
 from .._base.nested import dotted
 from .._trainable.user_code import in_file
 from .objectives import MEASURED
+from .params.tree import Choice, Range, searched
 from .space import Space
-from .tree import Choice, Range, searched
 
 LOSS_WEIGHT = re.compile(
     r"(?!.*decay)((.*_)?(lambda|lamb|lam|lmbda)(\d|_.*)?|.+_(weight|coeff?|w)|(weight|w)_.+)"

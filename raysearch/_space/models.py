@@ -12,8 +12,8 @@ from .._base.errors import suggest
 from .._base.nested import MISSING, Keys, dig
 from .._trainable.params import FieldError, mentioned
 from .._trainable.schedule import Schedule
-from .distributions import KINDS
-from .document import COMMA_NUMBER, decimal_comma_hint
+from .params.distributions import KINDS
+from .yaml.document import COMMA_NUMBER, decimal_comma_hint
 
 
 @dataclass(frozen=True)

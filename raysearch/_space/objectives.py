@@ -2,8 +2,8 @@
 
 from .._base.errors import InputError, suggest
 from .._trainable.trainable import Trainable
-from .document import Document
 from .settings import Settings
+from .yaml.document import Document
 
 SECONDS_PER_STEP = "seconds_per_step"
 PEAK_MEMORY, PEAK_GPU_MEMORY = "peak_memory_mb", "peak_gpu_memory_mb"

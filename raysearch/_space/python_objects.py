@@ -20,7 +20,7 @@ from typing import Any
 from .._base.errors import InputError
 from .._base.nested import Keys, dotted, within
 from .._hook.libraries import is_library
-from .imports import uses_ray_train
+from .program.imports import uses_ray_train
 
 _SCRATCH = "raysearch-code-"
 # A traceback quotes the line that failed, so the pickle, which may be private, has its own line.

@@ -7,9 +7,9 @@ from typing import Any
 
 from .._base.nested import dotted, flatten, with_value, within
 from .._trainable.trainable import Trainable
-from .document import Document
 from .models import problems
 from .settings import Change
+from .yaml.document import Document
 
 
 @dataclass(frozen=True)

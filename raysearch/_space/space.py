@@ -19,25 +19,25 @@ from .._trainable.spec import OwnLoop, spec_for
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, find_trainable, in_file
 from .checks import check_ranges, find_defaults, point_params
-from .code_checks import OF_CLASSES, check_code, check_workers, complete_settings
-from .command_checks import refuse_unreadable
 from .conflicts import refuse_conflicts
 from .constraints import Constraint
-from .distributions import read_tree
-from .document import Document, Place, read_document, to_yaml
+from .foreign.other_syntax import translate_params
+from .foreign.wandb_sweep import is_sweep, read_sweep
 from .forks import choose_scheduler
-from .imports import uses_ray_train
 from .models import problems, types_at
 from .objectives import MEASURED, read_metric
-from .other_syntax import translate_params
-from .overrides import override
-from .points import read_points
+from .params.distributions import read_tree
+from .params.points import read_points
+from .params.tree import searched
+from .program.code_checks import OF_CLASSES, check_code, check_workers, complete_settings
+from .program.command_checks import refuse_unreadable
+from .program.imports import uses_ray_train
 from .python_objects import plain_space
 from .recipe import Recipe, read_recipe
 from .settings import ENDLESS, Settings
-from .sweep import is_sweep, read_sweep
-from .tree import searched
-from .values import absolute, respell_params, respell_settings
+from .yaml.document import Document, Place, read_document, to_yaml
+from .yaml.overrides import override
+from .yaml.values import absolute, respell_params, respell_settings
 
 _DEFAULT_TRAININGS = 10
 _DEFAULT_REPORTS = 10

@@ -1,1 +1,4 @@
-"""What a study keeps: its folder, its record, its checkpoints and its MLflow runs."""
+"""What a study keeps: its folder, its record and its checkpoints.
+
+Start with `trial.py`, the record of one trial. `study.py` is what users read.
+"""

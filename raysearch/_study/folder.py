@@ -15,8 +15,8 @@ from .._base.errors import InputError
 from .._base.files import user_path
 from .._base.nested import with_any_keys, with_text_keys
 from .._space.constraints import Constraint
-from .._space.document import Document, read_document
 from .._space.settings import ENDLESS
+from .._space.yaml.document import Document, read_document
 from .copies import copy_of, is_stored, read_checked, restore, write_twice
 from .objective import Objective
 from .trial import TrialRecord

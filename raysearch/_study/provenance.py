@@ -16,7 +16,7 @@ from .._space.space import Space
 from .._trainable.user_code import find_trainable
 from .copies import write_twice
 from .folder import StudyFolder
-from .user_files import code_root, find_user_code
+from .problem.user_files import code_root, find_user_code
 
 _GIT_TIMEOUT_S = 20
 

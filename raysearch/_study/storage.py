@@ -19,9 +19,9 @@ from .._base.files import write_whole
 from .._base.nested import with_any_keys, with_text_keys
 from .._search.state import TrialState
 from .._space.recipe import Stage
-from . import format1
 from .copies import copy_of, is_sealed, is_stored, mend, read_checked, sealed, unsealed, write_twice
 from .folder import Manifest, StudyFolder
+from .format1 import record as format1
 from .trial import Model, Report, TrialRecord
 from .trial_files import TrialFiles
 

@@ -7,7 +7,7 @@ from .._base.csv import csv_text
 from .._base.nested import flatten
 
 if TYPE_CHECKING:
-    from .view import Study
+    from .study import Study
 
 _FIRST = ("number", "state", "score", "steps", "seed")
 _LAST = ("run_id", "checkpoint", "error", "competes", "cut_short")

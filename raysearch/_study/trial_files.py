@@ -13,7 +13,7 @@ from typing import Self, TextIO
 
 from .._base.errors import InputError
 from .._base.files import move_durably, remove, write_whole
-from .._trainable import checksum
+from .._trainable.readers import checksum
 from .trial import Checksums, Report
 
 RESUME_FROM = "checkpoint.txt"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._base.files import write_whole
 from .folder import StudyFolder
-from .view import Study, Trial
+from .study import Study, Trial
 
 _MOST = 2
 

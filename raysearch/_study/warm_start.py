@@ -4,12 +4,12 @@ import logging
 from pathlib import Path
 
 from .._base.errors import InputError
-from .._search.axes import locate
-from .._search.evidence import Earlier
+from .._search.samplers.axes import locate
+from .._search.samplers.evidence import Earlier
 from .._space.space import Space
 from .folder import StudyFolder, is_study
+from .study import read_study
 from .trial import TrialRecord
-from .view import read_study
 
 log = logging.getLogger("raysearch")
 

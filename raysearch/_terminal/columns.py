@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.nested import flatten
-from .._study.view import Study, Trial
+from .._study.study import Study, Trial
 
 
 def value_of(trial: Trial, name: str) -> Any:

@@ -2,8 +2,8 @@
 
 from .._base.console import counted, number
 from .._search.confirmation import Confirmation
+from .._study.study import Study
 from .._study.verdict import Finalist
-from .._study.view import Study
 
 
 def conditions(plan: Confirmation) -> str:

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 from .._base.console import command, number
 from .._search.run import signed
-from .._space.macros import macros_in
+from .._space.yaml.macros import macros_in
 from .._study.folder import StudyFolder
+from .._study.study import Study, Trial
 from .._study.trial import Report
-from .._study.view import Study, Trial
 
 _LEAST_REPORTS, _LEAST_SHARE = 4, 0.05
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._base.console import command, number, say, shown
-from .._study.view import Study, Trial
+from .._study.study import Study, Trial
 from .finalists import confirmation, finalist_rows
 from .improving import still_improving
 from .summary import (

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from .._base.console import counted, duration, number
 from .._base.nested import dotted
 from .._search.confirmation import least_trainings
-from .._search.plan import Plan
+from .._search.schedulers.plan import Plan
 from .._space.forks import varied_by_forks, why_auto_halves
-from .._space.grid import count_points, count_trials
+from .._space.params.grid import count_points, count_trials
+from .._space.params.tree import searched
 from .._space.space import Space
-from .._space.tree import searched
 
 log = logging.getLogger("raysearch")
 

@@ -9,8 +9,8 @@ from rich.table import Table
 from .._base.console import command, console, counted, number, plain, say, shown
 from .._base.nested import flatten
 from .._search.run import signed
+from .._study.study import Study, Trial
 from .._study.unseen import unseen_scores
-from .._study.view import Study, Trial
 from .columns import check_names, sorted_by, value_of
 from .finalists import confirmation, finalist_rows
 from .improving import still_improving

@@ -1,1 +1,1 @@
-"""The classes and helpers that trainables are written with."""
+"""The classes and helpers that trainables are written with. Start with `trainable.py`."""

@@ -1,6 +1,6 @@
 """Reads code that an earlier release was given from Python, and stored as a pickle.
 
-A pickle of format 1 names the private modules that raysearch had then. A user's `Params` class is
+A pickle names our private modules by the places that they had then. A user's `Params` class is
 pickled with its validator, which knows only the fields that our blocks had at that time.
 """
 
@@ -15,7 +15,18 @@ from unittest import mock
 
 from .params import Params
 
-_FORMAT_1_PACKAGES = ("raysearch._kit.", "raysearch._own.")
+_EARLIER_PACKAGES = ("raysearch._kit", "raysearch._own", "raysearch._trainable")
+
+
+def _where_it_is_now(module: str) -> str:
+    """Find a module that a pickle names. A module keeps its name when it moves."""
+    package, _, name = module.rpartition(".")
+    if package not in _EARLIER_PACKAGES:
+        return module
+    here = Path(__file__).parent
+    for file in (*here.rglob(f"{name}.py"), *here.with_name("_base").glob(f"{name}.py")):
+        return ".".join(file.relative_to(here.parents[1]).with_suffix("").parts)
+    return module
 
 
 class _Unpickler(pickle.Unpickler):
@@ -24,9 +35,7 @@ class _Unpickler(pickle.Unpickler):
         self._classes: list[type] = []  # each comes after the classes that it refers to
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(_FORMAT_1_PACKAGES):
-            module = f"raysearch._trainable.{module.rpartition('.')[2]}"
-        found = super().find_class(module, name)
+        found = super().find_class(_where_it_is_now(module), name)
         if module.startswith("cloudpickle") and name == "_class_setstate":
             return partial(self._fill_class, found)
         return found

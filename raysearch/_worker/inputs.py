@@ -10,10 +10,10 @@ from typing import Any
 from .._hook.paths import PathSet, globs_of, split_glob
 from .._space.python_objects import will_last
 from .._space.settings import Settings
-from .._study.given_paths import SYSTEM, find_paths, in_settings
-from .._study.input_files import fingerprint, name_of, path_of
-from .._study.inputs import declared_in
-from .._study.reads import FilesRead
+from .._study.problem.given_paths import SYSTEM, find_paths, in_settings
+from .._study.problem.input_files import fingerprint, name_of, path_of
+from .._study.problem.inputs import declared_in
+from .._study.problem.reads import FilesRead
 from .._trainable import calls
 from .workdir.access_times import AccessTimes
 from .workdir.live_files import stamp_of

@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 from .._base.nested import flatten
-from .._search.plan import Plan
-from .._search.plans import plan_search
+from .._search.schedulers.plan import Plan
+from .._search.schedulers.plans import plan_search
 from .._space.recipe import Recipe, changes, stage_at
 from .._space.settings import Settings
 from .._space.space import Space
-from .._study.reads import FilesRead
+from .._study.problem.reads import FilesRead
+from .._study.problem.user_files import code_root, find_user_code
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint, TrialFiles
-from .._study.user_files import code_root, find_user_code
 
 UNLOADABLE = "its checkpoint does not fit the code"
 

@@ -9,7 +9,7 @@ def make_runner(
 ) -> Runner:
     """With `defer`, a class's reports leave their files to `Reported.written`."""
     if job.own:
-        from .loop_runner import LoopRunner
+        from .loop.runner import LoopRunner
 
         return MeasuredRunner(LoopRunner(job, device, on_step), job)
     from .classes.class_runner import ClassRunner

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._space.objectives import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
-from .._trainable import gpu_memory
+from .._trainable.fast import gpu_memory
 from .messages import Job, Reported, Result, Runner, Segment
 
 _FIRST_LOOK_S, _LOOK_S = 0.01, 0.5

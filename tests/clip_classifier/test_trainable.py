@@ -12,7 +12,7 @@ import torchvision
 from typer.testing import CliRunner
 
 import raysearch
-from raysearch._cli import app
+from raysearch._commands.cli import app
 from raysearch._space.space import load_space
 from raysearch_trainables.clip_classifier import networks
 from raysearch_trainables.clip_classifier.demo import demo_entries

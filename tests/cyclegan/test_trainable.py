@@ -15,7 +15,7 @@ from torchvision.utils import save_image
 from typer.testing import CliRunner
 
 import raysearch
-from raysearch._cli import app
+from raysearch._commands.cli import app
 from raysearch._space.space import load_space
 from raysearch._study.disk import estimate_bytes
 from raysearch_trainables.cyclegan.spec import Params

@@ -11,11 +11,12 @@ import pytest
 from typer.testing import CliRunner
 
 import raysearch
-from raysearch import _launch, _session
-from raysearch._cli import app
+from raysearch import _launch
+from raysearch._commands.cli import app
+from raysearch._driver.jobs import job_for
 from raysearch._driver.loop import MainLoop
-from raysearch._jobs import job_for
-from raysearch._search.plans import plan_search
+from raysearch._search.schedulers.plans import plan_search
+from raysearch._session import session as _session
 from raysearch._space.space import load_space
 from raysearch._terminal.plan import print_plan
 from support import Killed, MortalBackend, drive

@@ -8,10 +8,10 @@ import pytest
 
 import raysearch
 from raysearch._driver.backend import Delivered, Lost, Place, Started
+from raysearch._driver.guards.same_curves import _is_coarse
 from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
-from raysearch._driver.resources import SlotPlan
-from raysearch._driver.same_curves import _is_coarse
+from raysearch._driver.slots.resources import SlotPlan
 from raysearch._search.run import signed
 from raysearch._terminal.summary import print_study
 from raysearch._worker.messages import Decided, Job, Reported

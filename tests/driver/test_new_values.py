@@ -7,7 +7,7 @@ import torch
 from timm.scheduler import CosineLRScheduler
 from torch.optim import SGD, AdamW, lr_scheduler
 
-from raysearch._hook.new_values import BUILT, kept
+from raysearch._hook.optimizers.new_values import BUILT, kept
 from raysearch._worker.classes.snapshot import _with_new_parts
 
 

@@ -12,10 +12,10 @@ from raysearch._base.errors import InputError, StudyError
 from raysearch._export.saved import pick_trial
 from raysearch._space.space import load_space
 from raysearch._study.folder import StudyFolder
-from raysearch._study.mlflow_runs import release
-from raysearch._study.mlflow_view import MlflowView
-from raysearch._study.optuna_view import OptunaView
-from raysearch._study.sqlite import sqlite_url
+from raysearch._study.views.mlflow_runs import release
+from raysearch._study.views.mlflow_view import MlflowView
+from raysearch._study.views.optuna_view import OptunaView
+from raysearch._study.views.sqlite import sqlite_url
 from support import cli, drive
 
 pytestmark = pytest.mark.usefixtures("toy")

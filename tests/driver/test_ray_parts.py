@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import ray
 
-from raysearch._driver.resources import SlotPlan
-from raysearch._driver.slot_pool import SlotPool
+from raysearch._driver.slots.pool import SlotPool
+from raysearch._driver.slots.resources import SlotPlan
 from raysearch._ray import compat, transfer
 from raysearch._ray.orders import SlotOrder
 from raysearch._ray.worker import place_of

@@ -2,7 +2,7 @@ import pytest
 import ray
 
 import raysearch
-from raysearch._driver.resources import Machine
+from raysearch._driver.slots.resources import Machine
 from raysearch._ray.cluster import ray_cluster
 
 

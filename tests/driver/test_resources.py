@@ -3,8 +3,8 @@ from typer.testing import CliRunner
 
 from raysearch import InputError
 from raysearch._base.tunnel import tunnel_command
-from raysearch._cli import app
-from raysearch._driver.resources import Machine, plan_slots, this_machine
+from raysearch._commands.cli import app
+from raysearch._driver.slots.resources import Machine, plan_slots, this_machine
 from raysearch._space.settings import Settings
 from raysearch._space.space import load_space
 from raysearch._worker.messages import Job
@@ -79,7 +79,7 @@ def test_only_auto_packs_and_within_the_cores_and_the_budget():
 
 def test_a_batch_job_uses_only_what_it_was_granted(monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    monkeypatch.setattr("raysearch._trainable.gpus.usable", lambda: (["a", "b"], []))
+    monkeypatch.setattr("raysearch._base.gpus.usable", lambda: (["a", "b"], []))
     job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_ON_NODE": "12", "SLURM_CPUS_PER_TASK": "6"}
     monkeypatch.setattr("os.environ", job)
     assert this_machine(Settings()) == Machine(6, 0)

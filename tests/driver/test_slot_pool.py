@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from raysearch import StudyError
-from raysearch._driver.resources import SlotPlan
-from raysearch._driver.slot_pool import SlotPool
+from raysearch._driver.slots.pool import SlotPool
+from raysearch._driver.slots.resources import SlotPlan
 from raysearch._worker.messages import Usage
 
 AUTO = SlotPlan(1, 8, 1, most_per_gpu=6)

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import raysearch
-from raysearch._cli import app
+from raysearch._commands.cli import app
 from raysearch._driver.local import LocalBackend
 from raysearch._space.objectives import MEASURED
 from raysearch._study.folder import StudyFolder
@@ -30,7 +30,7 @@ def _in_this_process(monkeypatch):
     """The commands run whole, but on the in-process backend and without MLflow or a report."""
     monkeypatch.setattr("raysearch._driver.loop._TICK_S", 0)
     monkeypatch.setattr("raysearch._launch._leave_report", lambda folder: None)
-    monkeypatch.setattr("raysearch._study.tracker._Follower._sync", lambda self: _NoView())
+    monkeypatch.setattr("raysearch._study.views.tracker._Follower._sync", lambda self: _NoView())
     monkeypatch.setattr(
         "raysearch._ray.backend.ray_backend", lambda space, job, *_: closing(LocalBackend(job))
     )
@@ -91,7 +91,7 @@ def test_a_point_from_optuna_or_for_a_finished_study_runs_next_time():
 
 
 def _axes():
-    from raysearch._search.axes import all_axes
+    from raysearch._search.samplers.axes import all_axes
     from raysearch._space.space import load_space
 
     return all_axes(load_space("line.yml").tree)[0]
@@ -126,7 +126,7 @@ def test_a_stopped_study_ends_well_and_resumes(toy):
     source = (toy / "line.py").read_text()
     stop = "if Path('once').exists():\n            Path('once').unlink()\n            STOP('out', None)"
     source = source.replace('print("evaluating")', stop.replace("'out'", "Path('out')"))
-    (toy / "line.py").write_text(f"from raysearch._steer import stop as STOP\n{source}")
+    (toy / "line.py").write_text(f"from raysearch._commands.steer import stop as STOP\n{source}")
     (toy / "once").touch()
     assert "resumes the study" in command("tune", "line.yml", *STUDY, "--out", "out")
     assert [(t.state, t.steps) for t in raysearch.load("out").trials] == [("paused", 2)]

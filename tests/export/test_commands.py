@@ -14,7 +14,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import raysearch
-from raysearch._cli import app
+from raysearch._commands.cli import app
 from raysearch_trainables.adagan.pretrained import STARTER, load_generator
 from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.photographs import demo_images

@@ -8,7 +8,7 @@ import pytest
 from optuna.trial import TrialState
 
 import raysearch
-from raysearch._driver.watchdog import Watchdog
+from raysearch._driver.guards.watchdog import Watchdog
 from raysearch._space.space import load_space
 from raysearch._worker.messages import Beat, Failed
 from support import assert_unbroken, drive, driver_of, runner_for, segment_of
@@ -110,7 +110,7 @@ def test_a_passing_read_error_costs_no_checkpoint(monkeypatch):
     driver = driver_of()
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"Stale.*trial-0000"):
         patch.setattr(
-            "raysearch._trainable.checksum.holds",
+            "raysearch._trainable.readers.checksum.holds",
             Mock(side_effect=OSError(116, "Stale file handle")),
         )
         driver.next_segment()

@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_map_only
 
 import small_trainables
 from raysearch._study.folder import FORMAT
-from raysearch._trainable.state_file import save_state
+from raysearch._trainable.readers.state_file import save_state
 from support import RAYSEARCH, ROOT, TOY, cli, drive, through_a_file, wait_for
 
 OWN_CODE = ("notebook.py", "run.py", "program.yml")

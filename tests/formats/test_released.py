@@ -17,7 +17,7 @@ from raysearch._api import _single_run
 from raysearch._export.commands import run_export
 from raysearch._report.page import write_report
 from raysearch._study.folder import FORMAT, StudyFolder
-from raysearch._study.tracker import Tracker
+from raysearch._study.views.tracker import Tracker
 from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from raysearch._cli import main
+from raysearch._commands.cli import main
 from raysearch._export.export import write_export
 from raysearch._space.space import load_space
 from raysearch._trainable.user_code import find_trainable

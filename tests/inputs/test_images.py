@@ -299,7 +299,7 @@ def test_a_dark_image_alone_is_predicted_at_the_depth_of_the_training_set(user, 
 def test_checking_and_predicting_show_progress_once_they_take_a_while(user, name, monkeypatch):
     params, export = data(user, name, write("set", clean(8))), user.export(name)
     assert "0/8" not in user.run("predict", export, "set/images", "--to", "quiet").err
-    for module in ("raysearch._trainable.images", "raysearch_trainables.files"):
+    for module in ("raysearch._trainable.readers.images", "raysearch_trainables.files"):
         monkeypatch.setattr(f"{module}._PROGRESS_AFTER_S", 0)
     doing = "Reading images" if name == "cyclegan" else "Checking files"
     assert re.search(f"{doing}: .* 0/8", user.check(name, params).err)

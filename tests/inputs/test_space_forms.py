@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from raysearch import InputError, _cli, _launch
+from raysearch import InputError, _launch
+from raysearch._commands import cli as _cli
 from raysearch._space.space import load_space
 
 # Each trainable's metric, a parameter with named options, and one of those.

@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from raysearch._base.console import command, say
-from raysearch._cli import app
+from raysearch._commands.cli import app
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -92,7 +92,7 @@ def trial(tmp_path, monkeypatch):
     monkeypatch.setattr(deciding, "SETTLE_S", 0)
     monkeypatch.setattr(track, "TRAILING_S", 0)
     monkeypatch.setattr("raysearch._worker.metrics.reader._THINKING_SHARE", float("inf"))
-    monkeypatch.setattr("raysearch._worker.metrics.folders._SCAN_SHARE", float("inf"))
+    monkeypatch.setattr("raysearch._worker.metrics.sources.folders._SCAN_SHARE", float("inf"))
     made = []
 
     def make(metric, *args, folder=None, **keys):

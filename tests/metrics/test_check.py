@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from raysearch import InputError, StudyError
-from raysearch._check import run_check
+from raysearch._commands.check import run_check
 from raysearch._space.space import load_space
 from support import cli
 
@@ -51,7 +51,7 @@ time.sleep(600)
 def test_a_breakpoint_works_in_a_program_and_nothing_heavy_is_imported():
     source = program("secret = 41\nbreakpoint()\nprint('acc: 1')")
     script = (
-        "import sys; from raysearch._cli import main\n"
+        "import sys; from raysearch._commands.cli import main\n"
         "try: main()\n"
         "finally: print({'torch', 'ray', 'mlflow', 'optuna'} & set(sys.modules))"
     )

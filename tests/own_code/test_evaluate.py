@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._check import run_check
+from raysearch._commands.check import run_check
 from raysearch._export.commands import run_evaluate
 from raysearch._space.space import load_space
 from scripts import exported

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import raysearch
+from raysearch._commands.init import shipped_examples, write_starter
 from raysearch._export.commands import run_export
-from raysearch._space.command import example_command
+from raysearch._space.program.command import example_command
 from raysearch._space.space import load_space
-from raysearch._starters import shipped_examples, write_starter
 from support import drive, train_worker
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -19,7 +19,7 @@ import torch
 from ray import tune
 
 import raysearch
-from raysearch._jobs import job_for
+from raysearch._driver.jobs import job_for
 from raysearch._ray.trainer import train_once
 from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces

@@ -14,9 +14,9 @@ from torch.optim import SGD, lr_scheduler
 from raysearch import InputError, Schedule
 from raysearch._driver.counting import steps_spent_counting
 from raysearch._hook import observer
-from raysearch._hook.schedule import Imposer
-from raysearch._hook.training import observe_libraries
-from raysearch._search.plans import plan_search
+from raysearch._hook.optimizers.schedule import Imposer
+from raysearch._hook.patches.training import observe_libraries
+from raysearch._search.schedulers.plans import plan_search
 from raysearch._space.space import load_space
 from raysearch._terminal.plan import print_plan
 from raysearch._worker.program.imposed import ImposedSchedule

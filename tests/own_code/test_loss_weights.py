@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from raysearch import InputError
-from raysearch._check import run_check
+from raysearch._commands.check import run_check
 from raysearch._launch import dry_run, launch
 from raysearch._metric_check import check_metric
 from raysearch._metric_check.experiment import Experiment, Run
 from raysearch._space.loss_weights import suspects
+from raysearch._space.params.tree import Range
 from raysearch._space.space import load_space
-from raysearch._space.tree import Range
 
 ARGUMENTS = """import argparse
 parser = argparse.ArgumentParser()

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import raysearch
-from raysearch._check import run_check
+from raysearch._commands.check import run_check
 from raysearch._space.space import load_space
 from scripts import exported, write
 from support import drive

@@ -10,7 +10,7 @@ import transformers
 
 from detection_data import scene
 from raysearch import InputError
-from raysearch._trainable.state_file import save_state
+from raysearch._trainable.readers.state_file import save_state
 from raysearch_trainables.raw_detector.pretrained import make_detector, read_start
 from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector

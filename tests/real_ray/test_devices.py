@@ -12,8 +12,8 @@ import ray
 
 from raysearch._base.environment import environment
 from raysearch._driver.backend import Delivered, Lost, Place, Started
-from raysearch._driver.resources import Machine
-from raysearch._jobs import job_for
+from raysearch._driver.jobs import job_for
+from raysearch._driver.slots.resources import Machine
 from raysearch._ray.backend import RayBackend
 from raysearch._ray.cluster import ray_cluster
 from raysearch._ray.tune_slots import TUNE_SETTINGS

@@ -5,8 +5,8 @@ import math
 import pytest
 from made_up_studies import PARAMS, conclusions, planted_edge, study_of
 
-from raysearch._report.advice import _between, _next_option
-from raysearch._space.tree import Choice, Range
+from raysearch._report.analysis.advice import _between, _next_option
+from raysearch._space.params.tree import Choice, Range
 
 SMALL = {"trainings": 5}
 FEW = {name: PARAMS[name] for name in ("a", "b", "size")}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from raysearch import InputError
-from raysearch._compare import run_compare
+from raysearch._commands.compare import run_compare
 from raysearch._terminal.summary import print_study
 from support import drive
 

@@ -9,8 +9,8 @@ import pytest
 
 import raysearch
 from raysearch._driver.backend import Place
-from raysearch._driver.resources import SlotPlan
-from raysearch._driver.slot_pool import SlotPool
+from raysearch._driver.slots.pool import SlotPool
+from raysearch._driver.slots.resources import SlotPlan
 from raysearch._export.commands import run_evaluate
 from raysearch._report import paper
 from raysearch._terminal.outcome import print_outcome

@@ -1,7 +1,7 @@
 import pytest
 
-from raysearch._report.terms import find_terms
-from raysearch._space.tree import Range
+from raysearch._report.analysis.terms import find_terms
+from raysearch._space.params.tree import Range
 
 
 @pytest.mark.parametrize(

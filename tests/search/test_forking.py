@@ -10,8 +10,8 @@ import pytest
 
 import raysearch
 from raysearch._search.confirmation import judge
-from raysearch._search.moves import mirrored_moves, perturbed
-from raysearch._search.opening import opening_space
+from raysearch._search.schedulers.moves import mirrored_moves, perturbed
+from raysearch._search.schedulers.opening import opening_space
 from raysearch._trainable.spec import spec_for
 from support import play, space_of
 

@@ -1,12 +1,7 @@
 import math
 
 from raysearch._search.run import signed
-from raysearch._search.rungs import (
-    Advance,
-    Rungs,
-    Standing,
-    with_trend_bonus,
-)
+from raysearch._search.schedulers.rungs import Advance, Rungs, Standing, with_trend_bonus
 
 RUNGS = (10, 30, 90)
 

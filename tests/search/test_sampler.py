@@ -5,9 +5,9 @@ import numpy as np
 import optuna
 import pytest
 
-from raysearch._search.evidence import quantiles
-from raysearch._search.sampler import RungSampler, _recalled
-from raysearch._search.surrogate import _fit_lengths
+from raysearch._search.samplers.evidence import quantiles
+from raysearch._search.samplers.sampler import RungSampler, _recalled
+from raysearch._search.samplers.surrogate import _fit_lengths
 
 
 def test_later_rungs_reorder_only_those_that_reached_them():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from raysearch._search.halving import Halving
+from raysearch._search.schedulers.halving import Halving
 from support import play, space_of
 
 X = {"x": {"uniform": [0, 1]}}

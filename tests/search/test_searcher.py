@@ -3,9 +3,9 @@ import statistics
 
 import pytest
 
-from raysearch._search.axes import locate
-from raysearch._search.evidence import Earlier
-from raysearch._search.searcher import Searcher
+from raysearch._search.samplers.axes import locate
+from raysearch._search.samplers.evidence import Earlier
+from raysearch._search.samplers.searcher import Searcher
 from raysearch._space.settings import SAMPLERS
 from support import space_of, tell
 

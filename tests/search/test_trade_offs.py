@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from raysearch._driver.standings import Standings
-from raysearch._search.evidence import Outcome, places_by_objective
-from raysearch._search.halving import Halving
 from raysearch._search.pareto import Volume, fronts, pareto_order
+from raysearch._search.samplers.evidence import Outcome, places_by_objective
+from raysearch._search.schedulers.halving import Halving
 from raysearch._search.trade_offs import Scores, TradeOffs
 from raysearch._space.constraints import Constraint
 from raysearch._study.objective import Objective

@@ -12,9 +12,9 @@ from ray.tune.search import ConcurrencyLimiter, Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from raysearch._base.errors import InputError
-from raysearch._ray.searcher import TuneSearcher
-from raysearch._schedulers import make_scheduler
+from raysearch._ray.adapters.searcher import TuneSearcher
 from raysearch._search.run import Run
+from raysearch._session.schedulers import make_scheduler
 from raysearch._space.space import load_space
 from support import drive, play
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from raysearch import InputError
-from raysearch._space.command import example_command
+from raysearch._space.program.command import example_command
 from raysearch._space.space import load_space
 from raysearch._worker.program.invocation import invocation
 

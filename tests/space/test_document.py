@@ -1,7 +1,7 @@
 import pytest
 
 from raysearch import InputError
-from raysearch._space.document import read_document
+from raysearch._space.yaml.document import read_document
 
 TEXT = "a: {b: [1e-4, 1E-4, 1_000]}\n\nc: [no, on, off, true, null, é, '5', 007]  \t\n"
 DATA = {"a": {"b": [1e-4, 1e-4, 1000]}, "c": ["no", "on", "off", True, None, "é", "5", "007"]}

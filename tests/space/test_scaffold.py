@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from raysearch import InputError
-from raysearch._space.command import example_command
+from raysearch._commands.init import write_starter
+from raysearch._space.program.command import example_command
 from raysearch._space.space import load_space
-from raysearch._starters import write_starter
 
 pytestmark = pytest.mark.usefixtures("toy")
 

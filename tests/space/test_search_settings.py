@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._search.optuna_samplers import try_sampler
+from raysearch._search.samplers.optuna_samplers import try_sampler
 from raysearch._space.space import load_space
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -9,9 +9,9 @@ import optuna
 import pytest
 from study.records import record, zero_places
 
-from raysearch._study.optuna_view import OptunaView, in_memory
 from raysearch._study.requests import pending
-from raysearch._study.sqlite import sqlite_url
+from raysearch._study.views.optuna_view import OptunaView, in_memory
+from raysearch._study.views.sqlite import sqlite_url
 
 TRIALS = [
     record(0, [4, 3, 2, 1.2345], "complete", lr=0.5),

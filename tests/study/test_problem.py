@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from raysearch._space.space import load_space
-from raysearch._study import fingerprints
-from raysearch._study.given_paths import find_paths, in_settings
-from raysearch._study.problem import describe_problem
+from raysearch._study.problem import fingerprints
+from raysearch._study.problem.description import describe_problem
+from raysearch._study.problem.given_paths import find_paths, in_settings
 
 PROJECT = {
     "space.yml": "command: bash run.sh --config conf/a.yaml --labels=labels.csv\n"

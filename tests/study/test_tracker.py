@@ -14,10 +14,10 @@ from mlflow import MlflowClient, set_tracking_uri
 from study.records import record, zero_places
 
 from raysearch._space.recipe import Stage
-from raysearch._study.mlflow_runs import release
-from raysearch._study.mlflow_view import MlflowView
-from raysearch._study.sqlite import sqlite_url
-from raysearch._study.tracker import Tracker
+from raysearch._study.views.mlflow_runs import release
+from raysearch._study.views.mlflow_view import MlflowView
+from raysearch._study.views.sqlite import sqlite_url
+from raysearch._study.views.tracker import Tracker
 from support import wait_for
 
 TRIALS = [
@@ -67,7 +67,7 @@ def execute(folder, statement):
 
 
 def test_importing_the_tracker_imports_no_view():
-    code = "import sys, raysearch._study.tracker; print(*sys.modules)"
+    code = "import sys, raysearch._study.views.tracker; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"mlflow", "sqlalchemy", "optuna.storages._rdb.models"} & set(modules)
 
@@ -118,7 +118,7 @@ def test_sql_that_this_sqlite_refuses_is_not_taken_for_damage(empty_study, caplo
     folder, manifest = empty_study()
     sync(folder, manifest, TRIALS)
     sound = folder.mlflow.read_bytes()
-    monkeypatch.setattr("raysearch._study.mlflow_store._POINT_RUNS", "SQL OF A LATER VERSION")
+    monkeypatch.setattr("raysearch._study.views.mlflow_store._POINT_RUNS", "SQL OF A LATER VERSION")
     with pytest.raises(sqlite3.OperationalError, match="syntax error"):
         sync(folder, manifest, TRIALS)
     assert [path.read_bytes() for path in folder.path.glob("mlflow.*")] == [sound]

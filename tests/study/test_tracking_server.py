@@ -15,8 +15,8 @@ from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepositor
 from study.records import record
 
 import raysearch
-from raysearch._study.mlflow_runs import log_model, log_report
-from raysearch._study.tracker import Tracker
+from raysearch._study.views.mlflow_runs import log_model, log_report
+from raysearch._study.views.tracker import Tracker
 from support import wait_for
 
 
@@ -168,7 +168,7 @@ def test_a_server_that_is_down_does_not_give_its_password_away(
 
 
 def test_a_server_that_never_answers_does_not_hold_up_ctrl_c(empty_study, monkeypatch, caplog):
-    monkeypatch.setattr("raysearch._study.tracker._HURRY_S", 0.1)
+    monkeypatch.setattr("raysearch._study.views.tracker._HURRY_S", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{mute.getsockname()[1]}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")

@@ -13,7 +13,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from raysearch import FastStep, Schedule
-from raysearch._trainable import step_options
+from raysearch._trainable.fast import step_options
 from replay import use_tapes
 
 STEPS = 16

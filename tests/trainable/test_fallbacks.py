@@ -9,10 +9,10 @@ from torch import nn
 
 import raysearch
 from raysearch import FastStep
-from raysearch._check import run_check
+from raysearch._commands.check import run_check
 from raysearch._space.space import load_space
-from raysearch._trainable import capture, precision, step_options
-from raysearch._trainable.step_options import StepOptions
+from raysearch._trainable.fast import capture, precision, step_options
+from raysearch._trainable.fast.step_options import StepOptions
 from replay import use_tapes
 from support import drive
 

@@ -7,8 +7,8 @@ from torch import nn
 
 from pretend_gpu import CUDA, pretend_gpu
 from raysearch import FastStep, Schedule
-from raysearch._trainable import step_options
-from raysearch._trainable.optimizers import prepare
+from raysearch._trainable.fast import step_options
+from raysearch._trainable.fast.optimizers import prepare
 from replay import use_tapes
 from support import through_a_file
 
@@ -156,7 +156,7 @@ def test_one_compile_serves_every_trial_and_evaluation_compiles_nothing(monkeypa
 
 
 def test_bfloat16_stays_within_the_networks_and_the_update(monkeypatch):
-    monkeypatch.setattr("raysearch._trainable.precision._cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("raysearch._trainable.fast.precision._cpu_has_bfloat16", lambda: True)
     model, types = Model(bfloat16_on_cpu=True), []
     for module in (model.network[0], model.network):
         module.register_forward_hook(lambda _, __, made: types.append(made.dtype))

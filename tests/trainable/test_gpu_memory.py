@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import raysearch
-from raysearch._trainable import gpu_memory, step_options
+from raysearch._trainable.fast import gpu_memory, step_options
 from raysearch._worker.classes import snapshot
 from raysearch._worker.messages import Device, Job
 from raysearch._worker.runners import make_runner

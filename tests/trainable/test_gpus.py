@@ -5,9 +5,9 @@ import pytest
 from fake_gpus import A100, B200, DISPLAY, RTX, V100, install_gpus
 
 from raysearch import InputError
-from raysearch._driver.resources import this_machine
+from raysearch._base import gpus
+from raysearch._driver.slots.resources import this_machine
 from raysearch._space.settings import Settings
-from raysearch._trainable import gpus
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from raysearch import FastStep, Trainable
-from raysearch._trainable import precision, step_options
+from raysearch._trainable.fast import precision, step_options
 
 
 class Cancelling(nn.Linear):

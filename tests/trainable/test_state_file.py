@@ -4,7 +4,7 @@ import safetensors.torch
 import torch
 
 from raysearch import InputError, load_checkpoint
-from raysearch._trainable.state_file import FrozenState, save_state
+from raysearch._trainable.readers.state_file import FrozenState, save_state
 from support import cli, through_a_file
 
 
@@ -64,7 +64,7 @@ def test_a_frozen_state_stays_as_it_was_however_its_copies_are_used():
 
 def test_plain_state_needs_no_torch(tmp_path):
     code = """import pathlib, sys, numpy, raysearch
-from raysearch._trainable.state_file import save_state
+from raysearch._trainable.readers.state_file import save_state
 save_state({"epoch": 3, "w": numpy.ones(2)}, pathlib.Path("f"))
 print(raysearch.load_checkpoint("f"), "torch" in sys.modules)"""
     printed = cli("-c", code, python=True, cwd=tmp_path).stdout

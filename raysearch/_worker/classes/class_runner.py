@@ -16,10 +16,10 @@ from ..._base.errors import suggest
 from ..._base.nested import flatten, within
 from ..._search.run import signed
 from ..._study.trial import AVERAGED, Report
-from ..._trainable import gpu_memory, parallel, precision, step_options
-from ..._trainable.graphs import release_memory
+from ..._trainable.fast import gpu_memory, parallel, precision, step_options
+from ..._trainable.fast.graphs import release_memory
+from ..._trainable.fast.tuned_network import BFLOAT16
 from ..._trainable.trainable import Trainable
-from ..._trainable.tuned_network import BFLOAT16
 from ..._trainable.user_code import find_trainable
 from .. import generators
 from ..curves import Curves, Diverged

@@ -11,8 +11,8 @@ import torch
 
 from ..._base.nested import flatten, within
 from ..._study.trial_files import Checkpoint
-from ..._trainable import precision, step_options
-from ..._trainable.state_file import FrozenState
+from ..._trainable.fast import precision, step_options
+from ..._trainable.readers.state_file import FrozenState
 from ..._trainable.trainable import Trainable
 from ..._trainable.user_code import find_trainable
 from . import snapshot

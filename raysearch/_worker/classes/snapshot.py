@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from PIL import Image
 
-from ..._hook import new_values
+from ..._hook.optimizers import new_values
 from ..._study.trial_files import Checkpoint, TrialFiles
-from ..._trainable.graphs import release_memory
-from ..._trainable.state_file import FrozenState, read_state
+from ..._trainable.fast.graphs import release_memory
+from ..._trainable.readers.state_file import FrozenState, read_state
 from ..._trainable.trainable import Trainable
 from .. import generators
 from ..messages import Changed

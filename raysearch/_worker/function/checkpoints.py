@@ -9,7 +9,7 @@ from typing import Any
 from ..._base.folders import FOLDER, unpack_folder
 from ..._search.run import signed
 from ..._study.trial_files import RESUME_FROM, Checkpoint
-from ..._trainable.state_file import read_state, save_state
+from ..._trainable.readers.state_file import read_state, save_state
 from .. import generators
 from ..messages import Device, Job, Segment
 from ..workdir.live_files import copy_file, link_file

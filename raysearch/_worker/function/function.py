@@ -13,10 +13,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, TextIO, cast
 
-from ..._hook import new_values
 from ..._hook import observer as observers
-from ..._hook.training import observe_libraries
-from ..._space.macros import expand
+from ..._hook.optimizers import new_values
+from ..._hook.patches.training import observe_libraries
+from ..._space.yaml.macros import expand
 from ..._trainable import calls
 from ..._trainable.schedule import Schedule
 from ..._trainable.spec import has_schedule

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..._hook.imports import after_import, import_editables_from
 from ..._hook.libraries import is_library
+from ..._hook.patches.imports import after_import, import_editables_from
 from ..._trainable.pickles import reading_stored_pickle
 from ..workdir.working_folder import WorkingFolder
 

@@ -1,4 +1,4 @@
-"""Reads a program's metrics from wherever it puts them."""
+"""Reads a program's metrics from wherever it puts them. Start with `reader.py`."""
 
 from .reader import MetricReader, describe_source
 

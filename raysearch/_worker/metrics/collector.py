@@ -11,8 +11,8 @@ from .blanks import Blanks
 from .extras import OtherMetrics, label_of, numbers_of
 from .query import Query
 from .records import Field, Position, Record
-from .screen import MOST_EPOCHS
 from .series import Counts, Point, Series
+from .sources.screen import MOST_EPOCHS
 from .words import ANNOUNCING, AVERAGING, EPOCH, Words, role_of
 
 _MOST_SERIES, _MOST_NAMES = 200, 500

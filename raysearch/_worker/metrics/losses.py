@@ -7,8 +7,8 @@ from ..clock import Clock, Moment
 from ..events import Event
 from ..reading import Reading
 from .extras import numbers_of
-from .printed import Printed
 from .records import Record, record_of
+from .sources.printed import Printed
 from .words import EPOCH, STEP
 
 _MOST_NAMES = 100

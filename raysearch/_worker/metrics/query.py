@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..clock import Moment
-from .prose import parse_line
+from .sources.prose import parse_line
 from .words import FILLING, Words, parts_of, words_in
 
 

@@ -13,15 +13,15 @@ from ..clock import Clock, Moment
 from ..events import Event, waits
 from ..reading import Reading
 from .advice import advice_for
-from .calls import Calls
 from .curves import Curve, Selection
 from .deciding import Decider
 from .extras import take_until
-from .folders import Folders
-from .log_files import LogFiles, is_log_file
-from .printed import Matches, Printed
 from .records import Source
-from .tensorboard import TensorBoard, is_event_file
+from .sources.calls import Calls
+from .sources.folders import Folders
+from .sources.log_files import LogFiles, is_log_file
+from .sources.printed import Matches, Printed
+from .sources.tensorboard import TensorBoard, is_event_file
 from .track import Track, portable_key
 
 PLACES = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..clock import Moment
 from ..reading import Epoch
 from .records import Position
-from .screen import MOST_EPOCHS
+from .sources.screen import MOST_EPOCHS
 from .words import Words
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._base.errors import InputError
-from ..._space.command import evaluate_line
-from ..._space.flags import Unpassable
+from ..._space.program.command import evaluate_line
+from ..._space.program.flags import Unpassable
 from ..._space.settings import Settings
 from ..inputs import Inputs
 from ..messages import Device

@@ -7,12 +7,12 @@ from typing import Any
 
 from ..._base.errors import InputError
 from ..._base.files import write_whole
-from ..._space.command import PARAMS_FILE, command_line, config_values, passed_params
-from ..._space.config_file import ConfigFile
-from ..._space.flags import Unpassable, to_json
-from ..._space.macros import macros_in
-from ..._space.parsers import read_parser
+from ..._space.program.command import PARAMS_FILE, command_line, config_values, passed_params
+from ..._space.program.config_file import ConfigFile
+from ..._space.program.flags import Unpassable, to_json
+from ..._space.program.parsers import read_parser
 from ..._space.settings import Settings
+from ..._space.yaml.macros import macros_in
 from ..._trainable.schedule import Schedule
 from ..reading import Failure
 from .imposed import ImposedSchedule

@@ -11,7 +11,7 @@ from pathlib import Path
 from ... import _hook
 from ..._base.environment import search_path
 from ..._base.passwords import hide_password
-from ..._space.macros import macros_in
+from ..._space.yaml.macros import macros_in
 from ..events import EventStream
 from ..messages import Device
 from ..output import OutputFile

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..._space.macros import expand
+from ..._space.yaml.macros import expand
 from ..clock import Moment
 from ..messages import Device, Job, Segment
 from ..metrics import MetricReader

@@ -1,0 +1,30 @@
+"""Makes the scheduler that a space asks for. Ray is imported only if that needs it."""
+
+from collections.abc import Callable, Sequence
+
+from .._search.samplers.evidence import Earlier
+from .._search.samplers.searcher import MakeSearcher, Searcher
+from .._search.schedulers.branching import Branching
+from .._search.schedulers.halving import Halving
+from .._search.schedulers.pbt import PopulationBasedTraining
+from .._search.schedulers.scheduler import Scheduler
+from .._space.space import Space
+
+_OURS: dict[str, Callable[..., Scheduler]] = {
+    "halving": Halving,
+    "branching": Branching,
+    "pbt": PopulationBasedTraining,
+}
+
+
+def make_scheduler(space: Space, earlier: Sequence[Earlier] = (), slots: int = 1) -> Scheduler:
+    make_searcher: MakeSearcher = Searcher
+    if space.settings.search.has_tune_searcher:
+        from .._ray.adapters.searcher import TuneSearcher
+
+        make_searcher = TuneSearcher
+    if space.scheduler in _OURS:
+        return _OURS[space.scheduler](space, earlier, slots, make_searcher)
+    from .._ray.adapters.schedulers import TuneScheduler
+
+    return TuneScheduler(space, earlier, slots, make_searcher)

@@ -1,0 +1,321 @@
+"""A study as its users read it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._base.console import number
+from .._base.nested import MISSING, dig, dotted, flatten, within
+from .._search.state import TrialState
+from .._space.constraints import Constraint
+from .._space.recipe import Stage, written
+from .._space.settings import ENDLESS
+from .._space.yaml.macros import expand
+from .folder import Manifest, StudyFolder
+from .storage import read_record
+from .table import trial_table
+from .trial import NO_MODEL, TrialRecord
+from .verdict import read_confirmed
+from .views.sqlite import sqlite_url
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas
+
+_OF_A_FINALIST = ("trial", "scores", "mean", "std", "dropped")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One trial, or one confirmation run."""
+
+    number: int
+    state: str
+    """running, paused, complete, pruned, diverged or failed."""
+    params: dict[str, Any]
+    """What the trainable was given, nested as in the search space. With a `recipe`, these are only
+    the last values, and a training that has them throughout is another."""
+    score: float | None
+    steps: int
+    """How many updates it has made."""
+    metrics: dict[str, float]
+    """Everything in the report that gave the score, with every objective and constrained metric."""
+    feasible: bool
+    """Whether those metrics meet the study's constraints. A missing one does not."""
+    violations: list[str]
+    """A line for each constraint that it does not meet."""
+    warnings: list[str]
+    seed: int
+    source: str
+    """The version of the code that it last ran: a folder under the study's `setup/source`."""
+    run_id: str | None
+    checkpoint: Path | None
+    """The weights that gave the score, for `raysearch.load_checkpoint`."""
+    pictures: list[Path]
+    error: str | None
+    confirms: int | None
+    """For a confirmation run, the number of the trial that it repeats."""
+    competes: bool
+    """False if it was scored before a change of code, data or fixed values. It then cannot win."""
+    cut_short: bool
+    """Its code outran `steps`, and was stopped."""
+    stopped: bool
+    """The user stopped it."""
+    parent: int | None
+    forked_at: int | None
+    """With `parent`, the trial and the step whose checkpoint it started from; else None."""
+    recipe: list[dict[str, Any]]
+    """If its values changed as it trained, each `step` with all `params` from then on."""
+
+    @property
+    def _status(self) -> str:
+        """Its state as tables show it."""
+        if not self.competes:
+            return "earlier problem"
+        if self.stopped:
+            return "stopped by user"
+        return f"{self.state}, cut short" if self.cut_short else self.state
+
+
+class Study:
+    """A study at the moment it was read. Get one from `raysearch.tune` or `raysearch.load`."""
+
+    path: Path
+    metric: str
+    mode: str
+    objectives: dict[str, str]
+    """Each objective's name with min or max. The first is `metric`."""
+    constraints: list[Constraint]
+    steps: int
+    """The length of a full trial; for code that was given none, that of the longest."""
+    tracking_uri: str
+    trials: list[Trial]
+    confirmations: list[Trial]
+    best: Trial | None
+    """The trial with the best model that meets the constraints, or the best confirmed finalist.
+
+    Its `params` and `recipe` end at the report that gave its score.
+    """
+    front: list[Trial]
+    """The complete, feasible trials that no other matches in all objectives, best score first."""
+    nearest: Trial | None
+    """If no complete trial meets the constraints, the one that misses them least."""
+    baseline: Trial | None
+    """The trial that ran the defaults."""
+    device_hours: dict[str, float]
+    """How long its workers held a `GPU` or, without one, a `CPU core`. Empty if not recorded."""
+    commits: list[dict[str, Any]]
+    """Each git `commit` that it has trained at, and whether the tree was `clean`."""
+
+    def __init__(
+        self,
+        folder: StudyFolder,
+        manifest: Manifest,
+        records: Iterable[TrialRecord],
+        notes: Mapping[str, Any],
+    ) -> None:
+        self._manifest, self._notes = manifest, notes
+        objective, records = manifest.objective, list(records)
+        self.path, self.steps = folder.path, manifest.steps
+        if self.steps == ENDLESS:
+            self.steps = max([1, *(record.step for record in records)])
+        self.metric, self.mode = objective.metric, objective.mode
+        self.objectives, self.constraints = objective.objectives, list(objective.constraints)
+        self.tracking_uri = manifest.tracking_server or sqlite_url(folder.mlflow)
+        self.device_hours = {k: s / 3600 for k, s in notes.get("device_seconds", {}).items()}
+        self.commits = notes.get("commits", [])
+
+        def view(record: TrialRecord) -> Trial:
+            report, files = objective.report(record), folder.files(record)
+            weights = files.path / report.model.file if report and report.model else None
+            warnings = [*record.warnings, *(report.warnings if report else ())]
+            violations = objective.violations(record)
+            return Trial(
+                number=record.number,
+                state=record.state.value,
+                params=record.params,
+                score=objective.score(record),
+                steps=record.step,
+                metrics=objective.values(record),
+                feasible=not violations,
+                violations=violations,
+                warnings=list(dict.fromkeys(warnings)),
+                seed=record.seed,
+                source=record.source,
+                run_id=record.run_id,
+                checkpoint=weights if weights and weights.exists() else None,
+                pictures=files.pictures(report.step) if report else [],
+                error=record.error,
+                confirms=record.confirms,
+                competes=record.competes,
+                cut_short=record.cut_short,
+                stopped=record.stopped,
+                parent=record.parent,
+                forked_at=record.forked_at,
+                recipe=[asdict(stage) for stage in record.recipe],
+            )
+
+        searched = [record for record in records if record.confirms is None]
+        self._confirmed = read_confirmed(objective, records, notes)
+        self._verdict = self._confirmed.verdict if self._confirmed else None
+        front = [record.number for record in objective.front(searched)]
+        winner = self._verdict.winner if self._verdict else next(iter(front), None)
+        self.trials = [view(objective.as_scored(r) if r.number == winner else r) for r in searched]
+        self.confirmations = [view(r.as_run()) for r in records if r.confirms is not None]
+        competing = [trial for trial in self.trials if trial.competes]
+        self.baseline = next(
+            (t for t in competing if t.params == manifest.defaults and t.parent is None), None
+        )
+        self._records = searched + [record for record in records if record.confirms is not None]
+        numbered = {trial.number: trial for trial in self.trials}
+        ranked = sorted(searched, key=lambda r: (r.number not in front[:1], objective.rank(r)))
+        self._ranking = [numbered[record.number] for record in ranked]
+        self.front = [numbered[number] for number in front]
+        self.best = None if winner is None else numbered[winner]
+        if not objective.others and self.best:
+            self.front = [self.best]
+        leaders = [t for t in self._ranking[:1] if t.competes and t.state == TrialState.COMPLETE]
+        self.nearest = leaders[0] if leaders and not self.best else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `raysearch show --json` prints."""
+        verdict = self._verdict
+        return _plain(
+            {
+                "path": self.path,
+                "metric": self.metric,
+                "mode": self.mode,
+                "objectives": self.objectives,
+                "constraints": [asdict(constraint) for constraint in self.constraints],
+                "steps": self.steps,
+                "best": self.best.number if self.best else None,
+                "front": [trial.number for trial in self.front],
+                "nearest": self.nearest.number if self.nearest else None,
+                "baseline": self.baseline.number if self.baseline else None,
+                "tracking_uri": self.tracking_uri,
+                "device_hours": self.device_hours,
+                "commits": self.commits,
+                "trials": [self._as_given(trial) for trial in self.trials],
+                "confirmations": [self._as_given(run) for run in self.confirmations],
+                "verdict": verdict and asdict(verdict) | {"beyond_noise": verdict.beyond_noise},
+                "finalists": [
+                    {key: getattr(row, key) for key in _OF_A_FINALIST}
+                    for row in (self._confirmed.finalists if self._confirmed else ())
+                ],
+            }
+        )
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return a row for each trial, with the columns of `raysearch show --csv`."""
+        import pandas
+
+        columns, rows = trial_table(self)
+        return pandas.DataFrame(rows, columns=columns)
+
+    def to_optuna(self) -> "optuna.Study":
+        """Return the trials as an Optuna study, for its plots. Changing it changes nothing here."""
+        from .views.optuna_view import in_memory
+
+        return in_memory(StudyFolder(self.path), self._manifest, self._records)
+
+    @property
+    def _why_no_winner(self) -> str | None:
+        """What to tell the user if trials are complete, but none meets the constraints."""
+        if not (trial := self.nearest):
+            return None
+        return (
+            f"No complete trial meets the constraints. The nearest is trial {trial.number}, with "
+            f"{self.metric} {number(trial.score)}: {'; '.join(trial.violations)}. Relax the "
+            "constraints, widen the ranges or raise the budget, and run the same command."
+        )
+
+    @property
+    def _complete_baseline(self) -> Trial | None:
+        return (
+            self.baseline if self.baseline and self.baseline.state == TrialState.COMPLETE else None
+        )
+
+    def _training_keys(self, trial: Trial) -> dict[str, Any]:
+        """Return the keys of a file that trains as this trial did: `params`, and any `recipe`."""
+        if not (stages := tuple(Stage(**stage) for stage in trial.recipe)):
+            return {"params": trial.params}
+        return {"params": stages[0].params, "recipe": written(stages, self.steps)}
+
+    def _as_scored(self, trial: Trial) -> Trial:
+        """Return a trial with only the values that its scored model was trained with."""
+        record = self._manifest.objective.as_scored(self._records[trial.number])
+        if len(record.recipe) == len(trial.recipe):
+            return trial
+        return replace(trial, params=record.params, recipe=[asdict(s) for s in record.recipe])
+
+    def _scored_step(self, trial: Trial) -> int | None:
+        report = self._manifest.objective.report(self._records[trial.number])
+        return report.step if report else None
+
+    def _warnings_about(self, trial: Trial) -> list[str]:
+        """Add to a trial's own warnings that it has no model, which matters only for a winner."""
+        report = self._manifest.objective.report(self._records[trial.number])
+        has_none = "own_loop" in self._notes and report and report.model is None
+        return [*trial.warnings, *[NO_MODEL] * bool(has_none and not trial.checkpoint)]
+
+    def _lineage(self, trial: Trial) -> list[Trial]:
+        """Return a trial's ancestors, from the one that began at step 0, and then itself."""
+        return (
+            [trial] if trial.parent is None else [*self._lineage(self.trials[trial.parent]), trial]
+        )
+
+    @property
+    def _delay_of_branching(self) -> str:
+        """The name of the value that branching adds to a schedule whose policy is searched."""
+        paths = self._manifest.searched if self._manifest.scheduler == "branching" else ()
+        return next((dotted((*p[:-1], "delay")) for p in paths if p[-1] == "policy"), "")
+
+    def _as_given(self, trial: Trial) -> dict[str, Any]:
+        """Return a trial's fields, with the values that its code got in place of macros."""
+        fields, known = asdict(trial), {"steps": self.steps, "seed": trial.seed}
+        return fields | {key: expand(fields[key], known) for key in ("params", "recipe")}
+
+    def _searched(self, trial: Trial) -> dict[str, Any]:
+        values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
+        return {name: value for name, value in values.items() if value is not MISSING}
+
+    def _compared(self, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+        """Return each trial's searched values, and then the fixed ones in which they differ."""
+        searched = [dotted(tuple(path)) for path in self._manifest.searched]
+        values = [flatten(trial.params) for trial in trials]
+        fixed = [
+            name
+            for name in dict.fromkeys(name for each in values for name in each)
+            if not any(within(name, [other]) or within(other, [name]) for other in searched)
+            and len({repr(each.get(name)) for each in values}) > 1
+        ]
+        labels = {n: n if n == self._delay_of_branching else f"{n} (fixed)" for n in fixed}
+        return [
+            self._searched(trial) | {labels[name]: each.get(name) for name in fixed}
+            for trial, each in zip(trials, values, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Study {self.path}: {len(self.trials)} trials>"
+
+
+def read_study(path: Path) -> Study:
+    folder = StudyFolder(path)
+    manifest = folder.manifest()
+    trials, notes = read_record(folder, manifest)
+    if not folder.is_running():
+        trials = [t if t.ended else replace(t, state=TrialState.PAUSED) for t in trials]
+    return Study(folder, manifest, trials, notes)
+
+
+def _plain(value: Any) -> Any:
+    """Make a value strict JSON, which has no paths, NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
