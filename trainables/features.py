@@ -53,6 +53,8 @@ def random_vgg16(folder: Path) -> str:
 
 
 class _VGG16(nn.Module):
+    """VGG-16's convolutions, up to the last layer whose maps are used."""
+
     def __init__(self, depth: Depth, pretrained: bool) -> None:
         super().__init__()
         self.taps = _VGG_TAPS[depth]

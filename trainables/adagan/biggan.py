@@ -13,7 +13,10 @@ _BOTTOM = 4
 
 
 class _OneClass(Generator):
-    """Attention follows block number `attention`, counted from 0."""
+    """A BigGAN generator that is fixed to one class.
+
+    Attention follows block number `attention`, counted from 0.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class _OneClass(Generator):
 
 
 class BigGAN(_OneClass):
-    """The latent is a `chunk` for the stem, and one more for each block."""
+    """The BigGAN generator. Its latent is a `chunk` for the stem, and one more for each block."""
 
     family = "BigGAN"
 
@@ -83,7 +86,7 @@ class BigGAN(_OneClass):
 
 
 class BigGANDeep(_OneClass):
-    """The whole latent, with the class vector, feeds the stem and every norm."""
+    """The BigGAN-deep generator. The latent and the class vector feed the stem and every norm."""
 
     family = "BigGAN-deep"
 

@@ -29,7 +29,7 @@ class DepthwiseHalving(nn.Conv2d):
 
 
 class PatchDiscriminator(nn.Module):
-    """Gives one logit for each patch, on a map of 1/16 the image's side."""
+    """A discriminator with one logit for each patch, on a map of 1/16 the image's side."""
 
     def __init__(self, wasserstein: bool) -> None:
         super().__init__()

@@ -22,6 +22,8 @@ from .spec import Params, Spec
 
 
 class Inference(Spec):
+    """An adapted generator with all that sampling and scoring need."""
+
     predicts_on = ""
 
     params: Params

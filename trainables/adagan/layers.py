@@ -94,6 +94,8 @@ class ConditionalNorm(StoredNorm):
 
 
 class HeadNorm(StoredNorm):
+    """The norm before the RGB head, with a scale and a shift of its own."""
+
     def __init__(self, channels: int, eps: float) -> None:
         super().__init__(channels, eps)
         self.weight = nn.Parameter(torch.ones(channels))
@@ -145,6 +147,8 @@ class DeepBlock(nn.Module):
 
 
 class Attention(nn.Module):
+    """BigGAN's self-attention layer."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.query = nn.Conv2d(channels, channels // 8, 1, bias=False)

@@ -12,6 +12,8 @@ _COPY_RATIO = 0.6
 
 
 class Scorer:
+    """Computes the metrics of samples against the training and the held-out images."""
+
     def __init__(self, network: str, train: Tensor, held_out: Tensor) -> None:
         self._embed = Embedder(network).to(train.device)
         self._held_out = self._embed(held_out).flatten(1) if len(held_out) else None

@@ -13,7 +13,10 @@ _EPS = 2e-5
 
 
 class SNGAN(Generator):
-    """`widths` are the channels of the stem and of each block; every block doubles `bottom`."""
+    """The SNGAN generator.
+
+    `widths` are the channels of the stem and of each block; every block doubles `bottom`.
+    """
 
     family = "SNGAN"
 

@@ -24,6 +24,8 @@ class Rates(raysearch.Params):
 
 
 class LossWeights(raysearch.Params):
+    """The weight of each term of the loss."""
+
     pixel: float = Field(default=1, ge=0)
     perceptual: float = Field(default=1, ge=0)
     """On the feature error as a share of the features' size, averaged over layers."""
@@ -38,12 +40,16 @@ class LossWeights(raysearch.Params):
 
 
 class Prediction(raysearch.Params):
+    """The settings of `raysearch predict`."""
+
     count: int = Field(default=25, ge=1)
     """How many samples `raysearch predict` writes."""
     seed: int = Field(default=0, ge=0)
 
 
 class Params(raysearch.Params):
+    """The parameters of the few-shot GAN."""
+
     data: Path | None = None
     """A folder of images, or my_data.py:function. By default, views of a bundled photograph."""
     max_images: int = Field(default=100, ge=2)
@@ -106,6 +112,8 @@ class Params(raysearch.Params):
 
 
 class Spec(raysearch.Trainable):
+    """The few-shot GAN's parameters and metrics, without its training code."""
+
     Params = Params
     metric, mode = "kid", "min"
     metrics: ClassVar[Mapping[str, str]] = {

@@ -28,6 +28,8 @@ _BUILT_IN = ("starter", "random")
 
 
 class AdaGAN(Inference):
+    """The trainable that adapts a pretrained generator to a few images."""
+
     @classmethod
     def check(cls, params: Params, metric: str | None) -> list[str]:
         if metric == "kid" and not params.holdout:

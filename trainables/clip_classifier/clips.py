@@ -23,6 +23,8 @@ _CACHE_FORMAT = 2  # raise it when `read_frames` changes its result
 
 @dataclass(frozen=True)
 class Clip:
+    """A clip that has been decoded."""
+
     entry: Entry
     mark: int
     """A hash of the content, by which to know the clip again under any name."""

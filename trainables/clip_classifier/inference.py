@@ -26,6 +26,8 @@ _WINDOWS_AT_ONCE = 4
 
 
 class Inference(Spec):
+    """A trained classifier with all that scoring and labelling need."""
+
     predicts_on = "CLIPS"
 
     params: Params

@@ -23,7 +23,7 @@ _MIXED = 128
 
 
 class Network(nn.Module):
-    """Maps N x T x C x H x W in -1..1 to N x classes x T."""
+    """A classifier of clips, which maps N x T x C x H x W in -1..1 to N x classes x T."""
 
     backbone: Any
     head: nn.Module
@@ -102,7 +102,7 @@ class FrameNetwork(Network):
 
 
 class VideoNetwork(Network):
-    """One of torchvision's, up to its pooling. MViT pools by a token, so its frames are alike."""
+    """A torchvision video network up to its pooling. MViT pools by a token, so frames are alike."""
 
     def __init__(self, name: str, mode: str, classes: int) -> None:
         super().__init__()

@@ -26,6 +26,8 @@ _LAYOUT = (
 
 @dataclass(frozen=True)
 class Entry:
+    """A labelled clip as the data lists it, before it is opened."""
+
     source: Any
     """A path, or the frames themselves."""
     name: str

@@ -12,7 +12,7 @@ from .sources import listed_paths
 
 
 class Strengths(raysearch.Params):
-    """Of each augmentation. 0 turns it off."""
+    """The strength of each augmentation. 0 turns it off."""
 
     jitter: float = Field(default=0.3, ge=0, lt=1)
     """Brightness, contrast, saturation and gamma each take a factor within this much of 1."""
@@ -29,6 +29,8 @@ class Strengths(raysearch.Params):
 
 
 class LossWeights(raysearch.Params):
+    """The weight of each term of the loss."""
+
     frame: float = Field(default=0.5, ge=0)
     """Of every frame's loss."""
     maximum: float = Field(default=0.5, ge=0)
@@ -42,6 +44,8 @@ class LossWeights(raysearch.Params):
 
 
 class Params(raysearch.Params):
+    """The parameters of the clip classifier."""
+
     data: str | None = None
     """A folder of class folders, a CSV or JSON list, or my_data.py:function."""
     group: str | None = None
@@ -72,6 +76,8 @@ class Params(raysearch.Params):
 
 
 class Spec(raysearch.Trainable):
+    """The clip classifier's parameters and metrics, without its training code."""
+
     Params = Params
     metric, mode = "f_ranked", "max"
     metrics: ClassVar[Mapping[str, str]] = {

@@ -29,6 +29,8 @@ _MAPS_CACHE_BYTES = 2**29
 
 
 class ClipClassifier(Inference):
+    """The trainable that classifies short videos."""
+
     def setup(self, params: Params) -> None:
         self.classes, splits = split_clips(read_clips(params), params)
         self.train, self.validation = splits["train"], splits["validation"]

@@ -28,6 +28,8 @@ from .spec import Params
 
 
 class Domain:
+    """The training and the held-out images of one of the two domains."""
+
     held_out: Tensor
     """N x 3 x size x size in -1..1, with no random transform."""
     seen: Tensor

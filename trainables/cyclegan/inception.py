@@ -38,6 +38,8 @@ def load_inception(weights: bool | Path) -> Any:
 
 
 class InceptionScorer:
+    """Computes the FID and the KID of translations against the held-out images."""
+
     def __init__(self, weights: bool | Path, held_out: Sequence[Tensor]) -> None:
         self._network = load_inception(weights).to(held_out[0].device)
         self._real = [self._embed(images) for images in held_out]

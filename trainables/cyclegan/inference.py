@@ -28,6 +28,8 @@ _SHOWN, _AT_ONCE, _MAX_TEST = 5, 4, 1000
 
 
 class Inference(Spec):
+    """The two trained generators with all that scoring and translating need."""
+
     predicts_on = "IMAGES"
 
     params: Params

@@ -29,6 +29,8 @@ def _doubling(taken: int, given: int, shape: GeneratorShape, norm: str) -> list[
 
 
 class _Block(nn.Module):
+    """A residual block of the generator."""
+
     def __init__(self, width: int, pad: type[nn.Module], norm: str) -> None:
         super().__init__()
         first, second = (_normed(nn.Conv2d(width, width, 3), norm) for _ in range(2))
@@ -39,6 +41,8 @@ class _Block(nn.Module):
 
 
 class Generator(nn.Module):
+    """The ResNet generator, which translates images from one domain to the other."""
+
     loaded: raysearch.LoadReport | None = None
     """What became of the keys of the weights that it starts from."""
 
@@ -66,7 +70,7 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """Gives one logit for each patch of the image."""
+    """The PatchGAN discriminator, which gives one logit for each patch of the image."""
 
     loaded: raysearch.LoadReport | None = None
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 
 class Pool:
+    """A buffer of earlier fakes, from which a discriminator's batches are drawn."""
+
     def __init__(self, capacity: int, size: int, device: torch.device) -> None:
         self.images = torch.zeros(capacity, 3, size, size, device=device)
         self.filled = torch.zeros(1, dtype=torch.int64, device=device)

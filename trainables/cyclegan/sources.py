@@ -37,6 +37,8 @@ LAYOUT = (
 
 @dataclass(frozen=True)
 class Source:
+    """Where one domain's training and test images come from."""
+
     train: Path | Iterable[Any]
     test: Path | Iterable[Any] | None = None
 

@@ -10,6 +10,8 @@ import raysearch
 
 
 class GeneratorShape(raysearch.Params):
+    """The architecture of the generators."""
+
     width: int = Field(default=64, ge=1)
     blocks: int = Field(default=9, ge=1)
     padding: Literal["reflect", "zero"] = "reflect"
@@ -20,6 +22,8 @@ class GeneratorShape(raysearch.Params):
 
 
 class DiscriminatorShape(raysearch.Params):
+    """The architecture of the discriminators."""
+
     width: int = Field(default=64, ge=1)
     halvings: int = Field(default=3, ge=1, le=3)
     """3 sees patches of 70 px, 2 of 34 px, and 1 of 16 px."""
@@ -29,11 +33,15 @@ class DiscriminatorShape(raysearch.Params):
 
 
 class Rates(raysearch.Params):
+    """The learning rates that differ from the schedule's."""
+
     discriminator: float | None = Field(default=None, ge=0)
     """By default the schedule's base_lr, which is the generators' rate."""
 
 
 class LossWeights(raysearch.Params):
+    """The weight of each term of the loss."""
+
     adversarial: float = Field(default=1, ge=0)
     cycle: float = Field(default=10, ge=0)
     cycle_b: float | None = Field(default=None, ge=0)
@@ -44,11 +52,15 @@ class LossWeights(raysearch.Params):
 
 
 class Prediction(raysearch.Params):
+    """The settings of `raysearch predict`."""
+
     direction: Literal["a_to_b", "b_to_a"] | None = None
     """By default a_to_b, or the one direction that the weights have."""
 
 
 class Params(raysearch.Params):
+    """The parameters of CycleGAN."""
+
     data: str | tuple[str, str] | None = None
     """A folder or zip with trainA and trainB, two folders, a public set, or my_data.py:function."""
     holdout: float = Field(default=0.1, ge=0, lt=1)
@@ -83,6 +95,8 @@ class Params(raysearch.Params):
 
 
 class Spec(raysearch.Trainable):
+    """CycleGAN's parameters and metrics, without its training code."""
+
     Params = Params
     metric, mode = "gap", "min"
     metrics: ClassVar[Mapping[str, str]] = {

@@ -26,6 +26,8 @@ from .spec import Params
 
 
 class CycleGAN(Inference):
+    """The trainable that learns to translate between two unpaired sets of images."""
+
     @classmethod
     def check(cls, params: Params, metric: str | None) -> list[str]:
         if metric and metric.startswith(("fid", "kid")) and not params.inception:

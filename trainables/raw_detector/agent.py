@@ -16,7 +16,7 @@ _USABLE_MEAN, _REWARD = (0.01, 0.9), 100
 
 
 class Pool:
-    """Records of an image, its labels and its state. A finished one is replaced when drawn."""
+    """A replay buffer of images, labels and states. A finished record is replaced when drawn."""
 
     def __init__(self, size: int, state_size: int, device: torch.device) -> None:
         self.states = torch.ones(size, state_size, device=device)  # all finished
@@ -44,6 +44,8 @@ class Pool:
 
 
 class Agent:
+    """The actor-critic learner that trains the adaptive ISP."""
+
     def __init__(self, actor: Actor, params: Params, device: torch.device) -> None:
         self.actor, self.options, self.penalties = actor, params.policy, params.penalty
         self.critic = Critic(actor.state_size).to(device) if params.policy.critic else None

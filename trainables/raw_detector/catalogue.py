@@ -27,6 +27,8 @@ from .splits import split_up
 
 @dataclass(frozen=True)
 class Item:
+    """One labelled image."""
+
     name: str
     path: Path | None
     load: Callable[[], np.ndarray]
@@ -41,6 +43,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Catalogue:
+    """A checked data set: its classes, and the images of each split."""
+
     kind: str
     """Never `auto`."""
     names: list[str]
@@ -85,6 +89,8 @@ def read_catalogue(params: Params, trained_at: int | None = None) -> Catalogue:
 
 
 class _Files:
+    """Reads a layout's images and label files into items."""
+
     def __init__(self, layout: Layout, params: Params, findings: Findings) -> None:
         self.layout, self.params, self.findings = layout, params, findings
         parts = [part for split in layout.splits.values() for part in split]

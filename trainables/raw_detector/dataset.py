@@ -16,6 +16,8 @@ _MIN_SIDE, _MIN_VISIBLE = 2, 0.1
 
 
 class Sample(NamedTuple):
+    """One image with its boxes, resized and padded."""
+
     pixels: np.ndarray
     """H x W x 4: RGB, and a plane that is 0 on the padding."""
     boxes: np.ndarray
@@ -23,6 +25,8 @@ class Sample(NamedTuple):
 
 
 class DetectionSet:
+    """The samples of one split, augmented if it is for training."""
+
     def __init__(self, items: Sequence[Item], kind: str, params: Params, training: bool) -> None:
         self.items, self.kind, self.size, self._params = items, kind, params.side, params
         options, varied = params.loader, training and kind != "rod"

@@ -17,6 +17,8 @@ _WINDOW, _PATCH, _TONES = 11, 5, 8
 
 @dataclass(frozen=True)
 class Filter:
+    """One differentiable stage of the ISP."""
+
     apply: Callable[[Tensor, Tensor], Tensor]
     bound: Callable[[Tensor], Tensor]
     """Maps a network's N x `size` outputs to the settings."""

@@ -46,6 +46,8 @@ def read_torchvision(source: str) -> dict[str, Any]:
 
 
 class TorchvisionDetector(nn.Module):
+    """A torchvision detection model as a `Detector`."""
+
     def __init__(self, design: Mapping[str, Any], resize: bool) -> None:
         super().__init__()
         self.names, self._resize = design["classes"], resize

@@ -58,6 +58,8 @@ def read_transformers(source: str) -> dict[str, Any]:
 
 
 class TransformersDetector(nn.Module):
+    """A Hugging Face detection model as a `Detector`."""
+
     def __init__(self, design: Mapping[str, Any], resize: bool) -> None:
         super().__init__()
         self.names = design["classes"]

@@ -50,6 +50,8 @@ class Result(NamedTuple):
 
 
 class Inference(Spec):
+    """A trained ISP and detector with all that scoring and predicting need."""
+
     predicts_on = "IMAGES"
 
     params: Params

@@ -43,6 +43,8 @@ class Findings:
 
 @dataclass(frozen=True)
 class CocoImage:
+    """One image of a COCO file, with its annotations."""
+
     file: Path
     size: tuple[float, float] | None
     """Width and height, where the file gives them."""
@@ -51,6 +53,8 @@ class CocoImage:
 
 
 class Coco(NamedTuple):
+    """The content of a COCO annotation file."""
+
     images: list[CocoImage]
     ids: dict[str, int | str]
     """The id of each category, by its name."""

@@ -35,6 +35,8 @@ _YOLO_ROW = re.compile(r"\s*[\d.]+([ \t]+[-+\d.e]+){4}")
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a data set keeps each split's images and labels."""
+
     source: Path
     names: list[str] | None
     splits: dict[str, list[Part]]

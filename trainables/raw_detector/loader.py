@@ -17,6 +17,8 @@ _FIRST_SEED = 6148914691236517205
 
 
 class Plan(NamedTuple):
+    """The images, the shape and the seeds of one batch, before it is loaded."""
+
     indices: np.ndarray
     """A row for each image of the batch: one sample, or the four of a quad."""
     shape: tuple[int, int]
@@ -24,6 +26,8 @@ class Plan(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """A loaded batch of images with their labels."""
+
     pixels: Tensor
     """N x H x W x 4, uint8 or float32: RGB, and a plane that is 0 on the padding."""
     labels: Tensor
@@ -86,6 +90,8 @@ class Planner:
 
 
 class Loader:
+    """Gives the training batch of each step."""
+
     def __init__(
         self, dataset: DetectionSet, params: Params, rank: int = 0, world: int = 1
     ) -> None:
@@ -121,6 +127,8 @@ class Loader:
 
 
 class _Batches(Dataset[Batch]):
+    """A torch data set that loads a whole batch from its `Plan`."""
+
     def __init__(self, dataset: DetectionSet, quads: bool) -> None:
         self.dataset, self.quads = dataset, quads
         most = max(1, *(len(item.boxes) for item in dataset.items))

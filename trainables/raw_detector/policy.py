@@ -17,6 +17,8 @@ DONE, COUNT, USED = 0, 2, 3
 
 
 class Move(NamedTuple):
+    """The actor's choice of one filter for each image, and its result."""
+
     unclipped: Tensor
     states: Tensor
     """The states after the move."""
@@ -27,6 +29,8 @@ class Move(NamedTuple):
 
 
 class Actor(nn.Module):
+    """The policy network, which chooses each image's next filter and its settings."""
+
     def __init__(self, names: Collection[str], options: Policy) -> None:
         super().__init__()
         self.order = [name for name in FILTERS if name in names]
@@ -82,6 +86,8 @@ class Actor(nn.Module):
 
 
 class Critic(nn.Module):
+    """The value network, which estimates the reward still to come from a state."""
+
     def __init__(self, state_size: int) -> None:
         super().__init__()
         self.network = nn.Sequential(_trunk(6 + state_size), _head(1))

@@ -47,6 +47,8 @@ class Sensor(raysearch.Params):
 
 
 class Loading(raysearch.Params):
+    """The settings of data loading and augmentation."""
+
     augment: bool = False
     """Shift, scale, jitter the colours and flip."""
     mosaic: bool | None = None
@@ -72,6 +74,8 @@ class Loading(raysearch.Params):
 
 
 class Network(raysearch.Params):
+    """The architecture of the built-in detector."""
+
     backbone: str = "timm/resnet18.a1_in1k"
     """A timm model or its weights file, or darknet53. `weights` brings its own."""
     pretrained: bool = True
@@ -83,6 +87,8 @@ class Network(raysearch.Params):
 
 
 class Policy(raysearch.Params):
+    """The settings of the adaptive ISP's reinforcement learning."""
+
     length: int = Field(default=5, ge=1, le=20)
     """How many filters an image gets."""
     discount: float = Field(default=1, ge=0, le=1)
@@ -96,6 +102,8 @@ class Policy(raysearch.Params):
 
 
 class Penalties(raysearch.Params):
+    """The weight of each penalty in the actor's reward."""
+
     reuse: float = Field(default=1, ge=0)
     entropy: float = Field(default=0.05, ge=0)
     cost: float = Field(default=0, ge=0)
@@ -104,7 +112,10 @@ class Penalties(raysearch.Params):
 
 
 class LossWeights(raysearch.Params):
-    """The defaults give each detector its own loss, so twice a default doubles that term."""
+    """The weight of each term of the detector's loss.
+
+    The defaults give each detector its own loss, so twice a default doubles that term.
+    """
 
     box: float = Field(default=0.05, ge=0)
     objectness: float = Field(default=1, ge=0)
@@ -114,6 +125,8 @@ class LossWeights(raysearch.Params):
 
 
 class Rates(raysearch.Params):
+    """The learning rates that differ from the schedule's."""
+
     backbone: float | None = Field(default=None, ge=0)
     """By default the schedule's base_lr, which is the head's rate."""
     isp: float | None = Field(default=None, ge=0)
@@ -123,11 +136,15 @@ class Rates(raysearch.Params):
 
 
 class Prediction(raysearch.Params):
+    """The settings of `raysearch predict`."""
+
     confidence: float = Field(default=0.25, ge=0, le=1)
     """The least score of a box that is drawn or written."""
 
 
 class Params(raysearch.Params):
+    """The parameters of the RAW detector."""
+
     data: str | None = None
     """A data.yaml, a folder with YOLO or COCO labels, or my_data.py:function."""
     holdout: float | None = Field(default=None, ge=0, lt=1)
@@ -205,6 +222,8 @@ class Params(raysearch.Params):
 
 
 class Spec(raysearch.Trainable):
+    """The RAW detector's parameters and metrics, without its training code."""
+
     Params = Params
     metric, mode = "map50", "max"
     metrics: ClassVar[Mapping[str, str]] = {"map50": "max", "map": "max"}

@@ -25,6 +25,8 @@ from .yolo import DARKNET, Yolo
 
 
 class RawDetector(Inference):
+    """The trainable that trains a detector, the ISP in front of it, or both."""
+
     @classmethod
     def check(cls, params: Params, metric: str | None) -> list[str]:
         return check(params, metric is not None)

@@ -25,7 +25,7 @@ RED_GAIN, BLUE_GAIN, _SHOT, _DARK = (1.9, 2.4), (1.5, 1.9), (1e-4, 0.012), (0.1,
 
 
 class Shots(NamedTuple):
-    """The draws for N images."""
+    """The randomly drawn camera settings for N images."""
 
     matrix: Tensor
     gains: Tensor
@@ -40,7 +40,7 @@ def colour_matrices() -> Tensor:
 
 
 class Camera(nn.Module):
-    """Unprocesses the synthetic kinds. Any kind is darkened and made noisy if the user asks."""
+    """A simulated camera. It unprocesses the synthetic kinds, and darkens or adds noise to any."""
 
     matrices: Tensor
 

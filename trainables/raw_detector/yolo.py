@@ -109,6 +109,8 @@ def _conv(taken: int, given: int, side: int, stride: int = 1) -> nn.Sequential:
 
 
 class _Level(nn.Module):
+    """YOLO's neck and head at one stride."""
+
     def __init__(self, taken: int, width: int, joins: bool, classes: int) -> None:
         super().__init__()
         self.narrow = _conv(2 * width, width, 1) if joins else None
@@ -133,11 +135,15 @@ class _Level(nn.Module):
 
 
 class _Residual(nn.Sequential):
+    """Layers with a skip connection around them."""
+
     def forward(self, input: Tensor) -> Tensor:
         return input + super().forward(input)
 
 
 class _Darknet53(nn.Module):
+    """The Darknet-53 backbone."""
+
     channels: Sequence[int] = (256, 512, 1024)
 
     def __init__(self) -> None:
@@ -156,7 +162,10 @@ class _Darknet53(nn.Module):
 
 
 class _Timm(nn.Module):
-    """Maps that are not at strides 8, 16 and 32, such as a ViT's, are resampled to them."""
+    """A timm model as YOLO's backbone.
+
+    Maps that are not at strides 8, 16 and 32, such as a ViT's, are resampled to them.
+    """
 
     mean: Tensor
     std: Tensor
