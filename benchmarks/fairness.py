@@ -24,11 +24,13 @@ from raysearch._search.run import Run, signed
 from raysearch._search.samplers.searcher import Searcher
 from raysearch._search.schedulers.plans import plan_search
 from raysearch._search.schedulers.rungs import ETA, with_trend_bonus
-from raysearch._space.space import Space, load_space
+from raysearch._space.loading import load_space
+from raysearch._space.space import Space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import Report, TrialRecord
 from raysearch._worker.classes.class_runner import ClassRunner
-from raysearch._worker.messages import Device, Job
+from raysearch._worker.job import ClassJob, Job
+from raysearch._worker.messages import Device
 
 DIGITS = Path(__file__).resolve().with_name("digits_trainable.py")
 GAMMA, POWER = {"uniform": [0.1, 0.5]}, {"uniform": [0.5, 3]}
@@ -62,7 +64,9 @@ def digits_space(seed: int) -> Space:
 def record(space: Space, count: int, file: Path | None) -> list[TrialRecord]:
     """With a file, each trial is added to it, and those that it holds are not trained again."""
     lines = file.read_text().splitlines() if file and file.exists() else []
-    runner = ClassRunner(Job.of(space, needs_metric=True), Device())
+    job = Job.of(space, needs_metric=True)
+    assert isinstance(job, ClassJob)
+    runner = ClassRunner(job, Device())
     searcher, seed, trials = Searcher(space, count), space.settings.search.seed, []
     for number in range(count):
         params = searcher.propose()

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 
 import raysearch
 from raysearch._driver.jobs import job_for
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.trial import Report
 from raysearch._worker.messages import Device
 from raysearch._worker.runners import make_runner

@@ -25,7 +25,7 @@ import numpy as np
 from PIL import Image
 
 from raysearch._driver.jobs import job_for
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._worker.messages import Completed, Device, Segment
 from raysearch._worker.runners import make_runner
 

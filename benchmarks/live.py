@@ -30,7 +30,8 @@ from raysearch._driver.standings import Standings
 from raysearch._search.samplers.axes import draw, locate
 from raysearch._search.state import TrialState
 from raysearch._session.schedulers import make_scheduler
-from raysearch._space.space import Space, load_space
+from raysearch._space.loading import load_space
+from raysearch._space.space import Space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import AVERAGED, Report, TrialRecord
 from raysearch._worker.classes import snapshot

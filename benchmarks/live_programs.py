@@ -20,7 +20,8 @@ from raysearch._driver.loop import MainLoop
 from raysearch._launch import describe_study
 from raysearch._session.schedulers import make_scheduler
 from raysearch._session.session import open_study
-from raysearch._space.space import Space, load_space
+from raysearch._space.loading import load_space
+from raysearch._space.space import Space
 from raysearch._study.study import Study
 from raysearch._worker.messages import Device
 

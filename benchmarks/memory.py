@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes import snapshot
 from raysearch_trainables.features import random_vgg16

@@ -18,8 +18,8 @@ import raysearch
 from raysearch._launch import describe_study
 from raysearch._report.page import write_report
 from raysearch._search.state import TrialState
+from raysearch._space.loading import load_space
 from raysearch._space.params.tree import Choice, Range, build
-from raysearch._space.space import load_space
 from raysearch._study.storage import Storage
 from raysearch._study.trial import Report, TrialRecord
 

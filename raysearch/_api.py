@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ._base.errors import InputError
 from ._base.files import user_path
 from ._launch import launch
+from ._space.code_kind import CodeKind
+from ._space.loading import Source, load_space
 from ._space.settings import Budget, Search
-from ._space.space import Source, Space, load_space
+from ._space.space import Space
 from ._study.folder import StudyFolder, is_study, latest_study
 from ._study.origin import Origin
 
@@ -114,7 +116,7 @@ def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin
     if not any(word.startswith(("steps=", "epochs=")) for word in overrides):
         overrides = [*overrides, f"steps={report.step + study.steps}"]
     space = _single_run(source, overrides, replay=False)
-    if not (space.settings.resume if space.settings.command else report.resumable):
+    if not (space.settings.resume if space.kind is CodeKind.PROGRAM else report.resumable):
         raise InputError(
             "This code cannot resume from a model. Give a program `resume:`, or have a function "
             "call raysearch.get_checkpoint()."

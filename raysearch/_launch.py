@@ -21,6 +21,7 @@ from ._driver.slots.resources import Machine, plan_slots, this_machine
 from ._metric_check import announce_experiment, check_metric
 from ._ray.job import job_address, refuse_client, refuse_temporary
 from ._search.schedulers.plans import plan_search
+from ._space.code_kind import CodeKind
 from ._space.forks import FORKING, why_not
 from ._space.params.tree import searched
 from ._space.program.command import example_command
@@ -223,7 +224,7 @@ def _check_data(space: Space, metric: str | None) -> list[str]:
     trainable = find_trainable(space.settings.trainable)
     try:
         with chdir(space.folder):
-            if (workers := space.settings.resources.workers) > 1 and not space.own_loop:
+            if (workers := space.settings.resources.workers) > 1 and space.kind is CodeKind.CLASS:
                 trainable.check_workers(space.example, workers)
             return list(trainable.check(space.example, metric) or ())
     except InputError:

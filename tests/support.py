@@ -27,13 +27,15 @@ from raysearch._launch import describe_study
 from raysearch._search.run import Run, signed
 from raysearch._session.schedulers import make_scheduler
 from raysearch._session.session import open_study
+from raysearch._space.loading import load_space
 from raysearch._space.objectives import MEASURED
 from raysearch._space.params.distributions import read_tree
 from raysearch._space.settings import Settings
-from raysearch._space.space import Space, load_space
+from raysearch._space.space import Space
 from raysearch._space.yaml.document import Document
 from raysearch._trainable.readers.state_file import read_state, save_state
-from raysearch._worker.messages import Device, Failed, Job, Reported, Segment
+from raysearch._worker.job import Job
+from raysearch._worker.messages import Device, Failed, Reported, Segment
 from raysearch._worker.runners import make_runner
 
 _SCRATCH = tempfile.TemporaryDirectory(prefix="raysearch-tests-")

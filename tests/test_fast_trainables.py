@@ -11,14 +11,15 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import small_trainables
 from raysearch import FastStep, InputError, check_trainable
 from raysearch._base.nested import flatten, within
+from raysearch._space.loading import load_space
 from raysearch._space.recipe import changes
-from raysearch._space.space import load_space
 from raysearch._study.trial_files import Checkpoint
 from raysearch._trainable.fast import precision, step_options
 from raysearch._trainable.fast.step_options import StepOptions
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes import snapshot
-from raysearch._worker.messages import Device, Job
+from raysearch._worker.job import Job
+from raysearch._worker.messages import Device
 from raysearch._worker.runners import make_runner
 from replay import use_tapes
 from small_trainables import NAMES, first_update, params_of, set_up, started, write_data

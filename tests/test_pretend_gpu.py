@@ -12,7 +12,8 @@ from pretend_gpu import CUDA, WrongDevice, pretend_gpu
 from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._export.export import write_export
-from raysearch._worker.messages import Device, Job
+from raysearch._worker.job import Job
+from raysearch._worker.messages import Device
 from raysearch_trainables.cyclegan import pool
 from small_trainables import NAMES, params_of, write_data
 from support import driver_of

@@ -11,7 +11,7 @@ import pytest
 
 from raysearch import InputError
 from raysearch._commands.check import run_check
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 
 pytestmark = pytest.mark.usefixtures("toy")
 

@@ -67,7 +67,7 @@ def tune(
     """Run a study. The same command again resumes or extends it."""
     collect_rarely()
     from .._base.logs import terminal_log
-    from .._space.space import load_space
+    from .._space.loading import load_space
 
     with terminal_log():
         checked = load_space(space, overrides or ())
@@ -89,7 +89,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print what was read as JSON.")] = False,
 ) -> None:
     """Rehearse the start of one trial in the foreground, and show what was seen of it."""
-    from .._space.space import load_space
+    from .._space.loading import load_space
     from .check import run_check
 
     raise typer.Exit(run_check(load_space(space, overrides or ()), log, as_json))
@@ -208,7 +208,7 @@ def compare(
 @app.command()
 def fetch(space: SpaceName, overrides: Overrides = None) -> None:
     """Download all the weights and data that a space names, for nodes with no internet."""
-    from .._space.space import load_space
+    from .._space.loading import load_space
     from . import fetch as _prefetch
 
     _prefetch.fetch(load_space(space, overrides or ()))
@@ -241,7 +241,7 @@ def show(
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
     elif as_csv:
-        write_csv(found, sys.stdout)
+        write_csv(found.to_dict(), sys.stdout)
     elif as_markdown or as_latex:
         from .._export.saved import pick_trial
         from .._report import paper

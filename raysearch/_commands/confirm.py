@@ -22,7 +22,8 @@ from .._search.confirmation import Confirmation, fresh_seeds, run_key
 from .._search.finalists import pick_finalists
 from .._search.state import TrialState
 from .._session.confirm_session import ConfirmSession
-from .._space.space import Space, resolve_space
+from .._space.loading import resolve_space
+from .._space.space import Space
 from .._space.yaml.macros import UNSEEDED, is_seeded
 from .._study.folder import StudyFolder, is_study
 from .._study.problem.identity import short_hash
@@ -108,7 +109,11 @@ def _lay_out(study: Study, options: Options) -> tuple[Space, Confirmation, list[
     space = replace(space, scheduler="halving")
     varied = _varied(study, options)
     count = options.seeds or (1 if varied or changes else _USUAL_SEEDS)
-    if space.own_loop and not is_seeded(space.settings) and (count > 1 or not (varied or changes)):
+    if (
+        space.kind.has_own_loop
+        and not is_seeded(space.settings)
+        and (count > 1 or not (varied or changes))
+    ):
         raise InputError(f"This study cannot be confirmed on seeds: {UNSEEDED}.")
     baseline = study._complete_baseline
     finalists = _finalists(study, options.top)
@@ -155,7 +160,8 @@ def _varied(study: Study, options: Options) -> list[dict[str, Any]]:
         if name not in values:
             raise InputError(f"--over {options.over}: {word} is not a single value of {name}.")
         varied.append({name: values[name]})
-    if space.own_loop and name not in names:  # a class has refused a name that it does not know
+    # A class has already refused a name that it does not know.
+    if space.kind.has_own_loop and name not in names:
         if close := get_close_matches(name, names, 1, cutoff=0.75):
             raise InputError(f"--over: there is no parameter '{name}'. Did you mean '{close[0]}'?")
         log.warning("%s is not among the study's params, so check that the code reads it.", name)

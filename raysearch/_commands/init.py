@@ -6,8 +6,8 @@ from pathlib import Path
 from .._base.console import command, say
 from .._base.errors import InputError, suggest
 from .._base.files import user_path
+from .._space.loading import shipped_folder, shipped_spaces
 from .._space.program.scaffold import scaffold
-from .._space.space import shipped_folder, shipped_spaces
 
 
 def shipped_examples() -> dict[str, Path]:

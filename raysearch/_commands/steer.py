@@ -6,8 +6,9 @@ from pathlib import Path
 from .._base.console import say, shown
 from .._base.errors import InputError
 from .._search.state import TrialState
+from .._space.loading import resolve_space
 from .._space.params.added_points import added_point, given_values
-from .._space.space import Space, resolve_space
+from .._space.space import Space
 from .._study import requests
 from .._study.folder import StudyFolder
 from .._study.study import read_study

@@ -13,6 +13,7 @@ from .._search.budget import Spending
 from .._search.samplers.evidence import Earlier
 from .._search.schedulers.scheduler import NOTES, Scheduler
 from .._search.state import TrialState
+from .._space.code_kind import CodeKind
 from .._space.recipe import postponed
 from .._space.space import Space
 from .._space.yaml.macros import is_seeded
@@ -97,7 +98,7 @@ class Driver:
         self._device_seconds: dict[str, float] | None = None if counted is None else dict(counted)
         self.save_clock()
         store.watch(self._observe)
-        if space.own_loop:
+        if space.kind.has_own_loop:
             store.storage.note("own_loop", {"seeded": is_seeded(space.settings)})
         if self.spending.proposals and self._searches:
             log.info("Resuming from the %d trials recorded.", self.spending.proposals)
@@ -224,7 +225,7 @@ class Driver:
             result = Failed(error) if (error := self._fork_checks.error_of(trial)) else result
         match result:
             case Waiting() if (
-                trial.recipe and trial.step < trial.target and self.space.settings.command
+                trial.recipe and trial.step < trial.target and self.space.kind is CodeKind.PROGRAM
             ):
                 return self._segment(self._postpone_change(trial))
             case Waiting() if trial.recipe and trial.step < trial.target:
@@ -272,7 +273,7 @@ class Driver:
     def requeue(self, name: str, tidy: bool = True) -> None:
         """Take a trial off its worker, through no fault of its settings, to resume it later."""
         trial = self.store.trials[name]
-        if trial.step >= self.space.steps and not self.space.own_loop:
+        if trial.step >= self.space.steps and self.space.kind is CodeKind.CLASS:
             self._complete(trial, Completed())
             return
         was_waiting = trial.target <= trial.step < self.space.steps and not trial.resumable

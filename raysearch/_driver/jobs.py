@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._space.space import Space
-from .._worker.messages import Job
+from .._worker.job import Job, LoopJob
 from .._worker.workdir.working_folder import project_copy
 
 
@@ -14,7 +14,7 @@ from .._worker.workdir.working_folder import project_copy
 def job_for(space: Space, needs_metric: bool, study: Path) -> Iterator[Job]:
     """Yields the job. A function's or a program's project is copied as it stands now."""
     job = Job.of(space, needs_metric)
-    if not space.own_loop:
+    if not isinstance(job, LoopJob):
         yield job
         return
     with project_copy(space.settings, space.folder, study) as work:

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 
-from .._worker.messages import Device, End, Job, Result, Runner, Segment
+from .._worker.job import Job
+from .._worker.messages import Device, End, Result, Runner, Segment
 from .._worker.runners import make_runner
 from .backend import Delivered, Event, Place, Started
 from .slots.resources import SlotPlan

@@ -186,6 +186,6 @@ class MainLoop:
                 "Stopping. A second Ctrl-C stops at once." if self._signalled() else "Stopping."
             )
             self._backend.interrupt()
-            grace_s = 0 if self._driver.space.own_loop else _SAVING_S
+            grace_s = 0 if self._driver.space.kind.has_own_loop else _SAVING_S
             self._saving_until = time.monotonic() + grace_s
         return not self._running or time.monotonic() >= self._saving_until

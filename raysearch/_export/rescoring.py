@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._base.errors import InputError, StudyError
-from .._space.space import Space, resolve_space
+from .._space.loading import resolve_space
+from .._space.space import Space
 from .._space.yaml.document import read_document
 from .._space.yaml.macros import expand
 from .._study.folder import is_study

@@ -10,7 +10,8 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.files import user_path
-from .._space.space import Space, resolve_space
+from .._space.loading import resolve_space
+from .._space.space import Space
 from .._space.yaml.document import Document, Place, read_document
 from .._study.folder import StudyFolder, is_study
 from .._study.problem.moves import beside_study
@@ -99,7 +100,7 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
     from .._trainable.readers.state_file import load_checkpoint
 
     space = trial_space(study, trial, overrides, as_it_ran=True)
-    if space.own_loop:
+    if space.kind.has_own_loop:
         raise InputError(
             "This model was trained by your own loop, so only your code can load it. "
             "`raysearch export` gives its parameters and what it saved."

@@ -19,13 +19,14 @@ from .._base import gpus
 from .._base.files import remove
 from .._hook.optimizers import suspension
 from .._hook.patches.training import observe_libraries
+from .._space.code_kind import CodeKind
 from .._space.params.points import complete_point
 from .._space.params.tree import build, fingerprint, searched, values_in
+from .._worker.job import ClassJob, Job
 from .._worker.messages import (
     Decided,
     Device,
     Failed,
-    Job,
     ModelSaved,
     ModelsWithdrawn,
     Reported,
@@ -149,13 +150,14 @@ def _answer(order: Order) -> Answer:
 
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, order.patience_s)
-    job = replace(order.job, report_every=1, keeps_all=True, fast=False, compile=False)
-    job = replace(job, averaged_at=())
-    if job.trainable:  # a program's hook does this in the program
+    job = replace(order.job, report_every=1, keeps_all=True)
+    if isinstance(job, ClassJob):
+        job = replace(job, fast=False, compile=False, averaged_at=())
+    if job.kind is not CodeKind.PROGRAM:  # a program's hook does this in the program
         os.environ[suspension.NOTES] = str(order.scratch / "imports.txt")
         observe_libraries()
         suspension.suspend_updates()
-    has_gpu = gpus.visible_count() and (not job.trainable or gpus.usable_count())
+    has_gpu = gpus.visible_count() and (job.kind is CodeKind.PROGRAM or gpus.usable_count())
     with closing(make_runner(job, Device("cuda:0") if has_gpu else Device())) as runner:
         runs = _Runs(order, runner)
         by_branch = defaultdict(list)

@@ -20,6 +20,7 @@ from .._base.errors import InputError
 from .._base.files import write_whole
 from .._base.nested import dotted
 from .._driver.jobs import job_for
+from .._space.code_kind import CodeKind
 from .._space.loss_weights import is_score, suspects
 from .._space.settings import ImposeSchedule
 from .._space.space import Space
@@ -144,7 +145,7 @@ def _refusal(space: Space, outcome: Outcome) -> str:
     scorer = "Score the saved model by another command, with `evaluate`."
     if space.settings.evaluate:
         scorer = "Have `evaluate` score every trial with the same weights in its loss."
-    elif not space.settings.command:
+    elif space.kind is not CodeKind.PROGRAM:
         scorer = "Run it as a `command`, and score its saved model with `evaluate`."
     return "\n".join(
         [

@@ -21,8 +21,10 @@ from .._base.files import remove
 from .._base.tunnel import tunnel_command
 from .._driver.backend import Delivered, Event, Lost, Place, Started
 from .._driver.slots.resources import Machine, SlotPlan
+from .._space.code_kind import CodeKind
 from .._space.space import Space
-from .._worker.messages import Job, Segment
+from .._worker.job import Job
+from .._worker.messages import Segment
 from .cluster import Cluster, node_selector, ray_cluster
 from .mailbox import Mailbox
 from .nodes import Nodes
@@ -63,7 +65,7 @@ class RayBackend:
         from .tune_slots import TuneSlots
 
         self._job, self._cluster = job, cluster
-        self._in_trainer = not space.own_loop or space.uses_ray_train
+        self._in_trainer = space.kind is CodeKind.CLASS or space.uses_ray_train
         self._node = ray.get_runtime_context().get_node_id()
         self._mailbox = self._new_mailbox()
         self._nodes = Nodes(space, cluster)

@@ -9,7 +9,7 @@ import ray
 
 from .._driver.backend import Event, Place
 from .._driver.slots.resources import SlotPlan
-from .._worker.messages import Job
+from .._worker.job import Job
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from .._base.errors import InputError
 from .._base.files import remove
 from .._space.space import Space
 from .._study.trial_files import Checkpoint
-from .._worker.messages import Completed, Device, Failed, Job, Reported, Runner, Segment
+from .._worker.job import Job
+from .._worker.messages import Completed, Device, Failed, Reported, Runner, Segment
 from .._worker.runners import make_runner
 from .train_slot import NoRendezvous
 

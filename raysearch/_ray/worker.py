@@ -14,9 +14,11 @@ from .._base import gpus
 from .._base.environment import cache_folder
 from .._base.garbage import collect_as_usual
 from .._driver.backend import Alive, Delivered, Place, Started
+from .._space.code_kind import CodeKind
 from .._worker.classes.pinned_code import pin_code
 from .._worker.heartbeat import Heartbeat
-from .._worker.messages import Beat, Cause, Device, Failed, Job, Reported, Result, Segment
+from .._worker.job import ClassJob
+from .._worker.messages import Beat, Cause, Device, Failed, Reported, Result, Segment
 from .._worker.runners import make_runner
 from .compat import gpu_variable, show_worker_as
 from .orders import SlotOrder, message
@@ -30,7 +32,7 @@ def take_device(order: SlotOrder, rank: int = 0) -> Device:
     # Importing torch may have set this in the driver, to a folder that is lost at each reboot.
     if "torchinductor_" in os.environ.get("TORCHINDUCTOR_CACHE_DIR", "torchinductor_"):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder() / "compiled")
-    name, is_program = "cpu", not order.job.trainable
+    name, is_program = "cpu", order.job.kind is CodeKind.PROGRAM
     if order.plan.gpus and (is_program or gpus.usable_count()):
         visible = os.environ.get(gpu_variable(), "").split(",")
         own = [visible.index(gpu) for gpu in map(str, ray.get_gpu_ids()) if gpu in visible]
@@ -53,13 +55,15 @@ class Worker:
             self._working_dir = ray.get(order.working_dir[0])
             self._root = self._working_dir.unpack(cache_folder() / "working_dirs")
             self._mirror = Mirror(Path(tempfile.mkdtemp(prefix="raysearch-")) / "trials")
-        job = replace(Job(**self._local(vars(order.job))), work=order.job.work)
+        paths = {name: getattr(order.job, name) for name in ("trainable", "folder")}
+        job = replace(order.job, **self._local(paths))
         with suppress(OSError):  # another node need not have a built-in trainable's folder
             os.chdir(job.folder)
-        pin_code(job.sources)
+        if isinstance(job, ClassJob):
+            pin_code(job.sources)
         self._heartbeat = Heartbeat(self._beat)
         # A GPU trains on while a report is being written, up to the next report.
-        self._runs_ahead = device.name != "cpu" and job.fast and not job.own
+        self._runs_ahead = device.name != "cpu" and isinstance(job, ClassJob) and job.fast
         self._runner = make_runner(job, device, self._heartbeat.on_step, self._runs_ahead)
 
     def serve(self) -> None:

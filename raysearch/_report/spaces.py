@@ -8,9 +8,9 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.nested import MISSING
+from .._space.loading import resolve_space
 from .._space.params.tree import Choice, Range
 from .._space.python_objects import will_last
-from .._space.space import resolve_space
 from .._space.yaml.document import Document, Place, to_yaml
 from .._trainable.user_code import in_file
 from .data import Entry, Leaf, ReportData

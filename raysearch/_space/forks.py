@@ -2,17 +2,16 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.errors import suggest
 from .._base.nested import dig, dotted, within
 from .._trainable.schedule import Schedule
+from .code_kind import CodeKind
 from .models import types_at
 from .params.tree import Choice, searched
+from .space import Space
 from .yaml.document import Document
-
-if TYPE_CHECKING:
-    from .space import Space
 
 FORKING = ("branching", "pbt")
 OPENING_SHARE = 0.55
@@ -22,7 +21,7 @@ _BRANCHING_AT, _PBT_AT = (0.4, 0.6, 0.8), (0.2, 0.4, 0.6, 0.8)
 _AUTO_LEAST_TRAININGS = 4
 
 
-def fork_steps(space: "Space", scheduler: str) -> tuple[int, ...]:
+def fork_steps(space: Space, scheduler: str) -> tuple[int, ...]:
     """Return the steps at which trials fork: the reports nearest to the fifths of the length."""
     reports, every = math.ceil(space.steps / space.report_every), space.report_every
     shares = _PBT_AT if scheduler == "pbt" else _BRANCHING_AT
@@ -30,7 +29,7 @@ def fork_steps(space: "Space", scheduler: str) -> tuple[int, ...]:
     return tuple(s for s in steps if (space.settings.search.min_steps or 1) <= s < space.steps)
 
 
-def policy_of(space: "Space") -> Choice | None:
+def policy_of(space: Space) -> Choice | None:
     """Return the choice of learning-rate policies, if there is one that a fork may change."""
     for leaf, when in searched(space.tree):
         is_policy = isinstance(leaf, Choice) and leaf.path[-1] == "policy" and not when
@@ -40,7 +39,7 @@ def policy_of(space: "Space") -> Choice | None:
     return None
 
 
-def choose_scheduler(document: Document, space: "Space") -> str:
+def choose_scheduler(document: Document, space: Space) -> str:
     """Resolve `auto`. Raise `InputError` for a scheduler that cannot serve this space."""
     _check_forkable(document, space)
     name = space.settings.search.scheduler_name
@@ -53,7 +52,7 @@ def choose_scheduler(document: Document, space: "Space") -> str:
     return name
 
 
-def why_not(space: "Space", scheduler: str) -> str | None:
+def why_not(space: Space, scheduler: str) -> str | None:
     """Say why a scheduler cannot serve a space, with the way out, or return None."""
     settings = space.settings
     if scheduler == "halving":
@@ -68,10 +67,10 @@ def why_not(space: "Space", scheduler: str) -> str | None:
         return "it has no rungs to measure patience by. Remove budget.patience"
     if scheduler not in FORKING:
         return None
-    if settings.command and not settings.resume:
+    if space.kind is CodeKind.PROGRAM and not settings.resume:
         return "a program is forked only if it can resume. Give the words for that in `resume`"
     if not varied_by_forks(space):
-        key = "search.forkable" if space.own_loop else "the class's `forkable`"
+        key = "search.forkable" if space.kind.has_own_loop else "the class's `forkable`"
         return f"no searched parameter may change within a run. Name those that may in {key}"
     if settings.search.sampler_name == "grid":
         return "forks would leave the grid. Use another search.sampler"
@@ -80,7 +79,7 @@ def why_not(space: "Space", scheduler: str) -> str | None:
     return None
 
 
-def why_auto_halves(space: "Space") -> str | None:
+def why_auto_halves(space: Space) -> str | None:
     """Say why `auto` does not branch, or return None. It branches where that measures better."""
     budget = space.settings.budget
     if reason := why_not(space, "branching"):
@@ -92,20 +91,20 @@ def why_auto_halves(space: "Space") -> str | None:
     return None
 
 
-def varied_by_forks(space: "Space") -> list[str]:
+def varied_by_forks(space: Space) -> list[str]:
     """Return the forkable parameters and blocks that the space searches."""
     names = [dotted(leaf.path) for leaf, _ in searched(space.tree)]
     return [block for block in space.forkable if any(within(name, [block]) for name in names)]
 
 
-def _is_forkable_schedule(space: "Space", path: tuple[Any, ...]) -> bool:
+def _is_forkable_schedule(space: Space, path: tuple[Any, ...]) -> bool:
     is_schedule = any(issubclass(kind, Schedule) for kind in types_at(space.spec.Params, path))
     return is_schedule and within(dotted(path), space.forkable)
 
 
-def _check_forkable(document: Document, space: "Space") -> None:
+def _check_forkable(document: Document, space: Space) -> None:
     at, given = ("search", "forkable"), space.settings.search.forkable or ()
-    if given and space.settings.command and not space.settings.resume:
+    if given and space.kind is CodeKind.PROGRAM and not space.settings.resume:
         raise document.error(
             at, 'a fork starts from a checkpoint. Add, say, resume: [--resume, "${checkpoint}"].'
         )

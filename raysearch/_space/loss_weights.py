@@ -4,6 +4,7 @@ import re
 
 from .._base.nested import dotted
 from .._trainable.user_code import in_file
+from .code_kind import CodeKind
 from .objectives import MEASURED
 from .params.tree import Choice, Range, searched
 from .space import Space
@@ -51,7 +52,8 @@ def suspects(space: Space) -> tuple[list[str], list[Range | Choice]]:
     metrics = [
         name for name, mode in (limited | space.objectives).items() if may_be_loss(name, mode)
     ]
-    if not (space.own_loop or in_file(space.settings.trainable)):  # its authors have chosen it
+    is_built_in = space.kind is CodeKind.CLASS and not in_file(space.settings.trainable)
+    if is_built_in:  # its authors have chosen its metric
         metrics = [name for name in metrics if name != space.spec.metric]
     weights = [leaf for leaf, _ in searched(space.tree) if may_be_in_a_loss(dotted(leaf.path))]
     is_trusted = space.settings.search.trust_metric

@@ -13,10 +13,10 @@ from .._trainable.schedule import Schedule
 from .._trainable.spec import OwnLoop
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, in_file, registered_names
+from .loading import find_space, shipped_spaces
 from .models import own_defaults, types_at
 from .params.distributions import KINDS
 from .settings import METRIC_SOURCES, SAMPLERS, SCHEDULERS, Settings
-from .space import find_space, shipped_spaces
 from .yaml.document import read_document
 from .yaml.values import absolute
 

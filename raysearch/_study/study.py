@@ -211,7 +211,7 @@ class Study:
         """Return a row for each trial, with the columns of `raysearch show --csv`."""
         import pandas
 
-        columns, rows = trial_table(self)
+        columns, rows = trial_table(self.to_dict())
         return pandas.DataFrame(rows, columns=columns)
 
     def to_optuna(self) -> "optuna.Study":

@@ -161,3 +161,11 @@ class TrialRecord:
     @property
     def ended(self) -> bool:
         return self.state not in (TrialState.RUNNING, TrialState.PAUSED)
+
+
+def extends(trial: TrialRecord, earlier: TrialRecord) -> bool:
+    """Whether a trial still has the reports that it had earlier, so that it was not set back."""
+    if not earlier.reports:
+        return True
+    last, count = earlier.reports[-1], len(earlier.reports)
+    return [(r.step, r.time) for r in trial.reports[count - 1 : count]] == [(last.step, last.time)]

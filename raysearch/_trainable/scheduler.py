@@ -1,22 +1,24 @@
 """A `Schedule` as a torch `LRScheduler`."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from .schedule import Schedule
-
 
 class PolicyScheduler(LRScheduler):
-    """Its whole state is the step, so a checkpoint of it holds no code."""
+    """A torch scheduler that takes the rate of each step from `rate_at`.
+
+    Its whole state is the step, so a checkpoint of it holds no code.
+    """
 
     def __init__(
-        self, optimizer: Optimizer, schedule: Schedule, steps: int | None, factors: list[float]
+        self, optimizer: Optimizer, rate_at: Callable[[int], float], factors: list[float]
     ) -> None:
-        self._schedule, self._steps, self._factors = schedule, steps, factors
+        self._rate_at, self._factors = rate_at, factors
         super().__init__(optimizer)
         # A fork's optimiser may be loaded after this, with the rates of its parent.
         reference = weakref.ref(self)
@@ -28,7 +30,7 @@ class PolicyScheduler(LRScheduler):
         optimizer.register_load_state_dict_post_hook(apply_again)
 
     def get_lr(self) -> list[float | Tensor]:
-        rate = self._schedule.lr(self.last_epoch, self._steps)
+        rate = self._rate_at(self.last_epoch)
         return [rate * factor for factor in self._factors]
 
     def state_dict(self) -> dict[str, Any]:

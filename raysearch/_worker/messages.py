@@ -12,13 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 from .._base.nested import flatten
-from .._search.schedulers.plan import Plan
-from .._search.schedulers.plans import plan_search
 from .._space.recipe import Recipe, changes, stage_at
-from .._space.settings import Settings
-from .._space.space import Space
 from .._study.problem.reads import FilesRead
-from .._study.problem.user_files import code_root, find_user_code
 from .._study.trial import Report
 from .._study.trial_files import Checkpoint, TrialFiles
 
@@ -26,83 +21,6 @@ UNLOADABLE = "its checkpoint does not fit the code"
 
 Changed = Mapping[str, tuple[Any, Any]]
 """The old and the new value of each parameter that changes, by its dotted name."""
-
-# Compiling takes minutes, and saves milliseconds a step.
-_COMPILE_STEPS, _COMPILE_S = 20_000, 1800
-
-
-@dataclass(frozen=True)
-class OwnJob:
-    """The further settings of a function or a program."""
-
-    settings: Settings
-    rungs: tuple[int, ...]
-
-    def changes_in(self, segment: "Segment") -> Changed | None:
-        """Return the values that the hook is to keep, or None if no trial's values ever change."""
-        may_change = segment.changed or self.settings.search.forkable or self.settings.recipe
-        return segment.changed if may_change else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """The settings that are the same for every trial of a study."""
-
-    trainable: str
-    folder: str
-    steps: int
-    report_every: int
-    metric: str
-    mode: str = "min"
-    score: str = "best"
-    """Which report is a trial's score: its best or its last."""
-    keeps_all: bool = False
-    """Whether every report's weights are kept."""
-    needs_metric: bool
-    seed: int
-    averaged_at: tuple[int, ...]
-    """The steps at which the mean of the recent weights is scored too."""
-    fast: bool
-    compile: bool | None
-    """None means on a GPU only."""
-    own: OwnJob | None = None
-    sources: dict[str, bytes] = field(default_factory=dict, repr=False)
-    """For a user's class, its files as they stood when the run began, by their real paths."""
-    work: str = ""
-    """For a function or a program, the copy of its project that this run uses."""
-
-    @classmethod
-    def of(cls, space: Space, needs_metric: bool) -> Self:
-        plan, settings = plan_search(space), space.settings
-        is_own_class = code_root(space) and not space.own_loop
-        class_files = find_user_code(space) if is_own_class else ()
-        return cls(
-            trainable=settings.trainable,
-            folder=str(space.folder),
-            steps=space.steps,
-            report_every=space.report_every,
-            metric=space.scored_by[0],
-            mode=space.scored_by[1],
-            score=settings.search.score,
-            keeps_all=settings.checkpoints.keep == "all",
-            needs_metric=needs_metric,
-            seed=settings.search.seed,
-            averaged_at=plan.pauses if space.averages_weights else (),
-            fast=settings.resources.fast,
-            compile=_compiles(space, plan),
-            sources={str(file.resolve()): file.read_bytes() for file in class_files},
-            own=OwnJob(settings, plan.rungs) if space.own_loop else None,
-        )
-
-
-def _compiles(space: Space, plan: Plan) -> bool | None:
-    budget, asked = space.settings.budget, space.settings.resources.compile
-    if asked != "auto":
-        return asked
-    steps = min(
-        (budget.trainings or math.inf) * space.steps, plan.most_trials * plan.steps_per_trial
-    )
-    return None if steps >= _COMPILE_STEPS and (budget.time or math.inf) >= _COMPILE_S else False
 
 
 class Device(NamedTuple):

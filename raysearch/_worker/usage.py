@@ -8,9 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from .._space.code_kind import CodeKind
 from .._space.objectives import PEAK_GPU_MEMORY, PEAK_MEMORY, SECONDS_PER_STEP
 from .._trainable.fast import gpu_memory
-from .messages import Job, Reported, Result, Runner, Segment
+from .job import Job
+from .messages import Reported, Result, Runner, Segment
 
 _FIRST_LOOK_S, _LOOK_S = 0.01, 0.5
 _PF_FORKNOEXEC = 0x40
@@ -20,7 +22,7 @@ class MeasuredRunner:
     """Adds the measurements to another runner's reports."""
 
     def __init__(self, runner: Runner, job: Job) -> None:
-        self._runner, self._is_program = runner, not job.trainable
+        self._runner, self._is_program = runner, job.kind is CodeKind.PROGRAM
         self._trial: str | None = None
         self._peak_mb = 0.0
 

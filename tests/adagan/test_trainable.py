@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from public_weights import chainer_sngan
 from raysearch import InputError
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch_trainables.adagan.spec import Params
 from raysearch_trainables.adagan.trainable import AdaGAN
 from support import reports_of, runner_for, through_a_file

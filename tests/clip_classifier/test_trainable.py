@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import raysearch
 from raysearch._commands.cli import app
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch_trainables.clip_classifier import networks
 from raysearch_trainables.clip_classifier.demo import demo_entries
 from raysearch_trainables.clip_classifier.networks import load_start, make_network

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import raysearch
 from raysearch._commands.cli import app
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.disk import estimate_bytes
 from raysearch_trainables.cyclegan.spec import Params
 from raysearch_trainables.cyclegan.trainable import CycleGAN

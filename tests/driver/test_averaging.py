@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.objective import Objective
 from raysearch._study.trial import Report, TrialRecord
 from raysearch._worker.classes.averaging import WeightAverage
 from raysearch._worker.classes.class_runner import ClassRunner
-from raysearch._worker.messages import Device, Job
+from raysearch._worker.job import Job
+from raysearch._worker.messages import Device
 from support import contents, reports_of
 
 

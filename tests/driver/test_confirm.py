@@ -17,7 +17,7 @@ from raysearch._driver.jobs import job_for
 from raysearch._driver.loop import MainLoop
 from raysearch._search.schedulers.plans import plan_search
 from raysearch._session import session as _session
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._terminal.plan import print_plan
 from support import Killed, MortalBackend, drive
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.folder import StudyFolder
 from raysearch._study.warm_start import read_earlier
 from support import drive

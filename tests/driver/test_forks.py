@@ -17,8 +17,8 @@ from raysearch._ray.trainer import train_once
 from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces
 from raysearch._space.forks import varied_by_forks
+from raysearch._space.loading import load_space
 from raysearch._space.recipe import Stage
-from raysearch._space.space import load_space
 from raysearch._study.copies import write_twice
 from raysearch._study.folder import StudyFolder
 from raysearch._study.trial import Report

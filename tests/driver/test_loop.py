@@ -14,7 +14,8 @@ from raysearch._driver.loop import MainLoop
 from raysearch._driver.slots.resources import SlotPlan
 from raysearch._search.run import signed
 from raysearch._terminal.summary import print_study
-from raysearch._worker.messages import Decided, Job, Reported
+from raysearch._worker.job import Job
+from raysearch._worker.messages import Decided, Reported
 from support import assert_unbroken, drive, driver_of
 
 pytestmark = pytest.mark.usefixtures("toy")

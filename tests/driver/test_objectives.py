@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import raysearch
 from raysearch._base.errors import InputError, StudyError
 from raysearch._export.saved import pick_trial
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.folder import StudyFolder
 from raysearch._study.views.mlflow_runs import release
 from raysearch._study.views.mlflow_view import MlflowView

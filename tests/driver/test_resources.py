@@ -5,9 +5,9 @@ from raysearch import InputError
 from raysearch._base.tunnel import tunnel_command
 from raysearch._commands.cli import app
 from raysearch._driver.slots.resources import Machine, plan_slots, this_machine
+from raysearch._space.loading import load_space
 from raysearch._space.settings import Settings
-from raysearch._space.space import load_space
-from raysearch._worker.messages import Job
+from raysearch._worker.job import Job
 
 
 def plan(machines, budget=None, may_grow=False, **resources):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.errors import failure_of
 from raysearch._worker.messages import Cause, Completed, Failed, Paused

@@ -92,7 +92,7 @@ def test_a_point_from_optuna_or_for_a_finished_study_runs_next_time():
 
 def _axes():
     from raysearch._search.samplers.axes import all_axes
-    from raysearch._space.space import load_space
+    from raysearch._space.loading import load_space
 
     return all_axes(load_space("line.yml").tree)[0]
 

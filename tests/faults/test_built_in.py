@@ -5,7 +5,8 @@ import pytest
 import small_trainables
 from raysearch._trainable.user_code import find_trainable
 from raysearch._worker.classes.class_runner import ClassRunner
-from raysearch._worker.messages import Device, Job
+from raysearch._worker.job import ClassJob
+from raysearch._worker.messages import Device
 from support import contents, segment_of
 
 
@@ -17,7 +18,7 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize("name", small_trainables.NAMES)
 def test_it_goes_on_as_if_unbroken(name, data):
     trainable = name.split()[0]
-    job = Job(
+    job = ClassJob(
         trainable=trainable,
         folder=".",
         steps=8,

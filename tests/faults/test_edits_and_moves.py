@@ -13,7 +13,7 @@ from raysearch._api import _single_run
 from raysearch._commands.cli import app
 from raysearch._launch import describe_study
 from raysearch._search.budget import Spending
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._space.yaml.document import to_yaml
 from support import assert_unbroken, drive
 

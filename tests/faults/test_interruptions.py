@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import raysearch
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._terminal import progress
 from support import (
     ROOT,

@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 import raysearch
 from raysearch._driver.guards.watchdog import Watchdog
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._worker.messages import Beat, Failed
 from support import assert_unbroken, drive, driver_of, runner_for, segment_of
 

@@ -13,7 +13,7 @@ import torch
 
 from raysearch._commands.cli import main
 from raysearch._export.export import write_export
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._trainable.user_code import find_trainable
 from small_trainables import params_of, write_data
 from support import drive

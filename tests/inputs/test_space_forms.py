@@ -7,7 +7,7 @@ import pytest
 
 from raysearch import InputError, _launch
 from raysearch._commands import cli as _cli
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 
 # Each trainable's metric, a parameter with named options, and one of those.
 BUILT_IN = {

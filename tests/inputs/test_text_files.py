@@ -7,7 +7,7 @@ import pytest
 
 from raysearch import InputError
 from raysearch._commands.init import shipped_examples
-from raysearch._space.space import load_space, shipped_spaces
+from raysearch._space.loading import load_space, shipped_spaces
 from raysearch._terminal.params import print_params
 from support import drive
 

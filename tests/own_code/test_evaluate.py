@@ -8,7 +8,7 @@ import pytest
 import raysearch
 from raysearch._commands.check import run_check
 from raysearch._export.commands import run_evaluate
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from scripts import exported
 from support import drive
 

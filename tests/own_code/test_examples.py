@@ -13,8 +13,8 @@ import torch
 import raysearch
 from raysearch._commands.init import shipped_examples, write_starter
 from raysearch._export.commands import run_export
+from raysearch._space.loading import load_space
 from raysearch._space.program.command import example_command
-from raysearch._space.space import load_space
 from support import drive, train_worker
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -23,7 +23,7 @@ from raysearch._driver.jobs import job_for
 from raysearch._ray.trainer import train_once
 from raysearch._report.data import ReportData
 from raysearch._report.spaces import Spaces
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from scripts import exported
 from support import cli, drive, own_metrics, reports_of, runner_for, train_worker
 
@@ -296,7 +296,9 @@ def test_the_trainer_reports_checkpoints_and_resumes_from_one(tmp_path):
 
 RANK = """
 import sys, pathlib, torch.distributed as dist
-from raysearch._space.space import load_space
+from dataclasses import replace
+from raysearch._space.loading import load_space
+from raysearch._worker.job import Job
 from raysearch._worker.messages import *
 from raysearch._worker.runners import make_runner
 

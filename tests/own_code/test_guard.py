@@ -15,7 +15,7 @@ import pytest
 
 import raysearch
 from raysearch._hook import system_calls
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.trial_files import TrialFiles
 from raysearch._worker.workdir import gate, project, working_folder
 from scripts import write

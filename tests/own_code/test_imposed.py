@@ -17,7 +17,7 @@ from raysearch._hook import observer
 from raysearch._hook.optimizers.schedule import Imposer
 from raysearch._hook.patches.training import observe_libraries
 from raysearch._search.schedulers.plans import plan_search
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._terminal.plan import print_plan
 from raysearch._worker.program.imposed import ImposedSchedule
 from raysearch._worker.reading import Unreadable

@@ -10,9 +10,9 @@ from raysearch._commands.check import run_check
 from raysearch._launch import dry_run, launch
 from raysearch._metric_check import check_metric
 from raysearch._metric_check.experiment import Experiment, Run
+from raysearch._space.loading import load_space
 from raysearch._space.loss_weights import suspects
 from raysearch._space.params.tree import Range
-from raysearch._space.space import load_space
 
 ARGUMENTS = """import argparse
 parser = argparse.ArgumentParser()

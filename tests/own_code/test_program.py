@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import raysearch
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._terminal.finalists import confirmation
 from raysearch._worker.messages import Completed, Waiting
 from raysearch._worker.output import OutputFile

@@ -16,8 +16,8 @@ from raysearch import InputError, Schedule
 from raysearch._api import _single_run
 from raysearch._report.data import ReportData
 from raysearch._report.shell import shell_command
+from raysearch._space.loading import load_space
 from raysearch._space.recipe import stage_at
-from raysearch._space.space import load_space
 from raysearch._worker.program.old_values import kept_old_values
 from support import ROOT, drive
 

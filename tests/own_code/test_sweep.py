@@ -5,7 +5,7 @@ import pytest
 
 import raysearch
 from raysearch._search.schedulers.plans import plan_search
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._terminal.plan import print_plan
 from support import drive, reports_of, runner_for
 

@@ -17,7 +17,7 @@ import torch
 
 import raysearch
 from raysearch._commands.check import run_check
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from scripts import exported, write
 from support import drive
 

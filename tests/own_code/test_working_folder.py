@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.trial_files import TrialFiles
 from raysearch._worker.workdir import project
 from raysearch._worker.workdir.working_folder import WorkingFolder

@@ -7,7 +7,7 @@ from PIL import Image
 
 from detection_data import NAMES, catalogue, scene, write_coco, write_yolo
 from raysearch import InputError
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.problem.identity import identify
 from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch_trainables.raw_detector.catalogue import Catalogue, Item
 from raysearch_trainables.raw_detector.checks import training_data
 from raysearch_trainables.raw_detector.sizing import about_size, sized

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import raysearch
 from detection_data import scene, write_coco, write_yolo
 from raysearch._commands.cli import app
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch_trainables.raw_detector.spec import Params
 from raysearch_trainables.raw_detector.trainable import RawDetector
 from support import drive

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import raysearch
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from support import RAYSEARCH, TOY, cli, reports_of, runner_for, wait_for
 
 pytestmark = pytest.mark.cluster

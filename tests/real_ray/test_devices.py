@@ -17,7 +17,7 @@ from raysearch._driver.slots.resources import Machine
 from raysearch._ray.backend import RayBackend
 from raysearch._ray.cluster import ray_cluster
 from raysearch._ray.tune_slots import TUNE_SETTINGS
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._worker.messages import Completed, End
 from support import segment_of
 

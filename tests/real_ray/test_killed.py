@@ -18,7 +18,7 @@ import pytest
 from mlflow import MlflowClient
 
 import raysearch
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from support import (
     RAYSEARCH,
     TOY,

@@ -20,7 +20,7 @@ from raysearch._report.series import rate_curve
 from raysearch._report.shell import shell_command
 from raysearch._report.spaces import Spaces
 from raysearch._report.summary import count_savings
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.table import write_csv
 from raysearch._study.trial import Report, TrialRecord
 from support import TOY, drive
@@ -115,7 +115,7 @@ def test_savings_count_the_steps_that_stopped_trials_did_not_make(study):
 
 
 def test_csv_keeps_a_formula_as_text(study):
-    write_csv(study, text := io.StringIO())
+    write_csv(study.to_dict(), text := io.StringIO())
     rows = list(csv.DictReader(io.StringIO(text.getvalue())))
     assert [float(row["params.lr"]) for row in rows] == [t.params["lr"] for t in study.trials]
     assert {"'=<i>y</i>", MARKUP} <= {row["params.label"] for row in rows}

@@ -15,7 +15,7 @@ from raysearch._base.errors import InputError
 from raysearch._ray.adapters.searcher import TuneSearcher
 from raysearch._search.run import Run
 from raysearch._session.schedulers import make_scheduler
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from support import drive, play
 
 pytestmark = pytest.mark.usefixtures("toy")

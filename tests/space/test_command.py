@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from raysearch import InputError
+from raysearch._space.loading import load_space
 from raysearch._space.program.command import example_command
-from raysearch._space.space import load_space
 from raysearch._worker.program.invocation import invocation
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -9,8 +9,8 @@ import tomli_w
 import yaml
 
 from raysearch import InputError
+from raysearch._space.loading import load_space
 from raysearch._space.program.config_file import ConfigFile
-from raysearch._space.space import load_space
 from raysearch._worker.program.invocation import invocation
 from support import drive
 

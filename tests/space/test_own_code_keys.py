@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from raysearch import InputError
+from raysearch._space.loading import load_space
 from raysearch._space.params.tree import searched
-from raysearch._space.space import load_space
 
 pytestmark = pytest.mark.usefixtures("toy")
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from raysearch import InputError
 from raysearch._base.nested import dig
 from raysearch._search.samplers.searcher import Searcher
+from raysearch._space.loading import load_space
 from raysearch._space.params.tree import Choice, fingerprint, values_in
-from raysearch._space.space import load_space
 from raysearch._space.yaml.document import read_document, to_yaml
 from support import tell
 

@@ -6,8 +6,8 @@ import pytest
 
 from raysearch import InputError
 from raysearch._commands.init import write_starter
+from raysearch._space.loading import load_space
 from raysearch._space.program.command import example_command
-from raysearch._space.space import load_space
 
 pytestmark = pytest.mark.usefixtures("toy")
 

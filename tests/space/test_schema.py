@@ -2,8 +2,8 @@ import jsonschema
 import pytest
 
 from raysearch._commands.init import shipped_examples
+from raysearch._space.loading import shipped_spaces
 from raysearch._space.schema import json_schema
-from raysearch._space.space import shipped_spaces
 from raysearch._space.yaml.document import read_document
 from raysearch._terminal.params import print_params
 

@@ -4,7 +4,7 @@ import pytest
 
 import raysearch
 from raysearch._search.samplers.optuna_samplers import try_sampler
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 
 pytestmark = pytest.mark.usefixtures("toy")
 

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from raysearch import InputError
+from raysearch._space.loading import load_space, shipped_spaces
 from raysearch._space.params.tree import searched
-from raysearch._space.space import load_space, shipped_spaces
 
 HEAD = "trainable: line.py:Line\nsteps: 1e2\n"
 

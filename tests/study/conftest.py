@@ -1,7 +1,7 @@
 import pytest
 
 from raysearch._launch import describe_study
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.provenance import keep_setup
 
 SPACE = """

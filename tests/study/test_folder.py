@@ -5,7 +5,7 @@ import pytest
 
 import raysearch
 from raysearch._launch import alone_in_process, describe_study
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.folder import StudyFolder
 from support import drive
 

@@ -13,7 +13,7 @@ import raysearch
 from raysearch._commands.check import run_check
 from raysearch._hook.paths import PathSet
 from raysearch._hook.reads import Reads
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.copies import read_checked, write_twice
 from raysearch._study.problem.fingerprints import files_in, of_files
 from support import drive

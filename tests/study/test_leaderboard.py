@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from support import ROOT, drive
 
 TRAIN = """

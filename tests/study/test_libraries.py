@@ -7,7 +7,7 @@ import numpy as np
 
 import raysearch
 from raysearch._hook.libraries import is_library
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.problem.user_files import find_user_code
 
 

@@ -10,7 +10,7 @@ import pytest
 import raysearch
 from raysearch._launch import describe_study
 from raysearch._session.session import open_study
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.copies import write_twice
 from raysearch._study.problem.identity import CONTENT
 from raysearch._study.provenance import keep_source

@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._study.problem import fingerprints
 from raysearch._study.problem.description import describe_problem
 from raysearch._study.problem.given_paths import find_paths, in_settings

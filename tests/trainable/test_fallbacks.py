@@ -10,7 +10,7 @@ from torch import nn
 import raysearch
 from raysearch import FastStep
 from raysearch._commands.check import run_check
-from raysearch._space.space import load_space
+from raysearch._space.loading import load_space
 from raysearch._trainable.fast import capture, precision, step_options
 from raysearch._trainable.fast.step_options import StepOptions
 from replay import use_tapes

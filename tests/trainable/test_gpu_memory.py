@@ -8,7 +8,8 @@ import torch
 import raysearch
 from raysearch._trainable.fast import gpu_memory, step_options
 from raysearch._worker.classes import snapshot
-from raysearch._worker.messages import Device, Job
+from raysearch._worker.job import ClassJob
+from raysearch._worker.messages import Device
 from raysearch._worker.runners import make_runner
 from replay import use_tapes
 from support import reports_of
@@ -66,7 +67,7 @@ def test_the_peak_is_that_of_an_ordinary_step_in_every_report_of_every_trial(mon
     graphs = use_tapes(monkeypatch)
     (tmp_path / "sized.py").write_text(SIZED)
     keys = {"trainable": f"{tmp_path}/sized.py:Sized", "steps": 20, "report_every": 10}
-    job = Job(**keys, folder=".", metric="loss", **JOB)
+    job = ClassJob(**keys, folder=".", metric="loss", **JOB)
     runner = make_runner(job, Device())
     for batch in (8, 2, 2):
         reports = reports_of(runner, {"batch": batch}, 20)

@@ -11,12 +11,14 @@ from ..._base import gpus
 from ..._base.console import counted
 from ..._base.errors import InputError, StudyError
 from ..._driver.jobs import job_for
+from ..._space.code_kind import CodeKind
 from ..._space.params.points import complete_point
 from ..._space.space import Space
 from ..._space.yaml.macros import expand
 from ..._study.problem.reads import FilesRead
 from ..._study.trial import NO_MODEL
 from ..._study.trial_files import Checkpoint
+from ..._worker.job import ClassJob, Job
 from ..._worker.messages import (
     Cause,
     Completed,
@@ -56,7 +58,7 @@ class Rehearsal:
 
     def __init__(self, space: Space, scratch: Path) -> None:
         self._space, self._scratch, self.found = space, scratch, Findings()
-        self._every = 1 if space.own_loop else space.report_every
+        self._every = 1 if space.kind.has_own_loop else space.report_every
         self._segment = Segment(
             trial="trial-0000",
             params=space.first[0] if space.first else complete_point(space.tree, None, {}),
@@ -72,7 +74,7 @@ class Rehearsal:
         space, segment, found = self._space, self._segment, self.found
         segment.folder.mkdir(parents=True)
         trial = {"seed": segment.seed, "steps": space.steps, "trial_dir": str(segment.files.saved)}
-        found.params = expand(segment.params, trial) if space.own_loop else segment.params
+        found.params = expand(segment.params, trial) if space.kind.has_own_loop else segment.params
         imposed = space.settings.impose_schedule
         if imposed and not imposed.updates and space.steps > _REPORTS:
             segment.decided[UPDATES] = _ASSUMED_UPDATES
@@ -82,9 +84,9 @@ class Rehearsal:
         with (
             _device_for(space) as device,
             job_for(space, True, self._scratch) as job,
-            showing_output(segment.files.output, bool(space.settings.command), to_stderr=as_json),
+            showing_output(segment.files.output, space.kind is CodeKind.PROGRAM, to_stderr=as_json),
             closing(
-                make_runner(replace(job, report_every=self._every, compile=False), device)
+                make_runner(replace(_uncompiled(job), report_every=self._every), device)
             ) as runner,
         ):
             end = self._rehearse(runner)
@@ -107,7 +109,11 @@ class Rehearsal:
             self.found.resume = f"It was paused at report {self._step}, and made no further one."
             end = self._run_on(runner, patience_s=float("inf"))
         shown = len(self.found.reports)
-        while self._space.own_loop and isinstance(end, Waiting) and (wait_s := self._worth_waiting):
+        while (
+            self._space.kind.has_own_loop
+            and isinstance(end, Waiting)
+            and (wait_s := self._worth_waiting)
+        ):
             step, end = self._step, self._run_on(runner, wait_s)
             if self._step == step:
                 break
@@ -139,7 +145,7 @@ class Rehearsal:
                     found.reports.append(report.metrics)
                     self._step, self._step_s = report.step, max(report.seconds, 0.001)
                     self._epochs += [result.epoch] if result.epoch else []
-                    if checkpoint and self._space.own_loop:
+                    if checkpoint and self._space.kind.has_own_loop:
                         found.model = "what it passes to raysearch.report"
                 case ModelSaved():
                     self._checkpoint = result.checkpoint
@@ -165,7 +171,7 @@ class Rehearsal:
         found.source = "report" if decided.get(REPORTS_ITSELF) else decided.get(SOURCE)
         if space.settings.evaluate:
             found.source = "evaluate"
-        if space.settings.command:
+        if space.kind is CodeKind.PROGRAM:
             self._add_from_output()
         if isinstance(end, Failed):
             found.error = self._error_of(end)
@@ -174,7 +180,7 @@ class Rehearsal:
             assert isinstance(end, Completed)
             found.notes += end.warnings
             found.late = end.metrics
-        if not space.own_loop:
+        if space.kind is CodeKind.CLASS:
             return
         if not found.model:
             found.notes.append(NO_MODEL if has_ended else _no_model_yet(self._step))
@@ -199,7 +205,7 @@ class Rehearsal:
         if end.cause in (Cause.SETUP, Cause.FATAL):
             return InputError(end.error)
         lines = []
-        if not self._space.settings.command:
+        if self._space.kind is not CodeKind.PROGRAM:
             lines = self._segment.files.last_lines(count=500, most_bytes=_TRACEBACK_BYTES)
         start = next(
             (i for i, line in enumerate(lines) if line.startswith("Traceback")), len(lines)
@@ -230,9 +236,14 @@ def _device_for(space: Space) -> Iterator[Device]:
     if space.settings.resources.gpus == 0:
         with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES=""):
             yield Device()
-    elif space.settings.command:
+    elif space.kind is CodeKind.PROGRAM:
         yield Device("cuda:0") if gpus.visible_count() else Device()
     elif usable := gpus.usable()[0]:
         yield Device(f"cuda:{gpus.seen_by_torch().index(usable[0])}")
     else:
         yield Device()
+
+
+def _uncompiled(job: Job) -> Job:
+    """Compiling takes minutes, which a rehearsal would never win back."""
+    return replace(job, compile=False) if isinstance(job, ClassJob) else job

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ..._base.nested import flatten
 from ..._search.state import TrialState
+from ..._space.code_kind import CodeKind
 from ..._space.recipe import changes, stage_at
 from ..._space.space import Space
 from ..._study.trial import TrialRecord
@@ -38,7 +39,7 @@ class _Outcome(NamedTuple):
 class ForkChecks:
     def __init__(self, space: Space, store: TrialStore, source: str) -> None:
         """`source` is the version of the code. What an earlier one ignored is tried again."""
-        self._applies, self._store = bool(space.settings.command), store
+        self._applies, self._store = space.kind is CodeKind.PROGRAM, store
         self._is_imposed = space.settings.impose_schedule is not None
         self._metric, self._source = space.scored_by[0], source
         self._starts: dict[str, int] = {}

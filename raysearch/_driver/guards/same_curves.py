@@ -12,6 +12,7 @@ from decimal import Decimal
 from ..._base.errors import StudyError
 from ..._base.nested import MISSING, flatten
 from ..._search.state import TrialState
+from ..._space.code_kind import CodeKind
 from ..._space.space import Space
 from ..._study.trial import TrialRecord
 from ..trial_store import TrialStore
@@ -58,7 +59,7 @@ class SameCurves:
         was_told = self._store.storage.notes.get(_NOTE) == trial.problem
         is_own = trial.confirms is None and trial.parent is None
         searches = is_own and trial.competes and bool(trial.reports)
-        return self._space.own_loop and searches and not trial.broken and not was_told
+        return self._space.kind.has_own_loop and searches and not trial.broken and not was_told
 
     def _add(self, trial: TrialRecord) -> tuple[tuple[float, ...], list[TrialRecord]]:
         """Return the trial's curve, and one trial for each set of parameters that has given it."""
@@ -75,7 +76,11 @@ class SameCurves:
         values = [flatten(trial.params) for trial in trials]
         names = dict.fromkeys(name for each in values for name in each)
         differing = [n for n in names if len({repr(v.get(n, MISSING)) for v in values}) > 1]
-        where = "the command at the top of output.txt" if self._space.settings.command else "config"
+        where = (
+            "the command at the top of output.txt"
+            if self._space.kind is CodeKind.PROGRAM
+            else "config"
+        )
         return (
             f"Trials {', '.join(str(trial.number) for trial in trials)} gave the same "
             f"{self._space.scored_by[0]} at every report, to the last digit, though they differ in "

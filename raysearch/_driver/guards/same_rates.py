@@ -30,7 +30,9 @@ class SameRates:
             path: re.split(r"[.]", str(path[-1]).lower().replace("-", "_"))[-1] for path in paths
         }
         self._paths = [
-            path for path, name in names.items() if space.own_loop and _RATE.fullmatch(name)
+            path
+            for path, name in names.items()
+            if space.kind.has_own_loop and _RATE.fullmatch(name)
         ]
         self._applied: dict[str, dict[int, tuple[float, ...]]] = {}
         """For each trial and step, the highest rates so far and the last."""

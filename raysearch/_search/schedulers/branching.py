@@ -116,7 +116,7 @@ class Branching(Forking):
     def _forks_in_vain(self) -> bool:
         """Whether a round has ended with no fork that counts, so that halving gets the rest."""
         forks = (run for run in self._trials.values() if run.parent is not None)
-        has_ended = self.notes.get("generation") == {} and self._space.own_loop
+        has_ended = self.notes.get("generation") == {} and self._space.kind.has_own_loop
         return has_ended and all(run.broken for run in forks)
 
     def _allow_opening(self, spending: Spending, may_propose: bool) -> None:

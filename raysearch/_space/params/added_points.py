@@ -30,7 +30,7 @@ def added_point(space: Space, given: Mapping[str, Any]) -> dict[str, Any]:
     """
     data = {"search": {"try_first": [_by_path(space, given)]}}
     document = _Unplaced(data, {(): Place("the added point", Path.cwd())})
-    updates = None if space.own_loop else space.steps
+    updates = None if space.kind.has_own_loop else space.steps
     return read_points(document, space.tree, space.defaults, space.spec.Params, updates)[0]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from ..._base.errors import suggest
 from ..._base.nested import MISSING, Keys, dig, dotted
 from ..._trainable.user_code import find_function
+from ..code_kind import OF_CLASSES
 from ..params.tree import build
 from ..settings import Settings
 from ..yaml.document import Document
@@ -17,8 +18,6 @@ from ..yaml.macros import OF_TRIAL, UNSEEDED, is_misspelt, is_seeded, macros_in
 from .command_checks import check_command
 
 DEFAULT_TRIALS = 20
-OF_CLASSES = (("resources", "fast"), ("resources", "compile"), ("search", "average_weights"))
-"""The keys that mean nothing to a function or a program."""
 
 
 def complete_settings(document: Document) -> Iterator[str]:

@@ -6,18 +6,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._base.nested import flatten, within
 from ..._trainable.spec import has_schedule
 from ..checks import point_params
 from ..settings import Settings
+from ..space import Space
 from ..yaml.macros import MACRO, WORD_LISTS, expand, macros_in
 from .flags import find_flags, flag_words, for_hydra, override_words, to_json
 from .parsers import Flag, Parser, read_parser
-
-if TYPE_CHECKING:
-    from ..space import Space
 
 PARAMS_FILE = "params.json"
 
@@ -110,7 +108,7 @@ def evaluate_line(
     return command_line(alone, params, known, read_parser(words, folder))
 
 
-def example_command(space: "Space") -> str | None:
+def example_command(space: Space) -> str | None:
     """Gives the first trial's command for a shell, with typical values if there are no defaults."""
     settings = space.settings
     if not settings.command:

@@ -85,7 +85,7 @@ def describe_problem(space: Space, with_content: bool) -> Problem:
     `with_content` is for a class whose study's identity does not hold the content of its data.
     """
     settings: dict[str, Any] = {}
-    if space.own_loop:
+    if space.kind.has_own_loop:
         given = space.settings.model_dump(mode="json", include={*_SETTINGS}, exclude_defaults=True)
         settings = {name: without_place(space, value) for name, value in given.items()}
         if words := command_of(space):

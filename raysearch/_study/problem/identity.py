@@ -44,7 +44,7 @@ def without_place(space: Space, value: Any) -> Any:
 
 def data_content(space: Space) -> str | None:
     """Fingerprint the whole content of the files that a class is scored on, if there are any."""
-    if space.own_loop:
+    if space.kind.has_own_loop:
         return None
     values = list(_scored_on(space).values())
     values += [item for value in values if isinstance(value, list) for item in value]
@@ -103,7 +103,7 @@ def _led_to(space: Space) -> list[Path]:
 
 def _essence(space: Space, value: Any) -> Any:
     """A script may well download into its data folder, so that counts by its name here."""
-    return without_place(space, value) if space.own_loop else _fingerprint(value)
+    return without_place(space, value) if space.kind.has_own_loop else _fingerprint(value)
 
 
 def _is_path(text: str) -> bool:

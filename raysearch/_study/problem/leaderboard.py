@@ -16,6 +16,7 @@ from typing import Any
 
 from ..._base.errors import InputError
 from ..._base.nested import MISSING, dotted, within
+from ..._space.code_kind import CodeKind
 from ..._space.python_objects import will_last
 from ..._space.space import Space
 from ..._trainable.user_code import in_file
@@ -73,7 +74,7 @@ class Leaderboard:
             stored = StoredInputs(**self._history.inputs)
         self._home = space.folder.resolve()
         self.inputs = Inputs(space.settings, self._home, stored)
-        if not space.own_loop:  # a class runs in the project itself
+        if space.kind is CodeKind.CLASS:  # a class runs in the project itself
             self.inputs.originals |= self.inputs.in_use
         self._unused: dict[str, set[str]] = {}
         self._named: dict[tuple[str, ...], set[str]] = {}
@@ -185,7 +186,7 @@ class Leaderboard:
         now = describe_problem(space, with_content)
         last = Problem(**history.problems.get(history.current, {"settings": {}, "code": {}}))
         wanted = set().union(*map(self.inputs.of, {trial.inputs for trial in trials}))
-        if space.own_loop:  # these are read before a trial can tell of them
+        if space.kind.has_own_loop:  # these are read before a trial can tell of them
             given = (n for n in self._given(space.tree) if path_of(n, self._home).is_file())
             wanted |= {*given, *self._code_files(now.code)}
         self.inputs.describe({n: p for n, p in last.data.items() if n not in now.data}, wanted)
@@ -194,7 +195,7 @@ class Leaderboard:
 
     def _with_inputs(self, trial: TrialRecord) -> TrialRecord:
         """Give a trial that recorded no reads all that its problem named, but others' options."""
-        if self.inputs.knows(trial.inputs) or not (trial.reports and self._space.own_loop):
+        if self.inputs.knows(trial.inputs) or not (trial.reports and self._space.kind.has_own_loop):
             return trial
         old = self._history.problems.get(trial.problem, {"code": {}, "data": {}})
         names = (old["data"].keys() | self._code_files(old["code"])) - self._given(self._space.tree)
@@ -220,7 +221,7 @@ class Leaderboard:
         if not trial.competes and not trial.problem and not trial.source:
             return ["its record is lost"]
         old = self._problem_of(trial)
-        if not self._space.own_loop:
+        if self._space.kind is CodeKind.CLASS:
             return self._now.changes_from(old)
         values = describe_values(self._changed_values(trial), old.searched)
         return self._now.changes_from(old, self._unused_by(trial.inputs)) + values
@@ -240,7 +241,7 @@ class Leaderboard:
         return dict(ChainMap(*(changed_values(self._space, stage.params) for stage in stages)))
 
     def _judge(self, trial: TrialRecord, unchanged: bool, kept: bool) -> TrialRecord:
-        if kept and not unchanged and self._space.own_loop:
+        if kept and not unchanged and self._space.kind.has_own_loop:
             values, searched = self._changed_values(trial), self._problem_of(trial).searched
             # To fix a searched parameter at another value is no edit that leaves a score as it is.
             kept = not any(within(name, searched) for name in values)
@@ -280,7 +281,7 @@ class Leaderboard:
             old, new = (_quoted_source(f.read_bytes()) for f in (copy / place[0].name, place[0]))
             code |= {f"the code of {place[1]}": old} if old != new else {}
         words = self._before.identity["trainable"]
-        settings: dict[str, Any] = {} if self._space.own_loop else {"score_version": 1}
+        settings: dict[str, Any] = {} if self._space.kind.has_own_loop else {"score_version": 1}
         if isinstance(words, list):
             settings["the command"] = shlex.join(words)
         searched = [dotted(tuple(path)) for path in self._before.searched]

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ..._hook.libraries import is_library
+from ..._space.code_kind import CodeKind
 from ..._space.program.imports import own_modules
 from ..._space.space import Space
 from ..._trainable.user_code import in_file
@@ -19,7 +20,7 @@ def code_root(space: Space) -> Path | None:
     """Return the folder that the names of source files are relative to. A built-in has none."""
     if place := in_file(space.settings.trainable):
         return place[0].resolve().parent
-    return space.folder.resolve() if space.settings.command else None
+    return space.folder.resolve() if space.kind is CodeKind.PROGRAM else None
 
 
 def find_user_code(space: Space, modules: Iterable[Path] = ()) -> dict[Path, ast.Module | None]:
@@ -30,7 +31,7 @@ def find_user_code(space: Space, modules: Iterable[Path] = ()) -> dict[Path, ast
     home, scripts = space.folder.resolve(), list(modules)
     if place := in_file(space.settings.trainable):
         scripts.insert(0, place[0].resolve())
-    if space.own_loop:
+    if space.kind.has_own_loop:
         texts = in_settings(space.settings, space.tree)
         scripts += _run_as_modules(texts, home)
     else:  # a class's data is in its study's identity, but not a data function

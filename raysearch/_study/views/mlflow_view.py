@@ -19,14 +19,13 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from ..._base.nested import flatten
 from ..folder import Manifest, StudyFolder
 from ..problem.identity import short_hash
-from ..trial import Report, TrialRecord, trial_name
+from ..trial import Report, TrialRecord, extends, trial_name
 from .mlflow_family import family_tree, with_values
 from .mlflow_names import Names, as_params, as_tags
 from .mlflow_runs import STUDY_TAG, find_experiment, find_runs, open_client, release
 from .mlflow_store import FOLDER_TAG, adopt_run, clear_run, stored_points
 from .mlflow_uploads import Uploads, artifacts
 from .sqlite import open_or_rebuild
-from .tracker import extends
 
 log = logging.getLogger("raysearch")
 

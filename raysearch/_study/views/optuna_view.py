@@ -28,9 +28,8 @@ from ..._space.params.tree import Range, values_in
 from .. import requests
 from ..folder import Manifest, StudyFolder
 from ..problem.identity import short_hash
-from ..trial import Report, TrialRecord
+from ..trial import Report, TrialRecord, extends
 from .sqlite import check_integrity, open_or_rebuild, sqlite_url
-from .tracker import extends
 
 log = logging.getLogger("raysearch")
 

@@ -24,6 +24,7 @@ from ..._trainable.user_code import find_trainable
 from .. import generators
 from ..curves import Curves, Diverged
 from ..errors import failure_of
+from ..job import ClassJob
 from ..messages import (
     UNLOADABLE,
     Cause,
@@ -32,7 +33,6 @@ from ..messages import (
     Device,
     Failed,
     Interrupted,
-    Job,
     Notice,
     OnStep,
     Paused,
@@ -57,7 +57,11 @@ class ClassRunner:
     """With `defer`, a report's files are left to its `written`, for another thread to make."""
 
     def __init__(
-        self, job: Job, device: Device, on_step: OnStep = lambda step: False, defer: bool = False
+        self,
+        job: ClassJob,
+        device: Device,
+        on_step: OnStep = lambda step: False,
+        defer: bool = False,
     ) -> None:
         self._job, self._on_step, self._defer = job, on_step, defer
         self._device = torch.device(device.name)

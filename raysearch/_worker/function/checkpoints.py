@@ -11,15 +11,16 @@ from ..._search.run import signed
 from ..._study.trial_files import RESUME_FROM, Checkpoint
 from ..._trainable.readers.state_file import read_state, save_state
 from .. import generators
-from ..messages import Device, Job, Segment
+from ..job import LoopJob
+from ..loop import team
+from ..messages import Device, Segment
 from ..workdir.live_files import copy_file, link_file
-from . import team
 
 
 class FunctionCheckpoints:
     """A checkpoint is a state of tensors and plain values, or the path of a file or a folder."""
 
-    def __init__(self, job: Job, device: Device, segment: Segment, scratch: Path) -> None:
+    def __init__(self, job: LoopJob, device: Device, segment: Segment, scratch: Path) -> None:
         self._job, self._device, self._files = job, device, segment.files
         self._given, self._copy = segment.checkpoint, scratch / f"checkpoint-{device.rank}"
         self._best = segment.best_loss if segment.start else math.inf

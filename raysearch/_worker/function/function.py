@@ -1,4 +1,4 @@
-"""A trial of a function. It runs in a thread, which stands still at each report."""
+"""A running training function. It runs in a thread, which stands still at each report."""
 
 import gc
 import os
@@ -24,13 +24,14 @@ from ..._trainable.user_code import in_file
 from .. import generators
 from ..clock import Moment
 from ..events import Event, Item, waits
-from ..messages import Device, Job, Segment
+from ..job import LoopJob
+from ..loop import team
+from ..messages import Device, Segment
 from ..observation import Observation
 from ..output import OutputFile
 from ..reading import Failure, Reading, numbers_in
 from ..tee import copied_to
 from ..workdir.working_folder import WorkingFolder
-from . import team
 from .checkpoints import FunctionCheckpoints
 from .modules import FreshModules, load_function, when_imported
 from .ray_calls import serving_ray_calls
@@ -56,13 +57,18 @@ class Function:
     is_void = False
 
     def __init__(
-        self, job: Job, device: Device, segment: Segment, folder: WorkingFolder, seen: Observation
+        self,
+        job: LoopJob,
+        device: Device,
+        segment: Segment,
+        folder: WorkingFolder,
+        seen: Observation,
     ) -> None:
         place = in_file(job.trainable)
-        assert place and job.own
+        assert place
         self._script, self._name = Path(folder.relocate(str(place[0].resolve()))), place[1]
         self._metric, self._device, self._seed = job.metric, device, segment.seed
-        self._changed = job.own.changes_in(segment)
+        self._changed = job.changes_in(segment)
         self.name, self.folder, self._cwd = segment.trial, folder, folder.path
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
         self._config = expand(folder.relocate(segment.params), trial)

@@ -9,17 +9,23 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ..._trainable import calls
+from ..workdir.working_folder import WorkingFolder
 from .modules import when_imported
 
-if TYPE_CHECKING:
-    from .function import Function
+
+class RunningFunction(Protocol):
+    """What Ray's calls need to know of the trial that makes them."""
+
+    name: str
+    folder: WorkingFolder
+    cleanup: ExitStack
 
 
 @contextmanager
-def serving_ray_calls(trial: "Function") -> Iterator[None]:
+def serving_ray_calls(trial: RunningFunction) -> Iterator[None]:
     with ExitStack() as stack:
 
         def serve(module: ModuleType, others: Mapping[str, Callable[..., Any]]) -> None:
@@ -64,11 +70,11 @@ def _no_dataset_shard(*names: Any, **options: Any) -> None:
     raise LookupError("A study has no Ray data sets. Load the data inside the function.")
 
 
-def _tune_context(trial: "Function") -> SimpleNamespace:
+def _tune_context(trial: RunningFunction) -> SimpleNamespace:
     return _answers(trial_name=trial.name, trial_id=trial.name, trial_dir=str(trial.folder.files))
 
 
-def _train_context(trial: "Function", of_ray: Callable[[], Any]) -> Any:
+def _train_context(trial: RunningFunction, of_ray: Callable[[], Any]) -> Any:
     """Returns Ray's own context or, outside a Ray Train worker, that of a single rank."""
     _join_process_group(trial)
     try:
@@ -84,7 +90,7 @@ def _answers(**values: Any) -> SimpleNamespace:
     return SimpleNamespace(**{f"get_{name}": lambda v=v: v for name, v in values.items()})
 
 
-def _join_process_group(trial: "Function") -> None:
+def _join_process_group(trial: RunningFunction) -> None:
     """Such a loop may count on a process group. One of a single rank needs no rendezvous."""
     torch = sys.modules.get("torch")
     if torch and not torch.distributed.is_initialized():

@@ -13,7 +13,8 @@ from pathlib import Path
 from ..._base.errors import InputError
 from ..._space.yaml.macros import expand
 from ..clock import Clock, Moment
-from ..messages import Drawn, Job, Notice
+from ..job import LoopJob
+from ..messages import Drawn, Notice
 from ..reading import Reading
 from ..workdir.live_files import Stamp, stamp_of
 from ..workdir.working_folder import WorkingFolder
@@ -27,9 +28,9 @@ _THINNING = 10
 class Pictures:
     """The pictures of one run. A report gets those written since the last that got any."""
 
-    def __init__(self, job: Job, folder: WorkingFolder, clock: Clock, is_resumed: bool) -> None:
-        assert job.own and job.own.settings.pictures
-        pattern = job.own.settings.pictures
+    def __init__(self, job: LoopJob, folder: WorkingFolder, clock: Clock, is_resumed: bool) -> None:
+        assert job.settings.pictures
+        pattern = job.settings.pictures
         self._job, self._folder, self._clock, self._as_written = job, folder, clock, pattern
         self._pattern = expand(folder.relocate(pattern), {"trial_dir": str(folder.files)})
         self._stamps = self._listing()
@@ -44,9 +45,8 @@ class Pictures:
         """The sheets of values that may turn out to be reports, by their count of updates."""
 
     def note_report(self, step: int, report: Reading) -> None:
-        assert self._job.own
         is_due = step - self._step >= step // _THINNING
-        if is_due or step in self._job.own.rungs or step >= self._job.steps:
+        if is_due or step in self._job.rungs or step >= self._job.steps:
             self._step, self._update = step, report.at.update or 0
             for update in [update for update in self._early if update <= self._update]:
                 self._unsent[step] |= self._early.pop(update)
@@ -54,7 +54,7 @@ class Pictures:
 
     def _came_before(self, at: Moment, file: Path, stamp: Stamp) -> bool:
         """The code may have run on since its report, but it waits while `evaluate` draws."""
-        if self._job.own and self._job.own.settings.evaluate:
+        if self._job.settings.evaluate:
             return True
         if at.update:
             return self._counts.get((file, stamp), math.inf) <= at.update

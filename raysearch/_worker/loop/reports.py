@@ -6,7 +6,8 @@ from collections import defaultdict
 
 from ..._search.run import signed
 from ..._study.trial import Report
-from ..messages import Job, Reported
+from ..job import LoopJob
+from ..messages import Reported
 from ..reading import Reading
 
 # Code may log at every batch. Reports then reach the driver a twentieth of the steps so far apart,
@@ -17,7 +18,7 @@ _THINNING = 20
 class Reports:
     """The readings that have been counted as steps and not yet sent."""
 
-    def __init__(self, job: Job, step: int) -> None:
+    def __init__(self, job: LoopJob, step: int) -> None:
         self._job, self.step = job, step
         self._sent, self._sent_at, self._best = step, time.time(), math.inf
         self._unsent: list[tuple[int, Reading]] = []
@@ -27,10 +28,9 @@ class Reports:
     @property
     def due(self) -> bool:
         """Whether the newest must be sent on its own."""
-        assert self._job.own
         gap = max(self._job.report_every, self.step // _THINNING)
         has_checkpoint = self._unsent[-1][1].checkpoint is not None
-        return has_checkpoint or self.step - self._sent >= gap or self.step in self._job.own.rungs
+        return has_checkpoint or self.step - self._sent >= gap or self.step in self._job.rungs
 
     def add(self, reading: Reading) -> None:
         self.step += reading.span

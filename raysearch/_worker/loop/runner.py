@@ -11,14 +11,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._base.reaper import reaped
+from ..._space.code_kind import CodeKind
 from ..._trainable import calls
 from ..errors import failure_of
+from ..job import LoopJob
 from ..messages import (
     Cause,
     Device,
     End,
     Failed,
-    Job,
     Notice,
     OnStep,
     Paused,
@@ -34,7 +35,12 @@ from .trial import LoopTrial
 
 
 class LoopRunner:
-    def __init__(self, job: Job, device: Device, on_step: OnStep) -> None:
+    """The runner of a function or a program. `trial_class` is the class of its kind of trial."""
+
+    def __init__(
+        self, job: LoopJob, device: Device, on_step: OnStep, trial_class: type[LoopTrial]
+    ) -> None:
+        self._trial_class = trial_class
         self._job, self._device, self._on_step = job, device, on_step
         self._project = Project.read(Path(job.work)) if job.work else None
         self._own_copy = ExitStack()
@@ -47,7 +53,7 @@ class LoopRunner:
         try:
             if self._trial is None and segment.stop > segment.start:
                 self._project = self._project or self._copy_project()
-                self._trial = LoopTrial(self._job, self._device, segment, self._project)
+                self._trial = self._trial_class(self._job, self._device, segment, self._project)
             if self._trial:
                 end = yield from self._trial.run(segment.stop, self._on_step, segment.patience_s)
         except Exception as error:
@@ -76,11 +82,10 @@ class LoopRunner:
 
     def _copy_project(self) -> Project:
         """Takes a copy for this worker alone, where the run's own is on another machine."""
-        assert self._job.own
         path = Path(tempfile.mkdtemp(prefix="raysearch-work-")).resolve()
         self._own_copy.callback(shutil.rmtree, path, ignore_errors=True)
         self._own_copy.enter_context(reaped(path))
-        settings = self._job.own.settings.model_copy(update={"trainable": self._job.trainable})
+        settings = self._job.settings.model_copy(update={"trainable": self._job.trainable})
         return take_copy(settings, Path(self._job.folder), path)
 
     def _failed(self, error: Exception) -> Failed:
@@ -90,7 +95,7 @@ class LoopRunner:
             return Failed(str(error), Cause.SETUP)
         words = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
         # A program's CUDA context has ended with it.
-        needs_restart = bool(self._job.trainable) and failure_of(words).needs_restart
+        needs_restart = self._job.kind is CodeKind.FUNCTION and failure_of(words).needs_restart
         return Failed(words, needs_restart=needs_restart)
 
 

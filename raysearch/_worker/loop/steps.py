@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from ..._base.files import remove
 from ..._search.run import signed
 from ..clock import Clock
-from ..messages import Job, Segment
+from ..job import LoopJob
+from ..messages import Segment
 from ..reading import Reading
 from ..saves.resume_point import ResumePoint
 
@@ -15,7 +16,7 @@ class Steps:
     """Turns the readings of one run into its reports, in order."""
 
     def __init__(
-        self, job: Job, segment: Segment, clock: Clock, before: ResumePoint | None
+        self, job: LoopJob, segment: Segment, clock: Clock, before: ResumePoint | None
     ) -> None:
         self._job, self._clock, self._before = job, clock, before
         self.count = self._start = segment.start

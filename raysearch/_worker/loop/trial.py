@@ -3,15 +3,15 @@
 import math
 import shutil
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
-from ..._base.errors import suggest
 from ..._space.settings import ENDLESS
 from ..._study.trial_files import Checkpoint
-from ..function import team
 from ..inputs import Inputs
+from ..job import LoopJob
 from ..messages import (
     Cause,
     Completed,
@@ -19,10 +19,8 @@ from ..messages import (
     Device,
     End,
     Failed,
-    Job,
     ModelSaved,
     Notice,
-    OldValuesKept,
     OnStep,
     Paused,
     Progress,
@@ -33,14 +31,13 @@ from ..messages import (
     Waiting,
 )
 from ..observation import Observation
-from ..program.old_values import kept_old_values
 from ..reading import Loop, Reading, Unreadable
 from ..saves.held_models import HeldModels
 from ..saves.old_runs import OldRuns
 from ..saves.resume_point import ResumePoint
-from ..workdir.live_files import files_under
 from ..workdir.project import Project
 from ..workdir.working_folder import WorkingFolder
+from . import team
 from .pictures import Pictures
 from .reports import Reports
 from .steps import Steps
@@ -53,12 +50,14 @@ def grace_after(steps: int) -> int:
     return max(2, math.ceil(steps / 10))
 
 
-class LoopTrial:
-    """Runs code that has a training loop of its own, from one stop to the next."""
+class LoopTrial(ABC):
+    """A trial of code that has a training loop of its own, which it runs from one stop to the next.
 
-    def __init__(self, job: Job, device: Device, segment: Segment, project: Project) -> None:
-        assert job.own
-        self.name, self._job, self._settings = segment.trial, job, job.own.settings
+    `FunctionTrial` and `ProgramTrial` say how their kind of code is started and resumed.
+    """
+
+    def __init__(self, job: LoopJob, device: Device, segment: Segment, project: Project) -> None:
+        self.name, self._job, self._settings = segment.trial, job, job.settings
         self._decided, self._start = dict(segment.decided), segment.start
         self._reports = Reports(job, segment.start)
         self._ahead: deque[Reading] = deque()
@@ -66,11 +65,10 @@ class LoopTrial:
         self._last: Reading | None = None
         self._resumed_from: ResumePoint | None = None
         self._ended = False
-        self._unchecked = segment.changed if self._settings.command else {}
-        """The new values that a program has yet to show in a model of its own."""
 
         self._folder = WorkingFolder(project, segment.files)
-        checkpoint = self._prepare(segment) if device.rank == 0 else None
+        if device.rank == 0:
+            self._prepare(segment)
         team.from_all(device, None)
         # Workers on the first one's machine share its folder, as they would without us.
         self._owns_folder = device.rank == 0 or not self._folder.path.exists()
@@ -86,19 +84,22 @@ class LoopTrial:
         self._old_runs = OldRuns(self._settings, self._folder, seen) if is_new else None
         draws = self._settings.pictures and not device.rank
         self._pictures = Pictures(job, self._folder, seen.clock, not is_new) if draws else None
-        self._loop: Loop
-        if self._settings.evaluate:
-            from ..program.evaluated_program import EvaluatedProgram
+        self._loop = self._start_code(device, segment)
 
-            self._loop = EvaluatedProgram(job, device, segment, self._folder, seen, checkpoint)
-        elif self._settings.command:
-            from ..program.program import Program
+    @abstractmethod
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        """Puts back in the working folder what the code needs to resume from a checkpoint."""
 
-            self._loop = Program(job, device, segment, self._folder, seen, checkpoint)
-        else:
-            from ..function.function import Function
+    @abstractmethod
+    def _start_code(self, device: Device, segment: Segment) -> Loop:
+        """Starts the user's code, in the working folder and under the hook."""
 
-            self._loop = Function(job, device, segment, self._folder, seen)
+    def _check_model(self, model: Path) -> Iterable[Progress]:
+        """Looks at a model that the code has saved, before the driver hears of it."""
+        return ()
+
+    def _how_to_report(self) -> str:
+        return self._loop.how_to_report()
 
     @property
     def step(self) -> int:
@@ -131,8 +132,8 @@ class LoopTrial:
         yield from self._seen.inputs.unsent(is_last)
         yield from self._reports.flush(also=self._models.steps)
         for result in self._models.hand_over(self._reports.sent):
-            if isinstance(result, ModelSaved) and self._unchecked:
-                yield from self._check_new_values(result.checkpoint.weights)
+            if isinstance(result, ModelSaved):
+                yield from self._check_model(result.checkpoint.weights)
             yield result
         yield from self._pictures.unsent(self.step) if self._pictures else ()
         while self._seen.faults:
@@ -147,21 +148,13 @@ class LoopTrial:
             return []
         return self._folder.close(may_resume and has_checkpoint, self._models.names)
 
-    def _prepare(self, segment: Segment) -> Path | None:
-        """Lays out the working folder. Returns the file that a program is to resume from."""
+    def _prepare(self, segment: Segment) -> None:
+        """Lays out the working folder."""
         if segment.checkpoint is None:  # a program would resume from what an interrupted run left
             shutil.rmtree(self._folder.files, ignore_errors=True)
         self._folder.lay_out()
-        if segment.checkpoint is None or segment.checkpoint.resume is None:
-            return None
-        if not self._settings.command:
-            self._folder.put_back(None)
-            return None
-        point = self._resumed_from = ResumePoint.read(segment.checkpoint.resume)
-        point.remove_later_saves(self._folder.files, segment.checkpoint.weights)
-        places = self._folder.put_back(segment.checkpoint.weights)
-        name = next(name for name in places if name.is_relative_to(point.path))
-        return [places[name], *places[name].parents][len(name.parts) - len(point.path.parts)]
+        if segment.checkpoint and segment.checkpoint.resume:
+            self._restore(segment.checkpoint)
 
     def _read(self) -> Iterator[Progress]:
         """Takes in what the code has done by now, or by its next report."""
@@ -209,14 +202,6 @@ class LoopTrial:
             if epoch and before.epoch is not None and before.is_end_of_epoch:
                 repeats = epoch.number <= before.epoch
             yield Resumed(now[0] in then if now and then else None, repeats)
-
-    def _check_new_values(self, model: Path) -> Iterator[Progress]:
-        """Looks in a fork's first model, and in the trial's own files that it read as it began."""
-        changed, self._unchecked = self._unchecked, {}
-        read = self._folder.written().keys() & self._seen.read_before_training
-        files = [*(model / name for name, _ in files_under(model)), *map(Path, read)]
-        if names := kept_old_values(changed, files):
-            yield OldValuesKept(tuple(names), self._start)
 
     def _late_checkpoint(self) -> Iterator[Progress]:
         """Gives the last report a checkpoint that came after it, unless it has its own."""
@@ -285,17 +270,11 @@ class LoopTrial:
         if self._loop.is_void:
             return StartOver()
         if not self.step:
-            raise Unreadable(self._never_reported())
+            problem = f"the code ended without ever giving '{self._job.metric}'."
+            raise Unreadable(f"{problem} {self._how_to_report()}")
         if diverged := (yield from self._count_those_with_models(len(self._ahead))):
             return diverged
         yield from self._late_checkpoint()
         yield from self._pictures.notices() if self._pictures else ()
         warnings = (*self._loop.warnings, *self._models.warnings)
         return Completed(warnings, metrics=self._steps.aside.metrics)
-
-    def _never_reported(self) -> str:
-        metric, others = self._job.metric, [*self._steps.aside.metrics][:12]
-        advice = self._loop.how_to_report()
-        if others and not self._settings.command:
-            advice = f"Name as the metric one that it gives. {suggest(metric, others)}"
-        return f"the code ended without ever giving '{metric}'. {advice}"

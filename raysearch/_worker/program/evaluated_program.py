@@ -8,7 +8,8 @@ from typing import Any
 
 from ..._base.files import remove
 from ..clock import Moment
-from ..messages import Device, Job, Segment
+from ..job import LoopJob
+from ..messages import Device, Segment
 from ..metrics.losses import Losses
 from ..observation import Observation
 from ..reading import Reading
@@ -25,19 +26,18 @@ class EvaluatedProgram:
 
     def __init__(
         self,
-        job: Job,
+        job: LoopJob,
         device: Device,
         segment: Segment,
         folder: WorkingFolder,
         seen: Observation,
         checkpoint: Path | None,
     ) -> None:
-        assert job.own
-        self._job, self._rungs, self._folder, self._seen = job, job.own.rungs, folder, seen
+        self._job, self._rungs, self._folder, self._seen = job, job.rungs, folder, seen
         self._losses = Losses(seen.clock)
         self._program = Program(job, device, segment, folder, seen, checkpoint, self._losses)
         self._evaluation = Evaluation(
-            settings=job.own.settings,
+            settings=job.settings,
             metric=job.metric,
             params=self._program.params,
             known=self._program.call.macros,

@@ -1,11 +1,12 @@
-"""A trial of a `command`: an unchanged program, whose metrics are read as it runs."""
+"""A running `command`: an unchanged program, whose metrics are read as it runs."""
 
 from pathlib import Path
 from typing import Any
 
 from ..._space.yaml.macros import expand
 from ..clock import Moment
-from ..messages import Device, Job, Segment
+from ..job import LoopJob
+from ..messages import Device, Segment
 from ..metrics import MetricReader
 from ..observation import Observation
 from ..output import OutputFile
@@ -28,7 +29,7 @@ class Program:
 
     def __init__(
         self,
-        job: Job,
+        job: LoopJob,
         device: Device,
         segment: Segment,
         folder: WorkingFolder,
@@ -36,8 +37,7 @@ class Program:
         checkpoint: Path | None,
         losses: Reader | None = None,
     ) -> None:
-        assert job.own
-        settings, self._step, self._was_cut = job.own.settings, segment.start, False
+        settings, self._step, self._was_cut = job.settings, segment.start, False
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
         self.params = expand(folder.relocate(segment.params), trial)
         self.call = invocation(
@@ -64,7 +64,7 @@ class Program:
         infers = not segment.decided.get(REPORTS_ITSELF)
         for_hook = {"config": self.params, "replace_wandb": self._metrics.is_sweep}
         for_hook["schedule"] = self.call.schedule and self.call.schedule.for_hook
-        for_hook["changed"] = job.own.changes_in(segment)
+        for_hook["changed"] = job.changes_in(segment)
         seen.saves.begin()
         self.output = OutputFile(segment.files.output)
         try:

@@ -5,7 +5,8 @@ from pathlib import PurePath
 
 from ..._study.trial_files import Checkpoint
 from ..clock import Moment
-from ..messages import Job, ModelSaved, ModelsWithdrawn, Segment
+from ..job import LoopJob
+from ..messages import ModelSaved, ModelsWithdrawn, Segment
 from ..observation import Observation
 from ..reading import Reading
 from ..workdir.live_files import link_file
@@ -19,10 +20,9 @@ class HeldModels:
     """The pairs of reports and models that one run has made, and those that the driver has."""
 
     def __init__(
-        self, job: Job, segment: Segment, seen: Observation, before: ResumePoint | None
+        self, job: LoopJob, segment: Segment, seen: Observation, before: ResumePoint | None
     ) -> None:
-        assert job.own
-        self._job, self._settings, self._trial = job, job.own.settings, segment.files
+        self._job, self._settings, self._trial = job, job.settings, segment.files
         self._seen, self._files, self._before = seen, seen.saves, before
         self._pairer = Pairer(job, segment, seen.saves, seen.clock)
         self._reports: dict[int, tuple[float, Reading]] = {}

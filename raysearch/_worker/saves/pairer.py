@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from ..clock import Clock, Moment
-from ..messages import Job, Segment
+from ..job import LoopJob
+from ..messages import Segment
 from . import pairing
 from .pairing import Pairs, Scored
 from .save import Model, Save
@@ -20,9 +21,8 @@ NOT_TOGETHER = (
 class Pairer:
     """Works out which model belongs to which report of one run."""
 
-    def __init__(self, job: Job, segment: Segment, files: SavedFiles, clock: Clock) -> None:
-        assert job.own
-        self._job, self._settings, self._files, self._clock = job, job.own.settings, files, clock
+    def __init__(self, job: LoopJob, segment: Segment, files: SavedFiles, clock: Clock) -> None:
+        self._job, self._settings, self._files, self._clock = job, job.settings, files, clock
         self._models = files.models
         self.best_before = segment.best_loss if segment.start else math.inf
         self.reports: list[Scored] = []
