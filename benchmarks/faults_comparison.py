@@ -10,9 +10,10 @@ from alone import run_alone
 from faults_part import REPORT_EVERY, TRAININGS, Part
 from mlflow import MlflowClient
 
-import raysearch
+from raysearch import Study
 from raysearch._driver.jobs import job_for
 from raysearch._space.loading import load_space
+from raysearch._study.study import StudyResults, read_study
 from raysearch._study.trial import Report
 from raysearch._worker.messages import Device
 from raysearch._worker.runners import make_runner
@@ -20,8 +21,8 @@ from raysearch._worker.runners import make_runner
 
 def compare(part: Part) -> dict[str, Any]:
     """Return the faults, the number of runs of each kind, and the steps redone at each setback."""
-    study, redone, reached = raysearch.load(part.study), [], dict[str, int]()
-    inherited = {record.name: record.inherited for record in study._records}
+    study, redone, reached = read_study(part.study), [], dict[str, int]()
+    inherited = {record.name: record.inherited for record in study.records}
     for step in part.steps_begun():
         if lost := reached.get(step.trial, inherited[step.trial]) - step.number:
             redone.append(lost)
@@ -36,7 +37,7 @@ def compare(part: Part) -> dict[str, Any]:
         record.name: "confirmations"
         if record.confirms is not None
         else ("trials" if record.parent is None else "forks")
-        for record in study._records
+        for record in study.records
     }
     return {
         "faults": [fault for holds, fault in checks if not holds],
@@ -47,13 +48,13 @@ def compare(part: Part) -> dict[str, Any]:
 
 
 def _about_study(
-    part: Part, study: raysearch.Study, client: MlflowClient
+    part: Part, study: StudyResults, client: MlflowClient
 ) -> Iterator[tuple[Any, str]]:
-    records, runs = study._records, client.search_runs(["1"])
+    records, runs = study.records, client.search_runs(["1"])
     spent = sum(record.step - record.inherited for record in records) / part.steps
     yield TRAININGS - 1 < spent <= TRAININGS, f"it spent {spent} trainings of {TRAININGS}"
     yield study.to_dict()["verdict"], "there is no verdict"
-    yield all(t.state.is_finished() for t in study.to_optuna().trials), "running in Optuna"
+    yield all(t.state.is_finished() for t in Study(study).to_optuna().trials), "running in Optuna"
     yield len(runs) == 1 + len(records), f"{len(runs)} runs in MLflow"
     yield all(run.info.status != "RUNNING" for run in runs), "running in MLflow"
     yield len([*part.study.glob("trials/*")]) == len(records), "a half-made trial is left"
@@ -66,7 +67,7 @@ def _about_study(
 
 
 def _about_trials(
-    part: Part, study: raysearch.Study, client: MlflowClient
+    part: Part, study: StudyResults, client: MlflowClient
 ) -> Iterator[tuple[Any, str]]:
     """A fork is compared with a run of its recipe from step 0, which uses no file of the study."""
     with (
@@ -74,7 +75,7 @@ def _about_trials(
         closing(make_runner(job, Device(threads=1))) as runner,
         redirect_stdout(StringIO()),
     ):
-        for trial, record in zip(study.trials + study.confirmations, study._records, strict=True):
+        for trial, record in zip(study.trials + study.confirmations, study.records, strict=True):
             reports, weights = [], {}
             for result in run_alone(
                 runner, record.params, record.seed, record.target, record.recipe

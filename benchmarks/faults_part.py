@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import raysearch
 from raysearch._base.files import write_whole
+from raysearch._study.study import read_study
 from raysearch._study.trial import TrialRecord
 
 TRAININGS, REPORTS = 14, 10
@@ -101,7 +101,7 @@ class Part:
         return REPORTS * REPORT_EVERY[self.kind]
 
     def records(self) -> list[TrialRecord]:
-        return raysearch.load(self.study)._records if (self.study / "study.json").exists() else []
+        return read_study(self.study).records if (self.study / "study.json").exists() else []
 
     def notes(self) -> dict[str, Any]:
         file = self.study / "notes.json"

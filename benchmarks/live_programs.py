@@ -22,7 +22,7 @@ from raysearch._session.schedulers import make_scheduler
 from raysearch._session.session import open_study
 from raysearch._space.loading import load_space
 from raysearch._space.space import Space
-from raysearch._study.study import Study
+from raysearch._study.study import StudyResults
 from raysearch._worker.messages import Device
 
 TASKS = (Classifier, Inpainter, Segmenter)
@@ -47,7 +47,7 @@ def space_for(task: type[Task], scheduler: str, trainings: int, seed: int) -> Sp
     )
 
 
-def run_study(space: Space) -> Study:
+def run_study(space: Space) -> StudyResults:
     store, leaderboard = open_study(space, *describe_study(space, "tune", "out"), False, False)
     driver = Driver(space, store, make_scheduler, 1, time.monotonic(), leaderboard)
     first = driver.next_segment()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._base.errors import InputError
 from ._base.files import user_path
@@ -13,11 +13,10 @@ from ._space.code_kind import CodeKind
 from ._space.loading import Source, load_space
 from ._space.settings import Budget, Search
 from ._space.space import Space
-from ._study.folder import StudyFolder, is_study, latest_study
+from ._study.folder import is_study
 from ._study.origin import Origin
-
-if TYPE_CHECKING:
-    from ._study.study import Study
+from ._study.public import Study
+from ._study.study import StudyResults, read_study
 
 _KEPT = {"seed", "score", "average_weights"}
 """The keys of `search` that a single run keeps."""
@@ -33,7 +32,7 @@ def tune(
     retry_failed: bool = False,
     keep_scores: bool = False,
     **keys: Any,
-) -> "Study":
+) -> Study:
     """Run, resume or extend a study, as `raysearch tune` does.
 
     `space` is a file, a shipped name or a dict of the same keys; `overrides` are `KEY=VALUE`. Or
@@ -46,14 +45,9 @@ def tune(
         tune("adagan", overrides=["budget.trainings=4"])
         tune(train, {"lr": ray.tune.loguniform(1e-4, 1)}, steps=10)
     """
-    return launch(
-        load_space(_source(space, params, keys), overrides),
-        "tune",
-        out,
-        address,
-        retry_failed,
-        keep_scores,
-    )
+
+    loaded = load_space(_source(space, params, keys), overrides)
+    return Study(launch(loaded, "tune", out, address, retry_failed, keep_scores))
 
 
 def trainer(
@@ -72,18 +66,16 @@ def trainer(
         result = trainer("adagan", overrides=["steps=100"]).fit()
     """
     from ._ray.trainer import build_trainer
-    from ._study.study import Study
 
     source = _source(space.path if isinstance(space, Study) else space, params, keys)
     options = {"scaling_config": scaling_config, "run_config": run_config}
     return build_trainer(_single_run(source, overrides), options)
 
 
-def load(study: str | os.PathLike[str] | None = None) -> "Study":
+def load(study: str | os.PathLike[str] | None = None) -> Study:
     """Read a study, finished or running. By default, the latest here or under `studies/`."""
-    from ._study.study import read_study
 
-    return read_study(Path(study) if study else latest_study())
+    return Study(read_study(study))
 
 
 def train(
@@ -93,7 +85,7 @@ def train(
     retry_failed: bool,
     keep_scores: bool = False,
     from_weights: bool = False,
-) -> "Study":
+) -> StudyResults:
     """Run a space's defaults, or a study's winner, once."""
     if from_weights:
         space, origin = _continued_run(source, overrides)
@@ -107,10 +99,9 @@ def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin
 
     if not is_study(user_path(source)):
         raise InputError(f"--from-weights needs a study, and {source} is none. Name its folder.")
-    study = load(source)
+    study = read_study(source)
     winner = pick_trial(study, None)
-    record = study._records[winner.number]
-    report = study._manifest.objective.report(record)
+    report = study.scored_report(winner)
     if report is None or winner.checkpoint is None:
         raise InputError(f"Trial {winner.number} has no saved model. Leave out --from-weights.")
     if not any(word.startswith(("steps=", "epochs=")) for word in overrides):
@@ -125,9 +116,9 @@ def _continued_run(source: str, overrides: Sequence[str]) -> tuple[Space, Origin
         raise InputError(
             f"The winner's model is of step {report.step}. Give more `steps` than that."
         )
-    files = StudyFolder(study.path).files(record)
+    files = study.files(winner)
     files.check_model(report)
-    name = f"{space.name}-from-{study._manifest.id[:6]}-{winner.number}"
+    name = f"{space.name}-from-{study.manifest.id[:6]}-{winner.number}"
     return replace(space, name=name), Origin(
         report.step, files.weights(report.step), winner.checkpoint
     )
@@ -153,7 +144,7 @@ def _single_run(source: Source, overrides: Sequence[str], replay: bool = True) -
     if not isinstance(source, Mapping) and is_study(user_path(source)):
         from ._export.saved import pick_trial, trial_space
 
-        study = load(source)
+        study = read_study(source)
         space = trial_space(study, pick_trial(study, None), overrides, replay=replay)
     else:
         space = load_space(source, overrides)

@@ -37,7 +37,7 @@ from ._terminal.plan import print_plan
 from ._trainable.user_code import describe, find_trainable, in_file
 
 if TYPE_CHECKING:
-    from ._study.study import Study
+    from ._study.study import StudyResults
 
 log = logging.getLogger("raysearch")
 
@@ -52,7 +52,7 @@ def launch(
     retry_failed: bool = False,
     keep_scores: bool = False,
     origin: Origin | None = None,
-) -> "Study":
+) -> "StudyResults":
     began, address = time.monotonic(), address or job_address()
     with alone_in_process(), quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, command, out)
@@ -97,7 +97,7 @@ def _as_stored(space: Space) -> dict[str, Any]:
     return parse(space.to_yaml(), lambda line: "the search space", space.folder)[0]
 
 
-def run_session(folder: StudyFolder, run: Callable[[], "Study"]) -> "Study":
+def run_session(folder: StudyFolder, run: Callable[[], "StudyResults"]) -> "StudyResults":
     """Call `run`, and leave a report however it ends."""
     try:
         study = run()

@@ -10,7 +10,7 @@ from raysearch._report.data import ReportData
 from raysearch._search.state import TrialState
 from raysearch._space.yaml.document import Document
 from raysearch._study.folder import Manifest, StudyFolder
-from raysearch._study.study import Study
+from raysearch._study.study import StudyResults
 from raysearch._study.trial import Report, TrialRecord
 from support import play, space_of
 
@@ -57,7 +57,7 @@ def study_of(loss, seed, budget, noise=1.0, params=PARAMS, slots=1, **search):
         path="",
         tracking_server=None,
     )
-    study = Study(StudyFolder(Path("nowhere")), manifest, records, {})
+    study = StudyResults(StudyFolder(Path("nowhere")), manifest, records, {})
     return ReportData(study, Document({"params": params}))
 
 

@@ -132,7 +132,7 @@ def curves(reports):
 
 def assert_unbroken(study, space, mlflow=None):
     """Each trial's curves are those of one run of its settings in a fresh worker."""
-    for trial in study._records:
+    for trial in study.records:
         results = reports_of(runner_for(space), trial.params, trial.step, trial.seed)
         alone = curves(result.report for result in results)
         assert curves(trial.reports) == alone

@@ -59,8 +59,8 @@ def test_a_built_in_trains_forks_exports_and_predicts(name, folder, tmp_path, ca
     with pretend_gpu() as gpu:
         study = trained(name, folder)
         (trial,) = study.trials
-        assert (trial.state, trial.error, len(study._records[0].recipe)) == ("complete", None, 2)
-        assert list(study._notes["decided"].values()) == ["tuned"]
+        assert (trial.state, trial.error, len(study.records[0].recipe)) == ("complete", None, 2)
+        assert list(study.notes["decided"].values()) == ["tuned"]
         assert [record for record in caplog.records if record.levelname == "WARNING"] == []
         write_export(study, trial, tmp_path / "model")
         model, before = raysearch.load_model("model", device=CUDA), gpu.operations

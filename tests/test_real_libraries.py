@@ -16,7 +16,7 @@ FILES = Path("out/trials/trial-0000/files")
 def tuned(script, params, steps=1, python="python"):
     Path("train.py").write_text(script)
     space = {"command": [python, "train.py"], "metric": "loss", "mode": "min", "steps": steps}
-    (trial,) = drive(source=space | {"params": params, "budget": {"trials": 1}})._records
+    (trial,) = drive(source=space | {"params": params, "budget": {"trials": 1}}).records
     assert trial.state == "complete", Path("out/trials/trial-0000/output.txt").read_text()
     return trial
 

@@ -230,14 +230,14 @@ def show(
     sort: Annotated[str | None, typer.Option(metavar="METRIC", help="Sort by this.")] = None,
 ) -> None:
     """Print a study's state and leaderboard, while it runs too."""
-    from .._api import load
     from .._base.console import say, shown
+    from .._study.study import read_study
     from .._study.table import write_csv
     from .._terminal.summary import print_study
 
     if as_json + as_csv + as_markdown + as_latex > 1:
         raise InputError("Give only one of --json, --csv, --markdown and --latex.")
-    found = load(study)
+    found = read_study(study)
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
     elif as_csv:
@@ -292,10 +292,10 @@ def export(
     trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the winner.")] = None,
 ) -> None:
     """Write a trial's weights and parameters as a folder that stands alone."""
-    from .._api import load
     from .._export.commands import run_export
+    from .._study.study import read_study
 
-    run_export(load(study), trial, to)
+    run_export(read_study(study), trial, to)
 
 
 @app.command()

@@ -27,7 +27,7 @@ from .._space.space import Space
 from .._space.yaml.macros import UNSEEDED, is_seeded
 from .._study.folder import StudyFolder, is_study
 from .._study.problem.identity import short_hash
-from .._study.study import Study, read_study
+from .._study.study import StudyResults, read_study
 from .._study.trial import TrialRecord
 from .._terminal.finalists import conditions
 from .._terminal.outcome import print_outcome
@@ -52,7 +52,7 @@ class Options:
     keep_scores: bool = False
 
 
-def confirm(path: Path, options: Options) -> Study:
+def confirm(path: Path, options: Options) -> StudyResults:
     """Run or resume a confirmation, and return the study that holds it."""
     began, address = time.monotonic(), options.address or job_address()
     with alone_in_process(), quiet_libraries(), terminal_log():
@@ -65,14 +65,14 @@ def confirm(path: Path, options: Options) -> Study:
         folder, manifest = describe_study(space, "tune", out)
         machine = prepare(space, "confirm", folder, address)
         held = read_study(folder.path) if is_study(folder.path) else None
-        made_from = dig(held._notes, ["confirmation", "made_from"]) if held else None
+        made_from = dig(held.notes, ["confirmation", "made_from"]) if held else None
         if trials and held and held.trials and made_from != plan.made_from:
             raise InputError(f"{shown(folder.path)} holds other trials. Give --out a new folder.")
         _say_cost(study, held, plan, space)
         if options.dry_run:
             return held or study
         with folder.locked():
-            stored = held._manifest if held and held._manifest.format > 1 else manifest
+            stored = held.manifest if held and held.manifest.format > 1 else manifest
             session = ConfirmSession(space, folder, stored, began, plan, trials)
             arguments = (machine, address, options.retry_failed, options.keep_scores)
             study = run_session(folder, lambda: session.run(*arguments))
@@ -80,17 +80,19 @@ def confirm(path: Path, options: Options) -> Study:
     return study
 
 
-def to_dict(study: Study) -> dict[str, Any]:
+def to_dict(study: StudyResults) -> dict[str, Any]:
     """Return what `--json` prints. Trials have their numbers in the study that was searched."""
     shown = study.to_dict()
-    if not study._confirmed:  # it was stopped from another terminal
+    if not study.confirmed:  # it was stopped from another terminal
         return {"study": shown["path"], "winner": None, "rows": []}
-    numbers = dict(enumerate(study._confirmed.plan.origins))
+    numbers = dict(enumerate(study.confirmed.plan.origins))
     rows = [row | {"trial": numbers.get(row["trial"], row["trial"])} for row in shown["finalists"]]
     return {"study": shown["path"], **shown["verdict"], "winner": rows[0]["trial"], "rows": rows}
 
 
-def _lay_out(study: Study, options: Options) -> tuple[Space, Confirmation, list[TrialRecord]]:
+def _lay_out(
+    study: StudyResults, options: Options
+) -> tuple[Space, Confirmation, list[TrialRecord]]:
     """Return the space, the plan and, for a study of its own, the trials that it begins with."""
     winner = pick_trial(study, None)
     for word in options.overrides:
@@ -105,7 +107,7 @@ def _lay_out(study: Study, options: Options) -> tuple[Space, Confirmation, list[
             document.data["search"].pop(key, None)
     if any(word.startswith(("steps=", "epochs=")) for word in changes):
         del document.data["report_every"]
-    space = resolve_space(study._manifest.name, document, options.overrides)
+    space = resolve_space(study.manifest.name, document, options.overrides)
     space = replace(space, scheduler="halving")
     varied = _varied(study, options)
     count = options.seeds or (1 if varied or changes else _USUAL_SEEDS)
@@ -115,7 +117,7 @@ def _lay_out(study: Study, options: Options) -> tuple[Space, Confirmation, list[
         and (count > 1 or not (varied or changes))
     ):
         raise InputError(f"This study cannot be confirmed on seeds: {UNSEEDED}.")
-    baseline = study._complete_baseline
+    baseline = study.complete_baseline
     finalists = _finalists(study, options.top)
     plan = Confirmation(
         trials=[baseline.number, *finalists] if baseline else finalists,
@@ -134,14 +136,14 @@ def _changes(options: Options) -> list[str]:
     return [word for word in options.overrides if not re.match(r"resources[.=]", word)]
 
 
-def _finalists(study: Study, count: int) -> list[int]:
-    standings = Standings(study._manifest.objective, [study._manifest.steps])
-    runs = [standings.of(r) for r in study._records if r.confirms is None and r.competes]
+def _finalists(study: StudyResults, count: int) -> list[int]:
+    standings = Standings(study.manifest.objective, [study.manifest.steps])
+    runs = [standings.of(r) for r in study.records if r.confirms is None and r.competes]
     baseline = study.baseline.number if study.baseline else None
     return pick_finalists(runs, study.mode, baseline, count)
 
 
-def _varied(study: Study, options: Options) -> list[dict[str, Any]]:
+def _varied(study: StudyResults, options: Options) -> list[dict[str, Any]]:
     """Read `--over`. Each value is checked, and its paths resolved, as an override's would be."""
     if options.over is None:
         return []
@@ -169,7 +171,7 @@ def _varied(study: Study, options: Options) -> list[dict[str, Any]]:
 
 
 def _as_own_study(
-    study: Study, space: Space, plan: Confirmation, options: Options
+    study: StudyResults, space: Space, plan: Confirmation, options: Options
 ) -> tuple[Space, Confirmation, list[TrialRecord]]:
     """Make each finalist's first run, with the overrides, a trial of a new study."""
     trials = []
@@ -196,26 +198,28 @@ def _as_own_study(
         trials=list(range(len(trials))),
         baseline=0 if has_defaults else None,
         among=len(trials),
-        made_from=short_hash([study._manifest.id, plan.trials, _changes(options), options.over]),
+        made_from=short_hash([study.manifest.id, plan.trials, _changes(options), options.over]),
         origins=plan.trials,
     )
     return replace(space, defaults=trials[0].params if has_defaults else None), own, trials
 
 
-def _say_cost(study: Study, held: Study | None, plan: Confirmation, space: Space) -> None:
+def _say_cost(
+    study: StudyResults, held: StudyResults | None, plan: Confirmation, space: Space
+) -> None:
     """`held` is the study that the runs join, if it exists."""
-    records = [record for record in held._records if record.competes] if held else []
+    records = [record for record in held.records if record.competes] if held else []
     ended = {run_key(r) for r in records if r.state == TrialState.COMPLETE or r.broken}
     left = sum(key not in ended for number in plan.trials for key in plan.keys_of(number))
     numbers = [str(n) for n in (plan.origins or plan.trials)[plan.baseline is not None :]]
     who = ["the defaults"] if plan.baseline is not None else []
     who += [f"trial{'s' * (len(numbers) > 1)} {', '.join(numbers)}"] if numbers else []
     log.info("Confirming %s on %s.", " and ".join(who), conditions(plan))
-    if held and held._confirmed and held._confirmed.plan == plan:
+    if held and held.confirmed and held.confirmed.plan == plan:
         log.info("Cost: nothing, since these runs have ended.")
         return
-    seconds = sum(report.seconds for record in study._records for report in record.reports)
-    steps = sum(max(0, record.step - record.inherited) for record in study._records)
+    seconds = sum(report.seconds for record in study.records for report in record.reports)
+    steps = sum(max(0, record.step - record.inherited) for record in study.records)
     length = study.steps if space.endless else space.steps
     log.info(
         "Cost: up to %s, outside the budget: about %s of training at the search's pace.",

@@ -129,11 +129,11 @@ def _sync_views(folder: StudyFolder) -> str:
     manifest = folder.manifest()
     if not folder.is_running():
         study = read_study(folder.path)
-        best = study._records[study.best.number] if study.best else None
-        ended = all(trial.ended or not trial.competes for trial in study._records)
+        best = study.records[study.best.number] if study.best else None
+        ended = all(trial.ended or not trial.competes for trial in study.records)
         status = "KILLED" if not ended else "FINISHED" if best else "FAILED"
         with terminal_log(), suppress(InputError), folder.locked():
-            Tracker(folder, manifest, study._records).close([], best, status, wait=True)
+            Tracker(folder, manifest, study.records).close([], best, status, wait=True)
     elif not folder.mlflow.exists():
         raise InputError(f"{folder.path} has no MLflow runs yet. Try again in a moment.")
     try:

@@ -437,7 +437,7 @@ class Driver:
                 "settings: %d. Add --retry-failed to run them again.",
                 count,
             )
-        elif self.space.settings.search.confirm and self.store.view()._verdict is None:
+        elif self.space.settings.search.confirm and self.store.view().verdict is None:
             if self.scheduler.ending and not self.scheduler.notes.get("confirmation"):
                 log.warning("Nothing was confirmed: %s.", self.scheduler.ending)
             elif any(trial.broken and trial.confirms is not None for trial in trials):

@@ -12,7 +12,7 @@ from .._space.settings import Checkpoints
 from .._study.folder import Manifest, StudyFolder
 from .._study.origin import origin_of
 from .._study.storage import Storage
-from .._study.study import Study
+from .._study.study import StudyResults
 from .._study.trial import Model, Report, TrialRecord, trial_name
 from .._study.trial_files import Checkpoint, TrialFiles
 from .._study.verdict import read_confirmed
@@ -49,12 +49,12 @@ class TrialStore:
     def trial(self, number: int) -> TrialRecord:
         return self.trials[trial_name(number)]
 
-    def view(self) -> Study:
-        return Study(self.folder, self.manifest, self.trials.values(), self.storage.notes)
+    def view(self) -> StudyResults:
+        return StudyResults(self.folder, self.manifest, self.trials.values(), self.storage.notes)
 
-    def top(self, count: int) -> Study:
+    def top(self, count: int) -> StudyResults:
         """Return a view of the best trials alone, whose cost does not grow with the study."""
-        return Study(self.folder, self.manifest, map(self.trial, self._best(count)), {})
+        return StudyResults(self.folder, self.manifest, map(self.trial, self._best(count)), {})
 
     def save(self, trial: TrialRecord, changed: Report | None = None, tidy: bool = True) -> None:
         """Record a trial and, with `tidy`, delete the checkpoints that it no longer needs."""

@@ -15,9 +15,9 @@ from .._base.environment import quiet_libraries
 from .._base.errors import InputError, StudyError, suggest
 from .._base.files import user_path
 from .._base.logs import terminal_log
-from .._study.folder import StudyFolder, is_study
+from .._study.folder import is_study
 from .._study.problem.identity import identify
-from .._study.study import Study, read_study
+from .._study.study import StudyResults, read_study
 from .._study.unseen import keep_evaluation
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import describe
@@ -29,11 +29,11 @@ log = logging.getLogger("raysearch")
 _SPLITS = ("test", "validation")
 
 
-def run_export(study: Study, trial_number: int | None, to: Path) -> None:
+def run_export(study: StudyResults, trial_number: int | None, to: Path) -> None:
     trial, folder = pick_trial(study, trial_number), user_path(to).resolve()
     score = f"{study.metric} {number(trial.score)}"
     with _running("export"):
-        if study._notes.get("own_loop"):
+        if study.notes.get("own_loop"):
             from .own_loop import write_own_export
 
             facts = write_own_export(study, trial, folder)
@@ -53,7 +53,7 @@ def run_export(study: Study, trial_number: int | None, to: Path) -> None:
         try:
             if trial.run_id is None:
                 raise LookupError("the trial has no run there yet")
-            uri = log_model(StudyFolder(study.path), trial.run_id, folder)
+            uri = log_model(study.folder, trial.run_id, folder)
             say(f"In MLflow: {uri} at {study.tracking_uri}")
         except Exception as error:
             log.warning("The export is whole, but was not logged to MLflow: %s", str(error)[:200])

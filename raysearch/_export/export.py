@@ -9,7 +9,7 @@ from .._space.recipe import Stage, written
 from .._space.space import Space
 from .._space.yaml.document import to_yaml
 from .._study.problem.moves import beside_study
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .._trainable.readers.state_file import save_state
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file
@@ -17,12 +17,12 @@ from .saved import SPACE, WEIGHTS, saved_trial
 from .staging import staged
 
 
-def write_export(study: Study, trial: Trial, folder: Path) -> type[Trainable]:
+def write_export(study: StudyResults, trial: Trial, folder: Path) -> type[Trainable]:
     """Writes the export, and returns the model's class."""
     with staged(study, trial, folder) as (staging, facts):
         facts |= {"model": WEIGHTS, "certain": True}
         saved = saved_trial(study, trial, ())
-        space, home = saved.space, (study._manifest, study.path)
+        space, home = saved.space, (study.manifest, study.path)
         trainable = space.settings.trainable
         if place := in_file(trainable):
             shutil.copytree(

@@ -8,8 +8,7 @@ from typing import Any
 
 from .._base.folders import FOLDER, unpack_folder
 from .._space.yaml.macros import expand
-from .._study.folder import StudyFolder
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
 from .._trainable.readers.state_file import load_checkpoint
@@ -24,12 +23,11 @@ EVALUATED_SPACE = "evaluate.yml"
 _CHECKPOINT = "checkpoint"
 
 
-def write_own_export(study: Study, trial: Trial, folder: Path) -> dict[str, Any]:
+def write_own_export(study: StudyResults, trial: Trial, folder: Path) -> dict[str, Any]:
     """Writes the export, and returns what its export.json holds."""
-    record = study._records[trial.number]
-    files, scored = StudyFolder(study.path).files(record), study._manifest.objective.report(record)
+    files, scored = study.files(trial), study.scored_report(trial)
     # With `search.score: last`, the scored report may have no model, unlike one before it.
-    candidates = [scored, *reversed(record.reports)] if scored else []
+    candidates = [scored, *reversed(study.records[trial.number].reports)] if scored else []
     held = next((r for r in candidates if r.model and files.weights(r.step).exists()), None)
     files.check_model(held)
     with staged(study, trial, folder) as (staging, facts):

@@ -13,10 +13,10 @@ from .._base.files import user_path
 from .._space.loading import resolve_space
 from .._space.space import Space
 from .._space.yaml.document import Document, Place, read_document
-from .._study.folder import StudyFolder, is_study
+from .._study.folder import is_study
 from .._study.problem.moves import beside_study
 from .._study.provenance import checked_source
-from .._study.study import Study, Trial, read_study
+from .._study.study import StudyResults, Trial, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file, registered_trainables
 from .._worker import generators
@@ -95,7 +95,7 @@ def read_saved(source: Path, overrides: Sequence[str]) -> Saved:
     return Saved(space, load_checkpoint(source / WEIGHTS), facts.get("seed", 0), facts.get("data"))
 
 
-def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
+def saved_trial(study: StudyResults, trial: Trial, overrides: Sequence[str]) -> Saved:
     """Reads a trial's weights, with the copy of the user's code that it ran."""
     from .._trainable.readers.state_file import load_checkpoint
 
@@ -110,27 +110,26 @@ def saved_trial(study: Study, trial: Trial, overrides: Sequence[str]) -> Saved:
             f"Trial {trial.number} has no checkpoint. It never reported, or keep_trials dropped "
             "it. `raysearch train STUDY` trains a study's winner again."
         )
-    record = study._records[trial.number]
-    StudyFolder(study.path).files(record).check_model(study._manifest.objective.report(record))
+    study.files(trial).check_model(study.scored_report(trial))
     with chdir(space.folder):
         trainable = find_trainable(space.settings.trainable)
         state = trainable.export(space.example, load_checkpoint(trial.checkpoint))
-    return Saved(space, state, trial.seed, study._manifest.identity.get("params.data"))
+    return Saved(space, state, trial.seed, study.manifest.identity.get("params.data"))
 
 
-def pick_trial(study: Study, number: int | None) -> Trial:
+def pick_trial(study: StudyResults, number: int | None) -> Trial:
     if number is None:
         if study.best is None:
             unfinished = f"{study.path} has no complete trial yet. Resume `raysearch tune`."
-            raise InputError(study._why_no_winner or unfinished)
+            raise InputError(study.why_no_winner or unfinished)
         return study.best
     if not 0 <= number < len(study.trials):
         raise InputError(f"There is no trial {number}. The last is {len(study.trials) - 1}.")
-    return study._as_scored(study.trials[number])
+    return study.as_scored(study.trials[number])
 
 
 def trial_space(
-    study: Study,
+    study: StudyResults,
     trial: Trial,
     overrides: Sequence[str],
     as_it_ran: bool = False,
@@ -141,22 +140,22 @@ def trial_space(
     Those of a fork are its last or, with `replay`, its first and the recipe that changes them.
     """
     document = stored_document(study, trial, as_it_ran)
-    keys = study._training_keys(trial) if replay else {"params": trial.params}
-    document.data |= {"recipe": None, **beside_study(keys, study._manifest, study.path)}
+    keys = study.training_keys(trial) if replay else {"params": trial.params}
+    document.data |= {"recipe": None, **beside_study(keys, study.manifest, study.path)}
     search = document.data["search"]  # the rest of it speaks of ranges that are now gone
     document.data["search"] = {key: search[key] for key in ("seed", "score") if key in search}
     if any(text.startswith(("steps=", "epochs=")) for text in overrides):
         del document.data["report_every"]
-    return resolve_space(study._manifest.name, document, overrides)
+    return resolve_space(study.manifest.name, document, overrides)
 
 
-def stored_document(study: Study, trial: Trial, as_it_ran: bool = False) -> Document:
+def stored_document(study: StudyResults, trial: Trial, as_it_ran: bool = False) -> Document:
     """Returns the study's space, with the trial's copy of the code if the user's own is gone."""
-    folder, manifest = StudyFolder(study.path), study._manifest
+    folder, manifest = study.folder, study.manifest
     document = folder.read_space()
     document.data["params"] = beside_study(document.data.get("params", {}), manifest, study.path)
     if (place := in_file(document.data.get("trainable"))) and (as_it_ran or not place[0].exists()):
-        copy = checked_source(folder, study._records[trial.number].source) / place[0].name
+        copy = checked_source(folder, study.records[trial.number].source) / place[0].name
         document.data["trainable"] = f"{copy}:{place[1]}"
     home = Path(beside_study(manifest.folder, manifest, study.path))
     document.data.pop("folder", None)

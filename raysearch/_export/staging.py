@@ -10,24 +10,25 @@ from typing import Any
 
 from .. import __version__
 from .._base.errors import InputError
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .saved import EXPORT_FORMAT, FACTS
 
 _OF_THE_TRIAL = ("seed", "score", "metrics", "warnings", "cut_short", "run_id")
 
 
 @contextmanager
-def staged(study: Study, trial: Trial, folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+def staged(
+    study: StudyResults, trial: Trial, folder: Path
+) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yields the folder to fill, and the contents of export.json, which the block may add to."""
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} holds other things. Give --to a new or empty folder.")
     shown = study.to_dict()["trials"][trial.number]
-    scored = study._manifest.objective.report(study._records[trial.number])
     facts = {"format": EXPORT_FORMAT, "raysearch": __version__, "trial": trial.number}
-    facts |= {"step": scored.step if scored else None, **{key: shown[key] for key in _OF_THE_TRIAL}}
+    facts |= {"step": study.scored_step(trial), **{key: shown[key] for key in _OF_THE_TRIAL}}
     if trial.recipe:
         facts["recipe"] = shown["recipe"][: len(trial.recipe)]
-    facts["data"] = study._manifest.identity.get("params.data")
+    facts["data"] = study.manifest.identity.get("params.data")
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:

@@ -5,7 +5,7 @@ from typing import Any
 from .._base.console import number
 from .._base.nested import dotted, flatten
 from .._space.params.tree import Range
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .._study.unseen import unseen_scores
 from .._terminal.finalists import conditions, confirmation
 from .._terminal.summary import (
@@ -25,10 +25,10 @@ from .trials import trial_table
 
 def answer(data: ReportData) -> dict[str, Any]:
     study = data.study
-    first, baseline = study.best or study.nearest, study._complete_baseline
+    first, baseline = study.best or study.nearest, study.complete_baseline
     rival = baseline if baseline is not first else None
     shown = [trial for trial in (first, rival) if trial]
-    parameters = side_by_side(study._compared(shown))
+    parameters = side_by_side(study.compared(shown))
     changing = dict(recipe_rows(first)) if first else {}
     defaults = flatten(rival.params) if rival else {}
     return {
@@ -55,8 +55,8 @@ def answer(data: ReportData) -> dict[str, Any]:
     }
 
 
-def _noise(study: Study) -> str:
-    if not (verdict := study._verdict):
+def _noise(study: StudyResults) -> str:
+    if not (verdict := study.verdict):
         return "Not confirmed"
     if verdict.beyond_noise:
         return "Beyond noise"
@@ -64,18 +64,18 @@ def _noise(study: Study) -> str:
     return "Within noise" if verdict.margin is not None or defaults_won else "Not known"
 
 
-def _gain(study: Study) -> dict[str, Any] | None:
+def _gain(study: StudyResults) -> dict[str, Any] | None:
     """Take the gain of the confirmation if there is one, as the search flatters its winner."""
     if not (gain := gain_in_the_search(study)):
         return None
-    if (confirmed := study._confirmed) and (verdict := confirmed.verdict).gain is not None:
+    if (confirmed := study.confirmed) and (verdict := confirmed.verdict).gain is not None:
         where = f"on {conditions(confirmed.plan)}"
         return {"size": verdict.gain, "margin": verdict.margin, "where": where}
     size, share = gain
     return {"size": size, "margin": None, "where": f"{share and f'{share}, '}in the search"}
 
 
-def _unseen(study: Study, rival: Trial | None) -> list[tuple[str, float, float | None]]:
+def _unseen(study: StudyResults, rival: Trial | None) -> list[tuple[str, float, float | None]]:
     theirs = unseen_scores(study, rival) if rival else {}
     scores = unseen_scores(study, study.best) if study.best else {}
     return [(name, value, theirs.get(name)) for name, value in scores.items()]

@@ -71,7 +71,7 @@ def compare(studies: Sequence[ReportData]) -> Comparison:
 
 def _overview(data: ReportData) -> dict[str, Any]:
     study, savings = data.study, count_savings(data)
-    baseline, verdict = study._complete_baseline, study._verdict
+    baseline, verdict = study.complete_baseline, study.verdict
     overview = {
         "metric": ", ".join(f"{name} ({mode})" for name, mode in study.objectives.items()),
         "winner": f"trial {study.best.number}" if study.best else "none",
@@ -129,9 +129,7 @@ def _changes(
     first: ReportData, other: ReportData, old: Problem | None, new: Problem | None
 ) -> list[str]:
     """Name what makes the second study's scores those of another problem than the first's."""
-    before, now = (
-        {**d.study._manifest.identity, **_fixed(d, first, other)} for d in (first, other)
-    )
+    before, now = ({**d.study.manifest.identity, **_fixed(d, first, other)} for d in (first, other))
     if before["trainable"] != now["trainable"]:
         code = [each["trainable"] for each in (now, before)]
         runs = [shlex.join(each) if isinstance(each, list) else each for each in code]

@@ -14,7 +14,7 @@ from .._space.recipe import up_to
 from .._space.yaml.document import Document
 from .._study.folder import StudyFolder
 from .._study.objective import Objective
-from .._study.study import Study, Trial, read_study
+from .._study.study import StudyResults, Trial, read_study
 from .._study.trial import Report, TrialRecord
 
 Leaf = Range | Choice
@@ -43,11 +43,11 @@ class Entry:
 class ReportData:
     """Only trials that compete are in it: the scores of an earlier problem do not compare."""
 
-    def __init__(self, study: Study, document: Document | None) -> None:
+    def __init__(self, study: StudyResults, document: Document | None) -> None:
         self.study, self.document = study, document
-        self.folder = StudyFolder(study.path)
-        self.objective = study._manifest.objective
-        self.records = [record for record in study._records if record.competes]
+        self.folder = study.folder
+        self.objective = study.manifest.objective
+        self.records = [record for record in study.records if record.competes]
         self.tree = read_tree(document) if document else {}
         self.leaves = [leaf for leaf, _ in searched(self.tree)]
         self._trials = {trial.number: trial for trial in study.trials}
@@ -87,7 +87,7 @@ class ReportData:
     @cached_property
     def founder(self) -> Entry | None:
         """The trial that the winner began as, which is the winner itself unless that is a fork."""
-        return self.entry(self.study._lineage(self.study.best)[0]) if self.study.best else None
+        return self.entry(self.study.lineage(self.study.best)[0]) if self.study.best else None
 
     def entry(self, trial: Trial | None) -> Entry | None:
         return next((entry for entry in self.entries if entry.trial is trial), None)

@@ -33,7 +33,7 @@ def family(data: ReportData) -> dict[str, Any]:
     shown = [leaf for name, leaf in ranges.items() if name in changed]
     # A value that comes with one policy alone has no course to follow.
     shown = [leaf for leaf in shown if all(None not in _course(m, leaf)[1] for m in members)]
-    winners = data.study._lineage(data.study.best) if data.study.best else []
+    winners = data.study.lineage(data.study.best) if data.study.best else []
     return {
         "members": [
             {

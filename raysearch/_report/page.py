@@ -9,8 +9,8 @@ from typing import Any
 
 from .._base.console import command, shown
 from .._base.files import write_whole
-from .._study.study import Study
-from .._terminal.summary import declared_metrics
+from .._study.study import StudyResults
+from .._terminal.summary import declared_metrics, status_of
 from . import paper
 from .analysis.advice import advise
 from .analysis.findings import importance_for, weight_effects
@@ -135,19 +135,19 @@ def _overview(data: ReportData) -> dict[str, Any]:
         "data": data,
         "study": study,
         "name": study.path.name,
-        "searching": study._manifest.command == "tune",
+        "searching": study.manifest.command == "tune",
         "written": time.strftime("%Y-%m-%d %H:%M:%S %Z"),
-        "states": Counter(trial._status for trial in study.trials).most_common(),
+        "states": Counter(status_of(trial) for trial in study.trials).most_common(),
         "earlier": sum(not trial.competes for trial in study.trials),
         "failures": failures[:_MOST_CAUSES],
         "other_failures": sum(len(failure.trials) for failure in failures[_MOST_CAUSES:]),
         "savings": count_savings(data),
-        "leaders": trial_table(study, study._ranking[:_LEADERS]),
+        "leaders": trial_table(study, study.ranking[:_LEADERS]),
         "paper": study.best and _paper(study),
     }
 
 
-def _paper(study: Study) -> dict[str, Any]:
+def _paper(study: StudyResults) -> dict[str, Any]:
     return {
         "table": paper.results(study),
         "notes": paper.notes(study),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from .._base.console import counted, number
-from .._study.study import Study
+from .._study.study import StudyResults
 from .._study.unseen import unseen_metrics, unseen_scores
 from .._study.verdict import mean_and_std
 from .._terminal.finalists import conditions, finalist_name
@@ -24,10 +24,10 @@ _LATEX = {
 }
 
 
-def results(study: Study) -> Table:
+def results(study: StudyResults) -> Table:
     """Return each finalist's mean and deviation, or else the search's scores of one run each."""
-    if confirmed := study._confirmed:
-        objective = study._manifest.objective
+    if confirmed := study.confirmed:
+        objective = study.manifest.objective
         values = [[objective.values(run) for run in row.runs] for row in confirmed.finalists]
         names = [*study.objectives, *unseen_metrics(study, values[0][0])]
         table = [["Configuration", *names, "Runs"]]
@@ -41,24 +41,24 @@ def results(study: Study) -> Table:
     if not study.best:
         return []
     trials = {f"Trial {study.best.number}": study.best} if study.best is not study.baseline else {}
-    trials |= {"Defaults": baseline} if (baseline := study._complete_baseline) else {}
+    trials |= {"Defaults": baseline} if (baseline := study.complete_baseline) else {}
     names = [*study.objectives, *unseen_scores(study, study.best)]
     scores = {name: t.metrics | unseen_scores(study, t) for name, t in trials.items()}
     rows = [[name, *(number(each.get(n)) for n in names), "1"] for name, each in scores.items()]
     return [["Configuration", *names, "Runs"], *rows]
 
 
-def notes(study: Study) -> str:
+def notes(study: StudyResults) -> str:
     return " ".join([_caption(study), *facts(study)])
 
 
-def _caption(study: Study) -> str:
-    if confirmed := study._confirmed:
+def _caption(study: StudyResults) -> str:
+    if confirmed := study.confirmed:
         return f"Mean ± sample standard deviation on {conditions(confirmed.plan)}."
     return f"One run each. The search chose by {study.metric}, so that figure flatters its winner."
 
 
-def facts(study: Study) -> list[str]:
+def facts(study: StudyResults) -> list[str]:
     """Say what the study cost, and which code it ran."""
     hours = [f"{number(n)} {kind}-hours" for kind, n in study.device_hours.items()]
     commits = [
@@ -75,7 +75,7 @@ def facts(study: Study) -> list[str]:
     ]
 
 
-def markdown(study: Study) -> str:
+def markdown(study: StudyResults) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
 
@@ -85,7 +85,7 @@ def markdown(study: Study) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(notes(study))}\n"
 
 
-def latex(study: Study) -> str:
+def latex(study: StudyResults) -> str:
     """Return a table that needs no package."""
 
     def escaped(text: str) -> str:

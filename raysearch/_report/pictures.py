@@ -60,7 +60,7 @@ class Gallery:
 
 def choose_pictures(data: ReportData) -> Gallery:
     study, reels = data.study, defaultdict(list)
-    ranked = [study.best, study.nearest, study.baseline, *study.front, *study._ranking[:20]]
+    ranked = [study.best, study.nearest, study.baseline, *study.front, *study.ranking[:20]]
     entries = {entry.trial.number: entry for entry in map(data.entry, ranked) if entry}
     drawn = [entry for entry in entries.values() if entry.trial.pictures][:_MOST_TRIALS]
     for entry in drawn:

@@ -32,14 +32,14 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
     if not data.document or not (command := data.document.data.get("command")):
         return None
     stored, output = data.document.data, f"rerun-{trial.name}"
-    home = Path(stored.get("folder") or data.study._manifest.folder)
+    home = Path(stored.get("folder") or data.study.manifest.folder)
     settings = Settings.model_validate({key: stored[key] for key in _KEYS if key in stored})
-    known = {"seed": trial.seed, "steps": data.study._manifest.steps, "trial_dir": output}
+    known = {"seed": trial.seed, "steps": data.study.manifest.steps, "trial_dir": output}
     macros = set(macros_in([command, settings.resume, trial.params]))
     # A variable may hold a key, so the command names it for the shell in place of its value.
     variables = {name: f"\0{name[7:]}\0" for name in macros if name.startswith("envvar:")}
     hidden = {key: expand(getattr(settings, key), variables) for key in ("command", "resume")}
-    settings, records = settings.model_copy(update=hidden), data.study._records
+    settings, records = settings.model_copy(update=hidden), data.study.records
     if settings.config and not all(trial_with(s.params, trial, records) for s in trial.recipe):
         return None  # a replay keeps only the config of its last stage
 

@@ -27,7 +27,7 @@ class Spaces:
         if (place := in_file(self._keys.get("trainable"))) and not will_last(place[0]):
             copy = data.folder.setup / "source" / winner.record.source / place[0].name
             self._keys["trainable"] = f"{copy}:{place[1]}"
-        if place and (home := Path(data.study._manifest.folder)).is_dir():
+        if place and (home := Path(data.study.manifest.folder)).is_dir():
             self._keys["folder"] = str(home)  # the code may open files by relative paths
 
     def winner(self) -> str:
@@ -39,7 +39,7 @@ class Spaces:
         if score == "last" or (score and not is_format_1):
             search["score"] = score
         return to_yaml(
-            keys | {"search": search} | self._data.study._training_keys(self._winner.trial)
+            keys | {"search": search} | self._data.study.training_keys(self._winner.trial)
         )
 
     def narrowed(self, changes: Mapping[Leaf, Any]) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.console import number
-from .._study.study import Study, Trial
-from .._terminal.summary import declared_metrics
+from .._study.study import StudyResults, Trial
+from .._terminal.summary import declared_metrics, status_of
 
 _MOST_METRICS = 40
 
@@ -25,14 +25,14 @@ class TrialTable:
     rows: list[tuple[Trial, list[Cell]]]
 
 
-def trial_table(study: Study, trials: Sequence[Trial]) -> TrialTable:
+def trial_table(study: StudyResults, trials: Sequence[Trial]) -> TrialTable:
     """The declared metrics come first, then the parameters, and then the other metrics."""
-    values, declared = study._compared(trials), declared_metrics(study)
+    values, declared = study.compared(trials), declared_metrics(study)
     others = sorted({name for trial in trials for name in trial.metrics} - {*declared})
     columns: list[tuple[str, list[Any]]] = [
         ("Trial", [trial.number for trial in trials]),
         *((name, [trial.metrics.get(name) for trial in trials]) for name in declared),
-        ("State", [trial._status for trial in trials]),
+        ("State", [status_of(trial) for trial in trials]),
         ("Steps", [trial.steps for trial in trials]),
     ]
     if any(trial.parent is not None for trial in trials):

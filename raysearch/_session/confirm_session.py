@@ -68,7 +68,7 @@ class ConfirmSession(Session):
     def _say_how_it_ended(self) -> None:
         if self._steering.study_stopped:
             log.info("%s", STOPPED)
-        elif not self._store.view()._confirmed:
+        elif not self._store.view().confirmed:
             if self._earlier_plan:
                 self._store.storage.note("confirmation", self._earlier_plan)
             keys = {key for number in self._plan.trials for key in self._plan.keys_of(number)}

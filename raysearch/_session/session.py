@@ -27,7 +27,7 @@ from .._study.problem.leaderboard import Leaderboard
 from .._study.problem.moves import as_in_space
 from .._study.provenance import keep_setup
 from .._study.storage import Storage
-from .._study.study import Study
+from .._study.study import StudyResults
 from .._study.views.sqlite import has_enqueued_trials
 from .._study.views.tracker import Tracker
 from .._terminal.progress import Progress
@@ -92,7 +92,7 @@ class Session:
         retry_failed: bool,
         keep_scores: bool,
         origin: Origin | None = None,
-    ) -> Study:
+    ) -> StudyResults:
         space, folder = self._space, self._folder
         with stopping_if_full(folder.path), study_log(folder.log):
             store, leaderboard = self._open(retry_failed, keep_scores)
@@ -124,7 +124,7 @@ class Session:
                 self._manifest.objective.refuse_unreported(store.trials.values())
                 if study.best is None:
                     unfinished = f"No trial reached full length. {driver.failures.first()}"
-                    raise StudyError(study._why_no_winner or unfinished)
+                    raise StudyError(study.why_no_winner or unfinished)
                 driver.refuse_empty_search()
         return study
 
@@ -185,7 +185,7 @@ class Session:
             else "To extend the study, raise each limit of the budget that this is near.",
         )
 
-    def _close(self, status: str) -> Study:
+    def _close(self, status: str) -> StudyResults:
         store, winner = self._store, None
         try:
             self._driver.settle(finished=status == "FINISHED")

@@ -1,28 +1,24 @@
-"""A study as its users read it."""
+"""The results of a study, worked out from its record. `public.py` has the part that users get."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base.console import number
 from .._base.nested import MISSING, dig, dotted, flatten, within
 from .._search.state import TrialState
-from .._space.constraints import Constraint
 from .._space.recipe import Stage, written
 from .._space.settings import ENDLESS
 from .._space.yaml.macros import expand
-from .folder import Manifest, StudyFolder
+from .folder import Manifest, StudyFolder, latest_study
 from .storage import read_record
-from .table import trial_table
-from .trial import NO_MODEL, TrialRecord
+from .trial import NO_MODEL, Report, TrialRecord
+from .trial_files import TrialFiles
 from .verdict import read_confirmed
 from .views.sqlite import sqlite_url
-
-if TYPE_CHECKING:
-    import optuna
-    import pandas
 
 _OF_A_FINALIST = ("trial", "scores", "mean", "std", "dropped")
 
@@ -39,7 +35,7 @@ class Trial:
     the last values, and a training that has them throughout is another."""
     score: float | None
     steps: int
-    """How many updates it has made."""
+    """How many steps it has made."""
     metrics: dict[str, float]
     """Everything in the report that gave the score, with every objective and constrained metric."""
     feasible: bool
@@ -69,45 +65,12 @@ class Trial:
     recipe: list[dict[str, Any]]
     """If its values changed as it trained, each `step` with all `params` from then on."""
 
-    @property
-    def _status(self) -> str:
-        """Its state as tables show it."""
-        if not self.competes:
-            return "earlier problem"
-        if self.stopped:
-            return "stopped by user"
-        return f"{self.state}, cut short" if self.cut_short else self.state
 
+class StudyResults:
+    """A study's trials, winner and record at the moment they were read.
 
-class Study:
-    """A study at the moment it was read. Get one from `raysearch.tune` or `raysearch.load`."""
-
-    path: Path
-    metric: str
-    mode: str
-    objectives: dict[str, str]
-    """Each objective's name with min or max. The first is `metric`."""
-    constraints: list[Constraint]
-    steps: int
-    """The length of a full trial; for code that was given none, that of the longest."""
-    tracking_uri: str
-    trials: list[Trial]
-    confirmations: list[Trial]
-    best: Trial | None
-    """The trial with the best model that meets the constraints, or the best confirmed finalist.
-
-    Its `params` and `recipe` end at the report that gave its score.
+    The attributes that `raysearch.Study` passes on are described there.
     """
-    front: list[Trial]
-    """The complete, feasible trials that no other matches in all objectives, best score first."""
-    nearest: Trial | None
-    """If no complete trial meets the constraints, the one that misses them least."""
-    baseline: Trial | None
-    """The trial that ran the defaults."""
-    device_hours: dict[str, float]
-    """How long its workers held a `GPU` or, without one, a `CPU core`. Empty if not recorded."""
-    commits: list[dict[str, Any]]
-    """Each git `commit` that it has trained at, and whether the tree was `clean`."""
 
     def __init__(
         self,
@@ -116,7 +79,7 @@ class Study:
         records: Iterable[TrialRecord],
         notes: Mapping[str, Any],
     ) -> None:
-        self._manifest, self._notes = manifest, notes
+        self.folder, self.manifest, self.notes = folder, manifest, notes
         objective, records = manifest.objective, list(records)
         self.path, self.steps = folder.path, manifest.steps
         if self.steps == ENDLESS:
@@ -158,30 +121,31 @@ class Study:
             )
 
         searched = [record for record in records if record.confirms is None]
-        self._confirmed = read_confirmed(objective, records, notes)
-        self._verdict = self._confirmed.verdict if self._confirmed else None
+        self.confirmed = read_confirmed(objective, records, notes)
+        self.verdict = self.confirmed.verdict if self.confirmed else None
         front = [record.number for record in objective.front(searched)]
-        winner = self._verdict.winner if self._verdict else next(iter(front), None)
+        winner = self.verdict.winner if self.verdict else next(iter(front), None)
         self.trials = [view(objective.as_scored(r) if r.number == winner else r) for r in searched]
         self.confirmations = [view(r.as_run()) for r in records if r.confirms is not None]
         competing = [trial for trial in self.trials if trial.competes]
         self.baseline = next(
             (t for t in competing if t.params == manifest.defaults and t.parent is None), None
         )
-        self._records = searched + [record for record in records if record.confirms is not None]
+        self.records = searched + [record for record in records if record.confirms is not None]
+        """The trials by number, and then the confirmation runs."""
         numbered = {trial.number: trial for trial in self.trials}
         ranked = sorted(searched, key=lambda r: (r.number not in front[:1], objective.rank(r)))
-        self._ranking = [numbered[record.number] for record in ranked]
+        self.ranking = [numbered[record.number] for record in ranked]
         self.front = [numbered[number] for number in front]
         self.best = None if winner is None else numbered[winner]
         if not objective.others and self.best:
             self.front = [self.best]
-        leaders = [t for t in self._ranking[:1] if t.competes and t.state == TrialState.COMPLETE]
+        leaders = [t for t in self.ranking[:1] if t.competes and t.state == TrialState.COMPLETE]
         self.nearest = leaders[0] if leaders and not self.best else None
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `raysearch show --json` prints."""
-        verdict = self._verdict
+        verdict = self.verdict
         return _plain(
             {
                 "path": self.path,
@@ -202,26 +166,13 @@ class Study:
                 "verdict": verdict and asdict(verdict) | {"beyond_noise": verdict.beyond_noise},
                 "finalists": [
                     {key: getattr(row, key) for key in _OF_A_FINALIST}
-                    for row in (self._confirmed.finalists if self._confirmed else ())
+                    for row in (self.confirmed.finalists if self.confirmed else ())
                 ],
             }
         )
 
-    def to_dataframe(self) -> "pandas.DataFrame":
-        """Return a row for each trial, with the columns of `raysearch show --csv`."""
-        import pandas
-
-        columns, rows = trial_table(self.to_dict())
-        return pandas.DataFrame(rows, columns=columns)
-
-    def to_optuna(self) -> "optuna.Study":
-        """Return the trials as an Optuna study, for its plots. Changing it changes nothing here."""
-        from .views.optuna_view import in_memory
-
-        return in_memory(StudyFolder(self.path), self._manifest, self._records)
-
     @property
-    def _why_no_winner(self) -> str | None:
+    def why_no_winner(self) -> str | None:
         """What to tell the user if trials are complete, but none meets the constraints."""
         if not (trial := self.nearest):
             return None
@@ -232,44 +183,50 @@ class Study:
         )
 
     @property
-    def _complete_baseline(self) -> Trial | None:
+    def complete_baseline(self) -> Trial | None:
         return (
             self.baseline if self.baseline and self.baseline.state == TrialState.COMPLETE else None
         )
 
-    def _training_keys(self, trial: Trial) -> dict[str, Any]:
+    def training_keys(self, trial: Trial) -> dict[str, Any]:
         """Return the keys of a file that trains as this trial did: `params`, and any `recipe`."""
         if not (stages := tuple(Stage(**stage) for stage in trial.recipe)):
             return {"params": trial.params}
         return {"params": stages[0].params, "recipe": written(stages, self.steps)}
 
-    def _as_scored(self, trial: Trial) -> Trial:
+    def as_scored(self, trial: Trial) -> Trial:
         """Return a trial with only the values that its scored model was trained with."""
-        record = self._manifest.objective.as_scored(self._records[trial.number])
+        record = self.manifest.objective.as_scored(self.records[trial.number])
         if len(record.recipe) == len(trial.recipe):
             return trial
         return replace(trial, params=record.params, recipe=[asdict(s) for s in record.recipe])
 
-    def _scored_step(self, trial: Trial) -> int | None:
-        report = self._manifest.objective.report(self._records[trial.number])
+    def scored_report(self, trial: Trial) -> Report | None:
+        return self.manifest.objective.report(self.records[trial.number])
+
+    def scored_step(self, trial: Trial) -> int | None:
+        report = self.scored_report(trial)
         return report.step if report else None
 
-    def _warnings_about(self, trial: Trial) -> list[str]:
+    def files(self, trial: Trial) -> TrialFiles:
+        return self.folder.files(self.records[trial.number])
+
+    def warnings_about(self, trial: Trial) -> list[str]:
         """Add to a trial's own warnings that it has no model, which matters only for a winner."""
-        report = self._manifest.objective.report(self._records[trial.number])
-        has_none = "own_loop" in self._notes and report and report.model is None
+        report = self.scored_report(trial)
+        has_none = "own_loop" in self.notes and report and report.model is None
         return [*trial.warnings, *[NO_MODEL] * bool(has_none and not trial.checkpoint)]
 
-    def _lineage(self, trial: Trial) -> list[Trial]:
+    def lineage(self, trial: Trial) -> list[Trial]:
         """Return a trial's ancestors, from the one that began at step 0, and then itself."""
         return (
-            [trial] if trial.parent is None else [*self._lineage(self.trials[trial.parent]), trial]
+            [trial] if trial.parent is None else [*self.lineage(self.trials[trial.parent]), trial]
         )
 
     @property
-    def _delay_of_branching(self) -> str:
+    def delay_of_branching(self) -> str:
         """The name of the value that branching adds to a schedule whose policy is searched."""
-        paths = self._manifest.searched if self._manifest.scheduler == "branching" else ()
+        paths = self.manifest.searched if self.manifest.scheduler == "branching" else ()
         return next((dotted((*p[:-1], "delay")) for p in paths if p[-1] == "policy"), "")
 
     def _as_given(self, trial: Trial) -> dict[str, Any]:
@@ -278,12 +235,12 @@ class Study:
         return fields | {key: expand(fields[key], known) for key in ("params", "recipe")}
 
     def _searched(self, trial: Trial) -> dict[str, Any]:
-        values = {dotted(tuple(path)): dig(trial.params, path) for path in self._manifest.searched}
+        values = {dotted(tuple(path)): dig(trial.params, path) for path in self.manifest.searched}
         return {name: value for name, value in values.items() if value is not MISSING}
 
-    def _compared(self, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    def compared(self, trials: Sequence[Trial]) -> list[dict[str, Any]]:
         """Return each trial's searched values, and then the fixed ones in which they differ."""
-        searched = [dotted(tuple(path)) for path in self._manifest.searched]
+        searched = [dotted(tuple(path)) for path in self.manifest.searched]
         values = [flatten(trial.params) for trial in trials]
         fixed = [
             name
@@ -291,23 +248,21 @@ class Study:
             if not any(within(name, [other]) or within(other, [name]) for other in searched)
             and len({repr(each.get(name)) for each in values}) > 1
         ]
-        labels = {n: n if n == self._delay_of_branching else f"{n} (fixed)" for n in fixed}
+        labels = {n: n if n == self.delay_of_branching else f"{n} (fixed)" for n in fixed}
         return [
             self._searched(trial) | {labels[name]: each.get(name) for name in fixed}
             for trial, each in zip(trials, values, strict=True)
         ]
 
-    def __repr__(self) -> str:
-        return f"<Study {self.path}: {len(self.trials)} trials>"
 
-
-def read_study(path: Path) -> Study:
-    folder = StudyFolder(path)
+def read_study(path: str | os.PathLike[str] | None) -> StudyResults:
+    """Read a study, finished or running. With no path, it is the latest here."""
+    folder = StudyFolder(Path(path) if path else latest_study())
     manifest = folder.manifest()
     trials, notes = read_record(folder, manifest)
     if not folder.is_running():
         trials = [t if t.ended else replace(t, state=TrialState.PAUSED) for t in trials]
-    return Study(folder, manifest, trials, notes)
+    return StudyResults(folder, manifest, trials, notes)
 
 
 def _plain(value: Any) -> Any:

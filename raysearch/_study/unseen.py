@@ -7,13 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._base.files import write_whole
-from .folder import StudyFolder
-from .study import Study, Trial
+from .study import StudyResults, Trial
 
 _MOST = 2
 
 
-def unseen_metrics(study: Study, metrics: Mapping[str, float]) -> list[str]:
+def unseen_metrics(study: StudyResults, metrics: Mapping[str, float]) -> list[str]:
     """Name the reported metrics that are of test data, those most like the score first.
 
     If the search itself went by test data, none of them is a fair figure.
@@ -25,28 +24,28 @@ def unseen_metrics(study: Study, metrics: Mapping[str, float]) -> list[str]:
     return sorted(names, key=lambda name: -len(_words(name) & _words(study.metric)))[:_MOST]
 
 
-def unseen_scores(study: Study, trial: Trial) -> dict[str, float]:
+def unseen_scores(study: StudyResults, trial: Trial) -> dict[str, float]:
     """Return the test metrics that a trial reported, and what `raysearch evaluate` gave."""
     scores = {name: trial.metrics[name] for name in unseen_metrics(study, trial.metrics)}
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads(_file(study, trial).read_bytes())
-        if stored["step"] == study._scored_step(trial):  # an extension may have bettered its model
+        if stored["step"] == study.scored_step(trial):  # an extension may have bettered its model
             name = f"{study.metric} on {' '.join(stored['overrides']) or 'the test split'}"
             scores = {name: float(stored["metrics"][study.metric])} | scores
     return scores
 
 
 def keep_evaluation(
-    study: Study, trial: Trial, metrics: Mapping[str, float], overrides: Sequence[str]
+    study: StudyResults, trial: Trial, metrics: Mapping[str, float], overrides: Sequence[str]
 ) -> None:
     """Store a model's scores on data that the search never saw, unless the study is read-only."""
-    stored = {"step": study._scored_step(trial), "overrides": [*overrides], "metrics": metrics}
+    stored = {"step": study.scored_step(trial), "overrides": [*overrides], "metrics": metrics}
     with suppress(OSError):
         write_whole(_file(study, trial), json.dumps(stored, indent=2).encode())
 
 
-def _file(study: Study, trial: Trial) -> Path:
-    return StudyFolder(study.path).files(study._records[trial.number]).path / "evaluated.json"
+def _file(study: StudyResults, trial: Trial) -> Path:
+    return study.files(trial).path / "evaluated.json"
 
 
 def _words(name: str) -> set[str]:

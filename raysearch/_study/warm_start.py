@@ -39,10 +39,10 @@ def read_earlier(space: Space, own: StudyFolder, notify: bool = False) -> list[E
             f"{space.metric} ({space.mode}). Name a study of the same metric."
         )
     study = read_study(folder.path)
-    best = study._lineage(study.best)[0] if study.best else None
+    best = study.lineage(study.best)[0] if study.best else None
     if best is not study.best and notify:
         log.info("The winner of %s is a recipe. Only its first values are tried here.", name)
-    trials = [t for t in study._records if t.confirms is None and (t.reports or t.error)]
+    trials = [t for t in study.records if t.confirms is None and (t.reports or t.error)]
     trials = [t for t in trials if t.competes and not t.infrastructure_failure]
     trials = [t for t in trials if t.parent is None]  # a fork is no point of a space
     trials.sort(key=lambda t: (best is None or t.number != best.number, objective.rank(t)))

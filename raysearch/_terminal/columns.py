@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.nested import flatten
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 
 
 def value_of(trial: Trial, name: str) -> Any:
@@ -15,7 +15,7 @@ def value_of(trial: Trial, name: str) -> Any:
     return _values(trial).get(name)
 
 
-def check_names(study: Study, names: Sequence[str]) -> None:
+def check_names(study: StudyResults, names: Sequence[str]) -> None:
     known = {name for trial in study.trials for name in _values(trial)} if names else set()
     for name in names:
         if name in known or name in study.objectives:
@@ -29,11 +29,11 @@ def check_names(study: Study, names: Sequence[str]) -> None:
         )
 
 
-def sorted_by(study: Study, sort: str | None) -> tuple[list[Trial], str]:
+def sorted_by(study: StudyResults, sort: str | None) -> tuple[list[Trial], str]:
     """Return the trials in order, and a sentence that says which. `NAME:max` reverses it."""
     if sort is None:
         better = "lower" if study.mode == "min" else "higher"
-        return study._ranking, f"Ranked by {study.metric}; {better} is better."
+        return study.ranking, f"Ranked by {study.metric}; {better} is better."
     name, _, mode = sort.rpartition(":")
     if mode not in ("min", "max"):
         floors = [each.metric for each in study.constraints if each.max is None]
@@ -50,7 +50,7 @@ def sorted_by(study: Study, sort: str | None) -> tuple[list[Trial], str]:
 
     first, other = ("lowest", "max") if mode == "min" else ("highest", "min")
     sentence = f"Sorted by {name}, {first} first (to reverse it: --sort {name}:{other})."
-    return sorted(study._ranking, key=order), sentence
+    return sorted(study.ranking, key=order), sentence
 
 
 def _values(trial: Trial) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from .._base.console import counted, number
 from .._search.confirmation import Confirmation
-from .._study.study import Study
+from .._study.study import StudyResults
 from .._study.verdict import Finalist
 
 
@@ -15,11 +15,11 @@ def conditions(plan: Confirmation) -> str:
     return text if values == len(plan.seeds) else f"{text}, with {len(plan.seeds) // values} seeds"
 
 
-def confirmation(study: Study) -> str:
+def confirmation(study: StudyResults) -> str:
     """Say how sure the winner's gain is."""
-    if not (confirmed := study._confirmed):
-        is_program = isinstance(study._manifest.identity["trainable"], list)
-        if is_program and study._notes.get("own_loop") == {"seeded": False}:
+    if not (confirmed := study.confirmed):
+        is_program = isinstance(study.manifest.identity["trainable"], list)
+        if is_program and study.notes.get("own_loop") == {"seeded": False}:
             return "Not confirmed, so luck may be part of it. The program is not given the seed."
         return "Not confirmed on fresh seeds, so luck may be part of it."
     plan, verdict = confirmed.plan, confirmed.verdict
@@ -50,9 +50,9 @@ def finalist_name(plan: Confirmation, row: Finalist) -> str:
     return f"{name} ({plan.origins[row.trial]} in the search)" if searched else name
 
 
-def finalist_rows(study: Study) -> list[list[str]]:
+def finalist_rows(study: StudyResults) -> list[list[str]]:
     """Return the table of a confirmation, with its headers first. Without one it is empty."""
-    if not (confirmed := study._confirmed):
+    if not (confirmed := study.confirmed):
         return []
     rows = [["finalist", f"mean {study.metric}", "deviation", "runs"]]
     for row in confirmed.finalists:

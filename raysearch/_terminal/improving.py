@@ -6,8 +6,7 @@ from itertools import pairwise
 from .._base.console import command, number
 from .._search.run import signed
 from .._space.yaml.macros import macros_in
-from .._study.folder import StudyFolder
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .._study.trial import Report
 
 _LEAST_REPORTS, _LEAST_SHARE = 4, 0.05
@@ -27,13 +26,13 @@ def is_improving(losses: Sequence[float]) -> bool:
     return gain > max(0, setback, _LEAST_SHARE * (min(losses[:quarter]) - min(losses)))
 
 
-def still_improving(study: Study) -> str | None:
+def still_improving(study: StudyResults) -> str | None:
     """Return a line about a winner that was still improving at its end."""
     if not (best := study.best):
         return None
-    objective = study._manifest.objective
+    objective = study.manifest.objective
     metric, mode = objective.scored_by or (study.metric, study.mode)
-    curve = _evenly_spaced([r for r in study._records[best.number].reports if metric in r.metrics])
+    curve = _evenly_spaced([r for r in study.records[best.number].reports if metric in r.metrics])
     if not is_improving([signed(report.metrics[metric], mode) for report in curve]):
         return None
     quarter = _quarter(curve)
@@ -58,13 +57,13 @@ def _evenly_spaced(reports: Sequence[Report]) -> list[Report]:
     return [*{(report.step - 1) // gap: report for report in reports}.values()]
 
 
-def _way_on(study: Study, best: Trial) -> str:
-    folder, can_resume = StudyFolder(study.path), best.checkpoint is not None
-    if "own_loop" in study._notes:
+def _way_on(study: StudyResults, best: Trial) -> str:
+    folder, can_resume = study.folder, best.checkpoint is not None
+    if "own_loop" in study.notes:
         keys = folder.read_space().data if folder.has_space else {}
         if "steps" not in macros_in([keys.get("command"), keys.get("params")]):
             return "Its code decides its length, so raise that, and `steps` with it."
-        report = study._manifest.objective.report(study._records[best.number])
+        report = study.scored_report(best)
         resumes = keys.get("resume") if keys.get("command") else report and report.resumable
         can_resume = can_resume and bool(resumes)
     if can_resume:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._base.console import command, number, say, shown
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .finalists import confirmation, finalist_rows
 from .improving import still_improving
 from .summary import (
@@ -28,10 +28,10 @@ _WIDTH, _HEIGHT = 80, 23
 _LEAST_ROWS, _MOST_OF_THE_FRONT, _LEAST_CELL = 3, 4, 7
 
 
-def print_outcome(study: Study) -> None:
+def print_outcome(study: StudyResults) -> None:
     """Print the end of a search or a confirmation. `raysearch show` has the rest."""
     best = study.best
-    if best is None or not (study._manifest.command == "tune" or study._confirmed):
+    if best is None or not (study.manifest.command == "tune" or study.confirmed):
         print_study(study)
         return
     above = [("", ""), *_answer(study, best)]
@@ -45,10 +45,10 @@ def print_outcome(study: Study) -> None:
         say(text, style)
 
 
-def _answer(study: Study, best: Trial) -> list[Line]:
+def _answer(study: StudyResults, best: Trial) -> list[Line]:
     lines = _wrapped(headline(study), "bold")
     sureness = confirmation(study)
-    if not study._confirmed and (gain := gain_in_the_search(study)):
+    if not study.confirmed and (gain := gain_in_the_search(study)):
         size, share = gain
         sureness = f"That is a gain of {number(size)}{share and f' ({share})'}. {sureness}"
     for text in [sureness, *about_test_data(study), *about_early_winner(study)]:
@@ -62,11 +62,11 @@ def _answer(study: Study, best: Trial) -> list[Line]:
     return lines + _aligned(finalist_rows(study))
 
 
-def _changes(study: Study, best: Trial) -> list[list[str]]:
+def _changes(study: StudyResults, best: Trial) -> list[list[str]]:
     """Return a table of the winner's values that are not the defaults, with each of its stages."""
     baseline = study.baseline
     stages = [replace(best, params=stage["params"]) for stage in best.recipe] or [best]
-    columns = study._compared([*([baseline] if baseline else []), *stages])
+    columns = study.compared([*([baseline] if baseline else []), *stages])
     header = [f"from {stage['step']}" for stage in best.recipe] or [f"trial {best.number}"]
     header[0] = header[0].replace("from", "from step")
     rows = [[*(["what changed", "defaults"] if baseline else ["parameter"]), *header]]
@@ -78,11 +78,11 @@ def _changes(study: Study, best: Trial) -> list[list[str]]:
     return rows
 
 
-def _cautions(study: Study, best: Trial) -> list[Line]:
+def _cautions(study: StudyResults, best: Trial) -> list[Line]:
     lines = []
     for text in causes_of_failure(study)[:1]:
         lines.append((_clipped(text, _WIDTH), "red"))
-    for warning in study._warnings_about(best):
+    for warning in study.warnings_about(best):
         lines += _wrapped(f"Warning about trial {best.number}: {warning}", "yellow")
     if improving := still_improving(study):
         finding, to, advice = improving.partition(" To ")  # the advice ends in a command
@@ -90,13 +90,13 @@ def _cautions(study: Study, best: Trial) -> list[Line]:
     return lines
 
 
-def _next_commands(study: Study) -> list[Line]:
+def _next_commands(study: StudyResults) -> list[Line]:
     """A command is never wrapped, so that it can be pasted."""
     report, path = study.path / "report.html", study.path
     steps = {
         "Report": shown(report) if report.exists() else None,
         "All trials": command("show", path),
-        "Is it luck?": None if study._confirmed else command("confirm", path),
+        "Is it luck?": None if study.confirmed else command("confirm", path),
         "The model": command("export", path, "--to", "model"),
         "Curves": command("ui", path),
     }

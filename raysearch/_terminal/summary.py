@@ -9,7 +9,7 @@ from rich.table import Table
 from .._base.console import command, console, counted, number, plain, say, shown
 from .._base.nested import flatten
 from .._search.run import signed
-from .._study.study import Study, Trial
+from .._study.study import StudyResults, Trial
 from .._study.unseen import unseen_scores
 from .columns import check_names, sorted_by, value_of
 from .finalists import confirmation, finalist_rows
@@ -22,14 +22,14 @@ _MOST_CAUSES = 3
 
 
 def print_study(
-    study: Study, rows: int = 10, columns: Sequence[str] = (), sort: str | None = None
+    study: StudyResults, rows: int = 10, columns: Sequence[str] = (), sort: str | None = None
 ) -> None:
     """Print the summary. `columns` names metrics or parameters to add, and `sort` orders by one."""
     check_names(study, columns)
     trials, order = sorted_by(study, sort)
-    searching = study._manifest.command == "tune"
+    searching = study.manifest.command == "tune"
     if searching or not study.best or columns:
-        states = Counter(trial._status for trial in study.trials)
+        states = Counter(status_of(trial) for trial in study.trials)
         counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
         say(f"\nTrials: {counts or 'none yet'}. {order}")
         sorted_column = [sort.removesuffix(":max").removesuffix(":min")] if sort else []
@@ -45,7 +45,7 @@ def print_study(
         say()
         if searching or not study.best:
             say(headline(study), "bold")
-        if study._confirmed or (searching and study.best):
+        if study.confirmed or (searching and study.best):
             say(confirmation(study))
         if finalists := finalist_rows(study):
             table = _table(*finalists[0])
@@ -56,7 +56,16 @@ def print_study(
         _print_result(study, first, f"trial {first.number}" if searching else "result")
 
 
-def causes_of_failure(study: Study) -> list[str]:
+def status_of(trial: Trial) -> str:
+    """Return a trial's state as tables show it."""
+    if not trial.competes:
+        return "earlier problem"
+    if trial.stopped:
+        return "stopped by user"
+    return f"{trial.state}, cut short" if trial.cut_short else trial.state
+
+
+def causes_of_failure(study: StudyResults) -> list[str]:
     errors = [t.error for t in (*study.trials, *study.confirmations) if t.error and t.competes]
     causes = Counter(error.partition("\n")[0][:200] for error in errors)
     return [
@@ -65,16 +74,16 @@ def causes_of_failure(study: Study) -> list[str]:
     ]
 
 
-def leaderboard(study: Study, rows: int) -> Table:
-    return _trial_table(study, study._ranking[:rows], ())
+def leaderboard(study: StudyResults, rows: int) -> Table:
+    return _trial_table(study, study.ranking[:rows], ())
 
 
-def declared_metrics(study: Study) -> list[str]:
+def declared_metrics(study: StudyResults) -> list[str]:
     """List the objectives, and then the metrics that are constrained."""
     return [*dict.fromkeys([*study.objectives, *(each.metric for each in study.constraints)])]
 
 
-def ordered_metrics(study: Study, trial: Trial) -> dict[str, float | None]:
+def ordered_metrics(study: StudyResults, trial: Trial) -> dict[str, float | None]:
     names = [name for name in declared_metrics(study) if name in trial.metrics]
     return {name: trial.metrics[name] for name in [*names, *sorted(trial.metrics)]}
 
@@ -85,10 +94,10 @@ def side_by_side(columns: Sequence[Mapping[str, Any]]) -> Rows:
     return [(name, [number(column.get(name)) for column in columns]) for name in names]
 
 
-def headline(study: Study) -> str:
-    best, baseline = study.best, study._complete_baseline
+def headline(study: StudyResults) -> str:
+    best, baseline = study.best, study.complete_baseline
     if best is None:
-        return study._why_no_winner or "No trial has reached full length."
+        return study.why_no_winner or "No trial has reached full length."
     score = f"{study.metric} {number(best.score)}"
     if best is baseline:
         line = f"Winner: the defaults (trial {best.number}), with {score}."
@@ -98,7 +107,7 @@ def headline(study: Study) -> str:
         others = (
             "No other trial that meets the constraints" if study.constraints else "No other trial"
         )
-        return line if study._verdict else f"{line} {others} beat them."
+        return line if study.verdict else f"{line} {others} beat them."
     line = f"Winner: trial {best.number}, with {score}"
     if baseline is None:
         return f"{line}. There is no baseline to compare it with."
@@ -107,9 +116,9 @@ def headline(study: Study) -> str:
     return f"{line} against {number(baseline.score)} for the defaults."
 
 
-def gain_in_the_search(study: Study) -> tuple[float, str] | None:
+def gain_in_the_search(study: StudyResults) -> tuple[float, str] | None:
     """Return the winner's lead over the defaults, and that as a share of their score, if any."""
-    best, rival = study.best, study._complete_baseline
+    best, rival = study.best, study.complete_baseline
     if not best or not rival or best is rival or not rival.feasible:
         return None
     if best.score is None or rival.score is None:
@@ -118,8 +127,8 @@ def gain_in_the_search(study: Study) -> tuple[float, str] | None:
     return size, f"{size / abs(rival.score):.0%}" if rival.score else ""
 
 
-def about_test_data(study: Study) -> list[str]:
-    best, rival = study.best, study._complete_baseline
+def about_test_data(study: StudyResults) -> list[str]:
+    best, rival = study.best, study.complete_baseline
     theirs = unseen_scores(study, rival) if rival and rival is not best else {}
     scores = [
         f"{name} {number(value)}" + (f" against {number(theirs[name])}" if name in theirs else "")
@@ -128,11 +137,11 @@ def about_test_data(study: Study) -> list[str]:
     return [f"On data that the search did not go by: {', '.join(scores)}."] if scores else []
 
 
-def about_forks(study: Study) -> list[str]:
+def about_forks(study: StudyResults) -> list[str]:
     """Say that the winner is a recipe, if it is, and name the best trial that never forked."""
     if not (best := study.best) or best.parent is None:
         return []
-    founder, step = study._lineage(best)[0], study._scored_step(best)
+    founder, step = study.lineage(best)[0], study.scored_step(best)
     lines = [
         f"Trial {best.number} began as trial {founder.number}, and its values changed as it "
         f"trained. `{command('train', study.path)}` replays that recipe."
@@ -142,8 +151,8 @@ def about_forks(study: Study) -> list[str]:
             f"The score and the model of trial {best.number} date from step {step}, before its "
             "last fork, so its values are given up to that step."
         )
-    unforked = [t for t in study._ranking if t.parent is None and t.competes and not t.error]
-    if study._manifest.objective.use == "best":  # a score so far then compares with a final one
+    unforked = [t for t in study.ranking if t.parent is None and t.competes and not t.error]
+    if study.manifest.objective.use == "best":  # a score so far then compares with a final one
         unforked.sort(key=lambda trial: signed(trial.score, study.mode))
     for trial in unforked[: bool(best.recipe)]:
         name = f"trial {trial.number}{' (the defaults)' if trial is study.baseline else ''}"
@@ -153,12 +162,12 @@ def about_forks(study: Study) -> list[str]:
     return lines
 
 
-def about_early_winner(study: Study) -> list[str]:
+def about_early_winner(study: StudyResults) -> list[str]:
     if not (best := study.best) or best.state == "complete":
         return []
     return [
         f"Trial {best.number} stopped at step {best.steps} of {study.steps}. Its model of step "
-        f"{study._scored_step(best)} already beats every complete trial."
+        f"{study.scored_step(best)} already beats every complete trial."
     ]
 
 
@@ -168,14 +177,14 @@ def recipe_rows(trial: Trial) -> Rows:
     return [(name, cells) for name, cells in rows if len(set(cells)) > 1]
 
 
-def constraints_line(study: Study) -> str:
+def constraints_line(study: StudyResults) -> str:
     complete = [trial for trial in study.trials if trial.competes and trial.state == "complete"]
     meeting = sum(trial.feasible for trial in complete)
     limits = ", ".join(map(str, study.constraints))
     return f"Constraints: {limits}. Complete trials that meet them: {meeting} of {len(complete)}."
 
 
-def front_line(study: Study) -> str:
+def front_line(study: StudyResults) -> str:
     objectives = ", ".join(f"{name} ({mode})" for name, mode in study.objectives.items())
     return (
         f"The Pareto front of {objectives} has {counted(len(study.front), 'trial')}. "
@@ -190,7 +199,7 @@ def _table(*headers: str) -> Table:
     return table
 
 
-def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) -> Table:
+def _trial_table(study: StudyResults, trials: Sequence[Trial], columns: Sequence[str]) -> Table:
     names = [*dict.fromkeys([*declared_metrics(study), *columns])]
     headers = ["trial", "state", "steps", *names]
     if study.constraints:
@@ -199,7 +208,7 @@ def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) 
     for trial in trials:
         name = f"{trial.number} defaults" if trial is study.baseline else str(trial.number)
         name += "" if trial.parent is None else f" from {trial.parent}"
-        row = [plain(name), plain(trial._status, _STYLES.get(trial._status, "dim"))]
+        row = [plain(name), plain(status_of(trial), _STYLES.get(status_of(trial), "dim"))]
         row += [plain(trial.steps), *(plain(number(value_of(trial, name))) for name in names)]
         if study.constraints and trial.metrics:
             row.append(plain("met", "green") if trial.feasible else plain("missed", "yellow"))
@@ -208,8 +217,8 @@ def _trial_table(study: Study, trials: Sequence[Trial], columns: Sequence[str]) 
         rows.append(row)
     used = sum(max(map(len, column)) + 2 for column in zip(headers, *rows, strict=True))
     table = _table(*headers, "parameters")
-    for trial, row, values in zip(trials, rows, study._compared(trials), strict=True):
-        values.pop(study._delay_of_branching, None)
+    for trial, row, values in zip(trials, rows, study.compared(trials), strict=True):
+        values.pop(study.delay_of_branching, None)
         tails = Counter(map(_tail, values))
         short = {n if tails[_tail(n)] > 1 else _tail(n): v for n, v in values.items()}
         detail = plain(
@@ -227,16 +236,16 @@ def _tail(name: str) -> str:
     return f"{_tail(head)}.{last}" if head and last.isdecimal() else last
 
 
-def _print_result(study: Study, trial: Trial, title: str) -> None:
+def _print_result(study: StudyResults, trial: Trial, title: str) -> None:
     """Print the winner, or the trial nearest to the constraints, beside the defaults."""
     columns = {title: trial}
-    if (baseline := study._complete_baseline) and baseline is not trial:
+    if (baseline := study.complete_baseline) and baseline is not trial:
         columns["defaults"] = baseline
     table, trials = _table("", *columns), [*columns.values()]
     for name, cells in [
         *side_by_side([ordered_metrics(study, each) for each in trials]),
         *([("Last values:", [""])] if trial.recipe else []),
-        *side_by_side(study._compared(trials)),
+        *side_by_side(study.compared(trials)),
     ]:
         table.add_row(*map(plain, [name, *cells]))
     say(table)
@@ -249,7 +258,7 @@ def _print_result(study: Study, trial: Trial, title: str) -> None:
         say(table)
     if baseline and baseline is not trial and baseline.violations:
         say(f"With the defaults, {'; '.join(baseline.violations)}.", "yellow")
-    for warning in study._warnings_about(trial):
+    for warning in study.warnings_about(trial):
         say(f"Warning about trial {trial.number}: {warning}", "yellow")
     if line := still_improving(study):
         say(line, "yellow")

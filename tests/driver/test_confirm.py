@@ -18,6 +18,7 @@ from raysearch._driver.loop import MainLoop
 from raysearch._search.schedulers.plans import plan_search
 from raysearch._session import session as _session
 from raysearch._space.loading import load_space
+from raysearch._study.study import read_study
 from raysearch._terminal.plan import print_plan
 from support import Killed, MortalBackend, drive
 
@@ -148,7 +149,7 @@ def test_it_says_its_cost_first_and_leaves_the_budget_and_the_clock_alone():
     assert "Cost: up to 6 full trainings" in confirm("--top", "1", "--dry-run")
     assert not raysearch.load("out").confirmations
     confirm("--top", "1")
-    assert raysearch.load("out")._notes["seconds"] == first._notes["seconds"]
+    assert read_study("out").notes["seconds"] == first.notes["seconds"]
     extended = search("class", "budget={trainings: 5}")
     assert (len(extended.trials), extended.to_dict()["verdict"]) == (5, None)
 

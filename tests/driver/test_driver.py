@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
+from raysearch import Study
 from raysearch._space.loading import load_space
 from raysearch._study.folder import StudyFolder
 from raysearch._study.warm_start import read_earlier
@@ -35,7 +36,7 @@ def test_a_study_runs_the_defaults_first_and_beats_them():
     assert {t.state for t in study.trials} == {"complete", "pruned"}
     assert raysearch.load("out").to_dict() == study.to_dict()
 
-    record = study.to_optuna()
+    record = Study(study).to_optuna()
     assert [t.state.name.lower() for t in record.trials] == [t.state for t in study.trials]
     assert record.best_value == study.best.score
 

@@ -21,6 +21,7 @@ from raysearch._space.loading import load_space
 from raysearch._space.recipe import Stage
 from raysearch._study.copies import write_twice
 from raysearch._study.folder import StudyFolder
+from raysearch._study.study import StudyResults, read_study
 from raysearch._study.trial import Report
 from raysearch._study.warm_start import read_earlier
 from raysearch._terminal.summary import about_forks, print_study
@@ -56,7 +57,7 @@ def folder(tmp_path_factory):
 def study(folder, monkeypatch):
     monkeypatch.chdir(folder)
     shutil.rmtree("out", ignore_errors=True)
-    found = raysearch.load("study")
+    found = read_study("study")
     assert found.best.recipe
     return found
 
@@ -66,24 +67,24 @@ def losses(record):
 
 
 def outline(study):
-    return [(r.parent, r.forked_at, r.params, r.state, losses(r)) for r in study._records]
+    return [(r.parent, r.forked_at, r.params, r.state, losses(r)) for r in study.records]
 
 
 def assert_replays(study, replay):
-    assert losses(replay._records[0]) == losses(study._records[study.best.number])
+    assert losses(replay.records[0]) == losses(study.records[study.best.number])
     assert replay.best.checkpoint.read_bytes() == study.best.checkpoint.read_bytes()
 
 
 def test_a_fork_pays_for_its_own_steps_and_holds_its_whole_curve(study):
     assert 100 < sum(t.steps - (t.forked_at or 0) for t in study.trials) <= 120
-    for record in (r for r in study._records if r.parent is not None):
+    for record in (r for r in study.records if r.parent is not None):
         shared = record.forked_at // 4
-        assert losses(record)[:shared] == losses(study._records[record.parent])[:shared]
+        assert losses(record)[:shared] == losses(study.records[record.parent])[:shared]
         assert sum(report.seconds > 0 for report in record.reports) == len(record.reports) - shared
 
 
 def test_a_forks_values_really_apply_and_stay_inside_the_space(study):
-    for record in (r for r in study._records if r.parent is not None):
+    for record in (r for r in study.records if r.parent is not None):
         params, first = record.params, record.recipe[0].params
         schedule = raysearch.Schedule(**params["schedule"])
         for report in record.reports[record.forked_at // 4 :]:
@@ -122,11 +123,11 @@ def test_a_plain_trainer_replays_the_recipe(study):
     with train_worker() as reported:
         train_once(raysearch.trainer("study").train_loop_config)
     replayed = [(metrics["step"], metrics["loss"]) for metrics, _ in reported]
-    assert replayed == losses(study._records[study.best.number])
+    assert replayed == losses(study.records[study.best.number])
 
 
 def test_a_recipe_stretches_to_another_length(study):
-    (record,) = drive(source=_single_run("study", ["steps=55"]))._records
+    (record,) = drive(source=_single_run("study", ["steps=55"])).records
     assert [stage.step for stage in record.recipe] == [
         stage["step"] * 55 // 20 for stage in study.best.recipe
     ]
@@ -158,7 +159,7 @@ def test_kills_during_forks_lose_nothing(study, scheduler):
         return made
 
     with mock.patch.object(driver, "fork", dying):
-        while not (resumed := drive(chosen, source="forking.yml", reports=2))._notes["finished"]:
+        while not (resumed := drive(chosen, source="forking.yml", reports=2)).notes["finished"]:
             pass
     assert len(seen) > 3
     assert outline(resumed) == unbroken
@@ -187,12 +188,12 @@ def test_a_larger_budget_extends_a_finished_study(study):
 @pytest.mark.parametrize("stages", [1, 2])
 def test_values_that_came_after_the_best_score_get_no_credit(study, stages, tmp_path):
     last = max(study.trials, key=lambda trial: len(trial.recipe))
-    winner, recipe = study._records[last.number], last.recipe
+    winner, recipe = study.records[last.number], last.recipe
     step = recipe[stages]["step"]
     best = Report(step=step, metrics={"loss": -1.0}, model=winner.reports[-1].model)
-    records = [*study._records]
-    records[winner.number] = study._manifest.objective.with_report(winner, best)
-    peaked = raysearch.Study(StudyFolder(study.path), study._manifest, records, {})
+    records = [*study.records]
+    records[winner.number] = study.manifest.objective.with_report(winner, best)
+    peaked = StudyResults(StudyFolder(study.path), study.manifest, records, {})
     assert peaked.best.params == recipe[stages - 1]["params"] != last.params
     assert peaked.best.recipe == (recipe[:stages] if stages > 1 else [])
     assert f"date from step {step}, before its last fork" in " ".join(about_forks(peaked))
@@ -253,7 +254,7 @@ def test_what_is_not_the_recipe_says_so(study, capsys, caplog):
 
 def test_a_function_forks_with_new_values_though_it_loads_its_optimiser(study):
     forked = drive(source=FUNCTION)
-    forks = [record for record in forked._records if record.parent is not None]
+    forks = [record for record in forked.records if record.parent is not None]
     assert len(forks) > 3
     for record in forks:
         params, last = record.params, record.reports[-1]
@@ -262,7 +263,7 @@ def test_a_function_forks_with_new_values_though_it_loads_its_optimiser(study):
         assert last.metrics["beta"] == 1 - params["forgetting"]
     assert outline(drive(source=FUNCTION)) == outline(forked)  # all of them still compete
     Path("out").rename("function")
-    forked = raysearch.load("function")
+    forked = read_study("function")
     assert forked.best.recipe
     assert_replays(forked, drive(source=_single_run("function", [])))
 

@@ -13,6 +13,7 @@ from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._driver.slots.resources import SlotPlan
 from raysearch._search.run import signed
+from raysearch._study.study import read_study
 from raysearch._terminal.summary import print_study
 from raysearch._worker.job import Job
 from raysearch._worker.messages import Decided, Reported
@@ -134,7 +135,7 @@ def test_complete_trials_rank_by_score_alone():
 
     params = {"epochs": {"choice": [1, 3, 4], "default": 4}}
     study = function_study(train, 3, params=params, search={"early_stopping": False})
-    assert [trial.params["epochs"] for trial in study._ranking] == [1, 3, 4]
+    assert [trial.params["epochs"] for trial in study.ranking] == [1, 3, 4]
     assert study.best.score == 1
 
 
@@ -177,7 +178,7 @@ def test_tables_show_a_fixed_value_that_differs_and_a_trial_cut_short(capsys):
     best = driver.store.trial(driver.store.view().best.number)
     changes = {"params": best.params | {"label": "b"}, "cut_short": True, "warnings": ["Mind!"]}
     driver.store.save(replace(best, **changes))
-    print_study(raysearch.load("out"))
+    print_study(read_study("out"))
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("label (fixed)", "complete, cut short", "Mind!"))
 

@@ -7,11 +7,11 @@ import optuna
 import pytest
 from mlflow import MlflowClient
 
-import raysearch
 from raysearch._base.errors import InputError, StudyError
 from raysearch._export.saved import pick_trial
 from raysearch._space.loading import load_space
 from raysearch._study.folder import StudyFolder
+from raysearch._study.study import read_study
 from raysearch._study.views.mlflow_runs import release
 from raysearch._study.views.mlflow_view import MlflowView
 from raysearch._study.views.optuna_view import OptunaView
@@ -91,7 +91,7 @@ def sizes(trials):
 @pytest.mark.parametrize("kind", ["class", "function", *PROGRAMS])
 def test_the_front_holds_the_trials_that_none_dominates(kind):
     drive(BOTH, source=space_for(kind))
-    study = raysearch.load("out")
+    study = read_study("out")
     assert sizes(study.front) == [4, 2, 1]
     assert [trial.metrics["latency"] for trial in study.front] == [4, 2, 1]
     assert study.best is study.front[0]
@@ -119,8 +119,8 @@ def test_constraints_and_objectives_may_be_edited_in_a_study_that_exists():
     with pytest.raises(
         InputError, match=r"nearest is trial .*latency is 1, above the limit of 0.5"
     ):
-        pick_trial(raysearch.load("out"), None)
-    assert none._records == first._records
+        pick_trial(read_study("out"), None)
+    assert none.records == first.records
 
 
 def test_tune_ends_with_status_1_and_names_the_nearest_if_no_trial_is_feasible():
@@ -135,17 +135,17 @@ def test_only_feasible_trials_are_confirmed_and_a_new_limit_has_new_finalists():
     source = space_for("class")
     study = drive("search.confirm=2", "constraints.latency.max=2", source=source)
     assert set(sizes(study.confirmations)) == {4, 2, 1}
-    assert (sizes([study.best]), study._verdict.gain) == ([2], -10)
+    assert (sizes([study.best]), study.verdict.gain) == ([2], -10)
     study = drive("search.confirm=2", "constraints.latency.min=3", source=source)
     assert (sizes([study.best]), set(sizes(study.confirmations))) == ([4], {4, 3, 2, 1})
-    assert study._verdict is not None
+    assert study.verdict is not None
 
 
 @pytest.mark.parametrize("key", ["constraints.latnecy.max=1", BOTH.replace("latency", "latnecy")])
 def test_a_metric_that_is_never_reported_stops_the_study_at_its_first_complete_trial(key):
     with pytest.raises(StudyError, match=r"names 'latnecy'.*Did you mean 'latency'"):
         drive(key, source=space_for("function"))
-    assert len(raysearch.load("out").trials) == 1
+    assert len(read_study("out").trials) == 1
 
 
 def test_a_measured_metric_may_be_the_objective():
@@ -161,10 +161,10 @@ def test_optuna_and_mlflow_show_the_front_and_follow_an_edit():
     source, folder = space_for("function"), StudyFolder(Path("out"))
     for keys, expected in (([BOTH], [1, 2, 4]), ([BOTH, "constraints.latency.max=3"], [1, 2])):
         study = drive(*keys, source=source)
-        for view in (OptunaView(folder, study._manifest), MlflowView(folder, study._manifest, {})):
+        for view in (OptunaView(folder, study.manifest), MlflowView(folder, study.manifest, {})):
             with closing(view):
-                view.sync(study._records)
-                view.end(study._records[study.best.number], "FINISHED")
+                view.sync(study.records)
+                view.end(study.records[study.best.number], "FINISHED")
         stored = optuna.load_study(study_name="raysearch", storage=sqlite_url(folder.optuna))
         assert stored.metric_names == ["accuracy", "latency"]
         assert sorted(sizes(study.trials[t.number] for t in stored.best_trials)) == expected

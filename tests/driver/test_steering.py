@@ -12,11 +12,13 @@ import pytest
 from typer.testing import CliRunner
 
 import raysearch
+from raysearch import Study
 from raysearch._commands.cli import app
 from raysearch._driver.local import LocalBackend
 from raysearch._space.objectives import MEASURED
 from raysearch._study.folder import StudyFolder
 from raysearch._study.requests import pending
+from raysearch._study.study import read_study
 from raysearch._worker import usage
 from support import drive
 
@@ -75,7 +77,7 @@ def test_an_added_point_runs_next_and_once_however_the_run_is_killed(tmp_path):
 def test_a_point_from_optuna_or_for_a_finished_study_runs_next_time():
     optuna.copy_study(
         from_study_name="raysearch",
-        from_storage=drive(*STUDY).to_optuna()._storage,
+        from_storage=Study(drive(*STUDY)).to_optuna()._storage,
         to_storage="sqlite:///out/optuna.db",
     )
     stored = optuna.load_study(study_name="raysearch", storage="sqlite:///out/optuna.db")
@@ -155,7 +157,7 @@ def test_a_second_tune_hands_its_budget_to_the_running_study():
 def test_a_class_continues_from_the_winners_weights_and_schedule():
     winner = drive("budget.trials=1", "steps=6", "params.schedule={policy: linear}").best
     command("train", "out", "--from-weights", "--out", "more")
-    (record,) = raysearch.load("more")._records
+    (record,) = read_study("more").records
     assert (record.state, record.forked_at, record.step) == ("complete", 6, 12)
     assert record.reports[0].curves["lr"][0] == pytest.approx([6, 0.005])
     assert record.reports[0].metrics["loss"] < winner.score
@@ -197,11 +199,11 @@ def test_every_kind_of_trial_has_its_time_and_memory_measured():
         "params": {"mb": {"choice": [1], "default": 150}},
     }
     for keys in ({"trainable": train}, {"command": ["python", "hold.py", "${params.mb}"]}):
-        large, small = (record.reports[0].usage for record in drive(source=keys | common)._records)
+        large, small = (record.reports[0].usage for record in drive(source=keys | common).records)
         assert large["peak_memory_mb"] - small["peak_memory_mb"] == pytest.approx(150, abs=40)
         assert small["seconds_per_step"] >= 0.1
         shutil.rmtree("out")
-    assert (*drive("budget.trials=1", "steps=2")._records[0].reports[0].usage,) == MEASURED[:2]
+    assert (*drive("budget.trials=1", "steps=2").records[0].reports[0].usage,) == MEASURED[:2]
 
 
 def test_a_child_that_has_not_yet_begun_its_program_does_not_count_as_one():

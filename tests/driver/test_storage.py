@@ -9,6 +9,7 @@ import pytest
 
 import raysearch
 from raysearch._study.objective import Objective
+from raysearch._study.study import read_study
 from raysearch._study.trial import Model, Report, TrialRecord
 from support import drive, own_metrics
 
@@ -23,7 +24,7 @@ def test_a_line_that_a_kill_cut_off_loses_nothing_before_or_after_it():
         record.write('\n{"number": 0, "params": {"sched')
     assert raysearch.load("out").trials[0].steps == 2
     assert drive(*STUDY).to_dict() == raysearch.load("out").to_dict()
-    assert [report.step for report in raysearch.load("out")._records[0].reports] == [2, 4, 6]
+    assert [report.step for report in read_study("out").records[0].reports] == [2, 4, 6]
 
 
 def test_without_the_copy_a_damaged_line_loses_only_its_own_report():

@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 import raysearch
+from raysearch import Study
 from raysearch._api import _continued_run
 from raysearch._study import requests
 from raysearch._study.folder import StudyFolder
 from raysearch._study.origin import first_trial
+from raysearch._study.study import read_study
 from scripts import exported
 from support import drive, driver_of, own_metrics
 
@@ -76,17 +78,17 @@ def outcome(study):
 
 def test_a_stopped_study_opens_and_resumes_to_the_same_winner():
     study = ("steps=4", "budget.trials=3", "search.early_stopping=false")
-    before = raysearch.load(drive(*study, reports=5).path)
+    before = read_study(drive(*study, reports=5).path)
     shutil.copytree("out", "stopped")
     whole = drive(*study)
     shutil.rmtree("out")
     Path("stopped").rename("out")
     for case in each_damage(one_of_each_kind(first=2)):
-        opened = raysearch.load()
+        opened = read_study(None)
         assert (opened.path, outcome(opened)) == (before.path, outcome(before)), case
-        assert len(opened.to_optuna().trials) == 3, case
+        assert len(Study(opened).to_optuna().trials) == 3, case
         assert outcome(drive(*study)) == outcome(whole), case
-        assert outcome(raysearch.load("out")) == outcome(whole), case
+        assert outcome(read_study("out")) == outcome(whole), case
 
 
 def test_a_finished_study_keeps_its_verdict_and_exports_its_winner_or_nothing():
@@ -94,7 +96,7 @@ def test_a_finished_study_keeps_its_verdict_and_exports_its_winner_or_nothing():
     assert study.to_dict()["verdict"]
     refused = set()
     for file, damage in each_damage(one_of_each_kind(first=study.best.number)):
-        opened = raysearch.load("out")
+        opened = read_study("out")
         assert outcome(opened) == outcome(study), (file, damage)
         assert opened.to_dict()["verdict"] == study.to_dict()["verdict"]
         try:
@@ -127,8 +129,8 @@ def test_a_line_of_format_2_with_a_damaged_key_loses_only_itself(key):
     lines = re.sub(r'"crc32": "\w+", ', "", record.read_text()).split("\n")
     lines[2] = lines[2].replace(f'"{key}"', f'"{key[:-1]}_"')
     record.write_text("\n".join(lines))
-    after = raysearch.load("out")
-    assert [report.step for report in after._records[0].reports] == [4, 6]
+    after = read_study("out")
+    assert [report.step for report in after.records[0].reports] == [4, 6]
     assert (after.best.state, after.best.score) == (before.state, before.score)
 
 
@@ -172,7 +174,7 @@ def test_a_damaged_model_of_ones_own_code_is_neither_exported_nor_continued(keys
     (model,) = study.path.glob("trials/*/checkpoints/**/model.pt")
     for _ in each_damage([model]):
         with pytest.raises(raysearch.InputError, match="is damaged"):
-            exported(raysearch.load("out"), to="damaged")
+            exported(read_study("out"), to="damaged")
         with pytest.raises(raysearch.InputError, match=r"is damaged|has no saved model"):
             _continued_run("out", ())
     assert not Path("damaged").exists()

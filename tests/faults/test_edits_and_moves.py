@@ -15,6 +15,7 @@ from raysearch._launch import describe_study
 from raysearch._search.budget import Spending
 from raysearch._space.loading import load_space
 from raysearch._space.yaml.document import to_yaml
+from raysearch._study.study import read_study
 from support import assert_unbroken, drive
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -42,11 +43,11 @@ def write_data(folder, content="1"):
 def test_other_ranges_and_choices_carry_on_with_what_is_known(edit):
     label = "params.label={choice: [a, b], default: a}"
     drive(*SHORT, label)
-    first = raysearch.load("out")
+    first = read_study("out")
     study = drive(*SHORT, label, edit, "budget.trials=7")
     assert len(study.trials) == 7
     assert study.baseline.number == 0
-    for old, new in zip(first._records, study._records, strict=False):
+    for old, new in zip(first.records, study.records, strict=False):
         assert (new.params, new.reports[: len(old.reports)]) == (old.params, old.reports)
     assert all(trial.checkpoint.exists() for trial in study.trials)
 
@@ -138,7 +139,7 @@ def test_a_resumed_function_gets_the_same_keys_and_its_next_random_numbers():
     space = own_space(source, steps=4, budget={"trials": 1}, params={"weights": {0: 1, 1: 2}})
     drive(source=space, reports=2)
     study = drive(source=space)
-    assert raysearch.load("out").baseline.params["weights"] == {0: 1, 1: 2}
+    assert read_study("out").baseline.params["weights"] == {0: 1, 1: 2}
     assert_unbroken(study, load_space(space))
 
 
@@ -184,9 +185,9 @@ def test_a_project_goes_on_in_another_place(toy, project, old_stays):
     if not old_stays:
         shutil.rmtree(project)
     with chdir(new):
-        assert raysearch.load("out").best.number == 0
+        assert read_study("out").best.number == 0
         CliRunner().invoke(app, ["export", "out", "--to", "model"], catch_exceptions=False)
-        weights = raysearch.load_checkpoint(raysearch.load("out").best.checkpoint)
+        weights = raysearch.load_checkpoint(read_study("out").best.checkpoint)
         assert raysearch.load_model("model").w == weights["w"]
 
         study = drive(*SHORT, "params.data=data", "params.weights=start.pt")

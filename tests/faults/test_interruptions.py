@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-import raysearch
+from raysearch import Study
 from raysearch._space.loading import load_space
+from raysearch._study.study import read_study
 from raysearch._terminal import progress
 from support import (
     ROOT,
@@ -107,9 +108,9 @@ def test_a_kill_at_any_write_changes_nothing(toy):
     result = cli("-c", KILLED_AT_WRITES, python=True)
     assert result.returncode == 0, result.stderr
     assert int(result.stdout.split()[-1]) > 10
-    study = raysearch.load("out")
+    study = read_study("out")
     assert results(study) == whole
-    assert all(trial.state.is_finished() for trial in study.to_optuna().trials)
+    assert all(trial.state.is_finished() for trial in Study(study).to_optuna().trials)
 
 
 GROWING_DISK = f"""
@@ -139,8 +140,8 @@ def test_wherever_the_disk_fills_the_study_stops_and_goes_on(toy):
     stops = [line for line in result.stdout.splitlines() if line != "evaluating"]
     assert all("is full. All that was recorded is safe" in line for line in stops)
     assert len(stops) > 10
-    assert results(raysearch.load("out")) == whole
-    assert_unbroken(raysearch.load("out"), load_space("line.yml", STUDY))
+    assert results(read_study("out")) == whole
+    assert_unbroken(read_study("out"), load_space("line.yml", STUDY))
 
 
 SIGNALLED = """

@@ -13,10 +13,12 @@ from mlflow import MlflowClient
 
 import raysearch
 import small_trainables
+from raysearch import Study
 from raysearch._api import _single_run
 from raysearch._export.commands import run_export
 from raysearch._report.page import write_report
 from raysearch._study.folder import FORMAT, StudyFolder
+from raysearch._study.study import read_study
 from raysearch._study.views.tracker import Tracker
 from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
@@ -56,18 +58,18 @@ def assert_holds(now, then):
 
 @pytest.mark.parametrize("name", ["stopped", "function", "class", "closure", "program"])
 def test_it_opens_whole(name):
-    study = raysearch.load(name)
+    study = read_study(name)
     before = {path: path.read_bytes() for path in Path(name).rglob("*.*") if path.is_file()}
     assert_holds(study.to_dict(), as_shown(name))
-    assert len(study.to_optuna().trials) == len(study.trials) > 1
+    assert len(Study(study).to_optuna().trials) == len(study.trials) > 1
     assert all(path.read_bytes() == content for path, content in before.items())
 
 
 def test_its_checkpoints_report_and_mlflow_runs_open(tmp_path):
-    study, folder = raysearch.load("stopped"), StudyFolder(Path("stopped"))
+    study, folder = read_study("stopped"), StudyFolder(Path("stopped"))
     assert {trial.state for trial in study.trials} >= {"complete", "pruned", "failed", "diverged"}
     assert "Winner" in write_report(study.path).read_text()
-    Tracker(folder, folder.manifest()).close(study._records, None, "FINISHED")
+    Tracker(folder, folder.manifest()).close(study.records, None, "FINISHED")
     client = MlflowClient(study.tracking_uri)
     for trial in [t for t in study.trials + study.confirmations if t.steps]:
         name = client.get_run(trial.run_id).data.tags["checkpoint"]
@@ -78,15 +80,15 @@ def test_its_checkpoints_report_and_mlflow_runs_open(tmp_path):
 def test_it_resumes_from_the_very_step_and_keeps_what_was_finished():
     Path("stopped").rename("out")
     Path("steps.log").touch()
-    before = raysearch.load("out")
-    (stopped,) = [trial for trial in before._records if trial.saved]
+    before = read_study("out")
+    (stopped,) = [trial for trial in before.records if trial.saved]
     study = drive("budget.trials=12")
     assert [stopped.saved] == [steps[0] for steps in steps_made(Path()) if steps[0] % 6]
     assert len(study.trials) == 12
     assert study.baseline.number == 0
     assert study.to_dict()["verdict"]
-    now = {trial.name: trial for trial in study._records}
-    for old in before._records:
+    now = {trial.name: trial for trial in study.records}
+    for old in before.records:
         assert now[old.name].reports[: len(old.reports)] == old.reports
         assert now[old.name].error == old.error
 
@@ -111,20 +113,20 @@ def given_from_python(name):
 @pytest.mark.parametrize("name", ["class", "closure", "program"])
 def test_a_study_of_ones_own_code_resumes_extends_exports_and_trains(name):
     Path(name).rename("out")
-    before = raysearch.load("out")
+    before = read_study("out")
     source = "program.yml" if name == "program" else given_from_python(name)
     study = drive("budget.trials=6", source=source)
     assert json.loads(Path("out/study.json").read_text())["format"] == FORMAT
     assert len(study.trials) == 6 and all(trial.competes for trial in study.trials)
     assert study.trials[0].score == before.trials[0].score == study.baseline.score
-    assert raysearch.load("out").to_dict() == study.to_dict()
+    assert read_study("out").to_dict() == study.to_dict()
     run_export(study, 0, Path("new"))
     assert json.loads(Path("new/export.json").read_text())["score"] == study.baseline.score
 
 
 @pytest.mark.parametrize("name", ["class", "closure"])
 def test_code_that_was_stored_as_a_pickle_trains_again(name):
-    winner = raysearch.load(name).best
+    winner = read_study(name).best
     assert drive(source=_single_run(name, ())).best.score == winner.score
     if name == "class":
         for source in (name, "class-model"):
@@ -140,7 +142,7 @@ def test_a_public_name_is_pickled_as_it_is_written():
 def test_a_trial_queued_through_optuna_does_no_harm():
     stored = optuna.load_study(study_name="raysearch", storage="sqlite:///stopped/optuna.db")
     stored.enqueue_trial({"fault": "none"})
-    assert_holds(raysearch.load("stopped").to_dict(), as_shown("stopped"))
+    assert_holds(read_study("stopped").to_dict(), as_shown("stopped"))
 
 
 @formats(1)
@@ -156,12 +158,12 @@ def test_a_lost_record_costs_no_model():
 @formats(*RELEASED[1:])
 def test_its_forks_resume_and_its_recipe_replays():
     for name in ("forked", "recipe"):
-        assert_holds(raysearch.load(name).to_dict(), as_shown(name))
+        assert_holds(read_study(name).to_dict(), as_shown(name))
     Path("forked").rename("out")
-    assert any(trial.parent is not None for trial in raysearch.load("out").trials)
+    assert any(trial.parent is not None for trial in read_study("out").trials)
     assert drive(source="forking.yml").best.recipe
     Path("out").rename("forked")
-    winner = raysearch.load("recipe").best
+    winner = read_study("recipe").best
     assert winner.recipe
     for source in ("recipe", "recipe-model/space.yml"):
         assert drive(source=_single_run(source, ())).best.score == pytest.approx(winner.score)
@@ -169,7 +171,7 @@ def test_its_forks_resume_and_its_recipe_replays():
 
 
 def test_it_exports_and_its_export_loads():
-    study = raysearch.load("stopped")
+    study = read_study("stopped")
     facts = json.loads(Path("model/export.json").read_text())
     run_export(study, facts["trial"], Path("new"))
     for export in ("model", "new"):

@@ -44,13 +44,13 @@ def space(keys="budget: {trials: 1}", evaluate=EVALUATE, train=TRAIN, command="[
 
 
 def curve(study, number=0):
-    return {report.step: report.metrics["error"] for report in study._records[number].reports}
+    return {report.step: report.metrics["error"] for report in study.records[number].reports}
 
 
 def test_each_saving_is_scored_and_the_trainings_own_numbers_are_curves(capfd):
     study = drive(source=space())
     assert curve(study) == {1: 9, 2: 8, 3: 6, 4: 7}
-    assert study._records[0].reports[1].curves == {"train/error": [(2, 2.5)]}
+    assert study.records[0].reports[1].curves == {"train/error": [(2, 2.5)]}
     facts = exported(study)
     assert (facts["score"], facts["metrics"]["size"], facts["model"]) == (6, 3, "files/g.pkl")
 

@@ -296,12 +296,12 @@ def test_a_study_counts_once_in_a_run_that_never_competes(
     keys |= {"search": {"sampler": "grid", "early_stopping": False}}
     study = drive(source=load_space(keys), slots=slots)
     assert log.read_text() == "x" * (3 + starts)
-    assert steps_spent_counting(study._notes) == counted_steps
+    assert steps_spent_counting(study.notes) == counted_steps
     assert_all_follow_their_schedules(study, epochs)
 
 
 def assert_all_follow_their_schedules(study, epochs):
-    for trial in study._records:
+    for trial in study.records:
         rates = [Schedule(**trial.params["schedule"]).lr(update, 8) for update in range(8)]
         expected = [-sum(rates[:updates]) for updates in accumulate(epochs)]
         losses = [report.metrics["loss"] for report in trial.reports]
@@ -316,7 +316,7 @@ def test_all_trials_start_over_if_the_first_steps_promised_a_wrong_count(tmp_pat
     keys |= {"params": {"schedule": schedule, "starts": str(tmp_path_factory.mktemp("log") / "x")}}
     keys |= {"budget": {"trials": 4}}
     study = drive(source=load_space(keys), slots=2)
-    assert steps_spent_counting(study._notes) > 6
+    assert steps_spent_counting(study.notes) > 6
     assert_all_follow_their_schedules(study, epochs)
 
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 import torch
 
-import raysearch
 from raysearch import InputError, Schedule
 from raysearch._api import _single_run
 from raysearch._report.data import ReportData
 from raysearch._report.shell import shell_command
 from raysearch._space.loading import load_space
 from raysearch._space.recipe import stage_at
+from raysearch._study.study import read_study
 from raysearch._worker.program.old_values import kept_old_values
 from support import ROOT, drive
 
@@ -76,11 +76,11 @@ def write_program(resumed="pass", saves="True", more="{}"):
 
 
 def forks_of(study):
-    return [record for record in study._records if record.parent is not None]
+    return [record for record in study.records if record.parent is not None]
 
 
 def spent(study):
-    return sum(record.step - record.inherited for record in study._records)
+    return sum(record.step - record.inherited for record in study.records)
 
 
 def assert_recipes_are_true(records):
@@ -94,12 +94,12 @@ def assert_recipes_are_true(records):
 def test_a_program_branches_and_its_recipe_is_replayed(caplog):
     study = drive(source=SPACE)
     assert len(forks_of(study)) > 3 and spent(study) <= 25
-    assert "WARNING" not in caplog.text and not any(record.broken for record in study._records)
-    assert_recipes_are_true(study._records)
+    assert "WARNING" not in caplog.text and not any(record.broken for record in study.records)
+    assert_recipes_are_true(study.records)
     assert study.best.recipe
 
     Path("out").rename("study")
-    study = raysearch.load("study")
+    study = read_study("study")
     replay = drive(source=_single_run("study", []))
     assert replay.best.score == study.best.score
     assert replay.best.checkpoint.read_bytes() == study.best.checkpoint.read_bytes()
@@ -109,7 +109,7 @@ def test_a_program_branches_and_its_recipe_is_replayed(caplog):
     data = ReportData.read(study.path)
     text = shell_command(data, data.objective.as_scored(data.winner.record)).text
     for block in text.split("\n\n")[1:]:
-        until = re.findall(r"saved step (\d)", block) or [study._scored_step(study.best)]
+        until = re.findall(r"saved step (\d)", block) or [study.scored_step(study.best)]
         printed = subprocess.check_output(["sh", "-c", f"{block} --until {until[0]}"], text=True)
     assert float(printed.split()[-5]) == pytest.approx(study.best.score)
 
@@ -128,7 +128,7 @@ def test_each_stage_of_a_recipe_has_its_own_config_and_the_report_shows_none_of_
     )
     keys = {"command": "python fit.py --seed 0 --config ${config}", "config": "base.json"}
     study = drive("search.scheduler=branching", source=SPACE | keys | {"budget": {"trials": 4}})
-    assert_recipes_are_true(study._records)
+    assert_recipes_are_true(study.records)
     fork = forks_of(study)[-1]
     blocks = shell_command(ReportData.read(study.path), fork).text.split("\n\n")[1:]
     for block, stage in zip(blocks, fork.recipe, strict=True):
@@ -144,7 +144,7 @@ def test_an_imposed_schedule_forks_unnamed_and_confirmation_replays_it():
     keys = {"impose_schedule": True, "params": {"absolute": 0.1, "schedule": schedule}}
     keys |= {"search": {"confirm": 1, "min_steps": 2}, "budget": {"trainings": 7}}
     study = drive(source=SPACE | keys)
-    runs = [record for record in study._records if record.recipe]
+    runs = [record for record in study.records if record.recipe]
     assert {run.confirms is None for run in runs} == {True, False}
     for record in runs:
         assert not record.broken
@@ -159,9 +159,7 @@ def test_two_policies_that_agree_for_a_while_are_no_fault(caplog):
     keys = {"impose_schedule": {"updates": 15}, "params": {"absolute": 0.1, "schedule": schedule}}
     keys |= {"search": {"min_steps": 2, "scheduler": "branching"}, "budget": {"trials": 5}}
     study = drive(source=SPACE | keys)
-    scores = {
-        record.reports[2].metrics["val_error"] for record in study._records if record.step > 2
-    }
+    scores = {record.reports[2].metrics["val_error"] for record in study.records if record.step > 2}
     assert forks_of(study)[0].forked_at == 2 and len(scores) == 1
     assert "WARNING" not in caplog.text
 
@@ -177,8 +175,8 @@ def test_a_program_that_is_scored_by_another_command_follows_a_recipe():
     keys |= {"evaluate": ["python", "score.py", "${checkpoint}"]}
     Path("recipe.yml").write_text(json.dumps(SPACE | keys))
     study = drive(source=_single_run("recipe.yml", []))
-    assert study._notes["decided"]["counted_steps"] == 2
-    saved = [report.metrics["val_error"] for report in study._records[0].reports]
+    assert study.notes["decided"]["counted_steps"] == 2
+    saved = [report.metrics["val_error"] for report in study.records[0].reports]
     rates = [(0.01 if step < 3 else 0.02) * (1 - (3 * step - 1) / 15) for step in range(1, 6)]
     assert saved == pytest.approx([rate / 2 for rate in rates])
 
@@ -206,7 +204,7 @@ def test_a_rate_that_the_program_restores_is_forked_no_more(caplog):
     write_program(restore, more="{'twice': 2 * args.lr}")
     study = drive(source=SPACE)
     assert caplog.text.count("does not take up a new lr") == 1 and "the same rates" in caplog.text
-    assert_recipes_are_true(study._records)
+    assert_recipes_are_true(study.records)
     assert {fork.broken for fork in forks_of(study)} == {True, False}  # the weight still changes
 
 
@@ -231,7 +229,7 @@ def test_a_change_waits_for_a_step_at_which_the_program_saves(caplog):
     keys = {"params": {"lr": 0.01, "absolute": 0.1}, "search": {}}
     changes = [{"at": 0.2, "params": {"lr": 0.02}}, {"at": 0.4, "params": {"absolute": 0.3}}]
     Path("recipe.yml").write_text(json.dumps(SPACE | keys | {"recipe": changes}))
-    (record,) = drive(source=_single_run("recipe.yml", []))._records
+    (record,) = drive(source=_single_run("recipe.yml", [])).records
     assert [stage.step for stage in record.recipe] == [0, 3]
     assert record.state == "complete" and "saved nothing at step 1" in caplog.text
     assert_recipes_are_true([record])
@@ -268,7 +266,7 @@ def test_a_new_rate_survives_torchs_own_loading():
     keys = {"params": {"lr": 0.01, "absolute": 0.1}, "search": {}}
     keys["recipe"] = [{"at": 0.4, "params": {"lr": 0.07, "absolute": 2.1}}]
     Path("recipe.yml").write_text(json.dumps(SPACE | keys))
-    (record,) = drive(source=_single_run("recipe.yml", []))._records
+    (record,) = drive(source=_single_run("recipe.yml", [])).records
     assert record.state == "complete"
     assert_recipes_are_true([record])
     error, momentum = 1, 0

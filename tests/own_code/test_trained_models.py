@@ -154,7 +154,7 @@ def check_study(plans, code, keys):
     for trial in study.trials:
         plan = plans[trial.params["x"]]
         alone = losses_alone(script, plan)
-        reports = study._records[trial.number].reports
+        reports = study.records[trial.number].reports
         assert [report.metrics["loss"] for report in reports] == alone[: len(reports)], plan
         facts = exported(study, trial.number, f"exports/{trial.number}")
         if trial.state == "complete":
@@ -316,5 +316,5 @@ def test_output_that_is_mixed_or_late_keeps_its_count(kind, monkeypatch):
     script = f"{sys.executable} train.py" + ("" if kind == "two ranks" else " | (sleep 0.2; cat)")
     study = drive(source=write(script, "steps: 3\nbudget: {trials: 1}\nparams: {x: 1}"))
     facts = exported(study)
-    assert [report.metrics["loss"] for report in study._records[0].reports] == [5, 1, 3]
+    assert [report.metrics["loss"] for report in study.records[0].reports] == [5, 1, 3]
     assert torch.load(Path("model", facts["model"]))["loss"] == facts["score"] == 1

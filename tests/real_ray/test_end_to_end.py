@@ -22,6 +22,7 @@ from mlflow import MlflowClient
 
 import raysearch
 from raysearch._space.loading import load_space
+from raysearch._study.study import read_study
 from support import (
     RAYSEARCH,
     TOY,
@@ -133,14 +134,14 @@ def run(tmp_path_factory):
         wait_for(lambda: first.printed("Stopping"))
         (project / "hold-8").unlink()
         run.first_status, run.first_output = first.process.wait(60), first.output.read_text()
-    run.stopped = raysearch.load(run.path)
+    run.stopped = read_study(run.path)
 
     (project / "slow").rename(project / "die-17")
     run.second = cli(*TUNE, cwd=folder)
     assert run.second.returncode == 0, run.second.stdout + run.second.stderr
     run.made = steps_made(project)
     (project / "steps.log").unlink()
-    run.study = raysearch.load(run.path)
+    run.study = read_study(run.path)
     run.client = MlflowClient(run.study.tracking_uri)
     return run
 
@@ -170,7 +171,7 @@ def test_the_token_is_nowhere_in_the_study(run):
 def test_a_signal_saves_stops_everything_and_says_how_to_go_on(run):
     assert run.first_status == 130
     assert "The same command again resumes" in run.first_output
-    stopped = run.stopped._records[0]
+    stopped = run.stopped.records[0]
     assert stopped.state == "paused" and stopped.saved > stopped.step >= 8
     assert run.made[0][:17] == list(range(17))  # none twice, up to where a worker may die
     assert not living(run.children)
@@ -269,7 +270,7 @@ def test_it_keeps_the_users_source_with_its_neighbours(run):
 
 def test_the_mlflow_ui_of_a_moved_study_in_a_browser(run, tmp_path):
     moved = shutil.copytree(run.path, tmp_path / "moved 50% [x]")
-    best = raysearch.load(moved).best
+    best = read_study(moved).best
     best.pictures[0].rename(best.pictures[0].with_name("only_here.png"))
     with traced(["ui", moved], tmp_path, "ui") as ui, browser_page() as page:
         url = wait_for(lambda: ui.printed(r"MLflow UI: (\S+)\n"))[1]
@@ -290,7 +291,7 @@ def test_an_export_is_logged_as_a_model_that_mlflow_opens(run, tmp_path, monkeyp
     study = shutil.copytree(run.path, tmp_path / "study")
     uri = re.search(r"In MLflow: (\S+)", cli("export", study, "--to", tmp_path / "model").stdout)[1]
     shutil.rmtree(tmp_path / "model")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", raysearch.load(study).tracking_uri)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", read_study(study).tracking_uri)
     weight = raysearch.load_checkpoint(run.study.best.checkpoint)["w"].item()
     for name in (uri, f"runs:/{run.study.best.run_id}/model"):
         assert mlflow.pyfunc.load_model(name).predict(np.array([2.0])) == 2 * weight
@@ -300,5 +301,5 @@ def test_an_export_is_logged_as_a_model_that_mlflow_opens(run, tmp_path, monkeyp
 def test_train_runs_the_winner_for_longer(run):
     result = cli("train", run.path, "steps=40", "--out", "longer", cwd=run.folder)
     assert result.returncode == 0, result.stderr
-    (trial,) = raysearch.load(run.folder / "longer").trials
+    (trial,) = read_study(run.folder / "longer").trials
     assert (trial.params, trial.state, trial.steps) == (run.study.best.params, "complete", 40)

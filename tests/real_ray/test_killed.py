@@ -17,8 +17,9 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-import raysearch
+from raysearch import Study
 from raysearch._space.loading import load_space
+from raysearch._study.study import read_study
 from support import (
     RAYSEARCH,
     TOY,
@@ -76,21 +77,21 @@ def run(tmp_path_factory):
         driver.kill()
         wait_for(lambda: not living(run.family), 120)
         run.scratch = Path(re.search(r"cat (\S+)\)", (killed / "output.txt").read_text())[1]).parent
-        run.cut = raysearch.load(killed / "out")
+        run.cut = read_study(killed / "out")
 
         (killed / "hold-17").unlink()
         with closing(sqlite3.connect(killed / "out/mlflow.db", timeout=60)) as reader:
             reader.execute("BEGIN")
             reader.execute("SELECT * FROM runs").fetchall()
             started.append(driver := start([*RAYSEARCH, *TUNE, *IMPATIENT], killed))
-            wait_for(lambda: raysearch.load(killed / "out").best or driver.poll() is not None)
+            wait_for(lambda: read_study(killed / "out").best or driver.poll() is not None)
         status, run.output = driver.wait(400), (killed / "output.txt").read_text()
         assert status == 0, run.output
     finally:
         for process in living(started):
             for each in [*process.children(), process]:
                 each.terminate()
-    run.study = raysearch.load(killed / "out")
+    run.study = read_study(killed / "out")
     return run
 
 
@@ -114,7 +115,7 @@ def test_the_same_command_finishes_the_exact_budget_and_repeats_one_interval_at_
 
 
 def test_nothing_stays_running(run):
-    assert all(trial.state.is_finished() for trial in run.study.to_optuna().trials)
+    assert all(trial.state.is_finished() for trial in Study(run.study).to_optuna().trials)
     runs = MlflowClient(run.study.tracking_uri).search_runs(["1"])
     assert len(runs) == 5
     assert "RUNNING" not in {each.info.status for each in runs}
@@ -130,9 +131,9 @@ def test_a_hung_trial_ends_alone_and_shows_where_it_was(run):
 
 
 def test_a_worker_whose_cuda_context_may_be_spoilt_trains_no_more(run):
-    spoilt = run.study._records[2]
+    spoilt = run.study.records[2]
     assert "CUDA error" in spoilt.error
-    later = [r for t in run.study._records for r in t.reports if r.time > spoilt.reports[0].time]
+    later = [r for t in run.study.records for r in t.reports if r.time > spoilt.reports[0].time]
     assert later
     assert spoilt.reports[0].metrics["pid"] not in {report.metrics["pid"] for report in later}
 
@@ -145,7 +146,7 @@ def test_a_full_disk_is_a_clear_stop_and_the_study_resumes_elsewhere(run):
     assert re.search(r"Error: The disk of \S+/disk/out is full", output)
     assert "Traceback" not in output
     with chdir(run.full):
-        before = raysearch.load("out")._records[0].reports
+        before = read_study("out").records[0].reports
         study = drive(*FILLS)
-        assert before and study._records[0].reports[: len(before)] == before
+        assert before and study.records[0].reports[: len(before)] == before
         assert_unbroken(study, load_space("line.yml"))

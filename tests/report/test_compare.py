@@ -79,7 +79,7 @@ def test_show_adds_columns_and_sorts(painted, capsys, sort, reverse):
     print_study(study, 5, ["loss.fit"], sort)
     header, *rows = capsys.readouterr().out.splitlines()[2:8]
     assert header.split() == ["trial", "state", "steps", "error", "loss.fit", "cost", "parameters"]
-    ordered = sorted(study._ranking, key=lambda trial: trial.metrics["cost"], reverse=reverse)
+    ordered = sorted(study.ranking, key=lambda trial: trial.metrics["cost"], reverse=reverse)
     assert [int(line.split()[0]) for line in rows] == [trial.number for trial in ordered[:5]]
 
 

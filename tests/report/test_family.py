@@ -41,13 +41,13 @@ def test_the_report_shows_the_recipe_the_tree_and_the_values_over_time(study, pa
         page.locator(f"{section}.drawn").wait_for()
     forks = {trial.number for trial in study.trials if trial.parent is not None}
     labels = {*map(int, page.locator("#family-0 .textpoint").all_text_contents())}
-    assert labels == forks | {study._lineage(best)[0].number}
+    assert labels == forks | {study.lineage(best)[0].number}
     for name in ("penalty", "weight_decay"):
         assert page.locator(f"#courses [aria-label='{name} through training']").count() == 1
 
     spent = sum(trial.steps - (trial.forked_at or 0) for trial in study.trials) / 20
     assert data.training_spent()[1] == count_savings(data).spent_trainings == pytest.approx(spent)
-    rates = dict(rate_curve(study._records[best.number], 20))
+    rates = dict(rate_curve(study.records[best.number], 20))
     for stage in best.recipe:
         schedule = raysearch.Schedule(**stage["params"]["schedule"])
         assert rates[stage["step"]] == schedule.lr(stage["step"], 20)

@@ -142,5 +142,5 @@ def test_device_hours_are_counted_and_kept():
     keys = {"command": [sys.executable, "-c", "import time; time.sleep(1.2); print('loss: 1')"]}
     keys |= {"metric": "loss", "mode": "min", "params": {}}
     first = drive(source=keys | {"budget": {"trials": 1}})
-    assert 0 < first.device_hours["CPU core"] * 3600 <= first._notes["seconds"]
+    assert 0 < first.device_hours["CPU core"] * 3600 <= first.notes["seconds"]
     assert drive(source=keys | {"budget": {"trials": 1}}).device_hours == first.device_hours

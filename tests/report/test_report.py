@@ -175,7 +175,7 @@ def test_any_metric_is_drawn_and_no_axis_mixes_steps(painted, page):
     page.goto((study.path / "report.html").as_uri())
     complete = [trial for trial in study.trials if trial.state == "complete"]
     page.select_option("#step", index=0)
-    first = [record.reports[0].metrics["error"] for record in study._records]
+    first = [record.reports[0].metrics["error"] for record in study.records]
     assert ys(drawn(page, "#against-0")) == pytest.approx(sorted(first), 1e-4)
     page.select_option("#step", f"step 4 ({len(complete)} trials)")
     for metric in ("cost", "seconds_per_step", "error"):

@@ -45,7 +45,7 @@ def test_trials_stop_where_tunes_scheduler_alone_stops_them(given, alone):
     options = {"max_t": 8, "reduction_factor": 2} if alone is ASHAScheduler else {}
     tune = alone("training_iteration", "loss", "min", grace_period=2, **options)
     controller = type("Controller", (), {"get_live_trials": list})
-    records = study(scheduler=given, sampler="random")._records
+    records = study(scheduler=given, sampler="random").records
     for record in records:
         trial, best = type("Trial", (), {"trial_id": record.name})(), float("inf")
         tune.on_trial_add(controller, trial)

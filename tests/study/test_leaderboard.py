@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
+from raysearch import Study
 from raysearch._space.loading import load_space
 from support import ROOT, drive
 
@@ -67,7 +68,7 @@ def test_after_a_change_no_earlier_trial_wins_or_counts(change, line, caplog):
     assert competing(study) == [3, 4, 5]
     assert (study.baseline.number, study.baseline.score) == (3, 10.5)
     assert study.best.score >= 10
-    assert study.to_optuna().best_value == study.best.score
+    assert Study(study).to_optuna().best_value == study.best.score
     assert tune().to_dict() == study.to_dict() == raysearch.load("out").to_dict()
 
     edit(change[0], change[2], change[1])

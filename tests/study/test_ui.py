@@ -33,7 +33,7 @@ def test_only_the_printed_link_opens_the_ui_which_rebuilds_a_damaged_database(to
             ::-1
         ]
         assert child["info"]["run_name"] == "trial-0000 (winner, defaults)"
-        assert parent["info"]["end_time"] == int(study._records[0].reports[-1].time * 1000)
+        assert parent["info"]["end_time"] == int(study.records[0].reports[-1].time * 1000)
         assert browser.get(f"{root}/ajax-api/3.0/mlflow/assistant/config").status_code == 404
         assert search(Authorization=f"Bearer {token}").ok
         assert search(browser, Origin="http://127.0.0.1:1").status_code == 401

@@ -44,7 +44,7 @@ def weight_effects(
     data: ReportData, series: Series, terms: LossTerms, importance: Importance | None
 ) -> list[WeightEffect]:
     """Say for each loss weight what it did to its own term, and to the score."""
-    named = {"winner": data.winner, "defaults": data.entry(data.study._complete_baseline)}
+    named = {"winner": data.winner, "defaults": data.entry(data.study.complete_baseline)}
 
     def last_value(entry: Entry, term: str | None) -> float | None:
         return value_at(series[entry.trial.number].get(term or "", []), math.inf)
