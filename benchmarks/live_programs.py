@@ -18,8 +18,8 @@ from raysearch._driver.jobs import job_for
 from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._launch import describe_study
+from raysearch._session.opening import open_study
 from raysearch._session.schedulers import make_scheduler
-from raysearch._session.session import open_study
 from raysearch._space.loading import load_space
 from raysearch._space.space import Space
 from raysearch._study.study import StudyResults

@@ -70,12 +70,11 @@ def launch(
         with folder.locked():
             manifest = _as_found(folder, manifest)  # another run may have begun it meanwhile
             from ._session.session import Session
+            from ._session.workers import on_ray
             from ._terminal.outcome import print_outcome
 
-            session = Session(space, folder, manifest, began)
-            study = run_session(
-                folder, lambda: session.run(machine, address, retry_failed, keep_scores, origin)
-            )
+            session = Session(space, folder, manifest, began, on_ray(space, machine, address))
+            study = run_session(folder, lambda: session.run(retry_failed, keep_scores, origin))
         print_outcome(study)
     return study
 

@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,15 +19,13 @@ import pytest
 
 from raysearch import Trainable
 from raysearch._driver.backend import Delivered
-from raysearch._driver.driver import Driver
-from raysearch._driver.jobs import job_for
 from raysearch._driver.local import LocalBackend
-from raysearch._driver.loop import MainLoop
-from raysearch._driver.steering import Steering, with_steered_budget
 from raysearch._launch import describe_study
 from raysearch._search.run import Run, signed
+from raysearch._session.displays import Displays
 from raysearch._session.schedulers import make_scheduler
-from raysearch._session.session import open_study
+from raysearch._session.session import Session
+from raysearch._session.workers import Workers, in_this_process
 from raysearch._space.loading import load_space
 from raysearch._space.objectives import MEASURED
 from raysearch._space.params.distributions import read_tree
@@ -170,11 +169,32 @@ class MortalBackend(LocalBackend):
         return events
 
 
-def driver_of(*overrides, source="line.yml", slots=1, retry=False, keep_scores=False):
+def mortal(slots, reports, job):
+    backend = MortalBackend(job, slots)
+    backend.left = reports
+    return closing(backend)
+
+
+def killable():
+    """A session that is killed tidies nothing up."""
+    close = Session._close
+
+    def close_unless_killed(*arguments):
+        if not isinstance(sys.exception(), Killed):
+            close(*arguments)
+
+    return mock.patch.object(Session, "_close", close_unless_killed)
+
+
+def session_of(overrides, source, workers):
     space = source if isinstance(source, Space) else load_space(source, overrides)
-    store, board = open_study(space, *describe_study(space, "tune", "out"), retry, keep_scores)
-    space = with_steered_budget(replace(space, scheduler=store.manifest.scheduler), store)
-    return Driver(space, store, make_scheduler, slots, time.monotonic(), board)
+    folder, manifest = describe_study(space, "tune", "out")
+    space = replace(space, scheduler=manifest.scheduler)
+    return Session(space, folder, manifest, time.monotonic(), workers, Displays)
+
+
+def driver_of(*overrides, source="line.yml", slots=1, retry=False, keep_scores=False):
+    return session_of(overrides, source, in_this_process(slots)).open(retry, keep_scores)
 
 
 def drive(
@@ -186,27 +206,17 @@ def drive(
     keep_scores=False,
     watcher=None,
 ):
-    """Run a study in `out` through the real main loop, in this process and without MLflow.
+    """Run a study in `out` through a real session, in this process and without MLflow.
 
     With `reports`, it stops dead after so many.
     """
-    driver = driver_of(*overrides, source=source, slots=slots, retry=retry, keep_scores=keep_scores)
+    session = session_of(overrides, source, Workers(slots, partial(mortal, slots, reports)))
+    store = session.open(retry, keep_scores).store
     if watcher:
-        driver.store.watch(watcher)
-    if retry:
-        driver.retry_failed()
-    with suppress(Killed):
-        steering = Steering(driver, driver.space.settings.budget, since=0)
-        steering.take_up()
-        if first := driver.next_segment():
-            with (
-                job_for(driver.space, True, driver.store.folder.path) as job,
-                closing(MortalBackend(job, slots)) as backend,
-            ):
-                backend.left = reports
-                MainLoop(driver, backend, steering=steering).run(first)
-        driver.settle(finished=not steering.study_stopped)
-    return driver.store.view()
+        store.watch(watcher)
+    with suppress(Killed), killable():
+        session.train(retry)
+    return store.view()
 
 
 @contextmanager

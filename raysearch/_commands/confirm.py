@@ -22,6 +22,7 @@ from .._search.confirmation import Confirmation, fresh_seeds, run_key
 from .._search.finalists import pick_finalists
 from .._search.state import TrialState
 from .._session.confirm_session import ConfirmSession
+from .._session.workers import on_ray
 from .._space.loading import resolve_space
 from .._space.space import Space
 from .._space.yaml.macros import UNSEEDED, is_seeded
@@ -73,8 +74,9 @@ def confirm(path: Path, options: Options) -> StudyResults:
             return held or study
         with folder.locked():
             stored = held.manifest if held and held.manifest.format > 1 else manifest
-            session = ConfirmSession(space, folder, stored, began, plan, trials)
-            arguments = (machine, address, options.retry_failed, options.keep_scores)
+            workers = on_ray(space, machine, address)
+            session = ConfirmSession(space, folder, stored, began, workers, plan, trials)
+            arguments = (options.retry_failed, options.keep_scores)
             study = run_session(folder, lambda: session.run(*arguments))
         print_outcome(study)
     return study

@@ -15,7 +15,9 @@ from .._study.problem.leaderboard import Leaderboard
 from .._study.problem.moves import beside_study
 from .._study.storage import Storage
 from .._study.trial import TrialRecord
-from .session import Session, open_study
+from .opening import open_study
+from .session import Session
+from .workers import Workers
 
 log = logging.getLogger("raysearch")
 
@@ -31,10 +33,11 @@ class ConfirmSession(Session):
         folder: StudyFolder,
         manifest: Manifest,
         began: float,
+        workers: Workers,
         plan: Confirmation,
         trials: list[TrialRecord],
     ) -> None:
-        super().__init__(space, folder, manifest, began)
+        super().__init__(space, folder, manifest, began, workers)
         self._plan, self._trials = plan, trials
 
     def _open(self, retry_failed: bool, keep_scores: bool) -> tuple[TrialStore, Leaderboard]:

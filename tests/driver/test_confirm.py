@@ -13,10 +13,7 @@ from typer.testing import CliRunner
 import raysearch
 from raysearch import _launch
 from raysearch._commands.cli import app
-from raysearch._driver.jobs import job_for
-from raysearch._driver.loop import MainLoop
 from raysearch._search.schedulers.plans import plan_search
-from raysearch._session import session as _session
 from raysearch._space.loading import load_space
 from raysearch._study.study import read_study
 from raysearch._terminal.plan import print_plan
@@ -72,15 +69,11 @@ for step in (1, 2):
 
 @pytest.fixture(autouse=True)
 def without_ray(tmp_path, monkeypatch):
-    def train(self, first, machine, address):
-        with (
-            job_for(self._space, True, self._folder.path) as job,
-            closing(MortalBackend(job, slots=1)) as backend,
-        ):
-            MainLoop(self._driver, backend, steering=self._steering).run(first)
-
-    monkeypatch.setattr(_session.Session, "_train", train)
-    monkeypatch.setattr(_session, "Tracker", lambda *_: mock.Mock(run_ids={}))
+    monkeypatch.setattr(
+        "raysearch._ray.backend.ray_backend", lambda space, job, *_: closing(MortalBackend(job))
+    )
+    monkeypatch.setattr("raysearch._session.displays.Tracker", lambda *_: mock.Mock(run_ids={}))
+    monkeypatch.setattr("raysearch._session.displays.LiveReport", mock.Mock())
     monkeypatch.setattr(_launch, "_leave_report", lambda folder: None)
     monkeypatch.setenv("FOLDS_LOG", str(tmp_path / "log"))
     (tmp_path / "project").mkdir()

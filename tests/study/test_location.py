@@ -9,7 +9,7 @@ import pytest
 
 import raysearch
 from raysearch._launch import describe_study
-from raysearch._session.session import open_study
+from raysearch._session.opening import open_study
 from raysearch._space.loading import load_space
 from raysearch._study.copies import write_twice
 from raysearch._study.problem.identity import CONTENT
