@@ -1,15 +1,16 @@
 """The part of live.py that runs tasks as programs, through the real main loop and real files."""
 
-import json
 import pickle
 import shutil
 import tempfile
 import time
 from contextlib import chdir, closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from live_studies import Saved
 from live_tasks import Classifier, Inpainter, Segmenter, Task
 from live_train import EPOCHS
 
@@ -82,17 +83,13 @@ def measure(task: type[Task], scheduler: str, trainings: int, seed: int) -> dict
     }
 
 
-def compare(seeds: range, save: Path | None) -> None:
-    """Print the table. With `save`, each result is kept at once, and is not measured again."""
-    results = json.loads(save.read_text()) if save and save.exists() else {}
+def compare(saved: Saved, seeds: range) -> None:
+    """Print the table."""
     gains = np.zeros((len(ROWS), len(TASKS), len(seeds)))
     for column, task, row in np.ndindex(gains.shape[::-1]):
         case = TASKS[task], *ROWS[row], seeds[column]
-        if (key := " ".join(map(str, [case[0].__name__, *case[1:]]))) not in results:
-            results[key] = measure(*case)
-            if save:
-                save.write_text(json.dumps(results, indent=1))
-        gains[row, task, column] = results[key]["gain"]
+        name = " ".join(map(str, ["program", case[0].__name__, *case[1:]]))
+        gains[row, task, column] = saved.get(name, partial(measure, *case))["gain"]
     print(f"{len(seeds)} seeds: branching's gain with 5 trainings over halving's with 10")
     branching, halving = gains / gains[-1].mean(1, keepdims=True)
     shares = branching.mean(1)

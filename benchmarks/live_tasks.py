@@ -1,4 +1,4 @@
-"""Seven vision tasks that train in a fraction of a second, each with a policy and loss weights.
+"""Nine vision tasks that train in a fraction of a second, each with a policy and loss weights.
 
 The data is scikit-learn's digits and its two photographs. Validation and test data are apart from
 each other and from the training data. Each range spans a factor of ten on either side of a guess.
@@ -111,8 +111,11 @@ class Classifier(Task):
     def make_optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.model.parameters(), momentum=0.9, fused=True)
 
+    def augmented(self, images: Tensor) -> Tensor:
+        return _noisy(images)
+
     def terms(self, x: Tensor, y: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        logits = self.model(_noisy(x))
+        logits = self.model(self.augmented(x))
         logs = logits.log_softmax(1)
         return F.nll_loss(logs, y), {"smoothing": -logs.mean(), "logits": logits.square().mean()}
 
@@ -141,6 +144,27 @@ class FewLabels(Classifier):
 
     def score(self, x: Tensor, y: Tensor) -> Tensor:
         return F.mse_loss(self.model(x).softmax(1), F.one_hot(y, 10).float())  # Brier's
+
+
+class OverfitsEarly(Classifier):
+    """A hundred digits, with no augmentation, of which a third have a label drawn at random."""
+
+    rate, examples, mislabelled = 0.07, 100, 0.33
+
+    def data(self) -> list[tuple[Tensor, Tensor]]:
+        (images, labels), *held_out = super().data()
+        images, labels = images[: self.examples], labels[: self.examples]
+        is_wrong = torch.rand(len(labels)) < self.mislabelled
+        return [(images, labels.where(~is_wrong, torch.randint_like(labels, 10))), *held_out]
+
+    def augmented(self, images: Tensor) -> Tensor:
+        return images
+
+
+class OverfitsLate(OverfitsEarly):
+    """More digits, fewer wrong labels and a lower rate."""
+
+    rate, examples, mislabelled = 0.05, 200, 0.2
 
 
 class Denoiser(Task):
@@ -247,6 +271,7 @@ class Vae(Gan):
 TUNING = (Classifier, Denoiser, Gan)
 """The tasks on which the settings of branching were chosen."""
 HELD_OUT = (FewLabels, Inpainter, Segmenter, Vae)
+OVERFITTING = (OverfitsEarly, OverfitsLate)
 
 
 def _network(*sizes: int) -> nn.Module:
