@@ -22,7 +22,7 @@ from alone import run_alone
 
 from raysearch._search.run import Run, signed
 from raysearch._search.samplers.searcher import Searcher
-from raysearch._search.schedulers.plans import plan_search
+from raysearch._search.schedulers.plan import plan_search
 from raysearch._search.schedulers.rungs import ETA, with_trend_bonus
 from raysearch._space.loading import load_space
 from raysearch._space.space import Space

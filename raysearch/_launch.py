@@ -20,7 +20,7 @@ from ._base.passwords import hide_password
 from ._driver.slots.resources import Machine, plan_slots, this_machine
 from ._metric_check import announce_experiment, check_metric
 from ._ray.job import job_address, refuse_client, refuse_temporary
-from ._search.schedulers.plans import plan_search
+from ._search.schedulers.plan import plan_search
 from ._space.code_kind import CodeKind
 from ._space.forks import FORKING, why_not
 from ._space.params.tree import searched

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._base.errors import StudyError
-from .._search.schedulers.plans import plan_search
+from .._search.schedulers.plan import plan_search
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
 

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._search.schedulers.plan import Plan
-from .._search.schedulers.plans import plan_search
+from .._search.schedulers.plan import Plan, plan_search
 from .._space.code_kind import CodeKind
 from .._space.settings import Settings
 from .._space.space import Space

@@ -16,7 +16,7 @@ from raysearch._driver.counting import steps_spent_counting
 from raysearch._hook import observer
 from raysearch._hook.optimizers.schedule import Imposer
 from raysearch._hook.patches.training import observe_libraries
-from raysearch._search.schedulers.plans import plan_search
+from raysearch._search.schedulers.plan import plan_search
 from raysearch._space.loading import load_space
 from raysearch._terminal.plan import print_plan
 from raysearch._worker.program.imposed import ImposedSchedule

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import raysearch
-from raysearch._search.schedulers.plans import plan_search
+from raysearch._search.schedulers.plan import plan_search
 from raysearch._space.loading import load_space
 from raysearch._terminal.plan import print_plan
 from support import drive, reports_of, runner_for

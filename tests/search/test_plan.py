@@ -1,6 +1,6 @@
 import pytest
 
-from raysearch._search.schedulers.plans import plan_search
+from raysearch._search.schedulers.plan import plan_search
 from support import space_of
 
 

@@ -13,7 +13,7 @@ from ..._search.budget import Spending
 from ..._search.run import Run
 from ..._search.samplers.evidence import Earlier
 from ..._search.samplers.searcher import MakeSearcher, Searcher
-from ..._search.schedulers.plans import plan_search
+from ..._search.schedulers.plan import plan_search
 from ..._search.schedulers.scheduler import Scheduler
 from ..._space.space import Space
 from .given_objects import make_given

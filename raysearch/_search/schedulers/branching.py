@@ -21,7 +21,7 @@ from .forking import Fork, Forking
 from .halving import Halving
 from .moves import mirrored_moves
 from .opening import opening_space, opening_steps
-from .plans import plan_search
+from .plan import plan_search
 
 
 class Branching(Forking):

@@ -8,7 +8,7 @@ from ..budget import Spending
 from ..confirmation import Confirmation
 from ..run import Run
 from ..samplers.evidence import Earlier
-from .plans import plan_search
+from .plan import plan_search
 from .scheduler import Scheduler
 
 

@@ -12,9 +12,7 @@ from ..samplers.evidence import Earlier
 from ..samplers.searcher import MakeSearcher, Searcher
 from .forking import Fork, Forking
 from .moves import perturbed
-from .plans import plan_search
-
-_QUANTILE = 0.25
+from .plan import REPLACED_SHARE, plan_search
 
 
 class PopulationBasedTraining(Forking):
@@ -66,4 +64,4 @@ class PopulationBasedTraining(Forking):
 
 
 def _count_replaced(size: int) -> int:
-    return min(math.ceil(size * _QUANTILE), size // 2)
+    return min(math.ceil(size * REPLACED_SHARE), size // 2)

@@ -1,19 +1,28 @@
-"""Lays out a search from its budget: the rungs, and what the budget should buy."""
+"""Lays out a search from its space and its budget, before any trial runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from ..._space.forks import fork_steps
 from ..._space.params.grid import count_trials
 from ..._space.space import Space
 from ..budget import count_front
 from ..confirmation import count_finalists, count_runs
+from .opening import opening_space
+from .rung_steps import halving_rungs, pruner_rungs
 from .rungs import ETA
 from .trust import promoted_share
 
-_MOST_CUTS, _ENDLESS_CUTS = 5, 8
-_AMPLE_PROPOSALS = 200
+REPLACED_SHARE = 0.25
+"""The share of its population that population-based training replaces at each fork."""
+
+_AMPLE_TRIALS = 200
+"""Beyond so many trials, judging each at a later rung is worth more than starting further ones."""
 _PENDING_SHARE, _LEAST_PENDING = 1 / 4, 4
+"""The share of the trials, and the least number, that may be proposed before any has a score."""
+_WIDTH_IN_TIME = 5
+"""The branches that are expected under a budget of time, before the pace is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,23 +58,33 @@ class Plan:
         return _mean_steps(self.rungs[self.entry :], self.share)
 
 
+def plan_search(space: Space) -> Plan:
+    """Return the plan of whichever scheduler the space has."""
+    match space.scheduler:
+        case "halving":
+            return plan_halving(space)
+        case "branching":
+            return _plan_branching(space)
+        case "pbt":
+            return _plan_population(space)
+    return replace(plan_halving(space), rungs=pruner_rungs(space), entry=0)
+
+
 def plan_halving(space: Space) -> Plan:
     budget, search, steps = space.settings.budget, space.settings.search, space.steps
-    baseline, trainings = space.defaults is not None, budget.trainings or math.inf
-    most = budget.trials or math.inf
+    has_defaults, trainings = space.defaults is not None, budget.trainings or math.inf
+    most_trials = budget.trials or math.inf
     if search.sampler_name == "grid":
-        most = min(most, count_trials(space.tree, space.first))
-    finalists = count_finalists(search.confirm, baseline, trainings)
-    confirmations = count_runs(search.confirm, baseline, finalists)
-    defaults, finishers = 1 if baseline else 0, max(1, finalists)
+        most_trials = min(most_trials, count_trials(space.tree, space.first))
+    finalists = count_finalists(search.confirm, has_defaults, trainings)
+    confirmations = count_runs(search.confirm, has_defaults, finalists)
+    defaults, finishers = int(has_defaults), max(1, finalists)
     if len(space.objectives) > 1:
-        finishers = max(finishers, count_front(trainings - confirmations, most))
-    lay_out = _endless_rungs if space.endless else _rungs
-    rungs = lay_out(steps, space.report_every) if search.early_stopping else (steps,)
-    rungs, trusted = from_min_steps(rungs, space), trusted_budget(space)
+        finishers = max(finishers, count_front(trainings - confirmations, most_trials))
+    rungs, trusted = halving_rungs(space), trusted_budget(space)
     promoted = 1 / ETA if trusted is None else promoted_share([], trusted)
 
-    def affords(entry: int) -> float:
+    def trials_bought(entry: int) -> float:
         # The last proposal needs room to be finished.
         spare = trainings - confirmations - defaults - finishers
         if spare < 0:
@@ -74,23 +93,23 @@ def plan_halving(space: Space) -> Plan:
 
     # A later rung judges better. Trials enter at the latest that still buys enough of them, if
     # the rungs after it can narrow those down to one. What time buys is not known beforehand.
-    wanted, entry = min(most, _AMPLE_PROPOSALS), 0
+    wanted, entry = min(most_trials, _AMPLE_TRIALS), 0
     while not (budget.time or space.endless) and entry < len(rungs) - 2:
-        if affords(entry + 1) < wanted or wanted >= ETA ** (len(rungs) - 1 - entry):
+        if trials_bought(entry + 1) < wanted or wanted >= ETA ** (len(rungs) - 1 - entry):
             break
         entry += 1
-    trials = min(most, affords(entry))
-    share = int(_PENDING_SHARE * trials) if math.isfinite(trials) else 0
+    trials = min(most_trials, trials_bought(entry))
+    pending = int(_PENDING_SHARE * trials) if math.isfinite(trials) else 0
     return Plan(
         rungs=rungs,
         entry=entry,
         share=promoted,
-        most_trials=most,
+        most_trials=most_trials,
         trials=trials,
         finalists=finalists,
         finishers=finishers,
         confirmations=confirmations,
-        most_pending=max(_LEAST_PENDING, share) if search.learns else math.inf,
+        most_pending=max(_LEAST_PENDING, pending) if search.learns else math.inf,
     )
 
 
@@ -102,24 +121,39 @@ def trusted_budget(space: Space) -> float | None:
     return None if space.has_trade_offs or space.endless else space.settings.budget.trainings or 1
 
 
-def from_min_steps(rungs: tuple[int, ...], space: Space) -> tuple[int, ...]:
-    """Replace the rungs before `search.min_steps` with one at the first report that is not."""
-    least, every = space.settings.search.min_steps or 0, space.report_every
-    if least <= rungs[0]:
-        return rungs
-    first = min(math.ceil(least / every) * every, space.steps)
-    return (first, *(step for step in rungs if step > first))
+def _plan_branching(space: Space) -> Plan:
+    plan, forks = plan_halving(space), fork_steps(space, "branching")
+    shortened = opening_space(space)
+    opening, width = plan_halving(shortened), _WIDTH_IN_TIME
+    if short_trainings := shortened.settings.budget.trainings:
+        opening_steps = (short_trainings - int(space.defaults is not None)) * shortened.steps
+        steps_left = _free_trainings(space, plan) * space.steps - opening_steps
+        width = max(1, round(steps_left / (space.steps - forks[0])))
+    return replace(
+        plan,
+        rungs=(*opening.rungs, *forks[1:], space.steps),
+        entry=opening.entry,
+        trials=min(plan.most_trials, opening.trials + (width - 1) * len(forks)),
+        most_pending=opening.most_pending,
+        forks=forks,
+        width=width,
+    )
 
 
-def _rungs(steps: int, every: int) -> tuple[int, ...]:
-    """Place rungs at reports 1, 2, 4 and so on up to half of the trial, and at its end."""
-    early = [every << k for k in range(steps.bit_length()) if k == 0 or 2 * (every << k) <= steps]
-    return (*(step for step in early[-_MOST_CUTS:] if step < steps), steps)
+def _plan_population(space: Space) -> Plan:
+    plan, forks = plan_halving(space), fork_steps(space, "pbt")
+    members, trials_per_member = _free_trainings(space, plan), 1 + len(forks) * REPLACED_SHARE
+    # Forks count as trials, and make up as much as half of them.
+    width = max(1, int(min(members, plan.most_trials / 2))) if math.isfinite(members) else 0
+    trials = min(plan.most_trials, int(space.defaults is not None) + members * trials_per_member)
+    rungs = (*forks, space.steps)
+    return replace(plan, rungs=rungs, entry=0, forks=forks, width=width, trials=trials)
 
 
-def _endless_rungs(steps: int, every: int) -> tuple[int, ...]:
-    """Place rungs at reports 1, 3, 9 and so on, for code whose end is not known."""
-    return (*(every * ETA**k for k in range(_ENDLESS_CUTS) if every * ETA**k < steps), steps)
+def _free_trainings(space: Space, plan: Plan) -> float:
+    """Return the trainings of the budget that neither the defaults nor confirmation take."""
+    trainings = space.settings.budget.trainings or math.inf
+    return trainings - plan.confirmations - int(space.defaults is not None)
 
 
 def _mean_steps(rungs: tuple[int, ...], share: float) -> float:
