@@ -17,7 +17,7 @@ import optuna
 from search import bare_space
 
 from raysearch._search.confirmation import Confirmation, fresh_seeds, judge
-from raysearch._search.finalists import pick_finalists
+from raysearch._search.leaders import pick_finalists
 from raysearch._search.run import Run
 from raysearch._search.schedulers.confirming import Confirming
 from raysearch._search.schedulers.halving import Halving

@@ -19,7 +19,7 @@ from .._export.saved import pick_trial, stored_document, trial_space
 from .._launch import alone_in_process, describe_study, prepare, run_session
 from .._ray.job import job_address
 from .._search.confirmation import Confirmation, fresh_seeds, run_key
-from .._search.finalists import pick_finalists
+from .._search.leaders import pick_finalists
 from .._search.state import TrialState
 from .._session.confirm_session import ConfirmSession
 from .._session.workers import on_ray

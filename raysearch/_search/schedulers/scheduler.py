@@ -11,7 +11,7 @@ from typing import Any
 from ..._space.space import Space
 from ..budget import Spending
 from ..confirmation import Confirmation, count_runs, find_dropped, fresh_seeds, run_key
-from ..finalists import contenders, pick_finalists
+from ..leaders import contenders, pick_finalists
 from ..run import Run, signed
 from .plan import Plan
 
