@@ -13,7 +13,7 @@ from .._base.console import counted, duration, shown
 from .._base.environment import quiet_libraries
 from .._base.errors import InputError
 from .._base.logs import terminal_log
-from .._base.nested import dig, flatten
+from .._base.nested import flatten
 from .._driver.standings import Standings
 from .._export.saved import pick_trial, stored_document, trial_space
 from .._launch import alone_in_process, describe_study, prepare, run_session
@@ -66,7 +66,7 @@ def confirm(path: Path, options: Options) -> StudyResults:
         folder, manifest = describe_study(space, "tune", out)
         machine = prepare(space, "confirm", folder, address)
         held = read_study(folder.path) if is_study(folder.path) else None
-        made_from = dig(held.notes, ["confirmation", "made_from"]) if held else None
+        made_from = held.notes.get("confirmation", {}).get("made_from") if held else None
         if trials and held and held.trials and made_from != plan.made_from:
             raise InputError(f"{shown(folder.path)} holds other trials. Give --out a new folder.")
         _say_cost(study, held, plan, space)

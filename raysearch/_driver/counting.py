@@ -7,17 +7,16 @@ from typing import Any
 
 from .._search.state import TrialState
 from .._space.space import Space
+from .._study.notes import Notes
 from .._worker.program.imposed import COUNTED_STEPS, ESTIMATE, UPDATES, updates_in
 from .trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
 
-_REDONE = "recounted_steps"
 
-
-def steps_spent_counting(notes: Mapping[str, Any]) -> int:
+def steps_spent_counting(notes: Notes) -> int:
     """Return the steps that a study has run only to learn the count. The budget leaves them out."""
-    return notes.get("decided", {}).get(COUNTED_STEPS, 0) + notes.get(_REDONE, 0)
+    return notes.get("decided", {}).get(COUNTED_STEPS, 0) + notes.get("recounted_steps", 0)
 
 
 class Counting:
@@ -54,7 +53,7 @@ class Counting:
             *(f"{value:,}", f"{estimate:,}", value),
         )
         trials = [t for t in self._store.trials.values() if t.competes and not t.broken]
-        self._store.storage.note(_REDONE, sum(max(0, t.step - t.inherited) for t in trials))
+        self._store.storage.note(recounted_steps=sum(max(0, t.step - t.inherited) for t in trials))
         for trial in trials:
             if trial.state == TrialState.RUNNING:
                 self._outdated.add(trial.name)

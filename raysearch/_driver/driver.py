@@ -99,7 +99,7 @@ class Driver:
         self.save_clock()
         store.watch(self._observe)
         if space.kind.has_own_loop:
-            store.storage.note("own_loop", {"seeded": is_seeded(space.settings)})
+            store.storage.note(own_loop={"seeded": is_seeded(space.settings)})
         if self.spending.proposals and self._searches:
             log.info("Resuming from the %d trials recorded.", self.spending.proposals)
         for trial in list(store.trials.values()):
@@ -126,12 +126,11 @@ class Driver:
             return None
         self.scheduler.ignored = self._fork_checks.ignored
         run = self.scheduler.decide(self._seconds)
-        for key, value in self.scheduler.notes.items():
-            self.store.storage.note(key, value)
+        self.store.storage.note(**self.scheduler.notes)
         if run is None:
             return None
         if self._searches:
-            self.store.storage.note("finished", False)
+            self.store.storage.note(finished=False)
         if not self._has_trained:
             self._has_trained = True
             self._note_commit()
@@ -206,7 +205,7 @@ class Driver:
                 self._warn_once(text, text)
             case Decided(key, value):
                 self._counting.take(key, value)
-                self.store.storage.note("decided", {key: value} | self._notes.get("decided", {}))
+                self.store.storage.note(decided={key: value} | self._notes.get("decided", {}))
                 return self._notes["decided"][key] == value
         return True
 
@@ -306,9 +305,9 @@ class Driver:
             return
         self._clock_saved = seconds
         if self._searches:
-            self.store.storage.note("seconds", seconds)
+            self.store.storage.note(seconds=seconds)
         if self._device_seconds is not None:
-            self.store.storage.note("device_seconds", dict(self._device_seconds))
+            self.store.storage.note(device_seconds=dict(self._device_seconds))
 
     def settle(self, finished: bool) -> None:
         """Record that nothing runs any more. Paused trials of a finished study count as pruned."""
@@ -326,7 +325,7 @@ class Driver:
         self.store.drop_surplus(final=finished)
         self.save_clock()
         if finished:
-            self.store.storage.note("finished", True)
+            self.store.storage.note(finished=True)
             self._mention_what_is_left()
 
     def refuse_empty_search(self) -> None:
@@ -349,11 +348,11 @@ class Driver:
     def _note_commit(self) -> None:
         commit, known = git_state(self.space), self._notes.get("commits", [])
         if commit and commit not in known:
-            self.store.storage.note("commits", [*known, commit])
+            self.store.storage.note(commits=[*known, commit])
 
     def _new_scheduler(self, slots: int) -> Scheduler:
         scheduler = self._make_scheduler(self.space, self._earlier, slots)
-        scheduler.notes = {k: self._notes[k] for k in NOTES if self._notes.get(k) is not None}
+        scheduler.notes = {k: note for k in NOTES if (note := self._notes.get(k)) is not None}
         return scheduler
 
     def _judge(self, trial: TrialRecord) -> TrialRecord:

@@ -73,7 +73,7 @@ class Steering:
 
     def _change_budget(self, request: Request) -> None:
         budget = self._driver.space.settings.budget.model_dump() | request.value
-        self._store.storage.note("budget", {"replaces": self._written.model_dump(), "now": budget})
+        self._store.storage.note(budget={"replaces": self._written.model_dump(), "now": budget})
         self._driver.replan(_with_budget(self._driver.space, Budget(**budget)))
         limits = ", ".join(f"{key} {value:g}" for key, value in budget.items() if value is not None)
         log.info("The budget is now: %s.", limits)

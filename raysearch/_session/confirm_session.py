@@ -43,7 +43,7 @@ class ConfirmSession(Session):
     def _open(self, retry_failed: bool, keep_scores: bool) -> tuple[TrialStore, Leaderboard]:
         store, leaderboard = self._open_unchanged(keep_scores)
         self._earlier_plan = store.storage.notes.get("confirmation")
-        store.storage.note("confirmation", asdict(self._plan))
+        store.storage.note(confirmation=asdict(self._plan))
         for trial in self._trials:
             if trial.name not in store.trials:
                 store.save(replace(trial, problem=leaderboard.problem))
@@ -73,7 +73,7 @@ class ConfirmSession(Session):
             log.info("%s", STOPPED)
         elif not self._store.view().confirmed:
             if self._earlier_plan:
-                self._store.storage.note("confirmation", self._earlier_plan)
+                self._store.storage.note(confirmation=self._earlier_plan)
             keys = {key for number in self._plan.trials for key in self._plan.keys_of(number)}
             runs = [run for run in self._store.trials.values() if run_key(run) in keys]
             failure = self._driver.failures.first(runs)

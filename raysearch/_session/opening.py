@@ -42,8 +42,7 @@ def open_study(
     admitted, notes = leaderboard.admit(
         trials.values(), storage.notes, keep_scores=keep_scores, retry_failed=retry_failed
     )
-    for key, value in notes.items():
-        storage.note(key, value)
+    storage.note(**notes)
     for trial in admitted:
         storage.save(trial)
     if before:

@@ -12,7 +12,7 @@ import re
 from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from .._base.errors import InputError
 from .._base.files import write_whole
@@ -22,15 +22,14 @@ from .._space.recipe import Stage
 from .copies import copy_of, is_sealed, is_stored, mend, read_checked, sealed, unsealed, write_twice
 from .folder import Manifest, StudyFolder
 from .format1 import record as format1
+from .notes import Notes
 from .trial import Model, Report, TrialRecord
 from .trial_files import TrialFiles
 
 _FIELDS = [each.name for each in fields(TrialRecord) if each.init and each.name != "reports"]
 
 
-def read_record(
-    folder: StudyFolder, manifest: Manifest
-) -> tuple[list[TrialRecord], dict[str, Any]]:
+def read_record(folder: StudyFolder, manifest: Manifest) -> tuple[list[TrialRecord], Notes]:
     """Return the trials, then the confirmation runs, in order; and the notes about the study."""
     if manifest.format == 1:
         return format1.read_record(folder, manifest)
@@ -57,11 +56,11 @@ class Storage:
             for trial in trials:
                 _restore(folder.files(trial).record)
 
-    def note(self, key: str, value: Any) -> None:
-        """Record a fact about the whole study."""
-        if self.notes.get(key) != value:
-            self._write_notes(self.notes | {key: value})
-            self.notes[key] = value
+    def note(self, **facts: Unpack[Notes]) -> None:
+        """Record facts about the whole study."""
+        if any(self.notes.get(key) != value for key, value in facts.items()):
+            self._write_notes(self.notes | facts)
+            self.notes.update(facts)
 
     def save(self, trial: TrialRecord, changed: Report | None = None) -> None:
         """Record a trial. `changed` is a report that was replaced; new ones are found here."""
@@ -79,7 +78,7 @@ class Storage:
         for file in (copy_of(path), path):
             write_whole(file, line)
 
-    def _write_notes(self, notes: dict[str, Any]) -> None:
+    def _write_notes(self, notes: Notes) -> None:
         write_twice(self._folder.notes, json.dumps(notes, indent=2))
 
 
@@ -192,7 +191,7 @@ def _lost(number: int, prefix: str) -> TrialRecord:
     )
 
 
-def _read_notes(folder: StudyFolder) -> dict[str, Any]:
+def _read_notes(folder: StudyFolder) -> Notes:
     try:
         return json.loads(read_checked(folder.notes))
     except FileNotFoundError:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from .._space.recipe import Stage, written
 from .._space.settings import ENDLESS
 from .._space.yaml.macros import expand
 from .folder import Manifest, StudyFolder, latest_study
+from .notes import Notes
 from .storage import read_record
 from .trial import NO_MODEL, Report, TrialRecord
 from .trial_files import TrialFiles
@@ -77,7 +78,7 @@ class StudyResults:
         folder: StudyFolder,
         manifest: Manifest,
         records: Iterable[TrialRecord],
-        notes: Mapping[str, Any],
+        notes: Notes,
     ) -> None:
         self.folder, self.manifest, self.notes = folder, manifest, notes
         objective, records = manifest.objective, list(records)

@@ -2,13 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
 
 from .._search.confirmation import Confirmation, Verdict, find_dropped, judge, run_key
 from .._search.state import TrialState
+from .notes import Notes
 from .objective import Objective
 from .trial import TrialRecord
 
@@ -51,7 +51,7 @@ def mean_and_std(values: list[float | None]) -> tuple[float | None, float | None
 
 
 def read_confirmed(
-    objective: Objective, records: Iterable[TrialRecord], notes: Mapping[str, Any]
+    objective: Objective, records: Iterable[TrialRecord], notes: Notes
 ) -> Confirmed | None:
     """Judge the confirmation runs.
 

@@ -22,7 +22,6 @@ from ..trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
 
-_NOTE = "ignored_by_forks"
 _ADVICE = "Have the program take such values from its arguments when it resumes."
 
 
@@ -50,7 +49,7 @@ class ForkChecks:
     @property
     def ignored(self) -> dict[str, int]:
         """The parameters that forks cannot change, each with the step at which that showed."""
-        return self._store.storage.notes.get(_NOTE, {}).get(self._source, {})
+        return self._store.storage.notes.get("ignored_by_forks", {}).get(self._source, {})
 
     def note_start(self, trial: TrialRecord) -> None:
         self._starts[trial.name] = trial.step
@@ -107,7 +106,9 @@ class ForkChecks:
             "fail, and later forks leave it alone. %s",
             *(" or ".join(new), evidence, _ADVICE),
         )
-        self._store.storage.note(_NOTE, {self._source: self.ignored | dict.fromkeys(new, step)})
+        self._store.storage.note(
+            ignored_by_forks={self._source: self.ignored | dict.fromkeys(new, step)}
+        )
         self.fail_untrue_recipes()
 
     def fail_untrue_recipes(self) -> None:

@@ -18,7 +18,6 @@ from ..._study.trial import TrialRecord
 from ..trial_store import TrialStore
 
 _TRIALS = 3
-_NOTE = "same_curves"
 # A metric that counts right answers takes few values on a small data set, so ties come by chance.
 _COUNTS = re.compile(r"acc|err|top|f1|prec|recall|correct|count|hit", re.IGNORECASE)
 _LEAST_DIGITS, _LEAST_DIGITS_OF_COUNTS, _MOST_DIGITS_OF_A_COUNT = 3, 12, 3
@@ -52,11 +51,11 @@ class SameCurves:
         full = [other for other in same if other.state == TrialState.COMPLETE]
         full = [other for other in full if other.step == trial.step]
         if len(full) >= _TRIALS and not _is_coarse(self._space.scored_by[0], curve):
-            self._store.storage.note(_NOTE, trial.problem)
+            self._store.storage.note(same_curves=trial.problem)
             raise StudyError(self._explain(full))
 
     def _applies(self, trial: TrialRecord) -> bool:
-        was_told = self._store.storage.notes.get(_NOTE) == trial.problem
+        was_told = self._store.storage.notes.get("same_curves") == trial.problem
         is_own = trial.confirms is None and trial.parent is None
         searches = is_own and trial.competes and bool(trial.reports)
         return self._space.kind.has_own_loop and searches and not trial.broken and not was_told

@@ -15,7 +15,6 @@ from ..._study.trial import TrialRecord
 from ..._worker.messages import Reported
 from ..trial_store import TrialStore
 
-_NOTE = "same_rates"
 _RATE = re.compile(r"((base|init|initial|max|peak|[gd])_?)?(b?lr|learning_?rate)(0|_?[gd])?")
 """Only a name can say that a parameter is meant to be the rate itself."""
 
@@ -48,7 +47,7 @@ class SameRates:
 
     def note(self, trial: TrialRecord) -> None:
         """Take a trial at a rung or at its end. Raise if the rates are shown not to arrive."""
-        if self._store.storage.notes.get(_NOTE) == trial.problem:
+        if self._store.storage.notes.get("same_rates") == trial.problem:
             return
         rates = {name: steps.get(trial.step) for name, steps in self._applied.items()}
         there = [self._store.trials[name] for name, applied in rates.items() if applied]
@@ -61,7 +60,7 @@ class SameRates:
             return
         full = [other for other in there if other.state == TrialState.COMPLETE]
         if len({self._given(other) for other in full}) > 1:
-            self._store.storage.note(_NOTE, trial.problem)
+            self._store.storage.note(same_rates=trial.problem)
             raise StudyError(self._explain(full, (rates[trial.name] or ())[0]))
 
     def _given(self, trial: TrialRecord) -> str:

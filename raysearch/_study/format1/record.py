@@ -9,12 +9,13 @@ import sqlite3
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ..._base.errors import InputError
 from ..._base.nested import with_any_keys
 from ..._search.state import TrialState
 from ..folder import Manifest, StudyFolder
+from ..notes import Notes
 from ..trial import Model, Report, TrialRecord
 
 _SAME_FIELDS = ("seed", "target", "saved", "error", "confirms", "source", "run_id", "started")
@@ -25,9 +26,7 @@ _TRIALS = """SELECT study_name, number, state, key, value_json FROM trial_user_a
     WHERE study_name IN ('raysearch', 'raysearch-confirmation')"""
 
 
-def read_record(
-    folder: StudyFolder, manifest: Manifest
-) -> tuple[list[TrialRecord], dict[str, Any]]:
+def read_record(folder: StudyFolder, manifest: Manifest) -> tuple[list[TrialRecord], Notes]:
     path = folder.optuna
     if not path.exists():
         if any(folder.path.glob("trials/*")):
@@ -36,7 +35,7 @@ def read_record(
     attributes: dict[tuple[str, int, str], dict[str, Any]] = defaultdict(dict)
     try:
         with closing(sqlite3.connect(path, timeout=60)) as database:
-            notes = {key: json.loads(value) for key, value in database.execute(_NOTES)}
+            notes = cast(Notes, {key: json.loads(text) for key, text in database.execute(_NOTES)})
             for study, number, state, key, value in database.execute(_TRIALS):
                 attributes[study, number, state][key] = json.loads(value)
     except (sqlite3.Error, ValueError) as error:

@@ -22,6 +22,7 @@ from ..._space.space import Space
 from ..._trainable.user_code import in_file
 from ..copies import read_checked, write_twice
 from ..folder import Manifest, StudyFolder
+from ..notes import Notes
 from ..trial import TrialRecord
 from .description import (
     Problem,
@@ -86,11 +87,11 @@ class Leaderboard:
     def admit(
         self,
         trials: Iterable[TrialRecord],
-        notes: Mapping[str, Any],
+        notes: Notes,
         *,
         keep_scores: bool = False,
         retry_failed: bool = False,
-    ) -> tuple[list[TrialRecord], dict[str, Any]]:
+    ) -> tuple[list[TrialRecord], Notes]:
         """Return the trials as they now stand, and the notes to set.
 
         Raises `InputError`, with nothing written, if a change would spend a budget twice unasked.
@@ -287,10 +288,8 @@ class Leaderboard:
         searched = [dotted(tuple(path)) for path in self._before.searched]
         return Problem(settings=settings, code=code, searched=searched)
 
-    def _notes(
-        self, before: list[TrialRecord], now: list[TrialRecord], notes: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        """The clock runs for the trials that compete, and what others decided no longer holds."""
+    def _notes(self, before: list[TrialRecord], now: list[TrialRecord], notes: Notes) -> Notes:
+        """Return the notes that change: only trials that compete have spent time, or decided."""
         if [trial.competes for trial in before] == [trial.competes for trial in now]:
             return {}
         was, will_be = (
@@ -298,7 +297,7 @@ class Leaderboard:
             for trials in (before, now)
         )
         seconds = notes.get("seconds", 0.0) * will_be / was if was else will_be
-        changed: dict[str, Any] = {"seconds": seconds, "confirmation": {}}
+        changed: Notes = {"seconds": seconds, "confirmation": {}}
         stays = any(
             old.competes and new.competes and new.reports
             for old, new in zip(before, now, strict=True)
