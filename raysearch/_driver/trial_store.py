@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._base.files import remove
+from .._search.baseline import find_baseline
 from .._search.confirmation import MAX_FINALISTS
 from .._search.state import TrialState
 from .._space.settings import Checkpoints
@@ -36,7 +37,6 @@ class TrialStore:
         self._watchers: list[Callable[[TrialRecord], None]] = []
         self._ranking: list[tuple[Any, ...]] = []
         self._ranks: dict[int, tuple[Any, ...]] = {}
-        self._baselines: set[int] = set()
         self._droppable: set[str] = set()
         self.watch(self._index)
 
@@ -120,7 +120,8 @@ class TrialStore:
             kept = set([*dict.fromkeys(winner + self._best(count))][:count])
         else:  # until confirmation is over, any finalist may win
             kept = {*front, *self._best(max(count, self._finalists))}
-            kept |= self._baselines if self._finalists else set()
+            baseline = find_baseline(self.trials.values(), self.manifest.defaults)
+            kept |= {baseline} if self._finalists and baseline is not None else set()
             kept |= set(self.storage.notes.get("confirmation", {}).get("trials", ()))
         if self._objective.others:  # any trial on the front may be exported
             kept |= set(front)
@@ -138,8 +139,6 @@ class TrialStore:
             self._droppable.add(trial.name)
         if trial.confirms is not None:
             return
-        if trial.params == self.manifest.defaults and trial.parent is None:
-            self._baselines.add(trial.number)
         if old := self._ranks.get(trial.number):
             del self._ranking[bisect_left(self._ranking, old)]
         self._ranks[trial.number] = self._objective.rank(trial)

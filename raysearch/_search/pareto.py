@@ -12,15 +12,16 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from .leaders import is_no_worse
+
 _RAYS = 128
 _MARGIN, _OUTLIER = 0.2, 1.0
 
 
 def fronts(losses: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the indices of the rows that no other dominates, then those of the rest, and so on."""
-    no_worse = np.ones((len(losses), len(losses)), bool)
-    for column in losses.T:
-        no_worse &= column[:, None] <= column
+    by_objective = losses.T
+    no_worse = is_no_worse(by_objective[:, :, None], by_objective[:, None, :])
     dominates = no_worse & ~no_worse.T
     dominated_by = dominates.sum(0)
     while len(front := np.flatnonzero(dominated_by == 0)):

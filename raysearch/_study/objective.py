@@ -1,13 +1,13 @@
 """Scores and ranks trials."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from statistics import median_low
 
 from .._base.errors import StudyError, suggest
+from .._search.leaders import Candidate, Rank, leaderboard_rank, pareto_front
 from .._search.run import signed
 from .._search.state import TrialState
 from .._space.constraints import Constraint
@@ -176,33 +176,36 @@ class Objective:
         Of trials that are equal in every objective, only the earliest is listed. A pruned
         trial is listed if it beats every complete one. A paused one may yet be finished.
         """
-        trials = list(trials)
-        rivals = [(self._losses(trial), trial) for trial in trials if self.can_win(trial)]
-        to_beat = min((losses[0] for losses, _ in rivals), default=-math.inf)
-        ahead = (trial for trial in trials if trial.ended and self.loss(trial) < to_beat)
-        rivals += [(self._losses(trial), trial) for trial in ahead if self.may_win_early(trial)]
-        front: list[tuple[list[float], TrialRecord]] = []
-        for losses, trial in sorted(rivals, key=lambda pair: (pair[0], pair[1].number)):
-            if not any(all(map(operator.le, better, losses)) for better, _ in front):
-                front.append((losses, trial))
-        return [trial for _, trial in front]
+        able = {
+            trial.number: trial
+            for trial in trials
+            if self.can_win(trial) or (trial.ended and self.may_win_early(trial))
+        }
+        candidates = (
+            Candidate(self._losses(trial), number, trial.state == TrialState.COMPLETE)
+            for number, trial in able.items()
+        )
+        return [able[each.number] for each in pareto_front(candidates)]
 
-    def rank(self, trial: TrialRecord) -> tuple[bool, bool, float, tuple[float, ...], int]:
+    def rank(self, trial: TrialRecord) -> Rank:
         """Return the leaderboard's sort key.
 
-        Complete trials come first: those that meet the constraints by their objectives in turn,
-        then the rest by how far they miss. The others follow by how far they got, then failures,
-        and last the trials of another problem.
+        Among complete trials, those that meet the constraints come first, by their objectives in
+        turn. The rest follow by how far they miss.
         """
-        if trial.state != TrialState.COMPLETE:
-            progress, merit = float(trial.step), [self.loss(trial)]
-        else:
-            progress, merit = math.inf, [self._shortfall(trial), *self._losses(trial)]
-        return not trial.competes, trial.broken, -progress, tuple(merit), trial.number
+        is_complete = trial.state == TrialState.COMPLETE
+        losses = self._losses(trial)
+        return leaderboard_rank(
+            trial.number,
+            losses=(self._shortfall(trial), *losses) if is_complete else losses[:1],
+            progress=math.inf if is_complete else trial.step,
+            broken=trial.broken,
+            competes=trial.competes,
+        )
 
-    def _losses(self, trial: TrialRecord) -> list[float]:
+    def _losses(self, trial: TrialRecord) -> tuple[float, ...]:
         values = self.values(trial) if self.others else {}
-        return [self.loss(trial), *(signed(values.get(name), mode) for name, mode in self.others)]
+        return self.loss(trial), *(signed(values.get(name), mode) for name, mode in self.others)
 
     def _shortfall(self, trial: TrialRecord) -> float:
         """Return how far a trial misses the constraints in all. It is 0 only if it meets them."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._base.console import number
 from .._base.nested import MISSING, dig, dotted, flatten, within
+from .._search.baseline import find_baseline
 from .._search.state import TrialState
 from .._space.recipe import Stage, written
 from .._space.settings import ENDLESS
@@ -128,13 +129,11 @@ class StudyResults:
         winner = self.verdict.winner if self.verdict else next(iter(front), None)
         self.trials = [view(objective.as_scored(r) if r.number == winner else r) for r in searched]
         self.confirmations = [view(r.as_run()) for r in records if r.confirms is not None]
-        competing = [trial for trial in self.trials if trial.competes]
-        self.baseline = next(
-            (t for t in competing if t.params == manifest.defaults and t.parent is None), None
-        )
         self.records = searched + [record for record in records if record.confirms is not None]
         """The trials by number, and then the confirmation runs."""
         numbered = {trial.number: trial for trial in self.trials}
+        baseline = find_baseline(records, manifest.defaults)
+        self.baseline = None if baseline is None else numbered[baseline]
         ranked = sorted(searched, key=lambda r: (r.number not in front[:1], objective.rank(r)))
         self.ranking = [numbered[record.number] for record in ranked]
         self.front = [numbered[number] for number in front]

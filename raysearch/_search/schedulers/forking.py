@@ -15,6 +15,7 @@ import numpy as np
 from ..._base.nested import with_any_keys, with_text_keys, with_value
 from ..._space.recipe import Stage, changes, extended
 from ..budget import Spending
+from ..leaders import by_latest_report
 from ..run import Run
 from .scheduler import Scheduler
 
@@ -52,7 +53,7 @@ class Forking(Scheduler):
         if any(run.running for run in members):
             return None
         if arrived := [run for run in members if _can_fork(run, generation["stop"])]:
-            return self._breed(sorted(arrived, key=lambda run: (run.latest, run.number)), spending)
+            return self._breed(by_latest_report(arrived), spending)
         self.notes["generation"] = {}
         return self._begin(spending, may_propose)
 

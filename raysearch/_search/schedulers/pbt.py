@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._space.space import Space
 from ..budget import Spending
+from ..leaders import by_latest_report
 from ..run import Run
 from ..samplers.evidence import Earlier
 from ..samplers.searcher import MakeSearcher, Searcher
@@ -51,7 +52,7 @@ class PopulationBasedTraining(Forking):
             return None
         if (self._has_a_winner and not may_propose) or steps - start > self._to_finish(spending):
             return None
-        return self._breed(sorted(members, key=lambda run: (run.latest, run.number)), spending)
+        return self._breed(by_latest_report(members), spending)
 
     def _select(
         self, ranked: Sequence[Run], spending: Spending, rng: np.random.Generator

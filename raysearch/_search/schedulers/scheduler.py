@@ -9,6 +9,7 @@ from itertools import product, takewhile
 from typing import Any
 
 from ..._space.space import Space
+from ..baseline import find_baseline
 from ..budget import Spending
 from ..confirmation import Confirmation, count_runs, find_dropped, fresh_seeds, run_key
 from ..leaders import contenders, pick_finalists
@@ -151,8 +152,8 @@ class Scheduler(ABC):
             self._interrupted[run.key] = run
         if is_repeat:
             return
-        if self._baseline is None and run.params == self._space.defaults and run.parent is None:
-            self._baseline = number
+        if self._baseline is None:
+            self._baseline = find_baseline([run], self._space.defaults)
         _include(self._running, number, run.running)
         _include(self._complete, number, run.complete)
         _include(self._on_target, number, self._meets_target(run))

@@ -17,6 +17,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from ..._base.nested import flatten
+from ..._search.baseline import find_baseline
 from ..folder import Manifest, StudyFolder
 from ..problem.identity import short_hash
 from ..trial import Report, TrialRecord, extends, trial_name
@@ -111,9 +112,9 @@ class MlflowView:
         objective = self._manifest.objective
         trials = [run.trial for run in self._runs.values() if run.trial]
         names = [trial.name for trial in objective.front(trials)] if objective.others else []
-        roots = (t for t in trials if t.competes and t.parent is None and t.confirms is None)
-        defaults = [t.name for t in roots if t.params == self._manifest.defaults]
-        named = {"winner": best and best.name, "defaults": min(defaults, default=None)}
+        baseline = find_baseline(trials, self._manifest.defaults)
+        defaults = None if baseline is None else trial_name(baseline)
+        named = {"winner": best and best.name, "defaults": defaults}
         for run in self._runs.values():
             if trial := run.trial:
                 role = ", ".join(role for role, name in named.items() if name == trial.name)
