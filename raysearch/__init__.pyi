@@ -9,6 +9,8 @@ from ._base.files import data_files as data_files
 from ._base.files import read_text as read_text
 from ._export.pyfunc import _load_pyfunc as _load_pyfunc  # every export's MLmodel file names this
 from ._export.saved import load_model as load_model
+from ._search.schedulers.pruner import Curve as Curve
+from ._search.schedulers.pruner import Pruner as Pruner
 from ._study.public import Study as Study
 from ._study.study import Trial as Trial
 from ._trainable.callbacks import huggingface_callback as huggingface_callback

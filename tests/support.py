@@ -275,12 +275,12 @@ def space_of(params, steps=10, defaults=None, points=(), mode="min", **settings)
     )
 
 
-def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None):
+def play(space, score, slots=1, step_s=0.0, earlier=(), watcher=None, scheduler=None):
     """Run a study's rules in memory, with `score(run, step)` in place of training.
 
     Returns the rules, the trials and the confirmation runs. A score of None fails the trial.
     """
-    rules, runs, running, now = make_scheduler(space, earlier, slots), {}, [], 0.0
+    rules, runs, running, now = scheduler or make_scheduler(space, earlier, slots), {}, [], 0.0
 
     def observe(run):
         runs[run.key] = run

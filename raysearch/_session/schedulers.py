@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
+from .._ray.adapters.given_objects import make_given
 from .._search.samplers.evidence import Earlier
 from .._search.samplers.searcher import MakeSearcher, Searcher
 from .._search.schedulers.branching import Branching
 from .._search.schedulers.halving import Halving
 from .._search.schedulers.pbt import PopulationBasedTraining
+from .._search.schedulers.pruner import Pruner
+from .._search.schedulers.pruning import PrunerScheduler
 from .._search.schedulers.scheduler import Scheduler
+from .._space.settings import SCHEDULERS
 from .._space.space import Space
 
 _OURS: dict[str, Callable[..., Scheduler]] = {
@@ -25,6 +29,13 @@ def make_scheduler(space: Space, earlier: Sequence[Earlier] = (), slots: int = 1
         make_searcher = TuneSearcher
     if space.scheduler in _OURS:
         return _OURS[space.scheduler](space, earlier, slots, make_searcher)
-    from .._ray.adapters.schedulers import TuneScheduler
+    given = None
+    if space.scheduler not in SCHEDULERS:
+        options = space.settings.search.scheduler_options
+        given = make_given("search.scheduler", space.scheduler, options, space)
+    if isinstance(given, Pruner):
+        return PrunerScheduler(given, space, earlier, slots, make_searcher)
+    from .._ray.adapters.schedulers import TuneScheduler, make_named
 
-    return TuneScheduler(space, earlier, slots, make_searcher)
+    tune = make_named(space) if space.scheduler in SCHEDULERS else given
+    return TuneScheduler(tune, space, earlier, slots, make_searcher)

@@ -140,8 +140,8 @@ class Search(_Block):
     """A name, or a block of `name` and the sampler's options. A Searcher of Ray Tune is named by
     its module and class, or as file.py:name."""
     scheduler: Any = "auto"
-    """auto, halving, branching or pbt; or Ray Tune's asha or median, alone or in a block with its
-    options."""
+    """auto, halving, branching or pbt; Ray Tune's asha or median; or your own Pruner, as
+    file.py:Class. The last three take options, in a block with `name`."""
     forkable: list[str] | None = None
     """The parameters, or blocks, that may change within a run. By default, the class's own, or a
     program's imposed schedule."""

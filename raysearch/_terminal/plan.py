@@ -128,7 +128,7 @@ def _rungs(space: Space, plan: Plan) -> str:
             f"{', '.join(varied_by_forks(space))}."
         )
     if space.scheduler != "halving":
-        return f"Ray Tune's scheduler may stop a trial at {_steps(plan.pauses)}{judged}."
+        return f"The scheduler may stop a trial at {_steps(plan.pauses)}{judged}."
     leaders = f"{plan.finishers} leaders reach" if plan.finishers > 1 else "leader reaches"
     return (
         f"{trials}. The best are promoted at {_steps(plan.pauses)}{judged}, and more of them if "

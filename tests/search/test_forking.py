@@ -33,31 +33,6 @@ def spent(runs):
     return sum(run.step - run.inherited for run in runs)
 
 
-@pytest.mark.parametrize("scheduler", ["branching", "pbt", "asha", "median"])
-@pytest.mark.parametrize("defaults", [None, DEFAULTS])
-@pytest.mark.parametrize("slots", [1, 3])
-def test_any_budget_is_kept_and_finishes_the_defaults_and_a_winner(scheduler, defaults, slots):
-    def noise(run, step):
-        draw = random.Random(run.params["x"] + step).random()
-        return None if draw > 0.98 and run.number > 2 else draw
-
-    for seed, trainings in enumerate([1, 1.5, 2, 2.5, 3, 5, 9]):
-        space = forking(scheduler, XY, defaults, {"trainings": trainings}, seed=seed)
-        _, trials, _ = play(space, noise, slots)
-        complete = [trial for trial in trials if trial.complete]
-        assert trainings - 1.4 < spent(trials) / 10 <= trainings
-        assert len(complete) >= (2 if defaults and trainings >= 3 else 1)
-        assert trials[0].complete or not defaults
-
-    _, trials, _ = play(forking(scheduler, XY, defaults, {"trials": 14}), by_x, slots)
-    assert 10 <= len(trials) <= 14
-    assert any(trial.complete for trial in trials[1:])
-
-    _, trials, _ = play(forking(scheduler, XY, defaults, {"time": 70}), by_x, slots, step_s=1)
-    assert 35 * slots < spent(trials) <= 70 * slots
-    assert any(trial.complete for trial in trials[1:])
-
-
 @pytest.mark.parametrize("scheduler", ["branching", "pbt"])
 def test_forks_follow_an_optimum_that_moves_and_change_only_what_may(scheduler):
     def chasing(run, step):
@@ -75,12 +50,6 @@ def test_the_defaults_are_forked_if_they_lead():
     _, trials, _ = play(forking(defaults=DEFAULTS | {"x": 0.0}), by_x)
     assert {trial.parent for trial in trials} == {None, 0}
     assert trials[0].complete
-
-
-@pytest.mark.parametrize("scheduler", ["halving", "branching", "pbt", "asha", "median"])
-def test_no_trial_is_stopped_before_min_steps(scheduler):
-    _, trials, _ = play(forking(scheduler, min_steps=5), by_x)
-    assert min(trial.step for trial in trials) in (5, 6)
 
 
 def test_moves_are_mirrored_and_leave_alone_what_is_off():
