@@ -10,13 +10,22 @@ trainings on the same task. With --programs, three of the tasks run as live_trai
 """
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import live_programs
 import numpy as np
-from live_studies import Saved, Trainer, with_optuna, with_priorband, with_scheduler, within
+from live_studies import (
+    Saved,
+    Snapshots,
+    Trainer,
+    with_optuna,
+    with_priorband,
+    with_scheduler,
+    within,
+)
 from live_tasks import HELD_OUT, OVERFITTING, STEPS, TUNING, Task
 
 from raysearch._space.loading import load_space
@@ -25,7 +34,7 @@ from raysearch._study.trial import TrialRecord
 
 GROUPS = {"tuning": TUNING, "held_out": HELD_OUT, "overfitting": OVERFITTING}
 SCHEDULERS = ("branching", "halving", "pbt")
-PEERS = {
+PEERS: dict[str, Callable[[Trainer], Snapshots]] = {
     "optuna": partial(with_optuna, prunes=True),
     "random": partial(with_optuna, prunes=False),
     "priorband": with_priorband,

@@ -12,6 +12,7 @@ import argparse
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from live_studies import Saved, Trainer, steps_spent, with_optuna, with_scheduler, within
@@ -46,7 +47,8 @@ def measure(gan: str, data: Path, search: str, trainings: int, seed: int) -> dic
         trials = within(with_optuna(trainer, prunes=False), trainings * space.steps)
     else:
         trials = with_scheduler(trainer)
-    result = {"steps": steps_spent(trials), "forks": sum(t.parent is not None for t in trials)}
+    forks = sum(trial.parent is not None for trial in trials)
+    result: dict[str, Any] = {"steps": steps_spent(trials), "forks": forks}
     for name, trial in (("winner", trainer.winner(trials)), ("defaults", trials[0])):
         result[f"{name} validation"] = trainer.objective.score(trial)
         result[f"{name} test"] = trainer.load_best(trial).evaluate_split("test")[space.metric]
@@ -66,7 +68,7 @@ def main() -> None:
     saved, trainings = Saved(arguments.save), arguments.trainings
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for gan, data in zip(SHRUNK, (arguments.photos, arguments.domains), strict=True):
-        results = {search: [] for search in arguments.only}
+        results: dict[str, list[Any]] = {search: [] for search in arguments.only}
         for seed, search in product(seeds, arguments.only):
             study = partial(measure, gan, data, search, trainings, seed)
             results[search].append(saved.get(f"{gan} {search} {trainings} {seed}", study))

@@ -176,7 +176,7 @@ def with_priorband(trainer: Trainer) -> Snapshots:
         trainer.space.settings.search.seed,
         trainer.space.report_every,
     )
-    axes, priors = all_axes(space.tree)[0], {}
+    axes, priors = all_axes(space.tree)[0], dict[str, Any]()
     for option in _policies(space):  # a parameter of another policy has a default too
         point = complete_point(space.tree, space.defaults, {"schedule": {"policy": option}})
         priors |= locate(space.tree, point)
@@ -202,7 +202,7 @@ def with_priorband(trainer: Trainer) -> Snapshots:
         generators.seed(int(torch.randint(2**31, (), generator=draws)))
         asked = optimizer.ask()
         name, _, _ = asked.metadata.id.partition("_")
-        params = draw(space.tree, lambda axis, _, config=asked.config: config[axis])
+        params = _params_of(space, asked.config)
         new = TrialRecord(number=len(trials), params=params, seed=seed, target=0)
         trial = trials.get(name, new)
         if not trial.broken:
@@ -211,6 +211,10 @@ def with_priorband(trainer: Trainer) -> Snapshots:
         trials[name] = trial
         snapshots.append(list(trials.values()))
     return snapshots
+
+
+def _params_of(space: Space, config: dict[str, Any]) -> dict[str, Any]:
+    return draw(space.tree, lambda axis, _: config[axis])
 
 
 def _policies(space: Space) -> tuple[Any, ...]:
