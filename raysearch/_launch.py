@@ -149,6 +149,10 @@ def dry_run(space: Space, out: Path | None, address: str | None) -> None:
         folder, manifest = describe_study(space, "tune", out)
         space = replace(space, scheduler=manifest.scheduler)
         prepare(space, "tune", folder, address or job_address())
+        if space.settings.resources.slurm:
+            from ._ray.slurm.queue import try_a_job
+
+            say(f"SLURM would take each job, with {try_a_job(space.settings.resources)}")
         say(f"\n{space.to_yaml()}")
         if space.defaults is not None:
             defaults = space.example.model_dump(mode="json", exclude_none=True, fallback=str)
@@ -203,14 +207,19 @@ def _as_found(folder: StudyFolder, manifest: Manifest) -> Manifest:
 def prepare(space: Space, command: str, folder: StudyFolder, address: str | None) -> Machine:
     refuse_temporary(folder.path)
     refuse_client(address)
+    if space.settings.resources.slurm:
+        from ._ray.slurm.queue import require_slurm
+
+        require_slurm(address)
     refuse_missing_inputs(space.settings, space.folder)
     log.info("Study: %s", shown(folder.path))
     for notice in space.notices:
         log.warning("%s", notice)
     for line in _check_data(space, space.scored_by[0] if command == "tune" else None):
         log.info("%s", line)
-    machine = this_machine(space.settings, on_a_cluster=address is not None)
-    slots = None if address else plan_slots(space.settings, [machine])
+    on_a_cluster = bool(address or space.settings.resources.slurm)
+    machine = this_machine(space.settings, on_a_cluster)
+    slots = None if on_a_cluster else plan_slots(space.settings, [machine])
     if command == "tune":
         plan = plan_search(space)
         print_plan(space, plan, _check_search(space, folder), slots.count if slots else None)

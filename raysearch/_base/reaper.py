@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -26,10 +26,13 @@ def marks(scratch: Path) -> dict[str, str]:
 
 
 @contextmanager
-def reaped(scratch: Path) -> Iterator[None]:
-    """End the marked processes and delete the folder when the block or this process ends."""
+def reaped(scratch: Path, last_command: Sequence[str] = ()) -> Iterator[None]:
+    """End the marked processes and delete the folder when the block or this process ends.
+
+    `last_command` is run in between, to end what lies on other machines.
+    """
     reaper = subprocess.Popen(
-        [sys.executable, "-I", "-S", __file__, str(scratch), str(os.getpid())],
+        [sys.executable, "-I", "-S", __file__, str(scratch), str(os.getpid()), *last_command],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -38,12 +41,12 @@ def reaped(scratch: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        _reap(scratch)
+        _reap(scratch, last_command)
         reaper.kill()
         reaper.wait()
 
 
-def _reap(scratch: Path) -> None:
+def _reap(scratch: Path, last_command: Sequence[str]) -> None:
     for _ in range(_ROUNDS):  # a dying Ray may still be starting workers
         if not (found := _marked(scratch)):
             break
@@ -51,6 +54,8 @@ def _reap(scratch: Path) -> None:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(_ROUND_S)
+    if last_command:
+        subprocess.run(last_command, stdin=subprocess.DEVNULL, capture_output=True)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -71,4 +76,4 @@ if __name__ == "__main__":
         signal.signal(number, signal.SIG_IGN)
     while os.getppid() == int(sys.argv[2]):
         time.sleep(0.2)
-    _reap(Path(sys.argv[1]))
+    _reap(Path(sys.argv[1]), sys.argv[3:])

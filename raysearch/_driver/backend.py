@@ -1,6 +1,6 @@
 """What the main loop needs from whatever runs its workers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -53,6 +53,12 @@ class Backend(Protocol):
 
     def plan(self) -> SlotPlan:
         """Return the slots that there is room for now."""
+
+    def scale(self, busy: Collection[str], trial_waits: bool) -> None:
+        """Ask for nodes or give them back, if the backend can. `busy` slots are running trials."""
+
+    def describe_queue(self) -> str:
+        """Return a line on the jobs that it holds in a batch system, or an empty one."""
 
     def start(self, slot: str, beside: Place | None) -> None:
         """Open a slot. With `beside`, it reserves nothing and shares the GPU at that place."""

@@ -1,7 +1,7 @@
 """A backend that runs trials in this process, where a traceback and `breakpoint()` work."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import chdir
 
 from .._worker.job import Job
@@ -24,6 +24,12 @@ class LocalBackend:
 
     def plan(self) -> SlotPlan:
         return self._plan
+
+    def scale(self, busy: Collection[str], trial_waits: bool) -> None:
+        pass
+
+    def describe_queue(self) -> str:
+        return ""
 
     def start(self, slot: str, beside: Place | None) -> None:
         self._runners[slot] = make_runner(self._job, self._device, lambda step: self._stopping)

@@ -26,8 +26,9 @@ log = logging.getLogger("raysearch")
 _TICK_S = 0.5
 _SAVING_S = 6  # of the 15 that a stop may take
 
-OnTick = Callable[[Mapping[str, int], bool], None]
-"""Takes the step that each running trial is at, and whether any worker has started."""
+OnTick = Callable[[Mapping[str, int], bool, str], None]
+"""Takes the step that each running trial is at, whether any worker has started, and the line that
+describes a batch system's queue."""
 
 
 class MainLoop:
@@ -37,7 +38,7 @@ class MainLoop:
         self,
         driver: Driver,
         backend: Backend,
-        on_tick: OnTick = lambda steps, started: None,
+        on_tick: OnTick = lambda steps, started, queue: None,
         interrupted: Callable[[], bool] = lambda: False,
         steering: Steering | None = None,
     ) -> None:
@@ -69,7 +70,9 @@ class MainLoop:
 
     def _send_work(self) -> None:
         while not self._interrupted():
-            if self._next is None and self._has_news and (self._pool.free or not self._running):
+            # A backend asks for nodes only for a trial that waits, so one is then chosen early.
+            has_use = self._pool.free or not self._running or self._pool.may_grow
+            if self._next is None and self._has_news and has_use:
                 self._next = self._driver.next_segment()
                 self._has_news = self._next is not None
             if self._next is None or not self._pool.free:
@@ -145,9 +148,10 @@ class MainLoop:
         if self._interrupted():
             return
         self._steer()
+        self._backend.scale(self._running.keys(), trial_waits=self._next is not None)
         plan = self._backend.plan()
         self._pool.fill(plan)
-        self._driver.scheduler.slots = max(plan.count, self._pool.usable)
+        self._driver.scheduler.slots = max(1, plan.count, self._pool.usable)
         self._driver.save_clock(every_s=5)
         beats = {s: beat for s, beat in self._beats.items() if beat.trial == self._running.get(s)}
         for slot, reason in self._watchdog.look(beats, self._ticked).items():
@@ -157,7 +161,7 @@ class MainLoop:
             self._driver.store.folder.files(trial).append_output(where)
             self._driver.end(trial.name, Failed(reason))
         steps = {beat.trial: beat.step for beat in beats.values() if beat.trial}
-        self._on_tick(steps, self._pool.usable > 0)
+        self._on_tick(steps, self._pool.usable > 0, self._backend.describe_queue())
 
     def _steer(self) -> bool:
         """Take up requests from other terminals, and say whether there were any."""

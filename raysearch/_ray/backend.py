@@ -6,7 +6,7 @@ import pickle
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
@@ -42,9 +42,21 @@ def ray_backend(
     space: Space, job: Job, machine: Machine, address: str | None
 ) -> Iterator["RayBackend"]:
     """Start or join Ray, and yield a backend on it."""
+    with (
+        running_ray(address, machine) as cluster,
+        closing(RayBackend(space, job, cluster, machine)) as backend,
+    ):
+        yield backend
+
+
+@contextmanager
+def running_ray(
+    address: str | None, machine: Machine, host: str | None = None
+) -> Iterator[Cluster]:
+    """Start or join Ray as `ray_cluster` does, set Tune up, and say where the dashboard is."""
     importing = threading.Thread(target=import_module, args=["ray.tune"], daemon=True)
     importing.start()  # while this thread waits for Ray's processes
-    with ray_cluster(address, machine) as cluster:
+    with ray_cluster(address, machine, host) as cluster:
         importing.join()
         from .tune_slots import TUNE_SETTINGS
 
@@ -53,11 +65,8 @@ def ray_backend(
             log.info("Ray dashboard: http://%s%s", cluster.dashboard, token)
             if tunnel := tunnel_command(int(cluster.dashboard.rpartition(":")[2])):
                 log.info("To open it, run on your own machine: %s", tunnel)
-        with (
-            environment(TUNE_SETTINGS),
-            closing(RayBackend(space, job, cluster, machine)) as backend,
-        ):
-            yield backend
+        with environment(TUNE_SETTINGS):
+            yield cluster
 
 
 class RayBackend:
@@ -69,9 +78,7 @@ class RayBackend:
         self._node = ray.get_runtime_context().get_node_id()
         self._mailbox = self._new_mailbox()
         self._nodes = Nodes(space, cluster)
-        self._plan, self._looked, self._starved = self._nodes.plan(), *[time.monotonic()] * 2
-        if not cluster.is_own:
-            log.info("Slots: %s", self._plan)
+        self._plan, self._looked, self._starved = self._first_plan(), *[time.monotonic()] * 2
         self._ends: deque[tuple[str, str]] = deque()
         self._tune = TuneSlots(cluster.scratch, lambda *end: self._ends.append(end))
         self._places: dict[str, list[Place]] = {}
@@ -101,6 +108,12 @@ class RayBackend:
             log.info("No worker has started yet: waiting for a node with %s free.", self._plan.each)
         return self._plan
 
+    def scale(self, busy: Collection[str], trial_waits: bool) -> None:
+        pass
+
+    def describe_queue(self) -> str:
+        return ""
+
     def start(self, slot: str, beside: Place | None) -> None:
         self._places[slot] = []
         self._tune.add(
@@ -114,7 +127,7 @@ class RayBackend:
                 scratch=self._cluster.scratch,
                 on_loopback=self._cluster.is_own,
                 beside=beside,
-                excluded=tuple(self._nodes.unfit),
+                excluded=self._nodes.excluded,
                 working_dir=self._nodes.working_dir,
             )
         )
@@ -161,6 +174,12 @@ class RayBackend:
                 self._kill(slot)
             ray.kill(self._mailbox)
         self._tune.close()
+
+    def _first_plan(self) -> SlotPlan:
+        plan = self._nodes.plan()
+        if not self._cluster.is_own:
+            log.info("Slots: %s", plan)
+        return plan
 
     def _kill(self, slot: str) -> None:
         """Kill a slot's actors, since a worker that hangs would never ask for another order."""

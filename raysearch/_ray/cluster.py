@@ -1,4 +1,4 @@
-"""Starts a Ray that listens on loopback and calls nobody, or joins one that is running."""
+"""Starts a Ray that needs a token and calls nobody, or joins one that is running."""
 
 import os
 import secrets
@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
 import ray
@@ -19,6 +20,7 @@ from . import compat
 
 _NODE_LABEL = "ray.io/node-id"
 _SETUP_HOOK = "raysearch._base.garbage.collect_rarely"
+_STORE_SHARE, _LEAST_STORE_MB = 0.25, 100  # Ray refuses a store of under 75 MB
 _QUIET = {"log_to_driver": False, "configure_logging": False}
 
 
@@ -33,18 +35,57 @@ class Cluster:
 
 
 @contextmanager
-def ray_cluster(address: str | None, machine: Machine) -> Iterator[Cluster]:
-    # Ray's socket paths must fit in 107 bytes.
-    roomy = len(tempfile.gettempdir()) < 12
-    scratch = Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
+def ray_cluster(
+    address: str | None, machine: Machine, host: str | None = None
+) -> Iterator[Cluster]:
+    """Join the Ray at `address`, or start one: on loopback, or at a `host` for nodes to join."""
+    scratch = new_scratch()
     # Ray points `breakpoint()` at its own debugger, and would leave it so after the study.
     debugger = {"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")}
     with reaped(scratch), compat.without_sigterm_handler(), environment(debugger):
         if ray.is_initialized():
             yield Cluster(scratch, None)
         else:
-            with _joined(address, scratch) if address else _local(machine, scratch) as cluster:
+            opened = _joined(address, scratch) if address else _started(machine, scratch, host)
+            with opened as cluster:
                 yield cluster
+
+
+def new_scratch() -> Path:
+    """Make a private folder with a short path, since those of Ray's sockets must fit 107 bytes."""
+    roomy = len(tempfile.gettempdir()) < 12
+    return Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
+
+
+def ray_variables(machine: Machine, token: Path, host: str | None) -> dict[str, str | None]:
+    """Return the environment of a node that we start, in a Ray that others may join at `host`."""
+    variables = {
+        # Despite its name, 0 binds Ray to loopback on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if _is_loopback(host) else "1",
+        "RAY_AUTH_MODE": "token" if host else os.environ.get("RAY_AUTH_MODE", "token"),
+        "RAY_AUTH_TOKEN": None,
+        "RAY_AUTH_TOKEN_PATH": str(token),
+        # Near the memory's end, Ray would kill its newest processes. Linux kills the largest.
+        "RAY_memory_monitor_refresh_ms": os.environ.get("RAY_memory_monitor_refresh_ms", "0"),  # noqa: SIM112
+        # Workers started in advance would lack our runtime environment, and never be used.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        # Ray's workers would yield to every other process, and so start slowly on a busy machine.
+        "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
+    }
+    if host is None:
+        variables |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    if machine.visible:
+        variables["CUDA_VISIBLE_DEVICES"] = machine.visible
+    return variables
+
+
+def granted_store_bytes(machine: Machine) -> int | None:
+    """Return the object store's size in a batch job. Ray would go by the whole node's memory."""
+    for name, times in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", max(1, machine.cpus))):
+        if (given := os.environ.get(name, "")).isdecimal() and int(given):
+            return max(int(int(given) * times * _STORE_SHARE), _LEAST_STORE_MB) * 2**20
+    return None
 
 
 def node_selector(node: str | None = None, excluded: Sequence[str] = ()) -> dict[str, str]:
@@ -69,32 +110,16 @@ def _joined(address: str, scratch: Path) -> Iterator[Cluster]:
 
 
 @contextmanager
-def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
+def _started(machine: Machine, scratch: Path, host: str | None) -> Iterator[Cluster]:
     # Only this user can enter the scratch folder. Ray opens its own to all, so that lies inside.
     token = scratch / "token"
     write_whole(token, secrets.token_hex(32).encode(), mode=0o600)
     # Ray's dashboard asks three cloud metadata addresses where it runs, with no switch to stop it,
     # unless its home folder holds this file.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    settings = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
-        "RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token"),
-        "RAY_AUTH_TOKEN": None,
-        "RAY_AUTH_TOKEN_PATH": str(token),
-        # Near the memory's end, Ray would kill its newest processes. Linux kills the largest.
-        "RAY_memory_monitor_refresh_ms": os.environ.get("RAY_memory_monitor_refresh_ms", "0"),  # noqa: SIM112
-        # Workers started in advance would lack our runtime environment, and never be used.
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
-        # Ray's workers would yield to every other process, and so start slowly on a busy machine.
-        "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
-    }
-    if machine.visible:
-        settings["CUDA_VISIBLE_DEVICES"] = machine.visible
+    settings = ray_variables(machine, token, host)
     workers = {"env_vars": {"HOME": str(Path.home())}, "worker_process_setup_hook": _SETUP_HOOK}
-    with environment(settings), compat.on_loopback_with_new_token():
+    with environment(settings), compat.with_new_token(_is_loopback(host)):
         try:
             with environment({"HOME": str(scratch), **marks(scratch)}), _starting():
                 context = ray.init(
@@ -103,14 +128,18 @@ def _local(machine: Machine, scratch: Path) -> Iterator[Cluster]:
                     num_gpus=machine.gpus,
                     dashboard_host="127.0.0.1",
                     runtime_env=workers,
-                    object_store_memory=_granted_store(),
-                    **compat.temp_dir_option(str(scratch / "r")),
+                    object_store_memory=granted_store_bytes(machine),
+                    **compat.init_options(str(scratch / "r"), host),
                     **_QUIET,
                 )
             locked = settings["RAY_AUTH_MODE"] == "token"
-            yield Cluster(scratch, context.dashboard_url, token if locked else None, True)
+            yield Cluster(scratch, context.dashboard_url, token if locked else None, host is None)
         finally:
             ray.shutdown()
+
+
+def _is_loopback(host: str | None) -> bool:
+    return host is None or ip_address(host).is_loopback
 
 
 @contextmanager
@@ -122,11 +151,3 @@ def _starting() -> Iterator[None]:
             f"Ray did not start: {error}\nIt waits only 30 s for its processes, which a busy "
             "machine may exceed. Nothing is lost: run the same command again."
         ) from error
-
-
-def _granted_store() -> int | None:
-    """Return the object store's size in a batch job. Ray would go by the whole node's memory."""
-    megabytes = os.environ.get("SLURM_MEM_PER_NODE", "")
-    return (
-        max(int(megabytes) // 4, 100) * 2**20 if megabytes.isdecimal() and int(megabytes) else None
-    )

@@ -17,10 +17,10 @@ def without_sigterm_handler() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def on_loopback_with_new_token() -> Iterator[None]:
+def with_new_token(on_loopback: bool) -> Iterator[None]:
     """Make Ray read its settings again. It read them when it was imported, or last started."""
     tokens = ray._raylet.AuthenticationTokenLoader.instance()
-    with mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False):
+    with mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", not on_loopback):
         ray._raylet.Config.initialize("")
         tokens.reset_cache()
         try:
@@ -35,9 +35,9 @@ def gpu_variable() -> str:
     return str(manager.get_visible_accelerator_ids_env_var())
 
 
-def temp_dir_option(folder: str) -> dict[str, str]:
-    """Return the argument of `ray.init` that says where Ray keeps its sockets and logs."""
-    return {"_temp_dir": folder}
+def init_options(temp_dir: str, host: str | None) -> dict[str, str | None]:
+    """Return the arguments of `ray.init` for the folder of its sockets, and for its address."""
+    return {"_temp_dir": temp_dir, "_node_ip_address": host}
 
 
 def show_worker_as(name: str) -> None:

@@ -23,6 +23,7 @@ class Nodes:
         self._space, self._own = space, ray.get_runtime_context().get_node_id()
         self._may_grow = not cluster.is_own
         self._fit = {self._own}
+        self._leaving: set[str] = set()
         self._asked: dict[str, Any] = {}
         self._left_behind: tuple[str, ...] = ()
         self.unfit: dict[str, str] = {}
@@ -35,15 +36,27 @@ class Nodes:
 
     def plan(self, before: SlotPlan | None = None) -> SlotPlan:
         """Plan the slots. At first a node that cannot train is an error; later it is left out."""
-        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-        self._inspect(alive, first=before is None)
-        machines = [_machine(alive[key]["Resources"]) for key in self._fit & alive.keys()]
-        settings = self._space.settings
+        machines, settings = self.machines(first=before is None), self._space.settings
         has_gpus = any(machine.gpus and machine.cpus for machine in machines)
         if before is None or (settings.resources.gpus == "auto" and has_gpus and not before.gpus):
             return plan_slots(settings, machines, self._may_grow)
         # Each worker keeps its size. Slots that have no room stay open, as the autoscaler's demand.
         return replace(before, count=max(before.demand, before.room(machines)))
+
+    def machines(self, first: bool = False) -> list[Machine]:
+        """List the nodes that can train. Only the `first` call waits for new nodes to answer."""
+        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        self._inspect(alive, first)
+        usable = (self._fit & alive.keys()) - self._leaving
+        return [_machine(alive[key]["Resources"]) for key in usable]
+
+    def leave_out(self, node: str) -> None:
+        """Open no more slots on a node that is about to go."""
+        self._leaving.add(node)
+
+    @property
+    def excluded(self) -> tuple[str, ...]:
+        return (*self.unfit, *self._leaving)
 
     def _inspect(self, alive: dict[str, Any], first: bool) -> None:
         for key in alive.keys() - self._fit - self.unfit.keys() - self._asked.keys():
@@ -62,7 +75,7 @@ class Nodes:
                 lacks = f"a worker that starts ({str(error)[-200:]})"
             if not lacks:
                 self._fit.add(key)
-            elif key in alive:
+            elif key in alive and key not in self._leaving:
                 self.unfit[key] = lacks
                 faults.append(f"Node {alive[key]['NodeManagerAddress']} lacks {lacks}.")
         if faults and first:

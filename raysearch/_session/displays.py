@@ -1,17 +1,16 @@
 """What shows a study as it runs: the terminal's progress, the HTML report, MLflow and Optuna."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 
 from .._driver.driver import Driver
+from .._driver.loop import OnTick
 from .._report.live import LiveReport
 from .._study.trial import TrialRecord
 from .._study.views.tracker import Tracker
 from .._terminal.progress import Progress
-
-Tick = Callable[[Mapping[str, int], bool], None]
 
 
 class Displays:
@@ -21,9 +20,9 @@ class Displays:
         self._driver, self._store = driver, driver.store
 
     @contextmanager
-    def while_training(self) -> Iterator[Tick]:
+    def while_training(self) -> Iterator[OnTick]:
         """Yield what the main loop is to call from time to time."""
-        yield lambda steps, has_workers: None
+        yield lambda steps, has_workers, queue: None
 
     def backend_started(self) -> None:
         """Hear that the workers are starting, which leaves this process time to spare."""
@@ -36,12 +35,12 @@ class AllDisplays(Displays):
     """The displays of the commands and of the Python calls."""
 
     @contextmanager
-    def while_training(self) -> Iterator[Tick]:
+    def while_training(self) -> Iterator[OnTick]:
         with Progress(self._driver) as progress, closing(LiveReport(self._store.folder)) as report:
 
-            def tick(steps: Mapping[str, int], has_workers: bool) -> None:
+            def tick(steps: Mapping[str, int], has_workers: bool, queue: str) -> None:
                 self._save_run_ids()
-                progress.update(steps, has_workers)
+                progress.update(steps, has_workers, queue)
                 if has_workers:
                     report.tick()
 

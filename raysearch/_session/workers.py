@@ -1,4 +1,4 @@
-"""Where a session's trials run: on Ray, or in this process."""
+"""Where a session's trials run: on Ray, in SLURM's jobs, or in this process."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
@@ -21,6 +21,8 @@ class Workers(NamedTuple):
 
 def on_ray(space: Space, machine: Machine, address: str | None) -> Workers:
     """Start a Ray on this machine, or join the cluster at `address`."""
+    if space.settings.resources.slurm:
+        return _in_slurm_jobs(space)
 
     def start(job: Job) -> AbstractContextManager[Backend]:
         from .._ray.backend import ray_backend
@@ -28,6 +30,15 @@ def on_ray(space: Space, machine: Machine, address: str | None) -> Workers:
         return ray_backend(space, job, machine, address)
 
     return Workers(1 if address else plan_slots(space.settings, [machine]).count, start)
+
+
+def _in_slurm_jobs(space: Space) -> Workers:
+    def start(job: Job) -> AbstractContextManager[Backend]:
+        from .._ray.slurm.backend import slurm_backend
+
+        return slurm_backend(space, job)
+
+    return Workers(1, start)  # the queue decides how many there will be
 
 
 def in_this_process(slots: int = 1) -> Workers:

@@ -1,5 +1,6 @@
 """The keys of a search-space file."""
 
+import math
 import re
 import shlex
 from pathlib import Path, PurePosixPath
@@ -88,6 +89,73 @@ class Budget(_Block):
     _time = field_validator("time", mode="before")(_seconds)
 
 
+_SLURM_TIME = r"(\d+-)?\d+(:\d+){1,2}|\d+-\d+|(?i:unlimited|infinite)"
+_OWN_SBATCH_OPTIONS = {
+    "each job is one Ray node. For more of them, raise `jobs`": ("array", "nodes", "ntasks"),
+    "to choose a cluster, set SLURM_CLUSTERS, which squeue obeys too": ("clusters", "cluster"),
+    "raysearch keeps the jobs' logs, and shows those of jobs that fail": ("output", "error"),
+    "raysearch submits, follows and replaces the jobs itself": ("wrap", "wait", "requeue"),
+    "raysearch needs sbatch to answer as usual": ("parsable", "quiet", "test-only"),
+}
+"""The options of sbatch that a user cannot set, under the reason why."""
+
+
+class Slurm(_Block):
+    """Workers are SLURM jobs. Any other key is a long option of sbatch, as mem or account."""
+
+    model_config = ConfigDict(extra="allow")
+
+    jobs: int = Field(default=1, ge=1)
+    """The most jobs at a time, running or queued."""
+    partition: str | None = None
+    """Where the jobs go. By default, to the cluster's default partition."""
+    time: str | None = None
+    """The time limit of each job, as 8h or 08:00:00. A job that reaches it is replaced."""
+
+    @property
+    def sbatch_options(self) -> dict[str, str | bool]:
+        """Return the options as sbatch spells them. One that takes no value is True."""
+        given = self.model_dump(exclude={"jobs"}, exclude_none=True)
+        if self.time and not re.fullmatch(_SLURM_TIME, self.time):
+            given["time"] = math.ceil(_seconds(self.time) / 60)
+        return {
+            key.replace("_", "-"): value is True or str(value)
+            for key, value in given.items()
+            if value is not False
+        }
+
+    @classmethod
+    def _respell(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Accepts --mem for mem, and a list where sbatch takes names with commas between them."""
+        return {
+            str(key).lstrip("-"): ",".join(map(str, value)) if isinstance(value, list) else value
+            for key, value in super()._respell(given).items()
+        }
+
+    @field_validator("time")
+    @classmethod
+    def _has_a_unit(cls, value: str) -> str:
+        """A bare number is refused: it would be seconds in `budget.time`, and minutes to SLURM."""
+        if not re.fullmatch(_SLURM_TIME, value):
+            _seconds(value)
+        return value
+
+    @model_validator(mode="after")
+    def _can_go_to_sbatch(self) -> Self:
+        for key, value in self.model_dump(exclude_none=True).items():
+            option = key.replace("_", "-")
+            if not re.fullmatch(r"[a-z][a-z-]+", option):
+                raise FieldError(key, "should be a long option of sbatch, as mem or cpus_per_task")
+            if isinstance(value, dict) or not str(value).isprintable():
+                raise FieldError(key, f"should be one line of text or a number, but is {value!r}")
+            if option in ("nodes", "ntasks") and str(value) == "1":
+                continue
+            for reason, options in _OWN_SBATCH_OPTIONS.items():
+                if option in options:
+                    raise FieldError(key, f"cannot be set: {reason}")
+        return self
+
+
 class Resources(_Block):
     workers: int = Field(default=1, ge=1)
     """The number of workers that train one trial together."""
@@ -104,6 +172,9 @@ class Resources(_Block):
     """Whether networks are compiled. auto: on a GPU, in a long study."""
     max_silence: float | None = Field(default=None, gt=0)
     """How long a trial may make no progress before it counts as hung. By default, measured."""
+    slurm: Slurm | None = None
+    """Has trials run in SLURM jobs, as {jobs: 4, partition: gpu, time: 8h}. Other keys go to
+    sbatch."""
 
     _time = field_validator("max_silence", mode="before")(_seconds)
 

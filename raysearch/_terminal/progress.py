@@ -30,7 +30,7 @@ class Progress:
         self._said = time.monotonic()
         self._reached: Mapping[str, int] = {}
         self._board: Table | None = None
-        self._awaited = ""
+        self._awaited = self._queue = ""
         self._live = Live(
             console=console(),
             auto_refresh=False,
@@ -51,22 +51,26 @@ class Progress:
         self._states.clear()
         self._live.stop()
 
-    def update(self, steps: Mapping[str, int], has_workers: bool = True) -> None:
+    def update(self, steps: Mapping[str, int], has_workers: bool = True, queue: str = "") -> None:
+        """Show the `steps` of the trials that have workers, and the `queue` of a batch system."""
         self._reached = steps
+        queue_has_changed, self._queue = queue != self._queue, queue
         if not has_workers:
-            self._wait_for("Waiting for the first worker to start and import its libraries...")
+            first = "Waiting for the first worker to start and import its libraries..."
+            self._wait_for(f"Waiting for a worker. {queue}" if queue else first)
             return
         running = {
             name: (max(trial.reached, steps.get(name, 0)), trial)
             for name, trial in self._running.items()
+            if name in steps or not queue
         }
         if not self._interactive:
-            if time.monotonic() - self._said > _QUIET_S:
+            if queue_has_changed or time.monotonic() - self._said > _QUIET_S:
                 lines = [
                     f"{name} at step {step}" if step else f"{name} is setting up"
                     for name, (step, _) in running.items()
                 ]
-                self._say(", ".join(lines))
+                self._say(". ".join(filter(None, [", ".join(lines), queue])))
             return
         bars = Table.grid(padding=(0, 2))
         for name, (step, trial) in running.items():
@@ -75,9 +79,8 @@ class Progress:
             goal = "" if trial.target == ENDLESS else f" of {trial.target}"
             bars.add_row(name, bar, f"step {step}{goal}" if step else "setting up")
         self._board = self._board or leaderboard(self._store.top(_ROWS), _ROWS)
-        self._live.update(
-            Group("", self._board, "", bars, plain(self._clock(), "bold")), refresh=True
-        )
+        footer = [*([plain(queue)] if queue else []), plain(self._clock(), "bold")]
+        self._live.update(Group("", self._board, "", bars, *footer), refresh=True)
 
     def _wait_for(self, what: str) -> None:
         if self._interactive:

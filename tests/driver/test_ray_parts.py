@@ -20,13 +20,13 @@ from support import cli, segment_of
 
 def test_rays_private_names_are_still_there():
     before = signal.getsignal(signal.SIGTERM)
-    with compat.without_sigterm_handler(), compat.on_loopback_with_new_token():
+    with compat.without_sigterm_handler(), compat.with_new_token(on_loopback=True):
         ray._private.utils.set_sigterm_handler(print)
         assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER
     assert signal.getsignal(signal.SIGTERM) == before
     started = inspect.getsource(ray._private.worker)
     assert "utils.set_sigterm_handler(" in started
-    assert all(f'"{name}"' in started for name in compat.temp_dir_option(""))
+    assert all(f'"{name}"' in started for name in compat.init_options("", None))
     assert compat.gpu_variable().endswith("_VISIBLE_DEVICES")
 
 

@@ -4,24 +4,20 @@ Each node is a network namespace with no route out. The second cannot see the pr
 """
 
 import json
-import os
 import shutil
-import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 import raysearch
 from raysearch._space.loading import load_space
 from support import RAYSEARCH, TOY, cli, reports_of, runner_for, wait_for
+from two_machines import HEAD, OTHER, Network
 
 pytestmark = pytest.mark.cluster
 
-HEAD, OTHER = "10.77.0.1", "10.77.0.2"
 FAKE_HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
 RAY = str(Path(sys.executable).with_name("ray"))
 SHARED = """
@@ -100,42 +96,12 @@ def test_two_local_workers_train_as_one_and_survive_an_error_on_one(tmp_path):
     assert_as_alone(study, file)
 
 
-class Network:
-    def __init__(self, scratch, hidden):
-        self.names = {HEAD: f"rs{os.getpid()}a", OTHER: f"rs{os.getpid()}b"}
-        self.scratch, self.hidden = scratch, hidden
-        (scratch / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes for a cloud
-        self.env = os.environ | {"HOME": str(scratch), "RAY_AUTH_MODE": "disabled"}
-        self.env.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
-
-    def build(self):
-        a, b = self.names.values()
-        commands = [f"netns add {a}", f"netns add {b}"]
-        commands += [f"link add eth0 netns {a} type veth peer name eth0 netns {b}"]
-        for address, name in self.names.items():
-            commands += [f"-n {name} addr add {address}/24 dev eth0"]
-            commands += [f"-n {name} link set {link} up" for link in ("lo", "eth0")]
-        for command in commands:
-            subprocess.run(["ip", *command.split()], check=True)
-
-    def popen(self, address, command, **options):
-        hide = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', self.hidden]
-        inside = ["ip", "netns", "exec", self.names[address], *(hide if address == OTHER else [])]
-        env = self.env | {"GLOO_SOCKET_IFNAME": "eth0", "TORCH_HOME": str(self.scratch / address)}
-        return subprocess.Popen([*inside, *command], env=env, cwd="/", **options)
-
+class RayNetwork(Network):
     def start(self, address):
         head = ["--head", "--include-dashboard=false", f"--temp-dir={self.scratch}"]
         role = head if address == HEAD else [f"--address={HEAD}:6379"]
         own = [f"--node-ip-address={address}", "--num-cpus=1", "--object-store-memory=200000000"]
         assert self.popen(address, [RAY, "start", *role, *own]).wait(180) == 0
-
-    def kill(self, address):
-        """Every process in the node's namespace: all were started here."""
-        listed = subprocess.run(["ip", "netns", "pids", self.names[address]], capture_output=True)
-        for pid in listed.stdout.split():
-            with suppress(psutil.NoSuchProcess):
-                psutil.Process(int(pid)).kill()
 
     def tune(self, file, *arguments, head=HEAD):
         log, out = file.with_suffix(".log"), file.with_suffix("")
@@ -152,18 +118,9 @@ def network(empty_network):
 
 @pytest.fixture
 def empty_network(tmp_path):
-    if os.geteuid() or not shutil.which("ip"):
-        pytest.skip("network namespaces need root and iproute2")
     shutil.copytree(TOY, tmp_path, dirs_exist_ok=True)
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        network = Network(Path(scratch), tmp_path)
-        try:
-            network.build()
-            yield network
-        finally:
-            for address, name in network.names.items():
-                network.kill(address)
-                subprocess.run(["ip", "netns", "delete", name])
+    with RayNetwork.built(hidden=tmp_path) as network:
+        yield network
 
 
 def test_a_study_takes_in_a_node_and_survives_its_loss(network, tmp_path):

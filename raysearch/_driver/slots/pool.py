@@ -50,6 +50,10 @@ class SlotPool:
         return sum(slot.place is not None for slot in self._slots.values())
 
     @property
+    def may_grow(self) -> bool:
+        return self._plan.may_grow
+
+    @property
     def devices(self) -> tuple[str, float]:
         """The kind and the number of devices that started slots hold. A shared GPU counts once."""
         started, plan = [slot for slot in self._slots.values() if slot.place], self._plan

@@ -15,6 +15,7 @@ log = logging.getLogger("raysearch")
 
 # Beyond this, more slots on a machine's CPUs or on a GPU would start trials with nothing learnt.
 _CPU_SLOTS, _GPU_SLOTS = 4, 6
+_NO_LIMIT = 2**31
 _GRANTED_CPUS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS")
 _GRANTED_GPUS = ("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 
@@ -36,9 +37,11 @@ class SlotPlan:
     workers: int = 1
     most_per_gpu: int = 1
     """Above `per_gpu` if trials are to be packed by what they are measured to need."""
-    most_slots: int = 2**31
+    most_slots: int = _NO_LIMIT
     demand: int = 1
     """The slots to keep open though no node has room, so that an autoscaler adds nodes."""
+    may_grow: bool = False
+    """Whether the backend would ask for more nodes if a trial were waiting."""
 
     @property
     def threads(self) -> int:
@@ -94,16 +97,20 @@ def this_machine(settings: Settings, on_a_cluster: bool = False) -> Machine:
     return Machine(cpus, len(gpus), ",".join(gpu.index for gpu in gpus) if left_out else None)
 
 
+def most_at_once(settings: Settings) -> int:
+    """Return the most trials that may run at a time, however large the machines are."""
+    limits = (settings.resources.max_concurrent, settings.budget.trials, settings.budget.trainings)
+    return int(min([_NO_LIMIT, *filter(None, limits)]))
+
+
 def plan_slots(settings: Settings, machines: Sequence[Machine], may_grow: bool = False) -> SlotPlan:
     """Plan slots for these machines.
 
     On a cluster that `may_grow`, `resources.gpus` and `max_concurrent` are a demand: slots with
     no room are opened all the same, and wait for an autoscaler's nodes.
     """
-    asked, budget = settings.resources, settings.budget
+    asked, most = settings.resources, most_at_once(settings)
     gpus = float(any(m.gpus and m.cpus for m in machines)) if asked.gpus == "auto" else asked.gpus
-    limits = (asked.max_concurrent, budget.trials, budget.trainings)
-    most = int(min([2**31, *filter(None, limits)]))
     demand = most if may_grow and asked.max_concurrent else 1
     least_cpus = asked.cpus or (0.01 if gpus else 1)
     plan = SlotPlan(0, least_cpus, gpus, asked.workers, most_slots=most, demand=demand)
