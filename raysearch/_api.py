@@ -37,13 +37,14 @@ def tune(
 
     `space` is a file, a shipped name or a dict of the same keys; `overrides` are `KEY=VALUE`. Or
     it is a Trainable class or a training function, with its `params` and, as keywords, the other
-    keys. Distributions may be Ray Tune's own.
+    keys. Distributions may be Ray Tune's own. An Optuna objective needs no `params`.
 
     Raises `InputError` for bad input and `StudyError` if no trial succeeds. A Ray that this
     process has already started is used as it is.
 
         tune("adagan", overrides=["budget.trainings=4"])
         tune(train, {"lr": ray.tune.loguniform(1e-4, 1)}, steps=10)
+        tune(objective, mode="max", budget={"trials": 50})
     """
 
     loaded = load_space(_source(space, params, keys), overrides)
@@ -147,7 +148,7 @@ def _single_run(source: Source, overrides: Sequence[str], replay: bool = True) -
         study = read_study(source)
         space = trial_space(study, pick_trial(study, None), overrides, replay=replay)
     else:
-        space = load_space(source, overrides)
+        space = load_space(source, overrides).as_one_run()
     if space.defaults is None:
         raise InputError(
             "Some searched parameters have no default, so there is nothing to train. Give each a "

@@ -249,6 +249,6 @@ def _check_search(space: Space, folder: StudyFolder) -> int:
     from ._study.warm_start import read_earlier
 
     try_sampler(space.settings.search)
-    if space.settings.search.has_tune_searcher or space.scheduler not in ("halving", *FORKING):
+    if space.settings.search.has_sampler_object or space.scheduler not in ("halving", *FORKING):
         make_scheduler(space)
     return len(read_earlier(space, folder, notify=True))

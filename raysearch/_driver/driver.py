@@ -21,11 +21,12 @@ from .._study.problem.leaderboard import Leaderboard
 from .._study.problem.reads import FilesRead
 from .._study.provenance import git_state, keep_source
 from .._study.requests import Request
-from .._study.trial import TrialRecord
+from .._study.trial import LAST_REPORTED, TrialRecord
 from .._study.trial_files import Checkpoint
 from .._study.warm_start import read_earlier
 from .._worker.messages import (
     UNLOADABLE,
+    Attributes,
     Cause,
     Completed,
     Decided,
@@ -46,6 +47,7 @@ from .._worker.messages import (
     Stopped,
     Waiting,
 )
+from .answers import answer, never_asked_for
 from .counting import Counting
 from .forks import fork
 from .guards.edits import Edits
@@ -203,6 +205,8 @@ class Driver:
                 self._fork_checks.note_old_values(trial, names, step)
             case Notice(text):
                 self._warn_once(text, text)
+            case Attributes(values):
+                self.store.save(replace(trial, user_attrs=values), tidy=False)
             case Decided(key, value):
                 self._counting.take(key, value)
                 self.store.storage.note(decided={key: value} | self._notes.get("decided", {}))
@@ -211,9 +215,9 @@ class Driver:
 
     def end(self, name: str, result: End) -> Segment | None:
         """Store how a segment ended. For a trial that waits, return the segment that answers it."""
-        answer = self._end(name, result)
+        segment = self._end(name, result)
         self._edits.note_end(name)
-        return answer
+        return segment
 
     def _end(self, name: str, result: End) -> Segment | None:
         trial = self.store.trials[name]
@@ -223,6 +227,9 @@ class Driver:
             self._fork_checks.compare(trial)
             result = Failed(error) if (error := self._fork_checks.error_of(trial)) else result
         match result:
+            case Waiting(question) if question:
+                value = answer(question, trial, self.space, self.store, self.scheduler)
+                return replace(self._segment(self.store.trials[name]), answer=value)
             case Waiting() if (
                 trial.recipe and trial.step < trial.target and self.space.kind is CodeKind.PROGRAM
             ):
@@ -237,6 +244,9 @@ class Driver:
             case Paused():
                 self._compare(trial)
                 self.store.save(replace(trial, state=TrialState.PAUSED))
+            case Stopped(str(reason)):
+                trial = replace(trial, pruned_itself=True, warnings=[reason])
+                self._close(replace(trial, state=TrialState.PRUNED))
             case Stopped():
                 self.store.save(replace(trial, state=TrialState.PRUNED))
             case Completed():
@@ -276,7 +286,10 @@ class Driver:
             self._complete(trial, Completed())
             return
         was_waiting = trial.target <= trial.step < self.space.steps and not trial.resumable
-        if was_waiting and trial.competes:
+        if was_waiting and self.space.kind is CodeKind.OBJECTIVE:  # it may have run past its rung
+            later = (rung for rung in self.scheduler.plan.rungs if rung > trial.step)
+            trial = replace(trial, target=next(later))
+        elif was_waiting and trial.competes:
             trial = self._judge(trial)
         self.store.save(replace(self._short_of_the_end(trial), state=TrialState.PAUSED), tidy=tidy)
 
@@ -390,6 +403,12 @@ class Driver:
         if result.metrics and (scored := objective.report(trial)):
             scored = replace(scored, metrics=result.metrics | scored.metrics)
             self.store.save(trial := objective.with_report(trial, scored), scored)
+        if result.returned and (scored := objective.report(trial)):
+            before, metrics = scored.metrics[self.space.scored_by[0]], dict(result.returned)
+            metrics |= {} if before == metrics[self.space.scored_by[0]] else {LAST_REPORTED: before}
+            scored = replace(scored, metrics=scored.metrics | metrics)
+            self.store.save(trial := objective.with_report(trial, scored), scored)
+            trial = replace(trial, target=max(trial.target, trial.step))  # it pays for all of them
         warnings, cut_short = list(result.warnings), result.cut_short
         trial = replace(trial, state=TrialState.COMPLETE, warnings=warnings, cut_short=cut_short)
         self._close(trial)
@@ -425,6 +444,10 @@ class Driver:
 
     def _mention_what_is_left(self) -> None:
         trials = self.store.trials.values()
+        for warning in (
+            never_asked_for(self.space, trials) if self.space.kind is CodeKind.OBJECTIVE else ()
+        ):
+            log.warning("%s", warning)
         if self._added:
             log.warning(
                 "Added points that the budget had no room for: %d. Raise it to run them.",

@@ -18,6 +18,7 @@ class Standings:
     def of(self, trial: TrialRecord) -> Run:
         is_complete = trial.state == TrialState.COMPLETE
         scored = self._objective.report(trial)
+        is_refused = trial.pruned_itself and not trial.reports  # so the sampler avoids its values
         return Run(
             number=trial.number,
             params=trial.params,
@@ -26,7 +27,7 @@ class Standings:
             confirms=trial.confirms,
             varied=trial.varied,
             outside_budget=trial.outside_budget,
-            state=trial.state,
+            state=TrialState.FAILED if is_refused else trial.state,
             step=trial.step,
             losses=self._losses(trial),
             others=self._others(trial),
@@ -34,7 +35,7 @@ class Standings:
             resumable=trial.resumable,
             infrastructure_failure=trial.infrastructure_failure,
             competes=trial.competes,
-            stopped=trial.stopped,
+            stopped=trial.stopped or (trial.pruned_itself and not is_refused),
             score=self._objective.score(trial),
             scored_at=scored.step if scored else None,
             may_win_early=self._objective.may_win_early(trial),
@@ -43,6 +44,8 @@ class Standings:
             parent=trial.parent,
             inherited=trial.inherited,
             recipe=trial.recipe,
+            distributions=trial.distributions,
+            user_attrs=trial.user_attrs,
         )
 
     def _losses(self, trial: TrialRecord) -> tuple[float, ...]:

@@ -146,7 +146,7 @@ def trial_space(
     document.data["search"] = {key: search[key] for key in ("seed", "score") if key in search}
     if any(text.startswith(("steps=", "epochs=")) for text in overrides):
         del document.data["report_every"]
-    return resolve_space(study.manifest.name, document, overrides)
+    return resolve_space(study.manifest.name, document, overrides).as_one_run()
 
 
 def stored_document(study: StudyResults, trial: Trial, as_it_ran: bool = False) -> Document:

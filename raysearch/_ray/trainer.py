@@ -12,6 +12,7 @@ import ray.train.torch
 
 from .._base.errors import InputError
 from .._base.files import remove
+from .._space.code_kind import CodeKind
 from .._space.space import Space
 from .._study.trial_files import Checkpoint
 from .._worker.job import Job
@@ -26,6 +27,8 @@ _FOLDER = "checkpoint"
 def build_trainer(space: Space, options: dict[str, Any]) -> ray.train.torch.TorchTrainer:
     if (scaling := options.get("scaling_config")) and scaling.num_workers != 1:
         raise InputError("This trainer runs on one worker. Set num_workers=1.")
+    if space.kind is CodeKind.OBJECTIVE:
+        raise InputError("An Optuna objective cannot run in a trainer. Use `raysearch train`.")
     job = Job.of(space, needs_metric=False)
     config = {"job": job, "params": space.defaults, "recipe": space.recipe}
     options = options | {"torch_config": NoRendezvous()}

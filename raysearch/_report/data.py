@@ -9,6 +9,7 @@ from typing import Any, Self
 from .._search.samplers.evidence import quantiles
 from .._search.state import TrialState
 from .._space.params.distributions import read_tree
+from .._space.params.suggested import suggested_tree
 from .._space.params.tree import Choice, Range, searched, values_in
 from .._space.recipe import up_to
 from .._space.yaml.document import Document
@@ -49,6 +50,9 @@ class ReportData:
         self.objective = study.manifest.objective
         self.records = [record for record in study.records if record.competes]
         self.tree = read_tree(document) if document else {}
+        self.written_tree = self.tree
+        self.tree = suggested_tree(record.distributions for record in self.records) | self.tree
+        """With the distributions that an Optuna objective has asked for."""
         self.leaves = [leaf for leaf, _ in searched(self.tree)]
         self._trials = {trial.number: trial for trial in study.trials}
         self._judged = [

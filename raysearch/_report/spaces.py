@@ -93,4 +93,7 @@ class Spaces:
             for name in ("budget", "search")
         }
         keys = {key: value for key, value in self._keys.items() if key != "params"}
-        return keys | blocks | {"params": written(self._data.tree)}
+        # An Optuna objective keeps its own distributions where there is no advice.
+        own, tree = self._data.written_tree, self._data.tree
+        named = own.keys() | {leaf.name for leaf, new in changes.items() if new is not leaf}
+        return keys | blocks | {"params": written({n: tree[n] for n in tree if n in named})}

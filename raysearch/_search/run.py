@@ -50,6 +50,9 @@ class Run:
     inherited: int = 0
     """For a fork, the step at which it left its parent."""
     recipe: Recipe = ()
+    distributions: dict[str, Any] = field(default_factory=dict)
+    """For an Optuna objective, those that it has asked for so far."""
+    user_attrs: dict[str, Any] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[bool, int]:

@@ -13,6 +13,8 @@ class CodeKind(Enum):
     """A `Trainable`. Our loop calls its methods, and it declares its parameters."""
     FUNCTION = auto()
     """A training function, which runs in the worker's own process."""
+    OBJECTIVE = auto()
+    """An Optuna objective: a function that declares its parameters as it runs."""
     PROGRAM = auto()
     """A `command`, which runs as a child process, perhaps in an environment of its own."""
 

@@ -13,9 +13,12 @@ MAX_GRID = 100_000
 
 
 def refuse_conflicts(
-    document: Document, settings: Settings, tree: dict[str, Any], first: int
+    document: Document, settings: Settings, tree: dict[str, Any], first: int, is_objective: bool
 ) -> None:
-    """Raises `InputError` for a conflict. `first` counts the defaults and `try_first`."""
+    """Raises `InputError` for a conflict. `first` counts the defaults and `try_first`.
+
+    The ranges of an Optuna objective are not known yet.
+    """
     search, trials = settings.search, settings.budget.trials or math.inf
     ranges = [(leaf, when) for leaf, when in searched(tree) if isinstance(leaf, Range)]
     gpus = settings.resources.gpus
@@ -38,7 +41,7 @@ def refuse_conflicts(
                 f"this grid has {size:,} points, and the most is {MAX_GRID:,}. Make it coarser, "
                 "or use qmc.",
             )
-    if search.sampler_name == "cmaes" and all(when for _, when in ranges):
+    if search.sampler_name == "cmaes" and all(when for _, when in ranges) and not is_objective:
         raise document.error(
             ("search", "sampler"),
             "cmaes learns only ranges outside branches, and this space has none. Use another.",
@@ -55,14 +58,6 @@ def refuse_conflicts(
                 ("search", "learn_from"),
                 f"an earlier study teaches the first objective alone, and {search.sampler_name} "
                 "needs all of them for every trial. Remove this key or search.sampler.",
-            )
-    if search.has_tune_searcher:
-        several = isinstance(settings.metric, dict) and len(settings.metric) > 1
-        if several or settings.constraints or search.learn_from:
-            raise document.error(
-                ("search", "sampler"),
-                "a searcher of Ray Tune hears of one metric, in this study alone, so it cannot "
-                "serve constraints, several objectives or search.learn_from. Remove those or this.",
             )
     if search.learn_from and not search.learns:
         raise document.error(

@@ -13,12 +13,14 @@ from pydantic_core import to_jsonable_python
 from .._base.errors import InputError, suggest
 from .._base.files import user_path
 from .._base.nested import dotted, within
-from .._trainable.spec import OwnLoop, spec_for
+from .._trainable.spec import OptunaObjective, OwnLoop, spec_for
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, find_trainable, in_file
 from .checks import check_ranges, find_defaults
 from .code_kind import CodeKind
 from .conflicts import refuse_conflicts
+from .foreign.earlier_runs import absolute_source
+from .foreign.optuna_study import complete_objective
 from .foreign.other_syntax import translate_params
 from .foreign.wandb_sweep import is_sweep, read_sweep
 from .forks import choose_scheduler
@@ -76,12 +78,15 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         raise document.error(problem.path, problem.message)
 
     spec = _spec(document)
-    own_loop = issubclass(spec, OwnLoop)
+    own_loop, is_objective = issubclass(spec, OwnLoop), spec is OptunaObjective
     notices = tuple(translate_params(document, spec.Params))
+    if is_objective:
+        notices += tuple(complete_objective(document))
     if own_loop:
         notices += tuple(complete_settings(document))
     # Such code runs in the file's folder, and may take `mnist` for a name though a folder has it.
-    respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
+    if not is_objective:  # its options are its own, whatever they look like
+        respell_params(document, spec.Params, document.place(()).folder if own_loop else None)
     settings = _settings(document)
     folder = _folder(document, settings)
     if settings.config:
@@ -100,13 +105,14 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
                 leaf.written, "cannot be searched: scores would not be comparable. Give one value."
             )
     if own_loop:  # its steps are reports, and say nothing of the updates that a schedule spans
-        notices += tuple(check_code(document, settings, tree, metric, folder))
+        if not is_objective:
+            notices += tuple(check_code(document, settings, tree, metric, folder))
         steps = settings.steps or ENDLESS
         updates = settings.impose_schedule.updates if settings.impose_schedule else None
     else:
         steps = updates = _steps(document, settings, spec, tree)
     check_ranges(document, tree, spec.Params, updates)
-    defaults = find_defaults(document, tree, spec.Params, updates)
+    defaults = None if is_objective else find_defaults(document, tree, spec.Params, updates)
     points = read_points(document, tree, defaults, spec.Params, updates)
     space = Space(
         name=name,
@@ -122,7 +128,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         points=tuple(points),
         notices=notices,
     )
-    refuse_conflicts(document, settings, tree, len(space.first))
+    refuse_conflicts(document, settings, tree, len(space.first), is_objective)
     if own_loop:
         check_workers(document, settings, space.uses_ray_train)
     if settings.recipe:
@@ -190,7 +196,7 @@ def _settings(document: Document) -> Settings:
     if not (budget.trials or budget.trainings or budget.time or search.sampler_name == "grid"):
         budget = budget.model_copy(update={"trainings": _DEFAULT_TRAININGS})
     if search.learn_from:
-        path = absolute(search.learn_from, document.place(("search", "learn_from")).folder)
+        path = absolute_source(search.learn_from, document.place(("search", "learn_from")).folder)
         search = search.model_copy(update={"learn_from": path})
     for key in ("sampler", "scheduler"):
         if code := in_file(getattr(search, f"{key}_name")):

@@ -56,7 +56,8 @@ def suspects(space: Space) -> tuple[list[str], list[Range | Choice]]:
     if is_built_in:  # its authors have chosen its metric
         metrics = [name for name in metrics if name != space.spec.metric]
     weights = [leaf for leaf, _ in searched(space.tree) if may_be_in_a_loss(dotted(leaf.path))]
-    is_trusted = space.settings.search.trust_metric
+    # An Optuna objective cannot be run with chosen values before it has declared them all.
+    is_trusted = space.settings.search.trust_metric or space.kind is CodeKind.OBJECTIVE
     return (metrics, weights) if metrics and weights and not is_trusted else ([], [])
 
 

@@ -20,9 +20,12 @@ from typing import Any
 from .._base.errors import InputError
 from .._base.nested import Keys, dotted, within
 from .._hook.libraries import is_library
+from .._trainable.optuna_code.objectives import defining_file
+from .foreign.earlier_runs import source_of
 from .program.imports import uses_ray_train
 
 _SCRATCH = "raysearch-code-"
+_SOURCES: dict[Path, Path] = {}
 # A traceback quotes the line that failed, so the pickle, which may be private, has its own line.
 _MODULE = '''"""An object that was given to raysearch in Python, with all that it refers to."""
 
@@ -43,10 +46,12 @@ def plain_space(space: Mapping[str, Any]) -> dict[str, Any]:
     if callable(keys.get("trainable")):
         keys["trainable"] = _as_file(keys["trainable"])
 
-    if isinstance(search := keys.get("search"), Mapping):  # Ray Tune's scheduler or searcher
+    if isinstance(search := keys.get("search"), Mapping):  # a sampler or a scheduler
         objects = {key: search.get(key) for key in ("sampler", "scheduler")}
         objects = {k: v for k, v in objects.items() if not isinstance(v, str | Mapping | None)}
         keys["search"] = {**search, **{key: _as_file(v, key) for key, v in objects.items()}}
+        if not isinstance(earlier := search.get("learn_from"), str | None):
+            keys["search"]["learn_from"] = source_of(earlier)
 
     def plain(value: Any, at: Keys) -> Any:
         if isinstance(value, Mapping):
@@ -117,7 +122,14 @@ def _as_file(code: Any, unnamed: str = "train") -> str:
     file.parent.mkdir(exist_ok=True)
     file.touch(0o600)  # it holds the globals that the object uses, which may be keys
     file.write_text(text, "utf-8")
+    if source_file := defining_file(code):
+        _SOURCES[file] = Path(source_file)
     return f"{file}:{name}"
+
+
+def written_in(file: Path) -> Path:
+    """Returns the user's own file, for one that holds an object pickled by this process."""
+    return _SOURCES.get(file, file)
 
 
 def _uses_ray_train(pickled: bytes) -> bool:

@@ -208,8 +208,8 @@ class Search(_Block):
     """Which of a trial's reports is its score. `best`, written out, also declares that a script
     which saves only at its end restores its best weights first."""
     sampler: Any = "raysearch"
-    """A name, or a block of `name` and the sampler's options. A Searcher of Ray Tune is named by
-    its module and class, or as file.py:name."""
+    """A name, or a block of `name` and the sampler's options. Any other sampler of Optuna's, or a
+    Searcher of Ray Tune's, is named as module:Class or file.py:name."""
     scheduler: Any = "auto"
     """auto, halving, branching or pbt; Ray Tune's asha or median; or your own Pruner, as
     file.py:Class. The last three take options, in a block with `name`."""
@@ -221,7 +221,7 @@ class Search(_Block):
     try_first: list[dict[str, Any]] | None = None
     """Points to run right after the defaults."""
     learn_from: str | None = None
-    """An earlier study to start from."""
+    """An earlier study to start from: a folder of ours, an Optuna storage or a CSV file."""
     average_weights: bool | None = None
     """Whether rungs score the averaged weights too. By default, if a schedule is searched."""
     trust_metric: bool | None = None
@@ -241,7 +241,8 @@ class Search(_Block):
         return _name_and_options(self.sampler, "")[1]
 
     @property
-    def has_tune_searcher(self) -> bool:
+    def has_sampler_object(self) -> bool:
+        """Whether it names a sampler of Optuna's or a searcher of Ray Tune's by where it lies."""
         return _is_reference(self.sampler_name)
 
     @property
@@ -336,7 +337,8 @@ class Change(_Block):
 
 class Settings(_Block):
     trainable: str = ""
-    """A registered name, my_model.py:ClassName or train.py:function."""
+    """A registered name, my_model.py:ClassName or train.py:function, which may be an Optuna
+    objective."""
     command: list[str] | None = Field(default=None, min_length=1)
     """A program to run for each trial, in place of a trainable."""
     pattern: str | None = None

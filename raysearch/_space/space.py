@@ -1,13 +1,13 @@
 """A search space that has been read and checked. `loading.py` makes one from a file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from .._trainable.schedule import Schedule
-from .._trainable.spec import OwnLoop
+from .._trainable.spec import OptunaObjective, OwnLoop
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import in_file
 from .checks import point_params
@@ -15,7 +15,7 @@ from .code_kind import OF_CLASSES, CodeKind
 from .constraints import Constraint
 from .models import types_at
 from .objectives import MEASURED
-from .params.tree import searched
+from .params.tree import build, searched
 from .program.imports import uses_ray_train
 from .recipe import Recipe
 from .settings import ENDLESS, Settings
@@ -34,6 +34,7 @@ class Space:
     steps: int
     report_every: int
     tree: dict[str, Any]
+    """For an Optuna objective, only the parameters that the space overrides."""
     defaults: dict[str, Any] | None
     points: tuple[dict[str, Any], ...] = ()
     """The points of `search.try_first`, each with all its parameters."""
@@ -48,6 +49,8 @@ class Space:
     def kind(self) -> CodeKind:
         if self.settings.command:
             return CodeKind.PROGRAM
+        if issubclass(self.spec, OptunaObjective):
+            return CodeKind.OBJECTIVE
         return CodeKind.FUNCTION if issubclass(self.spec, OwnLoop) else CodeKind.CLASS
 
     @cached_property
@@ -123,6 +126,12 @@ class Space:
     def example(self) -> Any:
         """Validated parameters that stand for the space when the data is checked."""
         return example_params(self.spec, self.tree, self.defaults)
+
+    def as_one_run(self) -> "Space":
+        """Returns a space whose `defaults` are what an Optuna objective has under `params`."""
+        values = build(self.tree, lambda leaf: leaf.default)
+        is_given = self.kind is CodeKind.OBJECTIVE and values and values.keys() == self.tree.keys()
+        return replace(self, defaults=values) if is_given else self
 
     def to_yaml(self) -> str:
         """Writes a file that means the same from any folder, with the defaults spelt out."""

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ class Trial:
     """With `parent`, the trial and the step whose checkpoint it started from; else None."""
     recipe: list[dict[str, Any]]
     """If its values changed as it trained, each `step` with all `params` from then on."""
+    user_attrs: dict[str, Any]
+    """What an Optuna objective has passed to `set_user_attr`."""
 
 
 class StudyResults:
@@ -120,6 +123,7 @@ class StudyResults:
                 parent=record.parent,
                 forked_at=record.forked_at,
                 recipe=[asdict(stage) for stage in record.recipe],
+                user_attrs=record.user_attrs,
             )
 
         searched = [record for record in records if record.confirms is None]
@@ -234,13 +238,20 @@ class StudyResults:
         fields, known = asdict(trial), {"steps": self.steps, "seed": trial.seed}
         return fields | {key: expand(fields[key], known) for key in ("params", "recipe")}
 
+    @cached_property
+    def _searched_paths(self) -> list[list[Any]]:
+        """Those of the search space, and those that an Optuna objective has asked for."""
+        names = dict.fromkeys(name for record in self.records for name in record.distributions)
+        paths = self.manifest.searched
+        return [*paths, *([name] for name in names if [name] not in paths)]
+
     def _searched(self, trial: Trial) -> dict[str, Any]:
-        values = {dotted(tuple(path)): dig(trial.params, path) for path in self.manifest.searched}
+        values = {dotted(tuple(path)): dig(trial.params, path) for path in self._searched_paths}
         return {name: value for name, value in values.items() if value is not MISSING}
 
     def compared(self, trials: Sequence[Trial]) -> list[dict[str, Any]]:
         """Return each trial's searched values, and then the fixed ones in which they differ."""
-        searched = [dotted(tuple(path)) for path in self.manifest.searched]
+        searched = [dotted(tuple(path)) for path in self._searched_paths]
         values = [flatten(trial.params) for trial in trials]
         fixed = [
             name

@@ -12,6 +12,9 @@ from .._space.recipe import Recipe, Stage
 AVERAGED = "averaged/"
 """The prefix of the curve that holds the scores of a trial's averaged weights."""
 
+LAST_REPORTED = "last_reported"
+"""The metric that keeps an Optuna objective's last report, if it has returned another value."""
+
 Checksums = dict[str, list[int]]
 """The size and the CRC-32 of files, by their paths in a trial's folder."""
 NO_MODEL = (
@@ -108,6 +111,12 @@ class TrialRecord:
     """Its parameters over time, if they change. `params` are then the last."""
     origin: Checksums = field(default_factory=dict)
     """The checksums of the model that it started from, if that came from another study."""
+    distributions: dict[str, Any] = field(default_factory=dict)
+    """For an Optuna objective, the distribution of each value that it has asked for."""
+    user_attrs: dict[str, Any] = field(default_factory=dict)
+    """For an Optuna objective, what it has passed to `set_user_attr`."""
+    pruned_itself: bool = False
+    """Its Optuna objective raised `TrialPruned` unasked, or missed one of its own constraints."""
     run_id: str | None = None
     started: float = 0.0
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

@@ -9,6 +9,7 @@ from .._base.console import counted, duration, number
 from .._base.nested import dotted
 from .._search.confirmation import least_trainings
 from .._search.schedulers.plan import Plan
+from .._space.code_kind import CodeKind
 from .._space.forks import varied_by_forks, why_auto_halves
 from .._space.params.grid import count_points, count_trials
 from .._space.params.tree import searched
@@ -43,7 +44,13 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
             "At first only %d trials run with no score, so that later ones can learn from them.",
             plan.most_pending,
         )
-    if not baseline:
+    if space.kind is CodeKind.OBJECTIVE:
+        log.info(
+            "The objective's score is the value that it returns (%s). A trial is stopped early "
+            "only where it calls should_prune.",
+            ", ".join(f"{name}: {mode}" for name, mode in space.objectives.items()),
+        )
+    elif not baseline:
         log.info("There is no baseline: some searched parameters have no default.")
     if plan.confirmations:
         log.info(

@@ -17,6 +17,13 @@ class OwnLoop(Trainable):
         model_config = ConfigDict(extra="allow")
 
 
+class OptunaObjective(OwnLoop):
+    """The spec of a function that takes an Optuna trial, and declares its parameters as it runs."""
+
+    class Params(OwnLoop.Params):
+        pass
+
+
 class _Scheduled(OwnLoop.Params):
     schedule: Schedule
 

@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError, suggest
+from .optuna_code.loading import run_to_its_study
+from .optuna_code.objectives import is_objective
+from .optuna_code.script import OptunaScript
 from .pickles import reading_stored_pickle
-from .spec import OwnLoop
+from .spec import OptunaObjective, OwnLoop
 from .trainable import Trainable
 
 _REQUIRED = ("reset", "step", "evaluate", "state_dict", "load_state_dict")
@@ -37,15 +40,18 @@ def find_spec(reference: str) -> type[Trainable]:
 def find_trainable(reference: str) -> type[Trainable]:
     """Return the class behind a registered name or `file.py:Class`.
 
-    For a function, and for a `command` (which has no reference), it is `OwnLoop`.
+    For a function, and for a `command` (which has no reference), it is `OwnLoop`. A file that hands
+    the function to Optuna's `optimize` is not imported.
     """
     registered = _registered("trainables")
     if not reference:
         return OwnLoop
     if place := in_file(reference):
+        if (script := OptunaScript.read(place[0])) and script.optimizing(place[1]):
+            return OptunaObjective
         found = _load(*place)
         if callable(found) and not isinstance(found, type):
-            return OwnLoop
+            return OptunaObjective if is_objective(found) else OwnLoop
     elif reference in registered.names:
         found = registered[reference].load()
     else:
@@ -120,14 +126,19 @@ def _load(file: Path, name: str) -> Any:
         raise InputError(f"There is no file {file}. Paths in a search space are relative to it.")
     # Its own name would clash with a library's, or with another study's file of the same name.
     module_name = f"_raysearch_user_{zlib.crc32(bytes(file) + file.read_bytes()):08x}"
+    if script := OptunaScript.read(file):  # it runs only as far as this name needs
+        module_name += f"_{name}"
     if module_name not in sys.modules:
         _prefer_neighbours(file.parent)
         spec = importlib.util.spec_from_file_location(module_name, file)
         assert spec and spec.loader
         sys.modules[module_name] = importlib.util.module_from_spec(spec)
         try:
-            with reading_stored_pickle(file):
-                spec.loader.exec_module(sys.modules[module_name])
+            if script:
+                run_to_its_study(script, sys.modules[module_name], name)
+            else:
+                with reading_stored_pickle(file):
+                    spec.loader.exec_module(sys.modules[module_name])
         except (Exception, SystemExit) as error:
             del sys.modules[module_name]
             raise InputError(f"Importing {file} raised {describe(error, file)}") from error

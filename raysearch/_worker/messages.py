@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 from .._base.nested import flatten
+from .._space.params.suggested import Written
 from .._space.recipe import Recipe, changes, stage_at
 from .._study.problem.reads import FilesRead
 from .._study.trial import Report
@@ -57,6 +58,8 @@ class Segment:
     """For `raysearch check`: the code is not paused, and its next report is awaited so long."""
     plain: bool = False
     """Whether to run as with `fast: false`, since the trial has failed with a tuned step."""
+    answer: Any = None
+    """The answer to the question with which the trial's last segment ended."""
 
     @property
     def files(self) -> TrialFiles:
@@ -186,6 +189,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Attributes:
+    """All user attributes that an Optuna objective has set on its trial."""
+
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Decided:
     """A choice that must be the same for all trials. Its value is plain JSON.
 
@@ -204,11 +214,26 @@ class Completed:
     cut_short: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
     """Numbers given after the last report, such as a test score. They join the scored report."""
+    returned: dict[str, float] = field(default_factory=dict)
+    """What an Optuna objective has returned. It replaces the values of its last report."""
 
 
 @dataclass(frozen=True)
 class Paused:
     """The trial is at the segment's stop, and any slot can resume it from its checkpoint."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An Optuna objective's question for the value of a parameter."""
+
+    name: str
+    distribution: Written
+
+
+@dataclass(frozen=True)
+class EarlierTrials:
+    """An Optuna objective's question for the trials of its study, as Optuna would hold them."""
 
 
 @dataclass(frozen=True)
@@ -219,10 +244,16 @@ class Waiting:
     one, to which the worker replies `Stopped`.
     """
 
+    question: Suggestion | EarlierTrials | None = None
+    """What it waits for instead, wherever it is. The next segment holds the answer."""
+
 
 @dataclass(frozen=True)
 class Stopped:
     """The code was stopped for good, as the driver asked."""
+
+    own_reason: str | None = None
+    """Why an Optuna objective has pruned itself, if the driver did not ask."""
 
 
 @dataclass(frozen=True)
@@ -269,6 +300,7 @@ Progress = (
     | Resumed
     | OldValuesKept
     | Notice
+    | Attributes
     | Decided
 )
 End = Completed | Paused | Waiting | Stopped | Interrupted | StartOver | Failed

@@ -30,6 +30,10 @@ def _trial_class(kind: CodeKind) -> "type[LoopTrial]":
         from .program.trial import ProgramTrial
 
         return ProgramTrial
+    if kind is CodeKind.OBJECTIVE:
+        from .function.objective_trial import ObjectiveTrial
+
+        return ObjectiveTrial
     from .function.trial import FunctionTrial
 
     return FunctionTrial

@@ -12,9 +12,8 @@ from ray.tune.search import ConcurrencyLimiter, Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from raysearch._base.errors import InputError
-from raysearch._ray.adapters.searcher import TuneSearcher
 from raysearch._search.run import Run
-from raysearch._session.schedulers import make_scheduler
+from raysearch._session.schedulers import make_scheduler, make_searcher
 from raysearch._space.loading import load_space
 from support import drive, play
 
@@ -141,7 +140,7 @@ def test_a_searcher_that_never_proposes_ends_the_search_with_that_reason():
 
 def test_a_trial_that_is_stopped_before_it_reports_frees_its_place_in_a_limiter():
     space = load_space(BOWL | {"search": {"sampler": ConcurrencyLimiter(Hesitant(0), 1)}})
-    searcher = TuneSearcher(space, 12)
+    searcher = make_searcher(space, 12, ())
     run = Run(number=0, params=searcher.propose(), seed=0, target=8, state="running")
     searcher.tell(run, [])
     assert (searcher.propose(), searcher.ending) == (None, None)

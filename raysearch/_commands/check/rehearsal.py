@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from ..._base import gpus
-from ..._base.console import counted
+from ..._base.console import counted, number
 from ..._base.errors import InputError, StudyError
 from ..._driver.jobs import job_for
 from ..._space.code_kind import CodeKind
 from ..._space.params.points import complete_point
+from ..._space.params.suggested import leaf_of
 from ..._space.space import Space
 from ..._space.yaml.macros import expand
 from ..._study.problem.reads import FilesRead
@@ -31,10 +33,13 @@ from ..._worker.messages import (
     Notice,
     Paused,
     Reported,
+    Result,
     Resumed,
     Runner,
     Segment,
     StartOver,
+    Stopped,
+    Suggestion,
     Waiting,
 )
 from ..._worker.program.imposed import UPDATES
@@ -139,7 +144,7 @@ class Rehearsal:
     def _run(self, runner: Runner, segment: Segment) -> End:
         """Notes what a segment gives, and returns how it ended."""
         found = self.found
-        for result in runner.run(segment):
+        for result in self._answering(runner, segment):
             match result:
                 case Reported(report, checkpoint):
                     found.reports.append(report.metrics)
@@ -166,6 +171,22 @@ class Rehearsal:
         assert isinstance(result, End)
         return result
 
+    def _answering(self, runner: Runner, segment: Segment) -> Iterator[Result]:
+        """Runs a segment, and gives an Optuna objective the middle of each range that it names."""
+        while True:
+            for result in runner.run(segment):
+                if not (isinstance(result, Waiting) and result.question):
+                    yield result
+            if not (isinstance(result, Waiting) and result.question):
+                return
+            answer: Any = []
+            if isinstance(result.question, Suggestion):
+                name, given = result.question.name, self._space.first[:1] or [{}]
+                leaf = self._space.tree.get(name, leaf_of(name, result.question.distribution))
+                answer = complete_point({name: leaf}, None, given[0])[name]
+                self.found.params = {**(self.found.params or {}), name: answer}
+            segment = replace(segment, start=self._step, answer=answer)
+
     def _conclude(self, end: End) -> None:
         space, found, decided = self._space, self.found, self._segment.decided
         found.source = "report" if decided.get(REPORTS_ITSELF) else decided.get(SOURCE)
@@ -176,10 +197,16 @@ class Rehearsal:
         if isinstance(end, Failed):
             found.error = self._error_of(end)
             return
+        if isinstance(end, Stopped) and end.own_reason:
+            found.notes.append(end.own_reason)
+            return
         if has_ended := isinstance(end, Completed):
             assert isinstance(end, Completed)
             found.notes += end.warnings
-            found.late = end.metrics
+            found.late = end.metrics | end.returned
+            if end.returned:
+                values = (f"{name}={number(value)}" for name, value in end.returned.items())
+                found.notes.append(f"The objective returned, or set: {'  '.join(values)}.")
         if space.kind is CodeKind.CLASS:
             return
         if not found.model:

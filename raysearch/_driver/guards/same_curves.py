@@ -58,7 +58,9 @@ class SameCurves:
         was_told = self._store.storage.notes.get("same_curves") == trial.problem
         is_own = trial.confirms is None and trial.parent is None
         searches = is_own and trial.competes and bool(trial.reports)
-        return self._space.kind.has_own_loop and searches and not trial.broken and not was_told
+        # An Optuna objective asks for each of its parameters, so they surely reach it.
+        may_ignore = self._space.kind in (CodeKind.FUNCTION, CodeKind.PROGRAM)
+        return may_ignore and searches and not trial.broken and not was_told
 
     def _add(self, trial: TrialRecord) -> tuple[tuple[float, ...], list[TrialRecord]]:
         """Return the trial's curve, and one trial for each set of parameters that has given it."""

@@ -1,4 +1,4 @@
-"""Makes the scheduler or the searcher of Ray Tune that a space names."""
+"""Makes the scheduler or the sampler that a space names by its module or its file."""
 
 import copy
 from pkgutil import resolve_name

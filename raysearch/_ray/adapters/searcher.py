@@ -16,9 +16,9 @@ from ..._search.run import Run
 from ..._search.samplers.axes import all_axes, draw, locate
 from ..._search.samplers.evidence import Earlier
 from ..._search.samplers.searcher import Searcher
+from ..._space.code_kind import CodeKind
 from ..._space.params.tree import fingerprint
 from ..._space.space import Space
-from .given_objects import make_given
 
 _MOST_REQUESTS = 100
 """Tune itself would ask a searcher that stays silent for ever."""
@@ -31,14 +31,26 @@ class TuneSearcher(Searcher):
     takes none, it is answered from the record whenever it proposes one of them again.
     """
 
-    def __init__(self, space: Space, trials: float, earlier: Sequence[Earlier] = ()) -> None:
+    def __init__(
+        self, space: Space, trials: float, earlier: Sequence[Earlier], sampler: Any
+    ) -> None:
         super().__init__(space, trials, earlier)
-        search, self._space = space.settings.search, space
-        self._ray = make_given("search.sampler", search.sampler_name, search.sampler_options, space)
+        self._space = space
+        self._ray = sampler
         if not isinstance(self._ray, RaySearcher):
             raise InputError(
-                f"search.sampler: {type(self._ray).__name__} is no ray.tune.search.Searcher. Name "
-                "one, or one of Optuna's samplers, such as tpe."
+                f"search.sampler: {type(self._ray).__name__} is no ray.tune.search.Searcher, and "
+                "no sampler of Optuna's. Name one of those, such as tpe."
+            )
+        if (
+            space.has_trade_offs
+            or space.settings.search.learn_from
+            or space.kind is CodeKind.OBJECTIVE
+        ):
+            raise InputError(
+                "search.sampler: a searcher of Ray Tune needs its space beforehand, and hears of "
+                "one metric in this study alone. So it cannot serve an Optuna objective, "
+                "constraints, several objectives or search.learn_from. Remove those or this."
             )
         domains = {name: _domain(axis) for name, axis in all_axes(space.tree)[0].items()}
         try:

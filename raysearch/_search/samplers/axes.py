@@ -1,9 +1,11 @@
 """A space in Optuna's terms: named axes, each with a distribution."""
 
 import json
+import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -13,6 +15,7 @@ from optuna.distributions import (
 
 from ..._base.nested import MISSING
 from ..._space.params.tree import Choice, Range, build, searched, values_in
+from .cube import Cube
 
 Point = dict[str, tuple[Any, BaseDistribution]]
 
@@ -30,6 +33,12 @@ def draw(tree: dict[str, Any], suggest: Callable[[str, BaseDistribution], Any]) 
         return leaf.nearest(suggest(leaf.name, _distribution(leaf)))
 
     return build(tree, pick)
+
+
+def draw_at_random(leaf: Range | Choice, seed: int, number: int) -> Any:
+    """Draw one parameter of a trial. The same trial always gets the same value."""
+    share = np.array([random.Random(f"{seed} {number} {leaf.name}").random()])
+    return draw({"": leaf}, lambda name, axis: Cube({name: axis}, {}).decode(share)[name])[""]
 
 
 def all_axes(tree: dict[str, Any]) -> tuple[dict[str, BaseDistribution], dict[str, dict[str, Any]]]:

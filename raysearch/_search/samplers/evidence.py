@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-EARLIER = "earlier"
+EARLIER = "raysearch.earlier"
 """The user attribute that marks an Optuna trial as one of an earlier study."""
-OUTCOME = "outcome"
+OUTCOME = "raysearch.outcome"
 """The user attribute that holds a trial's `Outcome`."""
 
 

@@ -1,10 +1,10 @@
 """Finds the next parameters: the points to try first, then the grid's or an Optuna sampler's."""
 
-import copy
 import random
 import warnings
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,16 @@ from optuna.distributions import (
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from ..._base.errors import StudyError
 from ..._space.params.grid import grid_points
 from ..._space.params.points import complete_point
-from ..._space.params.tree import fingerprint
+from ..._space.params.tree import Choice, Range, fingerprint
 from ..._space.space import Space
 from ..run import Run
-from .axes import all_axes, draw, locate
+from .axes import Point, all_axes, draw, draw_at_random, locate
 from .cube import Cube
 from .evidence import EARLIER, OUTCOME, Earlier, Outcome, places_by_objective, quantiles
+from .open_storage import OpenStudy, running_trial
 from .optuna_samplers import REMEMBERS, optuna_sampler
 from .sampler import RungSampler
 
@@ -34,64 +36,44 @@ _TRIALS_IN_TIME = 30
 """What the sampler is told to expect of a time budget, which may end a study at any count."""
 
 
-class _Evidence(optuna.storages.InMemoryStorage):
-    """A storage whose past we change at will. A real one cannot change a finished trial."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.past: list[FrozenTrial] = []
-
-    def get_all_trials(
-        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
-    ) -> list[FrozenTrial]:
-        return [t for t in self.past if states is None or t.state in states]
-
-    def get_trial(self, trial_id: int) -> FrozenTrial:
-        """Return the trial being proposed, numbered next however many were drawn and dropped."""
-        trial = copy.copy(super().get_trial(trial_id))
-        trial.number = len(self.past)
-        return trial
-
-
 class Searcher:
     """Proposes each trial's parameters.
 
-    `trials` is about how many there will be. `earlier` has its study's winner first.
+    `trials` is about how many there will be. `earlier` has its study's winner first. `sampler` is
+    the user's own object, if `search.sampler` names one.
     """
 
-    def __init__(self, space: Space, trials: float, earlier: Sequence[Earlier] = ()) -> None:
-        trials = min(trials, _TRIALS_IN_TIME) if space.settings.budget.time else trials
-        self._tree, self._search = space.tree, space.settings.search
-        self._storage = _Evidence()
-        self._study = optuna.create_study(
-            storage=self._storage,
-            sampler=RandomSampler(),
-            directions=["minimize" for _ in space.objectives],
-        )
-        self._has_trade_offs = space.has_trade_offs
-        axes, conditions = all_axes(space.tree)
-        self._cube = Cube(axes, conditions)
+    def __init__(
+        self,
+        space: Space,
+        trials: float,
+        earlier: Sequence[Earlier] = (),
+        sampler: BaseSampler | None = None,
+    ) -> None:
+        self._trials = min(trials, _TRIALS_IN_TIME) if space.settings.budget.time else trials
+        self._search, self._given = space.settings.search, sampler
+        self._first, self._defaults = space.first, space.defaults or {}
+        modes = list(space.objectives.values())
+        self._study = OpenStudy(modes if sampler else ["min"] * len(modes))
+        self._has_trade_offs, self._has_constraints = space.has_trade_offs, bool(space.constraints)
+        self._remembers = bool(sampler) or self._search.sampler_name in REMEMBERS
+        self._set_tree(space.tree)
         self._tried: set[str] = set()
         self._notes: dict[str, Any] | None = None
-        self._own: RungSampler | None = None
-        self._queue = deque(point for point in space.first if point != space.defaults)
-        self._queue += [complete_point(space.tree, space.defaults, t.params) for t in earlier[:1]]
+        self._queue = deque(self._first_points(space, earlier))
+        self._unsampled = [self._defaults, *self._queue]
         if self._search.sampler_name == "grid":
             grid = list(grid_points(space.tree))
             random.Random(self._search.seed).shuffle(grid)  # a part of it should not be lopsided
             self._queue += grid
-        elif self._search.sampler_name == "raysearch":
-            defaults = locate(space.tree, space.defaults or {}, nearest=True)
-            self._own = RungSampler(
-                seed=self._search.seed,
-                trials=trials,
-                axes=axes,
-                conditions=conditions,
-                defaults={name: value for name, (value, _) in defaults.items()},
-            )
         self._told: dict[int, FrozenTrial] = {}
-        for trial in earlier:
-            _show(self._add(trial.params, earlier=True), trial.losses, broken=not trial.losses)
+        self._losses: dict[int, Sequence[float]] = {}
+        """Each trial's latest loss in each objective, by its place among the sampler's trials."""
+        self._rested: set[int] = set()
+        for old in earlier:
+            trial = self._add(old.params, earlier=True)
+            _show(trial, old.losses, broken=not old.losses)
+            self._losses[trial.number] = list(old.losses.values())[-1:]
 
     def tell(self, run: Run, rungs: Iterable[int]) -> None:
         """Take a trial's losses at the rungs. Trials are first told in the order of their numbers.
@@ -102,9 +84,18 @@ class Searcher:
             self._told[run.number] = self._add(run.params, earlier=not run.competes)
             if run.competes:
                 self._tried.add(fingerprint(run.params))
-        losses = dict(zip(rungs, run.losses, strict=False))
+        trial, losses = self._told[run.number], dict(zip(rungs, run.losses, strict=False))
         broken = run.broken and not (run.infrastructure_failure or run.stopped)
-        _show(self._told[run.number], losses, broken or not (run.competes or losses))
+        _show(trial, losses, broken or not (run.competes or losses))
+        if self._given:
+            self._losses[trial.number] = (*run.losses[-1:], *(run.others or [()])[-1])
+            trial.user_attrs.update(run.user_attrs)
+            has_rested = broken or (losses and not run.running)
+            if run.competes and has_rested and run.number not in self._rested:
+                self._rested.add(run.number)
+                self._show_results()
+                with self._blaming_the_sampler():
+                    self._given.after_trial(self._study, trial, trial.state, trial.values)
 
     def tell_outcomes(self, outcomes: Mapping[int, Outcome]) -> None:
         """Take what `TradeOffs` makes of the scored trials, in place of what it made before."""
@@ -124,22 +115,48 @@ class Searcher:
     @property
     def ending(self) -> str | None:
         """Why it has nothing more to propose, if that is so."""
+        if self._study.is_stopped and self._queued() is None:
+            return "the sampler has nothing more to propose"
         is_covered = self._search.sampler_name == "grid" and self._queued() is None
         return "the grid is covered" if is_covered else None
 
     def propose(self) -> dict[str, Any] | None:
         """Return untried parameters, unless a small, discrete space has none left.
 
-        None means that the sampler wants more results first.
+        None means that the sampler wants more results first. What the user's own sampler proposes
+        is never replaced, since it may hold some values fixed.
         """
         if (params := self._queued()) is not None:
             return params
         params = self._ask_sampler()
-        for attempt in range(1, _REDRAWS):
+        for attempt in () if self._given else range(1, _REDRAWS):
             if params is None or self.is_new(params):
                 break
-            params, _ = self._ask(RandomSampler(self._seed(attempt)))
+            sampler = RandomSampler(self._seed(self._next_trial().number, attempt))
+            params = draw(self._tree, suggest_from(self._study.open(self._next_trial(), sampler)))
         return params
+
+    def suggest(self, number: int, leaf: Range | Choice) -> Any:
+        """Return a value that a running trial of an Optuna objective asks for."""
+        return draw_at_random(leaf, self._search.seed, number)
+
+    def _first_points(self, space: Space, earlier: Sequence[Earlier]) -> list[dict[str, Any]]:
+        points = [point for point in space.first if point != space.defaults]
+        return points + [complete_point(space.tree, space.defaults, t.params) for t in earlier[:1]]
+
+    def _set_tree(self, tree: dict[str, Any]) -> None:
+        axes, conditions = all_axes(tree)
+        self._tree, self._cube = tree, Cube(axes, conditions)
+        self._own: RungSampler | None = None
+        if self._search.sampler_name == "raysearch":
+            defaults = locate(tree, self._defaults, nearest=True)
+            self._own = RungSampler(
+                seed=self._search.seed,
+                trials=self._trials,
+                axes=axes,
+                conditions=conditions,
+                defaults={name: value for name, (value, _) in defaults.items()},
+            )
 
     def _queued(self) -> dict[str, Any] | None:
         while self._queue and not self.is_new(self._queue[0]):
@@ -148,65 +165,112 @@ class Searcher:
 
     def _add(self, params: Mapping[str, Any], earlier: bool) -> FrozenTrial:
         # A sampler's notes are not stored, as CMA-ES's hold pickles. Asking again remakes them.
-        if self._notes is None and self._search.sampler_name in REMEMBERS:
+        is_sampled = not (self._given and (earlier or params in self._unsampled))
+        if self._notes is None and self._remembers and is_sampled:
             self._ask_sampler()
-        point = locate(self._tree, params, nearest=True)
-        trial = optuna.trial.create_trial(
-            state=TrialState.RUNNING,
+        return self._append(locate(self._tree, params, nearest=True), earlier)
+
+    def _append(self, point: Point, earlier: bool) -> FrozenTrial:
+        trial = running_trial(
+            len(self._study.storage.past),
             params={name: value for name, (value, _) in point.items()},
             distributions={name: distribution for name, (_, distribution) in point.items()},
             system_attrs=self._notes,
             user_attrs={EARLIER: earlier},
         )
-        trial.number = trial._trial_id = len(self._storage.past)
-        self._storage.past.append(trial)
-        self._notes = None
+        self._study.storage.past.append(trial)
+        self._study.storage.current, self._notes = trial, None
         return trial
 
+    def _next_trial(self) -> FrozenTrial:
+        """Return a trial to propose, numbered next however many were drawn and dropped."""
+        return running_trial(len(self._study.storage.past))
+
     def _ask_sampler(self) -> dict[str, Any] | None:
-        if self._own:
-            return self._ask(self._own)[0]
-        # Optuna's samplers ignore failed trials, and most ignore unfinished ones. So each trial
-        # with a result is shown as complete, with its place among those of its study as its value.
-        objectives = len(self._study.directions)
-        for earlier in (True, False):
-            study = [t for t in self._storage.past if t.user_attrs.get(EARLIER, False) == earlier]
-            known = [t for t in study if t.intermediate_values or t.state.is_finished()]
-            if self._has_trade_offs and not earlier:
-                places = places_by_objective([t.user_attrs.get(OUTCOME) for t in known], objectives)
-            else:
-                places = quantiles([trial.intermediate_values for trial in known])[:, None]
-            for trial, values in zip(known, places.tolist(), strict=True):
-                if len(values) == objectives:
-                    trial.state, trial.values = TrialState.COMPLETE, values
-                else:  # of an earlier trial, only the first objective is known
-                    trial.state = TrialState.FAIL
-        with warnings.catch_warnings(action="ignore"):
-            params, self._notes = self._ask(optuna_sampler(self._search, self._seed(0)))
+        trial = self._next_trial()
+        with self._blaming_the_sampler():
+            params = draw(self._tree, suggest_from(self._open(trial)))
+        self._notes = None if self._own else trial.system_attrs
         return params
 
-    def _seed(self, attempt: int) -> int:
+    def _open(self, trial: FrozenTrial) -> optuna.Trial:
+        if self._own:
+            return self._study.open(trial, self._own)
+        self._show_results()
+        sampler = self._given or optuna_sampler(self._search, self._seed(trial.number))
+        return self._study.open(trial, sampler)
+
+    def _show_results(self) -> None:
+        """Show each trial that has a result as complete, valued by its place in its study.
+
+        Optuna's samplers ignore failed trials, and most ignore unfinished ones.
+        """
+        objectives, past = len(self._study.directions), self._study.storage.past
+        for earlier in (True, False):
+            study = [t for t in past if t.user_attrs.get(EARLIER, False) == earlier]
+            known = [t for t in study if t.intermediate_values or t.state.is_finished()]
+            if self._given and not self._has_constraints:
+                known = [trial for trial in known if trial.intermediate_values]
+                rows = self._scores(known)
+            elif self._has_trade_offs and not earlier:
+                outcomes = [trial.user_attrs.get(OUTCOME) for trial in known]
+                rows = places_by_objective(outcomes, objectives).tolist()
+            else:
+                rows = quantiles([trial.intermediate_values for trial in known])[:, None].tolist()
+            signs = [1 if d.name == "MINIMIZE" else -1 for d in self._study.directions]
+            for trial, losses in zip(known, rows, strict=True):
+                if len(losses) == objectives and not np.isnan(losses).any():
+                    trial.state = TrialState.COMPLETE
+                    trial.values = [sign * loss for sign, loss in zip(signs, losses, strict=True)]
+                else:  # of an earlier trial, only the first objective is known
+                    trial.state = TrialState.FAIL
+
+    def _scores(self, trials: Sequence[FrozenTrial]) -> list[list[float]]:
+        """Return real losses for the user's own sampler, which may read more than their order.
+
+        They are dealt out by place, so trials of equal length keep their own.
+        """
+        rows = [list(self._losses[trial.number]) for trial in trials]
+        if trials and not self._has_trade_offs:
+            places = quantiles([trial.intermediate_values for trial in trials])
+            ranks = np.argsort(np.argsort(places, kind="stable"))
+            ordered = sorted(rows)
+            rows = [ordered[rank] for rank in ranks.tolist()]
+        return rows
+
+    @contextmanager
+    def _blaming_the_sampler(self) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except Exception as error:
+            if self._own:
+                raise
+            raise StudyError(
+                f"search.sampler: {self._given or self._search.sampler_name} raised "
+                f"{type(error).__name__}: {str(error).rstrip('.')}. Change it, or name another "
+                "sampler, and run the same command."
+            ) from error
+
+    def _seed(self, number: int, attempt: int = 0) -> int:
         """Derive a seed from the trial's number, so that a resumed study repeats no draw."""
-        entropy = [self._search.seed, len(self._storage.past), attempt]
+        entropy = [self._search.seed, number, attempt]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
-
-    def _ask(self, sampler: BaseSampler) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the parameters, and the notes that the sampler left on their trial."""
-        self._study.sampler = sampler
-        trial = self._study.ask()
-
-        def suggest(name: str, d: BaseDistribution) -> Any:
-            if isinstance(d, CategoricalDistribution):
-                return trial.suggest_categorical(name, d.choices)
-            if isinstance(d, IntDistribution):
-                return trial.suggest_int(name, d.low, d.high, step=d.step, log=d.log)
-            assert isinstance(d, FloatDistribution)
-            return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
-
-        return draw(self._tree, suggest), self._storage.get_trial_system_attrs(trial._trial_id)
 
 
 MakeSearcher = Callable[[Space, float, Sequence[Earlier]], Searcher]
+
+
+def suggest_from(trial: optuna.Trial) -> Callable[[str, BaseDistribution], Any]:
+    def suggest(name: str, d: BaseDistribution) -> Any:
+        if isinstance(d, CategoricalDistribution):
+            return trial.suggest_categorical(name, d.choices)
+        if isinstance(d, IntDistribution):
+            return trial.suggest_int(name, d.low, d.high, step=d.step, log=d.log)
+        assert isinstance(d, FloatDistribution)
+        return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
+
+    return suggest
 
 
 def _show(trial: FrozenTrial, losses: Mapping[int, float], broken: bool) -> None:

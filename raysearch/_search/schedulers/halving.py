@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any
 
+from ..._space.params.tree import Choice, Range
 from ..._space.space import Space
 from ..budget import Spending
 from ..run import Run
@@ -41,6 +43,9 @@ class Halving(Scheduler):
             if later - unscored >= patience:
                 return f"{patience} trials in a row brought no improvement"
         return self._searcher.ending
+
+    def suggest(self, number: int, leaf: Range | Choice) -> Any:
+        return self._searcher.suggest(number, leaf)
 
     def _track(self, run: Run) -> None:
         if run.parent is not None:  # another scheduler forked it, and its values were not its own

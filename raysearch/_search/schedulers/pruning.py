@@ -5,8 +5,10 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..._base.errors import StudyError
+from ..._space.params.tree import Choice, Range
 from ..._space.space import Space
 from ..budget import Spending
 from ..leaders import furthest_first
@@ -42,6 +44,9 @@ class Pruning(Scheduler):
     @property
     def ending(self) -> str | None:
         return super().ending or self._searcher.ending
+
+    def suggest(self, number: int, leaf: Range | Choice) -> Any:
+        return self._searcher.suggest(number, leaf)
 
     def _track(self, run: Run) -> None:
         if run.parent is not None:  # another scheduler forked it, and its values were not its own

@@ -8,12 +8,15 @@ from dataclasses import asdict, replace
 from itertools import product, takewhile
 from typing import Any
 
+from ..._space.code_kind import CodeKind
+from ..._space.params.tree import Choice, Range
 from ..._space.space import Space
 from ..baseline import find_baseline
 from ..budget import Spending
 from ..confirmation import Confirmation, count_runs, find_dropped, fresh_seeds, run_key
 from ..leaders import contenders, pick_finalists
 from ..run import Run, signed
+from ..samplers.axes import draw_at_random
 from .plan import Plan
 
 NOTES = ("confirmation", "generation")
@@ -71,6 +74,10 @@ class Scheduler(ABC):
         Neither `budget.trials`, patience, a target nor an earlier trial of it holds it back.
         """
         self.queued.append(params)
+
+    def suggest(self, number: int, leaf: Range | Choice) -> Any:
+        """Return a value that a running trial of an Optuna objective asks for."""
+        return draw_at_random(leaf, self._search.seed, number)
 
     def observe(self, run: Run) -> None:
         is_repeat, number = run.key
@@ -228,6 +235,7 @@ class Scheduler(ABC):
         # Trials share a seed, so that they differ in their parameters alone. A repeat would teach
         # nothing with it; and the even seeds that follow are kept for confirmation.
         is_repeat = any(run.params == params for run in self._trials.values())
+        is_repeat &= self._space.kind is not CodeKind.OBJECTIVE  # its values are yet to come
         offset = 2 * len(self._trials) + 1 if is_repeat else 0
         return self._new(params, self._search.seed + offset, target)
 

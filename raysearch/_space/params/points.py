@@ -8,9 +8,11 @@ from pydantic import BaseModel
 
 from ..._base.errors import suggest
 from ..._base.nested import MISSING, Keys, dig, dotted, flatten, merge
+from ..._trainable.spec import OptunaObjective
 from ..models import problems
 from ..yaml.document import Document
 from ..yaml.values import proper, read_value
+from .suggested import option_label
 from .tree import Choice, Range, build, searched, values_in
 
 
@@ -31,6 +33,10 @@ def read_points(
     for index, point in enumerate(written):
         at: Keys = ("search", "try_first", index)
         given = {name.removeprefix("params."): value for name, value in flatten(point).items()}
+        if model is OptunaObjective.Params:  # its names are known only once it has run
+            points.append({name: option_label(value) for name, value in given.items()})
+            written[index] = points[-1]
+            continue
         for name, value in given.items():
             path = tuple(name.split("."))
             read = read_value(value, document.place((*at, name)), model, path)

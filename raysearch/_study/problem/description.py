@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._base.nested import MISSING, dig, dotted, flatten, with_value, within
 from ..._hook.libraries import is_library
+from ..._space.code_kind import CodeKind
 from ..._space.forks import policy_of
 from ..._space.params.tree import Choice, build, searched, values_in
 from ..._space.python_objects import will_last
@@ -120,6 +121,8 @@ def changed_values(space: Space, params: Mapping[str, Any]) -> dict[str, tuple[A
 def as_now(space: Space, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return a trial's searched values together with today's fixed ones."""
     now = build(space.tree, lambda leaf: dig(params, leaf.path))
+    if space.kind is CodeKind.OBJECTIVE:  # it has only the values that it asked for
+        return {name: now.get(name, value) for name, value in params.items()}
     # Branching adds this to a schedule whose policy is searched.
     if dig(now, _DELAY) is MISSING and policy_of(space):
         return with_value(now, dotted(_DELAY), dig(params, _DELAY, None))

@@ -20,7 +20,7 @@ from ..._base.nested import flatten
 from ..._search.baseline import find_baseline
 from ..folder import Manifest, StudyFolder
 from ..problem.identity import short_hash
-from ..trial import Report, TrialRecord, extends, trial_name
+from ..trial import LAST_REPORTED, Report, TrialRecord, extends, trial_name
 from .mlflow_family import family_tree, with_values
 from .mlflow_names import Names, as_params, as_tags
 from .mlflow_runs import STUDY_TAG, find_experiment, find_runs, open_client, release
@@ -153,9 +153,17 @@ class MlflowView:
         if report and run.scored is not report and not any(report is each for each in new):
             # Numbers that code gives after its last report join the report that is scored.
             added = {n: v for n, v in report.metrics.items() if not run.names.knows(n)}
-            metrics += run.names.metrics([replace(report, metrics=added, curves={}, usage={})])
-        score, before = objective.score(trial), run.scored and run.scored.step
-        if report and score is not None and (new or report.step != before):
+            if is_returned := LAST_REPORTED in added:  # MLflow shows the later of two at a step
+                added[objective.metric] = report.metrics[objective.metric]
+            late = replace(report, metrics=added, curves={}, usage={})
+            metrics += run.names.metrics([replace(late, time=late.time + is_returned / 1000)])
+        score = objective.score(trial)
+        before = run.scored and (run.scored.step, run.scored.value(objective.metric))
+        if (
+            report
+            and score is not None
+            and (new or (report.step, report.value(objective.metric)) != before)
+        ):
             key, now = run.names.assign(["score"], "ours")["score"], int(time.time() * 1000)
             metrics.append(Metric(key, score, now, trial.step))
         run.scored = report
@@ -175,6 +183,7 @@ class MlflowView:
             "feasible": str(not objective.violations(trial)).lower()
             if objective.constraints
             else "",
+            **as_params(flatten(trial.user_attrs, "user_attrs.")),
             "checkpoint": model if (files.path / model).exists() else "",
             _LOGGED_TAG: f"{_mark(trial.reports[-1:])}:",
         }

@@ -24,11 +24,12 @@ from ..._base.nested import with_text_keys
 from ..._search.samplers.axes import Point, locate
 from ..._space.constraints import Constraint
 from ..._space.params.distributions import read_tree
+from ..._space.params.suggested import leaf_of
 from ..._space.params.tree import Range, values_in
 from .. import requests
 from ..folder import Manifest, StudyFolder
 from ..problem.identity import short_hash
-from ..trial import Report, TrialRecord, extends
+from ..trial import LAST_REPORTED, Report, TrialRecord, extends
 from .sqlite import check_integrity, open_or_rebuild, sqlite_url
 
 log = logging.getLogger("raysearch")
@@ -157,9 +158,18 @@ class _Study:
         if _state(old).is_finished():
             return _content(self._frozen(old)) == _content(self._frozen(trial))
         known = len(old.reports)
-        if old.params != trial.params or not extends(trial, old):
+        has_grown = trial.distributions and old.params.items() <= trial.params.items()
+        if not ((has_grown or old.params == trial.params) and extends(trial, old)):
             return False
         trial_id = self._trial_ids[trial.number]
+        for name, (value, axis) in self._point(trial).items() if has_grown else ():
+            if name not in self._point(old):
+                try:
+                    storage.set_trial_param(trial_id, name, axis.to_internal_repr(value), axis)
+                except ValueError:  # Optuna refuses options that differ from an earlier trial's
+                    return False
+        for key, value in trial.user_attrs.items() if trial.user_attrs != old.user_attrs else ():
+            storage.set_trial_user_attr(trial_id, key, value)
         for step, value in self._curve(trial.reports[known:]).items():
             storage.set_trial_intermediate_value(trial_id, step, value)
         if _attributes(trial) != _attributes(old):
@@ -198,14 +208,14 @@ class _Study:
 
     def _frozen(self, trial: TrialRecord) -> FrozenTrial:
         state, metrics = _state(trial), self._objective.values(trial)
-        point = _point(self._tree, trial.params)
+        point = self._point(trial)
         frozen = optuna.trial.create_trial(
             state=state,
             values=self._values(state, metrics),
             params={name: value for name, (value, _) in point.items()},
             distributions={name: distribution for name, (_, distribution) in point.items()},
             intermediate_values=self._curve(trial.reports),
-            user_attrs={"raysearch": _attributes(trial)},
+            user_attrs=trial.user_attrs | {"raysearch": _attributes(trial)},
         )
         for constraint in self._objective.constraints if state.is_finished() else ():
             frozen.set_constraint(str(constraint), _excess(constraint, metrics))
@@ -214,6 +224,10 @@ class _Study:
         if state.is_finished() and trial.reports and trial.reports[-1].time:
             frozen.datetime_complete = datetime.fromtimestamp(trial.reports[-1].time)
         return frozen
+
+    def _point(self, trial: TrialRecord) -> Point:
+        asked = {name: leaf_of(name, written) for name, written in trial.distributions.items()}
+        return _point(asked or self._tree, trial.params)
 
     def _values(self, state: TrialState, metrics: Mapping[str, float]) -> list[float] | None:
         """Return the objectives. A complete trial must have all, so one that it lacks is worst."""
@@ -227,7 +241,8 @@ class _Study:
         return values if is_scored and len(values) == len(self._directions) else None
 
     def _curve(self, reports: Iterable[Report]) -> dict[int, float]:
-        values = {report.step: report.value(self._objective.metric) for report in reports}
+        metric = self._objective.metric
+        values = {r.step: r.metrics.get(LAST_REPORTED, r.value(metric)) for r in reports}
         return {step: value for step, value in values.items() if value is not None}
 
 

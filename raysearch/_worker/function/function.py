@@ -29,7 +29,7 @@ from ..loop import team
 from ..messages import Device, Segment
 from ..observation import Observation
 from ..output import OutputFile
-from ..reading import Failure, Reading, numbers_in
+from ..reading import Failure, Reading, Unreadable, numbers_in
 from ..tee import copied_to
 from ..workdir.working_folder import WorkingFolder
 from .checkpoints import FunctionCheckpoints
@@ -39,7 +39,7 @@ from .ray_calls import serving_ray_calls
 _UNWINDING_S = 30
 
 
-class _Stopped(BaseException):
+class Unwinding(BaseException):
     """Unwinds the function from within `report`, past any `except Exception`."""
 
 
@@ -102,7 +102,7 @@ class Function:
                 self._readings.append(self._reading(metrics, checkpoint))
             self._observer.report()
         if self._stopped:
-            raise _Stopped
+            raise Unwinding
 
     def get_checkpoint(self) -> Any:
         with self._unobserved():
@@ -113,7 +113,7 @@ class Function:
         with self._its_turn():
             if self._thread.ident is None:
                 self.folder.start(self._thread.start)
-            event = self._run_to("report", "settled", "returned")
+            event = self._run_to("report", "settled", "asked", "returned")
         with suppress(FileNotFoundError):
             self._cwd = Path.cwd()  # the function may have moved
         self._seen.saves.look(finds_saves=False)
@@ -121,7 +121,7 @@ class Function:
             self._thread.join()
             self._raise_its_error()
             return None
-        if event["kind"] == "settled":
+        if event["kind"] != "report":
             return []
         reading = self._readings.popleft()
         reading.at = self._seen.clock.now
@@ -195,6 +195,8 @@ class Function:
 
     def _raise_its_error(self) -> None:
         if error := self._error:
+            if isinstance(error, Unreadable):
+                raise error
             self.output.write("".join(traceback.format_exception(error)))
             traceback.clear_frames(error.__traceback__)
             self._error = None
@@ -235,6 +237,15 @@ class Function:
         reading.checkpoint = self._checkpoints.stage(checkpoint, reading.metrics)
         return reading
 
+    def _run_code(self) -> None:
+        function = load_function(self._script, self._name)
+        generators.seed(self._seed)  # whatever a cached load drew the first time
+        result = function(self._config) if signature(function).parameters else function()
+        if self._device.workers > 1:  # the others may need the folder until they end
+            result = team.from_all(self._device, None if self._reported else result)[0]
+        if result is not None and not self._reported:
+            self.report(result if isinstance(result, Mapping) else {self._metric: result}, None)
+
     def _call(self) -> None:
         try:
             with calls.owned_by(self):
@@ -243,14 +254,7 @@ class Function:
 
                     torch.cuda.set_device(self._device.name)
                 generators.seed(self._seed)
-                function = load_function(self._script, self._name)
-                generators.seed(self._seed)  # whatever a cached load drew the first time
-                result = function(self._config) if signature(function).parameters else function()
-                if self._device.workers > 1:  # the others may need the folder until they end
-                    result = team.from_all(self._device, None if self._reported else result)[0]
-                if result is not None and not self._reported:
-                    named = result if isinstance(result, Mapping) else {self._metric: result}
-                    self.report(named, None)
+                self._run_code()
         except SystemExit as stop:
             self._error = stop if stop.code else None
         except BaseException as error:

@@ -71,16 +71,22 @@ class FreshModules:
 
 
 def load_function(script: Path, name: str) -> Callable[..., Any]:
-    """Runs the file under its own name if that is free, so that its classes can be pickled."""
+    module = new_module(script)
+    assert module.__spec__ and module.__spec__.loader
+    with reading_stored_pickle(script):
+        module.__spec__.loader.exec_module(module)
+    return getattr(module, name)
+
+
+def new_module(script: Path) -> ModuleType:
+    """Gives the file its own name if that is free, so that its classes can be pickled."""
     is_free = script.stem.isidentifier() and script.stem not in sys.modules
     is_standard = script.stem in sys.stdlib_module_names
     module_name = script.stem if is_free and not is_standard else "_raysearch_user"
     spec = importlib.util.spec_from_file_location(module_name, script)
     assert spec and spec.loader
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    with reading_stored_pickle(script):
-        spec.loader.exec_module(module)
-    return getattr(module, name)
+    return module
 
 
 @contextmanager

@@ -55,7 +55,7 @@ class LoopRunner:
                 self._project = self._project or self._copy_project()
                 self._trial = self._trial_class(self._job, self._device, segment, self._project)
             if self._trial:
-                end = yield from self._trial.run(segment.stop, self._on_step, segment.patience_s)
+                end = yield from self._trial.run(segment, self._on_step)
         except Exception as error:
             end = self._failed(error)
         if self._trial:
@@ -95,7 +95,7 @@ class LoopRunner:
             return Failed(str(error), Cause.SETUP)
         words = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
         # A program's CUDA context has ended with it.
-        needs_restart = self._job.kind is CodeKind.FUNCTION and failure_of(words).needs_restart
+        needs_restart = self._job.kind is not CodeKind.PROGRAM and failure_of(words).needs_restart
         return Failed(words, needs_restart=needs_restart)
 
 

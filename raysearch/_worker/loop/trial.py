@@ -105,8 +105,9 @@ class LoopTrial(ABC):
     def step(self) -> int:
         return self._reports.step
 
-    def run(self, stop: int, on_step: OnStep, patience_s: float | None = None) -> Run:
-        """Runs to the step `stop`. One that has been reached already stops the code for good."""
+    def run(self, segment: Segment, on_step: OnStep) -> Run:
+        """Runs to the segment's stop. One that has been reached already stops the code for good."""
+        stop, patience_s = segment.stop, segment.patience_s
         if stop <= self.step:
             return Stopped()
         while self.step < stop:

@@ -1,0 +1,1 @@
+"""Reads the runs of other tools, for `search.learn_from`."""

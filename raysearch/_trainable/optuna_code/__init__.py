@@ -1,0 +1,1 @@
+"""Recognises and loads code that was written for Optuna."""
