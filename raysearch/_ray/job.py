@@ -4,16 +4,18 @@ import os
 from pathlib import Path
 
 from .._base.errors import InputError
+from . import compat
 
 
 def job_address() -> str | None:
     """Return the address of the job's cluster, or None outside a job."""
-    inside = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    inside = compat.JOB_VARIABLE in os.environ
     return os.environ.get("RAY_ADDRESS", "auto") if inside else None
 
 
 def refuse_temporary(study: Path) -> None:
-    if "/runtime_resources/working_dir_files/" in f"{study.resolve()}/":
+    """Raise `InputError` for a study that would be deleted with the job."""
+    if compat.JOB_FOLDER in f"{study.resolve()}/":
         raise InputError(
             f"{study} is inside the job's working folder, which Ray deletes. Give --out the "
             "absolute path of a folder that lasts."
@@ -21,6 +23,7 @@ def refuse_temporary(study: Path) -> None:
 
 
 def refuse_client(address: str | None) -> None:
+    """Raise `InputError` for the address of a Ray Client."""
     if address and address.startswith("ray://"):
         raise InputError(
             f"{address} is a Ray Client address, and a study must run on a node of its cluster. "

@@ -1,11 +1,14 @@
 """The parts of the Ray backend that need no cluster."""
 
 import inspect
+import re
 import signal
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import SimpleNamespace
 
 import ray
+from ray.tune.schedulers import ASHAScheduler
 
 from raysearch._driver.slots.pool import SlotPool
 from raysearch._driver.slots.resources import SlotPlan
@@ -15,7 +18,7 @@ from raysearch._ray.worker import place_of
 from raysearch._study.trial import Report
 from raysearch._study.trial_files import Checkpoint
 from raysearch._worker.messages import Completed, Reported
-from support import cli, segment_of
+from support import ROOT, cli, segment_of
 
 
 def test_rays_private_names_are_still_there():
@@ -28,6 +31,17 @@ def test_rays_private_names_are_still_there():
     assert "utils.set_sigterm_handler(" in started
     assert all(f'"{name}"' in started for name in compat.init_options("", None))
     assert compat.gpu_variable().endswith("_VISIBLE_DEVICES")
+    scheduler = ASHAScheduler(metric="loss", mode="max")
+    assert compat.metric_and_mode(scheduler) == {"metric": "loss", "mode": "max"}
+    (command,) = entry_points(group="console_scripts", name="ray")
+    assert command.module == compat.CLI_MODULE
+    assert compat.JOB_VARIABLE == ray._private.runtime_env.constants.RAY_JOB_CONFIG_JSON_ENV_VAR
+
+
+def test_no_other_module_uses_a_private_module_of_rays():
+    private = re.compile(r"\bray(\.\w+)*\._[a-z]|from ray\b\S* import .*\b_")
+    sources = (ROOT / "raysearch").rglob("*.py")
+    assert [file.name for file in sources if private.search(file.read_text())] == ["compat.py"]
 
 
 def test_slots_on_amd_gpus_are_told_apart(monkeypatch):

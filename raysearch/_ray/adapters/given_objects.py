@@ -7,6 +7,7 @@ from typing import Any
 from ..._base.errors import InputError
 from ..._space.space import Space
 from ..._trainable.user_code import find_function, in_file
+from ..compat import metric_and_mode
 
 
 def make_given(key: str, given: Any, options: dict[str, Any], space: Space) -> Any:
@@ -27,7 +28,7 @@ def make_given(key: str, given: Any, options: dict[str, Any], space: Space) -> A
             "options, or install what it needs."
         ) from error
     for own, wanted in (("metric", space.metric), ("mode", space.mode)):
-        if (found := getattr(made, f"_{own}", None)) not in (None, wanted):
+        if (found := metric_and_mode(made)[own]) not in (None, wanted):
             raise InputError(
                 f"{key} has the {own} '{found}', and the study has '{wanted}'. Leave it unset."
             )

@@ -14,6 +14,7 @@ from ..._search.samplers.evidence import Earlier
 from ..._search.samplers.searcher import MakeSearcher, Searcher
 from ..._search.schedulers.pruning import Pruning
 from ..._space.space import Space
+from ..compat import metric_and_mode
 from .given_objects import make_given
 
 _CONTROLLER = SimpleNamespace(get_live_trials=list)
@@ -45,8 +46,9 @@ class TuneScheduler(Pruning):
                 "`scheduler: pbt`."
             )
         # Tune's schedulers refuse a property that they have already.
+        has = metric_and_mode(tune)
         tune.set_search_properties(
-            None if tune.metric else space.metric, None if tune._mode else space.mode
+            None if has["metric"] else space.metric, None if has["mode"] else space.mode
         )
         super().__init__(space, earlier, slots, make_searcher)
         self._tune: Any = tune

@@ -16,6 +16,7 @@ from ..._base.reaper import marks, reaped
 from ..._driver.slots.resources import Machine, this_machine
 from ..._space.settings import Settings
 from ..cluster import granted_store_bytes, new_scratch, ray_variables
+from ..compat import CLI_MODULE
 from .queue import cancel_queued
 
 JOB_LABEL = "raysearch/slurm-job"
@@ -82,7 +83,7 @@ class WorkerNode:
             "dashboard-agent-listen-port": 0,
         }
         words = [f"--{key}={value}" for key, value in options.items() if value is not None]
-        return [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *words]
+        return [sys.executable, "-m", CLI_MODULE, "start", "--block", *words]
 
     def _require_driver(self) -> None:
         """End the job if the driver is gone, and cancel the queued jobs, since nobody else can."""
