@@ -28,6 +28,7 @@ from .._space.space import Space
 from .._space.yaml.macros import UNSEEDED, is_seeded
 from .._study.folder import StudyFolder, is_study
 from .._study.problem.identity import short_hash
+from .._study.storage import must_be_migrated
 from .._study.study import StudyResults, read_study
 from .._study.trial import TrialRecord
 from .._terminal.finalists import conditions
@@ -73,7 +74,7 @@ def confirm(path: Path, options: Options) -> StudyResults:
         if options.dry_run:
             return held or study
         with folder.locked():
-            stored = held.manifest if held and held.manifest.format > 1 else manifest
+            stored = held.manifest if held and not must_be_migrated(held.manifest) else manifest
             workers = on_ray(space, machine, address)
             session = ConfirmSession(space, folder, stored, began, workers, plan, trials)
             arguments = (options.retry_failed, options.keep_scores)

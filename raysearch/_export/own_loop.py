@@ -6,12 +6,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .._base.folders import FOLDER, unpack_folder
 from .._space.yaml.macros import expand
 from .._study.study import StudyResults, Trial
 from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
-from .._trainable.readers.state_file import load_checkpoint
+from .._worker.function.checkpoints import read_checkpoint
 from .._worker.saves.save import ModelFiles
 from .._worker.workdir.live_files import LISTING, copy_file, files_under, move_up
 from .saved import WEIGHTS, stored_document, trial_space
@@ -77,11 +76,9 @@ def _copy_model(files: TrialFiles, report: Report, export: Path) -> Path:
     assert report.model
     stored, main = files.weights(report.step), files.path / report.model.file
     if stored.is_file():
-        state = load_checkpoint(stored)
-        if not (isinstance(state, dict) and FOLDER in state):
+        if not isinstance(read_checkpoint(stored, export / _CHECKPOINT), Path):
             copy_file(stored, export / WEIGHTS)
             return export / WEIGHTS
-        unpack_folder(state[FOLDER], export / _CHECKPOINT)
     else:
         # Files that the code saved by itself go back to their places, as they stood then.
         target = export / (_CHECKPOINT if main == stored else files.saved.name)

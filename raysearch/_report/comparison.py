@@ -1,18 +1,16 @@
 """Sets studies side by side: their winners, their spaces, their problems and their progress."""
 
-import json
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from .._base.console import counted, duration, number, shown
 from .._base.nested import MISSING, dotted, flatten, within
 from .._space.params.tree import Choice, Range
-from .._study.copies import read_checked
 from .._study.problem.description import Problem
 from .._study.problem.identity import CONTENT
+from .._study.problem.leaderboard import current_problem
 from .._terminal.summary import Rows, ordered_metrics, side_by_side
 from .data import Leaf, ReportData
 from .summary import count_savings
@@ -38,7 +36,7 @@ def compare(studies: Sequence[ReportData]) -> Comparison:
     names = [data.study.path.name for data in studies]
     if len(set(names)) < len(names):
         names = [shown(data.study.path) for data in studies]
-    problems = [_problem(data) for data in studies]
+    problems = [current_problem(data.folder) for data in studies]
     differences = [
         f"{name} differs from {names[0]}: {'; '.join(changes)}."
         for name, data, problem in zip(names, studies, problems, strict=True)
@@ -117,14 +115,6 @@ def _space(data: ReportData) -> dict[str, str]:
     return lines
 
 
-def _problem(data: ReportData) -> Problem | None:
-    """Return the problem that a study's trials compete on. A study of format 1 stored none."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        history = json.loads(read_checked(data.folder.problems))
-        return Problem(**history["problems"][history["current"]])
-    return None
-
-
 def _changes(
     first: ReportData, other: ReportData, old: Problem | None, new: Problem | None
 ) -> list[str]:
@@ -156,7 +146,10 @@ def _fixed(data: ReportData, *both: ReportData) -> dict[str, Any]:
 
     A class says which of its parameters do that, and they are part of its identity.
     """
-    if any((problem := _problem(each)) and "score_version" in problem.settings for each in both):
+    if any(
+        (problem := current_problem(each.folder)) and "score_version" in problem.settings
+        for each in both
+    ):
         return {}
     searched = [dotted(leaf.path) for each in both for leaf in each.leaves]
     return {

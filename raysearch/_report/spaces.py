@@ -34,9 +34,8 @@ class Spaces:
         searching = ("budget", "resources", "search", "checkpoints", "constraints", "params")
         keys = {k: v for k, v in self._keys.items() if k not in (*searching, "recipe")}
         search: dict[str, Any] = {"seed": self._winner.record.seed}
-        # Format 1 wrote out every key, and there `score: best` declared nothing.
-        score, is_format_1 = self._keys["search"].get("score"), "fast" in self._keys["resources"]
-        if score == "last" or (score and not is_format_1):
+        score = self._keys["search"].get("score")  # for a class, `best` is only the default
+        if score == "last" or (score and "own_loop" in self._data.study.notes):
             search["score"] = score
         return to_yaml(
             keys | {"search": search} | self._data.study.training_keys(self._winner.trial)

@@ -13,7 +13,7 @@ from .._space.space import Space
 from .._study.folder import FORMAT, Manifest, StudyFolder, is_study
 from .._study.problem.leaderboard import Leaderboard
 from .._study.problem.moves import beside_study
-from .._study.storage import Storage
+from .._study.storage import Storage, must_be_migrated
 from .._study.trial import TrialRecord
 from .opening import open_study
 from .session import Session
@@ -60,7 +60,7 @@ class ConfirmSession(Session):
                 for trial in storage.trials.values()
             ]
             leaderboard.hold(trials, keep_scores)
-            if before.format > 1:  # that of format 1 must be migrated before it takes a run
+            if not must_be_migrated(before):
                 if before.format < FORMAT:
                     folder.write_manifest(before := replace(before, format=FORMAT))
                 storage.trials.update({trial.name: trial for trial in trials})

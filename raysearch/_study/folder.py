@@ -18,6 +18,7 @@ from .._space.constraints import Constraint
 from .._space.settings import ENDLESS
 from .._space.yaml.document import Document, read_document
 from .copies import copy_of, is_stored, read_checked, restore, write_twice
+from .format1.space import upgrade_space
 from .objective import Objective
 from .trial import TrialRecord
 from .trial_files import TrialFiles
@@ -107,7 +108,7 @@ class StudyFolder:
         content = None
         with suppress(OSError):  # `read_document` has the message
             content = read_checked(self.space)
-        return read_document(self.space, content)
+        return upgrade_space(read_document(self.space, content), self.manifest().format)
 
     @property
     def has_space(self) -> bool:

@@ -3,7 +3,6 @@
 The driver stays the one writer of the record. It deletes a request once its effect is recorded.
 """
 
-import json
 import logging
 import time
 import uuid
@@ -13,7 +12,8 @@ from typing import Any, Literal
 
 from .._base.files import write_whole
 from .._base.nested import with_any_keys, with_text_keys
-from .copies import is_sealed, sealed, unsealed
+from . import format2
+from .copies import sealed, unsealed
 from .folder import StudyFolder
 
 log = logging.getLogger("raysearch")
@@ -49,9 +49,7 @@ def pending(folder: StudyFolder) -> list[Request]:
     found = []
     for path in folder.path.glob("requests/[!.]*.json"):
         try:
-            line = path.read_bytes()
-            # Format 2 wrote no checksum. One that does not hold is a key too many for `Request`.
-            content = unsealed(line) if is_sealed(line) else json.loads(line)
+            content = unsealed(format2.upgrade_line(path.read_bytes()))
             found.append(Request(path, **with_any_keys(content)))
         except FileNotFoundError:
             continue

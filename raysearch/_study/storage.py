@@ -19,6 +19,7 @@ from .._base.files import write_whole
 from .._base.nested import with_any_keys, with_text_keys
 from .._search.state import TrialState
 from .._space.recipe import Stage
+from . import format2
 from .copies import copy_of, is_sealed, is_stored, mend, read_checked, sealed, unsealed, write_twice
 from .folder import Manifest, StudyFolder
 from .format1 import record as format1
@@ -29,9 +30,17 @@ from .trial_files import TrialFiles
 _FIELDS = [each.name for each in fields(TrialRecord) if each.init and each.name != "reports"]
 
 
+def must_be_migrated(manifest: Manifest) -> bool:
+    """Say whether the record has yet to be copied into the trials' folders.
+
+    Until then nothing may be added to it, and `optuna.db` may not be written.
+    """
+    return format1.is_format_1(manifest)
+
+
 def read_record(folder: StudyFolder, manifest: Manifest) -> tuple[list[TrialRecord], Notes]:
     """Return the trials, then the confirmation runs, in order; and the notes about the study."""
-    if manifest.format == 1:
+    if must_be_migrated(manifest):
         return format1.read_record(folder, manifest)
     return [*_read_trials(folder, "trial"), *_read_trials(folder, "confirm")], _read_notes(folder)
 
@@ -39,8 +48,8 @@ def read_record(folder: StudyFolder, manifest: Manifest) -> tuple[list[TrialReco
 class Storage:
     """The record, open for writing. `trials` holds trials and confirmation runs by name.
 
-    A study of format 1 is copied into trial folders here. It counts as migrated only when the
-    caller has written the new manifest, so a kill in between loses nothing.
+    A study that `must_be_migrated` is copied here. It counts as migrated only when the caller
+    has written the new manifest, so a kill in between loses nothing.
     """
 
     def __init__(self, folder: StudyFolder, manifest: Manifest) -> None:
@@ -48,7 +57,7 @@ class Storage:
         trials, self.notes = read_record(folder, manifest)
         self.trials = {trial.name: trial for trial in trials}
         folder.restore()
-        if manifest.format == 1:
+        if must_be_migrated(manifest):
             for trial in trials:
                 self._write(trial)
             self._write_notes(self.notes)
@@ -153,7 +162,7 @@ def _sound_lines(path: Path) -> list[bytes]:
     """Return the undamaged lines of a record or of its copy, whichever has more."""
     stored = [_lines_of(file) for file in (path, copy_of(path))]
     sound = max(([line for line in lines if is_sealed(line)] for lines in stored), key=len)
-    return sound or [line for line in map(_from_format_2, stored[0]) if line]
+    return sound or list(filter(_is_well_formed, map(format2.upgrade_line, stored[0])))
 
 
 def _lines_of(path: Path) -> list[bytes]:
@@ -167,14 +176,12 @@ def _lines_of(path: Path) -> list[bytes]:
         ) from error
 
 
-def _from_format_2(line: bytes) -> bytes | None:
-    """Seal a line that was written with no checksum. Only its form can show that it is damaged."""
+def _is_well_formed(line: bytes) -> bool:
     with suppress(ValueError, LookupError, TypeError):
-        change = json.loads(line)
+        change = unsealed(line)
         _trial_in(change, _reports_in(change))
-        if set(change) - set(_FIELDS) == {"step", "reports"}:
-            return sealed(change)
-    return None
+        return set(change) - set(_FIELDS) == {"step", "reports"}
+    return False
 
 
 def _lost(number: int, prefix: str) -> TrialRecord:
@@ -193,7 +200,7 @@ def _lost(number: int, prefix: str) -> TrialRecord:
 
 def _read_notes(folder: StudyFolder) -> Notes:
     try:
-        return json.loads(read_checked(folder.notes))
+        return format2.upgrade_notes(json.loads(read_checked(folder.notes)))
     except FileNotFoundError:
         return {}
     except ValueError as error:

@@ -20,6 +20,7 @@ from raysearch._report.page import write_report
 from raysearch._study.folder import FORMAT, StudyFolder
 from raysearch._study.study import read_study
 from raysearch._study.views.tracker import Tracker
+from raysearch._trainable.readers.state_file import save_state
 from raysearch._trainable.user_code import find_trainable
 from support import drive, steps_made
 
@@ -197,3 +198,26 @@ def test_the_built_in_trainables_take_their_old_parameters_and_states(name, data
     trained = [p for o in resumed.fast._optimizers for g in o.param_groups for p in g["params"]]
     assert trained and not any(weight.any() for weight in trained)
     exported.load_export(params, raysearch.load_checkpoint(folder / "export.safetensors"), 0)
+
+
+@formats(1)
+def test_a_folder_that_was_packed_into_a_checkpoint_is_exported_as_files():
+    study = read_study("function")
+    packed = {"a.txt": b"a", "more/b.txt": torch.tensor([*b"b"], dtype=torch.uint8)}
+    save_state({"ray.train.Checkpoint": packed}, study.trials[0].checkpoint)
+    run_export(study, 0, Path("new"))
+    assert [Path("new/checkpoint", name).read_text() for name in packed] == ["a", "b"]
+
+
+@formats(1)
+def test_a_default_that_was_written_out_declares_nothing():
+    assert "score: best" in Path("program/setup/space.yml").read_text()
+    assert not _single_run("program", ()).settings.search.restores_best
+
+
+@formats(2)
+def test_a_curve_that_was_chosen_with_no_count_of_updates_is_chosen_anew():
+    source, _, curve = json.loads(Path("program/notes.json").read_text())["decided"][
+        "metric_from"
+    ].partition("\t")
+    assert curve and read_study("program").notes["decided"]["metric_from"] == source

@@ -1,1 +1,4 @@
-"""Opens studies of format 1, which release 0.1.0 stored. Start with `record.py`."""
+"""Opens what format 1 (release 0.1.0) stored, and gives it today's form as it is read.
+
+Each module has one caller, where that part of a study is read. Start with `record.py`.
+"""

@@ -26,6 +26,10 @@ _TRIALS = """SELECT study_name, number, state, key, value_json FROM trial_user_a
     WHERE study_name IN ('raysearch', 'raysearch-confirmation')"""
 
 
+def is_format_1(manifest: Manifest) -> bool:
+    return manifest.format == 1
+
+
 def read_record(folder: StudyFolder, manifest: Manifest) -> tuple[list[TrialRecord], Notes]:
     path = folder.optuna
     if not path.exists():

@@ -15,7 +15,7 @@ from ..folder import SCORED_BY
 from .fingerprints import files_in, of_files
 
 CONTENT = "the data's content"
-"""The key of a class's identity that studies of format 1 lack."""
+"""A key of a class's identity. If a stored identity lacks it, the problem holds it instead."""
 
 _SAMPLE_BYTES = 2**20
 

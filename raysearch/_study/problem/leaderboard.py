@@ -20,6 +20,7 @@ from ..._space.code_kind import CodeKind
 from ..._space.python_objects import will_last
 from ..._space.space import Space
 from ..._trainable.user_code import in_file
+from .. import format2
 from ..copies import read_checked, write_twice
 from ..folder import Manifest, StudyFolder
 from ..notes import Notes
@@ -35,7 +36,7 @@ from .description import (
 from .fingerprints import SCRIPT_SUFFIXES, of_files, of_source
 from .given_paths import find_paths, in_settings
 from .identity import CONTENT
-from .input_files import name_of, name_within, path_of
+from .input_files import name_of, path_of
 from .inputs import UNKNOWN, Inputs, StoredInputs
 from .reads import FilesRead, Uses
 
@@ -67,11 +68,11 @@ class Leaderboard:
 
     def __init__(self, space: Space, folder: StudyFolder, before: Manifest | None) -> None:
         self._space, self._folder, self._before = space, folder, before
-        self._file, self._history = folder.problems, _History()
+        self._history = _History()
         stored = StoredInputs()
         # Without this file, a trial is judged by its stored source and its values.
         with suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
-            self._history = _read_history(json.loads(read_checked(self._file)))
+            self._history = _read_history(folder)
             stored = StoredInputs(**self._history.inputs)
         self._home = space.folder.resolve()
         self.inputs = Inputs(space.settings, self._home, stored)
@@ -178,7 +179,7 @@ class Leaderboard:
         history.problems[self.problem] = (held or vars(self._now)) | {"data": data}
         history.inputs = vars(self.inputs.stored)
         if (content := json.dumps(vars(history), indent=2)) != self._saved:
-            write_twice(self._file, content)
+            write_twice(self._folder.problems, content)
             self._saved = content
 
     def _describe(self, trials: list[TrialRecord]) -> None:
@@ -263,7 +264,7 @@ class Leaderboard:
         return self._stored_sources[trial.source]
 
     def _remember(self, trial: TrialRecord) -> str:
-        """Store the problem of a trial of format 1, which the next manifest no longer tells."""
+        """Store a problem that was recovered, since the next manifest no longer tells it."""
         if not trial.source:
             return ""
         problem = self._problem_of(trial)
@@ -271,7 +272,7 @@ class Leaderboard:
         return problem.id
 
     def _from_stored_source(self, version: str) -> Problem:
-        """Describe what is known of a trial of format 1: its source and its command."""
+        """Recover a problem that is not stored, from the trial's source and the manifest."""
         assert self._before
         copy, code = self._folder.setup / "source" / version, {}
         for name in self._now.code:
@@ -326,14 +327,17 @@ class Leaderboard:
             log.info("Earlier trials that compete again: %d.", back)
 
 
-def _read_history(stored: dict[str, Any]) -> _History:
-    """Release 2 listed what a program had downloaded into each of its inputs."""
-    known = {each.name for each in fields(_History)}
-    history = _History(**{key: value for key, value in stored.items() if key in known})
-    if downloads := stored.get("downloads"):
-        names = [name_within(name, key) for name, keys in downloads.items() for key in keys]
-        history.inputs["written"] = [*names, *(f"{name}/" for name in names)]
-    return history
+def current_problem(folder: StudyFolder) -> Problem | None:
+    """Return the problem that a study's trials compete on, or None if it has stored none."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        history = _read_history(folder)
+        return Problem(**history.problems[history.current])
+    return None
+
+
+def _read_history(folder: StudyFolder) -> _History:
+    stored = format2.upgrade_problems(json.loads(read_checked(folder.problems)))
+    return _History(**{f.name: stored[f.name] for f in fields(_History) if f.name in stored})
 
 
 def _summary(changes: Iterable[list[str]]) -> str:

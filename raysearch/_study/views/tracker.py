@@ -14,6 +14,7 @@ from typing import Protocol
 
 from ..._base.passwords import hide_password
 from ..folder import Manifest, StudyFolder
+from ..storage import must_be_migrated
 from ..trial import TrialRecord
 from .sqlite import file_state
 
@@ -58,7 +59,7 @@ class Tracker:
 
         local = None if manifest.tracking_server else folder.mlflow
         self._followers = [_Follower("MLflow", open_mlflow, local, trials)]
-        if folder.manifest().format > 1:  # in format 1, optuna.db is the record itself
+        if not must_be_migrated(folder.manifest()):
             self._followers.append(_Follower("Optuna", open_optuna, folder.optuna, trials))
 
     def update(self, trial: TrialRecord) -> None:

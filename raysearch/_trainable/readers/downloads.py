@@ -34,7 +34,7 @@ def download(url: str) -> Path:
     path = folder / (Path(urlsplit(address).path).name or "file")
     pooch.get_logger().setLevel(logging.WARNING)  # its advice is about its own arguments
     try:
-        if path.is_file() and _is_web_page(path):  # a cache of version 0.1 may hold one
+        if path.is_file() and _is_web_page(path):
             path.unlink()
         pooch.retrieve(address, digest, path.name, folder, downloader=_fetch)
     except Exception as error:

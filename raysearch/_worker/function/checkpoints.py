@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..._base.folders import FOLDER, unpack_folder
+from ..._base.errors import InputError
+from ..._base.files import write_whole
 from ..._search.run import signed
+from ..._study.format1.checkpoints import packed_files
 from ..._study.trial_files import RESUME_FROM, Checkpoint
 from ..._trainable.readers.state_file import read_state, save_state
 from .. import generators
@@ -39,11 +41,7 @@ class FunctionCheckpoints:
             for name, file in _files_of(self._given.weights).items():
                 link_file(file, self._copy / name)  # the driver deletes it when a newer one comes
             return self._copy / resume["file"]
-        state = read_state(self._given.weights)
-        if isinstance(state, dict) and FOLDER in state:  # as format 1 stored a folder
-            unpack_folder(state[FOLDER], self._copy)
-            return self._copy
-        return state
+        return read_checkpoint(self._given.weights, self._copy)
 
     def stage(self, checkpoint: Any, metrics: Mapping[str, float]) -> Checkpoint | None:
         """Writes the checkpoint, unless the driver would only delete it. All workers call this."""
@@ -89,7 +87,22 @@ class FunctionCheckpoints:
                 name: file.read_bytes() for name, file in files.items() if name not in of_first
             }
             for contents in team.to_first(self._device, shard):
-                unpack_folder(contents, folder)
+                _write_files(contents, folder)
+
+
+def read_checkpoint(file: Path, folder: Path) -> Any:
+    """Return the state in a checkpoint's file. One that packs files gives `folder`, with those."""
+    if (files := packed_files(state := read_state(file))) is None:
+        return state
+    _write_files(files, folder)
+    return folder
+
+
+def _write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"The checkpoint names a file outside its folder: {name}")
+        write_whole(folder / name, content)
 
 
 def _files_of(path: Path) -> dict[str, Path]:

@@ -288,8 +288,7 @@ def _asked(
     kind = "files" if glob else settings.metric_from
     kind = decided if kind == "auto" else kind
     found = json.loads(known) if known else {}
-    # A curve that was chosen with no count of updates, in format 2, is chosen anew.
-    if kind != decided or "trained" not in found or found.pop("metric") != metric:
+    if kind != decided or found.pop("metric", None) != metric:
         return kind, glob, None
     heading = None if found["heading"] is None else tuple(found["heading"])
     return kind, glob, Selection(**found | {"heading": heading})
