@@ -6,6 +6,7 @@ pickled with its validator, which knows only the fields that our blocks had at t
 
 import io
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,27 +16,16 @@ from unittest import mock
 
 from .params import Params
 
-_EARLIER_PACKAGES = ("raysearch._kit", "raysearch._own", "raysearch._trainable")
-
-
-def _where_it_is_now(module: str) -> str:
-    """Find a module that a pickle names. A module keeps its name when it moves."""
-    package, _, name = module.rpartition(".")
-    if package not in _EARLIER_PACKAGES:
-        return module
-    here = Path(__file__).parent
-    for file in (*here.rglob(f"{name}.py"), *here.with_name("_base").glob(f"{name}.py")):
-        return ".".join(file.relative_to(here.parents[1]).with_suffix("").parts)
-    return module
-
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that finds our names where they are today, and rebuilds `Params` classes."""
+
     def __init__(self, content: bytes) -> None:
         super().__init__(io.BytesIO(content))
         self._classes: list[type] = []  # each comes after the classes that it refers to
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(_where_it_is_now(module), name)
+        found = super().find_class(_home_of(module, name), name)
         if module.startswith("cloudpickle") and name == "_class_setstate":
             return partial(self._fill_class, found)
         return found
@@ -50,6 +40,22 @@ class _Unpickler(pickle.Unpickler):
             if issubclass(cls, Params):
                 cls.model_rebuild(force=True, raise_errors=False)
         return loaded
+
+
+def _home_of(module: str, name: str) -> str:
+    """Return the module that has a name today.
+
+    A public name is in `raysearch`. Public objects lead only to private names of this package,
+    whose files keep their own names wherever they move within it.
+    """
+    if not module.startswith("raysearch._"):
+        return module
+    if name.partition(".")[0] in sys.modules["raysearch"].__all__:
+        return "raysearch"
+    package = Path(__file__).parent
+    for file in package.rglob(f"{module.rpartition('.')[2]}.py"):
+        return ".".join([__package__, *file.relative_to(package).with_suffix("").parts])
+    return module
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, model_validator
@@ -82,7 +81,7 @@ class Schedule(Params):
                     "give one for each group."
                 )
             factors = [a * b for a, b in zip(factors, given, strict=True)]
-        return PolicyScheduler(optimizer, partial(self.lr, steps=steps), factors)
+        return PolicyScheduler(optimizer, self, steps, factors)
 
     def _length(self, value: float | None, steps: int | None) -> int:
         if not value or value >= 1:

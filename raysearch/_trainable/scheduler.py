@@ -1,24 +1,30 @@
 """A `Schedule` as a torch `LRScheduler`."""
 
 import weakref
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 
-class PolicyScheduler(LRScheduler):
-    """A torch scheduler that takes the rate of each step from `rate_at`.
+class _Schedule(Protocol):
+    """What a scheduler needs of a `Schedule`."""
 
-    Its whole state is the step, so a checkpoint of it holds no code.
+    def lr(self, step: int, steps: int | None) -> float: ...
+
+
+class PolicyScheduler(LRScheduler):
+    """A torch scheduler that takes the rate of each step from a `Schedule`.
+
+    Its whole state is the step, so a checkpoint of it holds no code. Its attributes' names are
+    stored, in the pickle of any notebook's code that keeps a scheduler in a global.
     """
 
     def __init__(
-        self, optimizer: Optimizer, rate_at: Callable[[int], float], factors: list[float]
+        self, optimizer: Optimizer, schedule: _Schedule, steps: int | None, factors: list[float]
     ) -> None:
-        self._rate_at, self._factors = rate_at, factors
+        self._schedule, self._steps, self._factors = schedule, steps, factors
         super().__init__(optimizer)
         # A fork's optimiser may be loaded after this, with the rates of its parent.
         reference = weakref.ref(self)
@@ -30,7 +36,7 @@ class PolicyScheduler(LRScheduler):
         optimizer.register_load_state_dict_post_hook(apply_again)
 
     def get_lr(self) -> list[float | Tensor]:
-        rate = self._rate_at(self.last_epoch)
+        rate = self._schedule.lr(self.last_epoch, self._steps)
         return [rate * factor for factor in self._factors]
 
     def state_dict(self) -> dict[str, Any]:

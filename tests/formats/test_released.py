@@ -104,10 +104,10 @@ def test_a_functions_study_resumes_and_exports():
     assert raysearch.load_checkpoint("new/weights.safetensors") == 6
 
 
-def given_from_python(name):
+def given_from_python(name, file="notebook.py"):
     """The space of the notebook that made the study."""
     cell = {"__name__": "__main__"}
-    exec(compile(Path("notebook.py").read_text(), "notebook.py", "exec"), cell)
+    exec(compile(Path(file).read_text(), file, "exec"), cell)
     return cell["SPACES"][name]
 
 
@@ -221,3 +221,19 @@ def test_a_curve_that_was_chosen_with_no_count_of_updates_is_chosen_anew():
         "metric_from"
     ].partition("\t")
     assert curve and read_study("program").notes["decided"]["metric_from"] == source
+
+
+@formats(1, 2)
+@pytest.mark.parametrize("name", ["fast", "fit"])
+def test_a_pickle_finds_our_names_however_they_were_imported(name):
+    """Each release ran the two spaces of imports.py, and stopped them after nine reports."""
+    assert_holds((before := read_study(name)).to_dict(), as_shown(name))
+    assert drive(source=_single_run(name, ())).best.score == pytest.approx(before.best.score)
+    shutil.rmtree("out")
+    Path(name).rename("out")
+    study = drive(source=given_from_python(name, "imports.py"))
+    assert len(study.trials) == 4 and all(t.competes and not t.error for t in study.trials)
+    assert study.records[0].reports == before.records[0].reports
+    run_export(study, 0, Path("new"))
+    for export in ("new", "fast-model") if name == "fast" else ():
+        assert raysearch.load_model(export).evaluate()["loss"] == pytest.approx(before.best.score)
