@@ -10,8 +10,8 @@ from .. import __version__
 from .._base.errors import InputError
 from .._driver.slots.resources import Machine, SlotPlan, plan_slots
 from .._space.space import Space
+from .._worker.workdir.shipped_project import pack
 from .cluster import Cluster, node_selector
-from .working_dir import pack
 
 log = logging.getLogger("raysearch")
 

@@ -15,11 +15,11 @@ from .._base.environment import cache_folder
 from .._base.garbage import collect_as_usual
 from .._driver.backend import Alive, Delivered, Place, Started
 from .._space.code_kind import CodeKind
-from .._worker.classes.pinned_code import pin_code
 from .._worker.heartbeat import Heartbeat
 from .._worker.job import ClassJob
 from .._worker.messages import Beat, Cause, Device, Failed, Reported, Result, Segment
 from .._worker.runners import make_runner
+from .._worker.workdir.pinned_code import pin_code
 from .compat import gpu_variable, show_worker_as
 from .orders import SlotOrder, message
 from .transfer import Mirror

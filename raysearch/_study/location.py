@@ -13,8 +13,8 @@ from .._base.errors import InputError
 from .._space.python_objects import will_last
 from .._space.space import Space
 from .._trainable.user_code import in_file
+from .fingerprints.data import digest, of_source
 from .folder import Manifest, StudyFolder, is_study
-from .problem.fingerprints import digest, of_source
 from .problem.identity import CONTENT, identify, short_hash
 from .problem.user_files import code_root, find_user_code
 

@@ -97,7 +97,7 @@ def test_a_trials_files_travel_to_another_node_and_back(tmp_path, monkeypatch):
 
 def test_a_worker_that_starts_after_an_edit_runs_the_code_of_the_start(tmp_path):
     (tmp_path / "helper.py").write_text("VALUE = 'edited'")
-    code = f"""from raysearch._worker.classes.pinned_code import pin_code
+    code = f"""from raysearch._worker.workdir.pinned_code import pin_code
 pin_code({{{str(tmp_path.resolve() / "helper.py")!r}: b"VALUE = 'pinned'"}})
 import helper
 print(helper.VALUE, helper.__file__)"""

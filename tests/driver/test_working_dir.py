@@ -3,11 +3,11 @@ import subprocess
 from dataclasses import replace
 
 from detection_data import catalogue, write_yolo
-from raysearch._ray import working_dir
 from raysearch._space.loading import load_space
 from raysearch._worker.classes.class_runner import ClassRunner
 from raysearch._worker.job import Job
 from raysearch._worker.messages import Device
+from raysearch._worker.workdir import shipped_project as working_dir
 from support import reports_of
 
 

@@ -15,7 +15,7 @@ from raysearch._hook.paths import PathSet
 from raysearch._hook.reads import Reads
 from raysearch._space.loading import load_space
 from raysearch._study.copies import read_checked, write_twice
-from raysearch._study.problem.fingerprints import files_in, of_files
+from raysearch._study.fingerprints.data import files_in, of_files
 from support import drive
 
 # Python hears nothing of this read, as of those by OpenCV or HDF5.

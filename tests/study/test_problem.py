@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from raysearch._space.loading import load_space
-from raysearch._study.problem import fingerprints
+from raysearch._study.fingerprints import data as fingerprints
 from raysearch._study.problem.description import describe_problem
 from raysearch._study.problem.given_paths import find_paths, in_settings
 

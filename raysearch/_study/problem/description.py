@@ -19,10 +19,10 @@ from ..._space.python_objects import will_last
 from ..._space.space import Space
 from ..._space.yaml.macros import macros_in
 from ..._trainable.user_code import find_function, in_file
-from .fingerprints import digest, of_source, of_syntax_tree
+from ..fingerprints.data import digest, of_source, of_syntax_tree
+from ..fingerprints.objects import SECRET, ObjectFingerprints
 from .identity import command_of, data_content, without_place
 from .input_files import folder_or_file, name_of
-from .object_fingerprints import SECRET, ObjectFingerprints
 from .user_files import code_root, find_user_code
 
 _SETTINGS = ("metric_from", "config", "impose_schedule", "recipe", "evaluate")

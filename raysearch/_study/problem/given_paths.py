@@ -17,7 +17,7 @@ from ..._space.params.tree import Choice
 from ..._space.settings import Settings
 from ..._space.yaml.macros import expand
 from ..._trainable.user_code import in_file
-from .fingerprints import SHELL_SUFFIXES, read_config
+from ..fingerprints.data import SHELL_SUFFIXES, read_config
 
 SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/run/", "/var/cache/", "/var/lib/")
 _MOST_IN_JSON = 200

@@ -11,8 +11,8 @@ from ..._base.files import data_files
 from ..._base.nested import dig, flatten, with_text_keys
 from ..._space.space import Space
 from ..._trainable.user_code import in_file
+from ..fingerprints.data import files_in, of_files
 from ..folder import SCORED_BY
-from .fingerprints import files_in, of_files
 
 CONTENT = "the data's content"
 """A key of a class's identity. If a stored identity lacks it, the problem holds it instead."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..._base.files import is_stray, is_walked, user_path, walk_files
 from ..._hook.paths import PathSet, split_glob, suffix_of
-from .fingerprints import (
+from ..fingerprints.data import (
     NEVER_DATA,
     SCRIPT_SUFFIXES,
     digest,

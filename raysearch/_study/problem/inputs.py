@@ -12,7 +12,7 @@ from ..._base.errors import InputError
 from ..._hook.paths import PathSet, split_glob
 from ..._space.settings import Settings
 from ..._space.space import Space
-from .fingerprints import digest
+from ..fingerprints.data import digest
 from .input_files import (
     Files,
     files_of,

@@ -22,6 +22,7 @@ from ..._space.space import Space
 from ..._trainable.user_code import in_file
 from .. import format2
 from ..copies import read_checked, write_twice
+from ..fingerprints.data import SCRIPT_SUFFIXES, of_files, of_source
 from ..folder import Manifest, StudyFolder
 from ..notes import Notes
 from ..trial import TrialRecord
@@ -33,7 +34,6 @@ from .description import (
     describe_values,
     root_of_names,
 )
-from .fingerprints import SCRIPT_SUFFIXES, of_files, of_source
 from .given_paths import find_paths, in_settings
 from .identity import CONTENT
 from .input_files import name_of, path_of

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .._base.files import walk_files
-from .._space.params.tree import Choice
-from .._space.space import Space
-from .._trainable.user_code import in_file, registered_names
+from ..._base.files import walk_files
+from ..._space.params.tree import Choice
+from ..._space.space import Space
+from ..._trainable.user_code import in_file, registered_names
 
 _DATA_BYTES, _FOLDER_BYTES, _MOST_FILES = 256 * 2**20, 32 * 2**20, 20_000
 
