@@ -26,8 +26,8 @@ from .._session.workers import on_ray
 from .._space.loading import resolve_space
 from .._space.space import Space
 from .._space.yaml.macros import UNSEEDED, is_seeded
+from .._study.fingerprints.hashes import short_hash
 from .._study.folder import StudyFolder, is_study
-from .._study.problem.identity import short_hash
 from .._study.storage import must_be_migrated
 from .._study.study import StudyResults, read_study
 from .._study.trial import TrialRecord

@@ -25,7 +25,7 @@ from .._space.loss_weights import is_score, suspects
 from .._space.settings import ImposeSchedule
 from .._space.space import Space
 from .._space.yaml.macros import macros_in
-from .._study.fingerprints.data import digest
+from .._study.fingerprints.hashes import digest
 from .._study.problem.description import describe_code
 from .._worker.metrics.words import role_of
 from .experiment import Outcome, Weight

@@ -13,9 +13,10 @@ from .._base.errors import InputError
 from .._space.python_objects import will_last
 from .._space.space import Space
 from .._trainable.user_code import in_file
-from .fingerprints.data import digest, of_source
+from .fingerprints.code import of_script
+from .fingerprints.hashes import short_hash
 from .folder import Manifest, StudyFolder, is_study
-from .problem.identity import CONTENT, identify, short_hash
+from .problem.identity import CONTENT, identify
 from .problem.user_files import code_root, find_user_code
 
 
@@ -104,13 +105,9 @@ def _has_same_code(space: Space, folder: StudyFolder) -> bool:
     root = code_root(space)
     assert root
 
-    def fingerprint(files: Mapping[Path, Path]) -> str:
-        return digest(of_source(file.name, file.read_bytes()) for file in files.values())
-
-    files = {f.relative_to(root): f for f in find_user_code(space) if f.is_relative_to(root)}
+    files = [f.relative_to(root) for f in find_user_code(space) if f.is_relative_to(root)]
     for copy in folder.setup.glob("source/*"):
         both = [name for name in files if (copy / name).is_file()]
-        theirs, ours = ({name: top / name for name in both} for top in (copy, root))
-        if (both or not files) and fingerprint(theirs) == fingerprint(ours):
+        if both and all(of_script(copy / name) == of_script(root / name) for name in both):
             return True
     return not files

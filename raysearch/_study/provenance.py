@@ -15,6 +15,7 @@ from .._base.files import write_whole
 from .._space.space import Space
 from .._trainable.user_code import find_trainable
 from .copies import write_twice
+from .fingerprints.code import version_of
 from .folder import StudyFolder
 from .problem.user_files import code_root, find_user_code
 
@@ -25,7 +26,7 @@ def keep_source(folder: StudyFolder, space: Space) -> str:
     """Copy the source to `setup/source/<version>`, and return that version."""
     files = _source_files(space)
     source = {name: file.read_bytes() for name, file in files.items()}
-    version = _version(source)
+    version = version_of(source)
     for name, content in source.items():
         _keep_copy(folder.setup / "source" / version / name, content, files[name])
     return version
@@ -37,16 +38,12 @@ def checked_source(folder: StudyFolder, version: str) -> Path:
     files = [f for f in copy.rglob("*") if f.is_file() and "__pycache__" not in f.parts]
     # The code may have written files beside itself when it ran from here.
     for stored in (files, [file for file in files if file.suffix == ".py"]):
-        if _version({f.relative_to(copy).as_posix(): f.read_bytes() for f in stored}) == version:
+        if version_of({f.relative_to(copy).as_posix(): f.read_bytes() for f in stored}) == version:
             return copy
     raise InputError(
         f"The study's copy of your code, {copy}, is damaged or was edited. Put the code that the "
         "trial ran back there. If yours is unchanged, the study's `raysearch tune` command does so."
     )
-
-
-def _version(source: dict[str, bytes]) -> str:
-    return hashlib.sha256(repr(sorted(source.items())).encode()).hexdigest()[:8]
 
 
 def git_state(space: Space) -> dict[str, Any] | None:

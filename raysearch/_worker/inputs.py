@@ -10,8 +10,9 @@ from typing import Any
 from .._hook.paths import PathSet, globs_of, split_glob
 from .._space.python_objects import will_last
 from .._space.settings import Settings
+from .._study.fingerprints.data import of_input
 from .._study.problem.given_paths import SYSTEM, find_paths, in_settings
-from .._study.problem.input_files import fingerprint, name_of, path_of
+from .._study.problem.input_files import name_of, path_of
 from .._study.problem.inputs import declared_in
 from .._study.problem.reads import FilesRead
 from .._trainable import calls
@@ -136,7 +137,7 @@ class Inputs:
                 original = Path(self._folder.original(path))
                 copy = self._folder.project.frozen(str(original))
                 if copy.is_file() and stamp_of(copy.stat()) != stamp_of(original.stat()):
-                    yield str(self._name(path)), fingerprint({"": copy})
+                    yield str(self._name(path)), of_input({"": copy})
 
     def _was_updated(self, path: str) -> bool:
         return not Path(path).is_file() or Path(path).stat().st_mtime_ns != self._opened.get(path)

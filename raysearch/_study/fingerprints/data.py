@@ -1,11 +1,10 @@
-"""Fingerprints of code, configs and data, which ignore comments, layout and a file's place."""
+"""Fingerprints of data and configs, which do not depend on where the files lie."""
 
-import ast
 import hashlib
 import json
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,32 +12,20 @@ from typing import Any
 import yaml
 
 from ..._base.files import data_files
+from .code import SCRIPT_SUFFIXES, SHELL_SUFFIXES, of_script
+from .hashes import digest, short_hash
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
-SHELL_SUFFIXES = (".sh", ".bash")
-SCRIPT_SUFFIXES = (".py", *SHELL_SUFFIXES, ".R", ".jl", ".lua")
-
-_PARSED_BYTES, _BLOCK_BYTES, _BLOCKS = 2**20, 2**18, 256
+_PARSED_BYTES = 2**20
+"""A larger file with a config's suffix is taken for data."""
+_BLOCK_BYTES, _BLOCKS = 2**18, 256
+"""The size and the number of the blocks that are read of data too large to read whole."""
+_OUTLINED_FILES, _OUTLINED_BYTES = 8, 2**20
+"""An outline reads so many files, and so much of each."""
 # A change to a compressed file nearly always shows in its size, so fewer of those are read.
 _COMPRESSED = (".jpg", ".jpeg", ".png", ".webp", ".heic", ".avif", ".mp4", ".mkv", ".webm", ".mov")
 _READ_BYTES, _READ_COMPRESSED_BYTES = 2**30, 2**26
 NEVER_DATA = (".cache", ".lock", ".log", ".pyc", ".tmp", ".swp", ".md", ".ipynb")
-
-
-def digest(parts: Iterable[Any]) -> str:
-    total = hashlib.sha256()
-    for part in parts:
-        total.update(repr(part).encode())
-    return total.hexdigest()[:12]
-
-
-def of_source(name: str, content: bytes) -> str:
-    """Fingerprint a Python file by its syntax tree, and any other script by its lines."""
-    if name.endswith(".py"):
-        with suppress(SyntaxError, ValueError, RecursionError):
-            return of_syntax_tree(ast.parse(content))
-    lines = [line.strip() for line in content.splitlines()]
-    return digest(line for line in lines if line and not line.startswith(b"#"))
 
 
 def read_config(file: Path) -> Any:
@@ -93,6 +80,47 @@ def of_files(files: Mapping[str, Path]) -> str:
     return digest(parts)
 
 
+def of_input(files: Mapping[str, Path]) -> str:
+    """Fingerprint what trials read under one name: a script, a list of folders, or other files."""
+    if (file := files.get("")) and file.suffix in SCRIPT_SUFFIXES:
+        with suppress(OSError):
+            return of_script(file)
+    return digest(sorted(files)) if all(key.endswith("/") for key in files) else of_files(files)
+
+
+def outline(path: Path) -> str:
+    """Describe a file or a folder by its sizes and first bytes. A study is named after this."""
+    if path.is_file():
+        return f"a file of {path.stat().st_size} bytes ({short_hash(_of_start(path))})"
+    files = data_in(path)
+    names = [file.relative_to(path).as_posix() for file in files]
+    return f"a folder of {outline_files(names, files)}"
+
+
+def outline_files(names: list[str], files: list[Path]) -> str:
+    listing = [(name, file.stat().st_size) for name, file in zip(names, files, strict=True)]
+    starts = [_of_start(file) for file in files[:_OUTLINED_FILES]]
+    return f"{len(files)} files ({short_hash([listing, starts])})"
+
+
+def data_in(path: Path) -> list[Path]:
+    files = data_files(path) if path.is_dir() else [path]
+    return [file for file in files if file.is_file() and is_data(file)]
+
+
+def is_data(file: Path) -> bool:
+    """Tell a class's data from the search space and the code, which may lie among it."""
+    return file.suffix not in (".py", ".yml", ".yaml")
+
+
+def _of_start(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read(_OUTLINED_BYTES)).hexdigest()
+    except OSError:
+        return "unreadable"
+
+
 def _size_of(file: Path) -> int:
     try:
         return file.stat().st_size
@@ -103,7 +131,7 @@ def _size_of(file: Path) -> int:
 def _of_file(file: Path) -> str:
     try:
         if file.suffix in (".py", *SHELL_SUFFIXES):
-            return of_source(file.name, file.read_bytes())
+            return of_script(file)
         if (config := read_config(file)) is not None:
             with suppress(TypeError, ValueError):  # a YAML file can hold itself
                 return digest([json.dumps(config, sort_keys=True, default=str)])
@@ -122,34 +150,6 @@ def _of_blocks(file: Path, count: int) -> str:
             stream.seek(start)
             total.update(stream.read(_BLOCK_BYTES))
     return total.hexdigest()
-
-
-def of_syntax_tree(tree: ast.Module) -> str:
-    """`ast.dump` differs between versions of Python, so empty fields are left out here."""
-    # For docopt, the docstring holds the program's default values.
-    imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-    keeps_docstrings = any(alias.name == "docopt" for node in imports for alias in node.names)
-    parts: list[Any] = []
-    waiting: list[Any] = [tree]
-    for node in waiting:
-        if not isinstance(node, ast.AST):
-            parts.append(node)
-            continue
-        parts.append(type(node).__name__)
-        for name in node._fields:
-            value = getattr(node, name, None)
-            if type(value) is not list:
-                value = [] if value is None or name == "kind" else [value]
-            elif name == "body" and not keeps_docstrings:
-                value = [statement for statement in value if not _is_bare_text(statement)]
-            if value:
-                parts += name, len(value)
-                waiting += value
-    return digest([parts])
-
-
-def _is_bare_text(statement: ast.AST) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def is_search_space(file: Path) -> bool:

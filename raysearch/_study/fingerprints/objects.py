@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-from .data import digest
+from .hashes import digest
 
 SECRET = re.compile(r"(^|_)(key|apikey|token|secret|password)$", re.IGNORECASE)
 _NOT_BEHAVIOUR = ("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__")

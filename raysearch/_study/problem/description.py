@@ -19,7 +19,8 @@ from ..._space.python_objects import will_last
 from ..._space.space import Space
 from ..._space.yaml.macros import macros_in
 from ..._trainable.user_code import find_function, in_file
-from ..fingerprints.data import digest, of_source, of_syntax_tree
+from ..fingerprints.code import of_script, of_syntax_tree
+from ..fingerprints.hashes import digest
 from ..fingerprints.objects import SECRET, ObjectFingerprints
 from .identity import command_of, data_content, without_place
 from .input_files import folder_or_file, name_of
@@ -66,9 +67,7 @@ def describe_code(space: Space) -> dict[str, str]:
         own = [file for name in sorted(given.modules) if (file := _own_module(name))]
         objects, pickle_file = given.prints, place[0].resolve()
     return objects | {
-        name_of(file, root): of_syntax_tree(tree)
-        if tree
-        else of_source(file.name, file.read_bytes())
+        name_of(file, root): of_syntax_tree(tree) if tree else of_script(file)
         for file, tree in find_user_code(space, own).items()
         if file != pickle_file
     }

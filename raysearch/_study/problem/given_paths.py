@@ -17,7 +17,8 @@ from ..._space.params.tree import Choice
 from ..._space.settings import Settings
 from ..._space.yaml.macros import expand
 from ..._trainable.user_code import in_file
-from ..fingerprints.data import SHELL_SUFFIXES, read_config
+from ..fingerprints.code import SHELL_SUFFIXES
+from ..fingerprints.data import read_config
 
 SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/run/", "/var/cache/", "/var/lib/")
 _MOST_IN_JSON = 200

@@ -5,21 +5,13 @@ for the folders in `train`.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ..._base.files import is_stray, is_walked, user_path, walk_files
 from ..._hook.paths import PathSet, split_glob, suffix_of
-from ..fingerprints.data import (
-    NEVER_DATA,
-    SCRIPT_SUFFIXES,
-    digest,
-    files_in,
-    is_search_space,
-    of_files,
-    of_source,
-)
+from ..fingerprints.data import NEVER_DATA, files_in, is_search_space
 
 Files = dict[str, Path]
 """By their paths from the input's folder. A single file's is empty."""
@@ -87,13 +79,6 @@ def kinds_in(name: str, home: Path) -> list[str]:
             key = "/".join(stars) if stars else f"{inner}/*".removeprefix("/")
             kinds.add(name_within(name, key + suffix))
     return [*kinds.fewest(), *[f"{name}/"] * bool(stars)]
-
-
-def fingerprint(files: Mapping[str, Path]) -> str:
-    if (file := files.get("")) and file.suffix in SCRIPT_SUFFIXES:
-        with suppress(OSError):
-            return of_source(file.name, file.read_bytes())
-    return digest(sorted(files)) if all(key.endswith("/") for key in files) else of_files(files)
 
 
 def _below(name: str, depth: int, home: Path, folders: bool = False) -> Iterator[tuple[str, Path]]:

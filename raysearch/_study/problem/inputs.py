@@ -12,17 +12,9 @@ from ..._base.errors import InputError
 from ..._hook.paths import PathSet, split_glob
 from ..._space.settings import Settings
 from ..._space.space import Space
-from ..fingerprints.data import digest
-from .input_files import (
-    Files,
-    files_of,
-    fingerprint,
-    folder_or_file,
-    kinds_in,
-    name_of,
-    name_within,
-    path_of,
-)
+from ..fingerprints.data import of_input
+from ..fingerprints.hashes import digest
+from .input_files import Files, files_of, folder_or_file, kinds_in, name_of, name_within, path_of
 from .reads import FilesRead, Uses
 
 UNKNOWN = "edited meanwhile"
@@ -121,7 +113,7 @@ class Inputs:
                 older = {
                     key: files[key] for key, (_, at) in _stamps(files).items() if at <= taken_at
                 }
-                if len(older) < len(files) and fingerprint(older) == earlier.get(name):
+                if len(older) < len(files) and of_input(older) == earlier.get(name):
                     self._stamps[name] = _stamps(older)
                     continue
             self._take(name, files)
@@ -173,7 +165,7 @@ class Inputs:
                 files = {key: file for key, file in files.items() if key in before}
             if not files or (stamps := _stamps(files)) == before:
                 continue
-            if (now := fingerprint(files)) == self.prints.get(name):
+            if (now := of_input(files)) == self.prints.get(name):
                 self._stamps[name] = stamps
             elif name in settled or name in seen or name in self._declared:
                 found[name] = now
@@ -190,7 +182,7 @@ class Inputs:
     def _take(self, name: str, files: Files) -> None:
         now, self._stamps[name] = time.time_ns(), _stamps(files)
         if files:
-            self.prints[name] = fingerprint(files)
+            self.prints[name] = of_input(files)
             if split_glob(name)[1]:
                 self.stored.taken_at[name] = now
 

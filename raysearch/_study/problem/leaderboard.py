@@ -22,7 +22,8 @@ from ..._space.space import Space
 from ..._trainable.user_code import in_file
 from .. import format2
 from ..copies import read_checked, write_twice
-from ..fingerprints.data import SCRIPT_SUFFIXES, of_files, of_source
+from ..fingerprints.code import SCRIPT_SUFFIXES, of_quoted_source, of_script
+from ..fingerprints.data import of_files
 from ..folder import Manifest, StudyFolder
 from ..notes import Notes
 from ..trial import TrialRecord
@@ -277,10 +278,10 @@ class Leaderboard:
         copy, code = self._folder.setup / "source" / version, {}
         for name in self._now.code:
             if (copy / name).is_file():
-                code[name] = of_source(name, (copy / name).read_bytes())
+                code[name] = of_script(copy / name)
         place = in_file(self._space.settings.trainable)
         if place and not will_last(place[0]) and (copy / place[0].name).is_file():
-            old, new = (_quoted_source(f.read_bytes()) for f in (copy / place[0].name, place[0]))
+            old, new = (of_quoted_source(f.read_bytes()) for f in (copy / place[0].name, place[0]))
             code |= {f"the code of {place[1]}": old} if old != new else {}
         words = self._before.identity["trainable"]
         settings: dict[str, Any] = {} if self._space.kind.has_own_loop else {"score_version": 1}
@@ -354,10 +355,3 @@ def _refusal(lines: str, count: int, finished: bool) -> str:
         "compete, and the budget would be spent again. If the edit changes no score, add "
         "--keep-scores (keep_scores=True in Python). For a fresh start, give --out a new folder."
     )
-
-
-def _quoted_source(module: bytes) -> str:
-    """Fingerprint the source that the file of a pickled object quotes in its comments."""
-    lines = [line[2:] for line in module.splitlines() if line.startswith(b"#")]
-    indent = b"if True:\n" if lines and lines[0].startswith(b" ") else b""
-    return of_source("quoted.py", indent + b"\n".join(lines))

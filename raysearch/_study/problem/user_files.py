@@ -12,7 +12,7 @@ from ..._space.code_kind import CodeKind
 from ..._space.program.imports import own_modules
 from ..._space.space import Space
 from ..._trainable.user_code import in_file
-from ..fingerprints.data import SCRIPT_SUFFIXES
+from ..fingerprints.code import SCRIPT_SUFFIXES
 from .given_paths import find_paths, in_settings, in_values
 
 

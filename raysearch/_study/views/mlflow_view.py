@@ -18,8 +18,8 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from ..._base.nested import flatten
 from ..._search.baseline import find_baseline
+from ..fingerprints.hashes import short_hash
 from ..folder import Manifest, StudyFolder
-from ..problem.identity import short_hash
 from ..trial import LAST_REPORTED, Report, TrialRecord, extends, trial_name
 from .mlflow_family import family_tree, with_values
 from .mlflow_names import Names, as_params, as_tags

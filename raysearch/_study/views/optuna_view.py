@@ -27,8 +27,8 @@ from ..._space.params.distributions import read_tree
 from ..._space.params.suggested import leaf_of
 from ..._space.params.tree import Range, values_in
 from .. import requests
+from ..fingerprints.hashes import short_hash
 from ..folder import Manifest, StudyFolder
-from ..problem.identity import short_hash
 from ..trial import LAST_REPORTED, Report, TrialRecord, extends
 from .sqlite import check_integrity, open_or_rebuild, sqlite_url
 
