@@ -22,6 +22,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .libraries import belongs_to_a_tool, editable_folders
+
 TRIALS = "trials"
 """The folder that holds the trials' copies of the project."""
 BEGAN = "began"
@@ -29,8 +31,6 @@ BEGAN = "began"
 CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 """The flags with which opening a file may change it."""
 
-_TOOL_FOLDERS = (".git", ".hg", ".svn", ".cache", ".local", "node_modules", "site-packages")
-_TOOL_MARKS = ("pyvenv.cfg", "conda-meta")
 _FOLLOWING = ("write", "overwrite", "enter")
 _MOST_LINKS = 40
 _FICLONE, _AT_FDCWD, _RENAME_EXCHANGE = 0x40049409, -100, 2
@@ -261,35 +261,6 @@ def kind_of_open(flags: int) -> str:
     if flags & os.O_CREAT and (flags & os.O_EXCL or not flags & CHANGING & ~os.O_CREAT):
         return "make"
     return "overwrite" if flags & os.O_TRUNC else "write"
-
-
-def belongs_to_a_tool(folder: str) -> bool:
-    """Return whether this is a repository's store, a cache or a Python environment."""
-    above, name = os.path.split(folder)
-    if name in (*_TOOL_FOLDERS, "__pycache__"):
-        return True
-    if name.startswith(".") and above == os.path.expanduser("~"):
-        return True
-    return any(os.path.exists(os.path.join(folder, mark)) for mark in _TOOL_MARKS)
-
-
-def editable_folders() -> list[str]:
-    """Return the folders of the packages that this Python has installed as editable."""
-    from urllib.parse import unquote, urlsplit
-
-    folders = []
-    for site in (entry for entry in sys.path if entry.endswith("-packages")):
-        for name in os.listdir(site) if os.path.isdir(site) else ():
-            with suppress(OSError, ValueError, KeyError):
-                if name.endswith(".pth"):
-                    with open(os.path.join(site, name), encoding="utf-8") as file:
-                        folders += [line.strip() for line in file if line.startswith("/")]
-                elif name.endswith(".dist-info"):
-                    with open(os.path.join(site, name, "direct_url.json"), "rb") as record:
-                        source = json.load(record)
-                    if source["dir_info"]["editable"]:
-                        folders.append(unquote(urlsplit(source["url"]).path))
-    return [os.path.realpath(folder) for folder in folders if "-packages" not in folder]
 
 
 def copy_contents(source: str, target: str) -> None:

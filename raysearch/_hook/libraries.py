@@ -1,8 +1,9 @@
-"""Tells the files of libraries from the user's own."""
+"""Tells the files of libraries and tools from the user's own."""
 
 from __future__ import annotations
 
 import functools
+import json
 import os
 import sys
 from collections.abc import Iterable
@@ -12,7 +13,8 @@ _PYTHON = os.path.dirname(os.__file__)
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _INSTALLED = (_PYTHON + "/", os.path.realpath(_PYTHON) + "/", _OURS + "/")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "bin/python3")
+_TOOL_FOLDERS = (".git", ".hg", ".svn", ".cache", ".local", "node_modules", "site-packages")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _ENVIRONMENT_FOLDERS = ("bin", "etc", "include", "lib", "lib64", "share", "ssl")
 
 
@@ -37,9 +39,38 @@ def is_library(path: str | os.PathLike[str], roots: Iterable[str | os.PathLike[s
     return False
 
 
+def belongs_to_a_tool(folder: str) -> bool:
+    """Return whether this is a repository's store, a cache or a Python environment."""
+    above, name = os.path.split(folder)
+    if name in (*_TOOL_FOLDERS, "__pycache__"):
+        return True
+    if name.startswith(".") and above == os.path.expanduser("~"):
+        return True
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
+
+
+def editable_folders() -> list[str]:
+    """Return the folders of the packages that this Python has installed as editable."""
+    from urllib.parse import unquote, urlsplit
+
+    folders = []
+    for site in (entry for entry in sys.path if entry.endswith("-packages")):
+        for name in os.listdir(site) if os.path.isdir(site) else ():
+            with suppress(OSError, ValueError, KeyError):
+                if name.endswith(".pth"):
+                    with open(os.path.join(site, name), encoding="utf-8") as file:
+                        folders += [line.strip() for line in file if line.startswith("/")]
+                elif name.endswith(".dist-info"):
+                    with open(os.path.join(site, name, "direct_url.json"), "rb") as record:
+                        source = json.load(record)
+                    if source["dir_info"]["editable"]:
+                        folders.append(unquote(urlsplit(source["url"]).path))
+    return [os.path.realpath(folder) for folder in folders if "-packages" not in folder]
+
+
 @functools.lru_cache(maxsize=256)
 def _is_environment(folder: str) -> bool:
-    return any(os.path.exists(f"{folder}/{mark}") for mark in _ENVIRONMENT_MARKS)
+    return any(os.path.exists(f"{folder}/{mark}") for mark in (*_ENVIRONMENT_MARKS, "bin/python3"))
 
 
 @functools.lru_cache(maxsize=256)

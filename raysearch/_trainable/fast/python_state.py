@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_LIBRARIES = {"torch", "numpy", "raysearch", *sys.stdlib_module_names}
+_FRAMEWORKS = {"torch", "numpy", "raysearch", *sys.stdlib_module_names}
 _BY_TEXT = {"getattr", "hasattr", "vars", "__dict__"}
 # Of a longer container or array, such as a data set, only this many items are watched.
 _MOST_ITEMS = 2000
@@ -64,7 +64,7 @@ class Names:
             names = set(code.co_names)
             if names & _BY_TEXT:
                 names |= {text for text in code.co_consts if isinstance(text, str)}
-            if _is_library(namespace.get("__name__")):
+            if _is_framework(namespace.get("__name__")):
                 self.by_class[owner] |= names
             else:
                 self.anywhere |= names
@@ -126,7 +126,7 @@ class PythonState:
         elif isinstance(value, FunctionType):
             self._closure(value)
         elif isinstance(value, ModuleType | type):
-            if not _is_library(getattr(value, "__module__", value.__name__)):
+            if not _is_framework(getattr(value, "__module__", value.__name__)):
                 self._attributes(f"{path}.", vars(value), self._names.anywhere)
         elif hasattr(value, "__dict__") and not isinstance(value, Unwatched):
             self._instance(path, value)
@@ -152,7 +152,7 @@ class PythonState:
                 self._item(f"{path}[{index}]", container, index)
 
     def _closure(self, function: FunctionType) -> None:
-        if not _is_library(function.__globals__.get("__name__")) or hasattr(
+        if not _is_framework(function.__globals__.get("__name__")) or hasattr(
             function, "__wrapped__"
         ):
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -163,7 +163,7 @@ class PythonState:
     def _instance(self, path: str, instance: Any) -> None:
         kind, anywhere = type(instance), self._names.anywhere
         self._attributes(f"{path}.", vars(instance), anywhere, self._names.by_class.get(kind, ()))
-        if not _is_library(kind.__module__):
+        if not _is_framework(kind.__module__):
             self._watch(f"an attribute of {path}", partial(anywhere.intersection, vars(instance)))
             self._pending += [(base.__name__, base) for base in kind.__mro__]
 
@@ -201,8 +201,8 @@ def host_generators(device: torch.device) -> dict[str, Any]:
     return states
 
 
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
+def _is_framework(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _FRAMEWORKS
 
 
 def _is_constant(value: Any) -> bool:

@@ -19,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from ..._hook.guard import belongs_to_a_tool, editable_folders
+from ..._hook.libraries import belongs_to_a_tool, editable_folders, is_library
 from ..._space.settings import Settings
 from ..._trainable.user_code import in_file
 from .gate import Gate
@@ -276,7 +276,7 @@ def _script_folders(settings: Settings, home: Path) -> list[Path]:
     code = in_file(settings.trainable)
     scripts = [code[0]] if code else [Path(w) for w in settings.command or () if w.endswith(".py")]
     folders = [Path(os.path.normpath(home / script)).parent for script in scripts]
-    return [f for f in folders if f.is_dir() and "site-packages" not in f.parts]
+    return [f for f in folders if f.is_dir() and not is_library(f)]
 
 
 def _text_of(name: str) -> str:
