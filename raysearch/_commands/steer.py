@@ -59,7 +59,7 @@ def _stored_space(folder: StudyFolder, overrides: Sequence[str]) -> Space:
     """Load the study's space, with its own copy of any code that is no longer where it was."""
     document = folder.read_space()
     if (place := in_file(document.data.get("trainable"))) and not place[0].exists():
-        copies = folder.setup.glob(f"source/*/{place[0].name}")
+        copies = folder.sources.glob(f"*/{place[0].name}")
         if copy := max(copies, key=lambda path: path.stat().st_mtime, default=None):
             document.data["trainable"] = f"{copy}:{place[1]}"
     return resolve_space(folder.manifest().name, document, overrides)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._space.space import Space
 from .._worker.job import Job, LoopJob
-from .._worker.workdir.working_folder import project_copy
+from .._worker.workdir.project import project_copy
 
 
 @contextmanager

@@ -21,8 +21,8 @@ from .._worker.output import OutputFile
 from .._worker.program.evaluation import Evaluation
 from .._worker.program.invocation import invocation
 from .._worker.reading import Failure, Unreadable
-from .._worker.workdir.project import Project
-from .._worker.workdir.working_folder import WorkingFolder, project_copy
+from .._worker.workdir.project import Project, project_copy
+from .._worker.workdir.working_folder import WorkingFolder
 from .own_loop import EVALUATED_SPACE, write_own_export
 from .saved import FACTS, pick_trial, stored_document
 

@@ -25,7 +25,7 @@ class Spaces:
         self._data, self._winner = data, winner
         self._keys = dict(data.document.data)
         if (place := in_file(self._keys.get("trainable"))) and not will_last(place[0]):
-            copy = data.folder.setup / "source" / winner.record.source / place[0].name
+            copy = data.folder.sources / winner.record.source / place[0].name
             self._keys["trainable"] = f"{copy}:{place[1]}"
         if place and (home := Path(data.study.manifest.folder)).is_dir():
             self._keys["folder"] = str(home)  # the code may open files by relative paths

@@ -75,6 +75,7 @@ class StudyFolder:
         self.log = path / "raysearch.log"
         self.setup = path / "setup"
         self.space = self.setup / "space.yml"
+        self.sources = self.setup / "source"
 
     def files(self, trial: TrialRecord) -> TrialFiles:
         return TrialFiles(self.path / "trials" / trial.name)

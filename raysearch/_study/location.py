@@ -106,7 +106,7 @@ def _has_same_code(space: Space, folder: StudyFolder) -> bool:
     assert root
 
     files = [f.relative_to(root) for f in find_user_code(space) if f.is_relative_to(root)]
-    for copy in folder.setup.glob("source/*"):
+    for copy in folder.sources.glob("*"):
         both = [name for name in files if (copy / name).is_file()]
         if both and all(of_script(copy / name) == of_script(root / name) for name in both):
             return True

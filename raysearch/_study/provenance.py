@@ -28,13 +28,13 @@ def keep_source(folder: StudyFolder, space: Space) -> str:
     source = {name: file.read_bytes() for name, file in files.items()}
     version = version_of(source)
     for name, content in source.items():
-        _keep_copy(folder.setup / "source" / version / name, content, files[name])
+        _keep_copy(folder.sources / version / name, content, files[name])
     return version
 
 
 def checked_source(folder: StudyFolder, version: str) -> Path:
     """Return the folder of a version of the source, unless that is no longer what was stored."""
-    copy = folder.setup / "source" / version
+    copy = folder.sources / version
     files = [f for f in copy.rglob("*") if f.is_file() and "__pycache__" not in f.parts]
     # The code may have written files beside itself when it ran from here.
     for stored in (files, [file for file in files if file.suffix == ".py"]):

@@ -8,8 +8,8 @@ from .._search.schedulers.plan import Plan, plan_search
 from .._space.code_kind import CodeKind
 from .._space.settings import Settings
 from .._space.space import Space
-from .._study.problem.user_files import code_root, find_user_code
 from .messages import Changed, Segment
+from .workdir.pinned_code import read_code
 
 # Compiling takes minutes, and saves milliseconds a step.
 _COMPILE_STEPS, _COMPILE_S = 20_000, 1800
@@ -51,13 +51,12 @@ class Job:
         }
         if space.kind.has_own_loop:
             return LoopJob(**common, settings=settings, rungs=plan.rungs)
-        class_files = find_user_code(space) if code_root(space) else ()
         return ClassJob(
             **common,
             averaged_at=plan.pauses if space.averages_weights else (),
             fast=settings.resources.fast,
             compile=_compiles(space, plan),
-            sources={str(file.resolve()): file.read_bytes() for file in class_files},
+            sources=read_code(space),
         )
 
 

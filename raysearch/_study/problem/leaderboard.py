@@ -275,7 +275,7 @@ class Leaderboard:
     def _from_stored_source(self, version: str) -> Problem:
         """Recover a problem that is not stored, from the trial's source and the manifest."""
         assert self._before
-        copy, code = self._folder.setup / "source" / version, {}
+        copy, code = self._folder.sources / version, {}
         for name in self._now.code:
             if (copy / name).is_file():
                 code[name] = of_script(copy / name)

@@ -5,6 +5,15 @@ from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 
+from ..._space.space import Space
+from ..._study.problem.user_files import code_root, find_user_code
+
+
+def read_code(space: Space) -> dict[str, bytes]:
+    """Read a class's files, by their real paths. A built-in trainable has none."""
+    files = find_user_code(space) if code_root(space) else ()
+    return {str(file.resolve()): file.read_bytes() for file in files}
+
 
 def pin_code(sources: Mapping[str, bytes]) -> None:
     """Serve these files from memory to every later import in this process.

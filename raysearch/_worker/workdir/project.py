@@ -12,18 +12,22 @@ import re
 import shutil
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from ..._base.reaper import reaped
+from ..._hook.guard import TRIALS
 from ..._hook.libraries import belongs_to_a_tool, editable_folders, is_library
 from ..._space.settings import Settings
+from ..._study.trial_files import TrialFiles
 from ..._trainable.user_code import in_file
 from .gate import Gate
-from .live_files import copy_file
+from .live_files import APART, LISTING, copy_file, files_under, move_up
 
 ENTRIES = 6000
 """How many files and folders are made anew. A folder that does not fit is linked whole."""
@@ -107,6 +111,23 @@ class Project:
         return Path(f"{self.path}/project{name}")
 
 
+@contextmanager
+def project_copy(settings: Settings, home: Path, study: Path) -> Iterator[Path]:
+    """Copies the project for a run, and yields the copy's folder, which goes when the run ends."""
+    path = _place_for_copy(study)
+    with reaped(path):
+        take_copy(settings, home, path, study)
+        try:
+            yield path
+        finally:
+            for left in path.glob(f"{TRIALS}/*"):  # by a worker that was killed
+                files = TrialFiles(study / "trials" / left.name).saved
+                listed = [str(name) for name, _ in files_under(files / APART)]
+                if listed:
+                    (files / LISTING).write_text(json.dumps(listed))
+                    move_up(files)
+
+
 def take_copy(settings: Settings, home: Path, path: Path, study: Path | None = None) -> Project:
     home = home.resolve()
     shares = {Path(os.path.normpath(home / name)) for name in settings.shares or ()}
@@ -166,7 +187,7 @@ def paths_into(home: str) -> re.Pattern[str]:
     return re.compile(rf"""{begins}(?:{names})(/[\w./-]*|(?=[\s"':,;)\]]|$))""")
 
 
-def place_for_copy(study: Path) -> Path:
+def _place_for_copy(study: Path) -> Path:
     """Returns an empty private folder on the study's disk, the same one in every run.
 
     Checkpoints may name the folder that they were saved in. It is outside the study where

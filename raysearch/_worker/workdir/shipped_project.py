@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from contextlib import chdir, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._base.files import walk_files
-from ..._space.params.tree import Choice
 from ..._space.space import Space
+from ..._study.problem.given_paths import in_values
 from ..._trainable.user_code import in_file, registered_names
 
 _DATA_BYTES, _FOLDER_BYTES, _MOST_FILES = 256 * 2**20, 32 * 2**20, 20_000
@@ -60,7 +59,7 @@ class WorkingDir:
 
 
 def pack(space: Space) -> WorkingDir:
-    texts = list(_texts([space.settings.trainable, space.tree]))
+    texts = in_values([space.settings.trainable, space.tree])
     named = {path for text in texts if (path := _named_path(text)) and path.exists()}
     folders = {path.parent for path in named if path.suffix == ".py"}
     if folders or space.settings.trainable not in registered_names():
@@ -87,16 +86,6 @@ def pack(space: Space) -> WorkingDir:
     content = {os.path.normpath(file): file.read_bytes() for file in readable}
     executable = tuple(sorted(name for name in content if os.access(name, os.X_OK)))
     return WorkingDir(content, executable, tuple(sorted(map(str, folders))), tuple(left))
-
-
-def _texts(node: Any) -> Iterator[str]:
-    if isinstance(node, Choice):
-        node = [node.values, node.branches]
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, dict | list):
-        for item in node.values() if isinstance(node, dict) else node:
-            yield from _texts(item)
 
 
 def _named_path(value: Any) -> Path | None:

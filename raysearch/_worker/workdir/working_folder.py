@@ -8,16 +8,14 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
-from ..._base.reaper import reaped
 from ..._hook.guard import BEGAN, TRIALS, Guard
 from ..._hook.libraries import is_library
-from ..._space.settings import Settings
 from ..._study.trial_files import TrialFiles
 from .data_sets import DataSets
 from .live_files import (
@@ -34,7 +32,7 @@ from .live_files import (
     stamp_of,
     walk,
 )
-from .project import ENTRIES, Project, paths_into, place_for_copy, take_copy
+from .project import ENTRIES, Project, paths_into
 
 T = TypeVar("T")
 
@@ -333,23 +331,6 @@ class WorkingFolder:
             self._tree.rename(self.project.path / f"spare-{uuid.uuid4().hex}")
         except OSError:
             shutil.rmtree(self._tree, ignore_errors=True)
-
-
-@contextmanager
-def project_copy(settings: Settings, home: Path, study: Path) -> Iterator[Path]:
-    """Copies the project for a run, and yields the copy's folder, which goes when the run ends."""
-    path = place_for_copy(study)
-    with reaped(path):
-        take_copy(settings, home, path, study)
-        try:
-            yield path
-        finally:
-            for left in path.glob(f"{TRIALS}/*"):  # by a worker that was killed
-                files = TrialFiles(study / "trials" / left.name).saved
-                listed = [str(name) for name, _ in files_under(files / APART)]
-                if listed:
-                    (files / LISTING).write_text(json.dumps(listed))
-                    move_up(files)
 
 
 def _stamp_at(name: str) -> Stamp | None:
