@@ -12,6 +12,7 @@ from .._search.state import TrialState
 from .._space.settings import Checkpoints
 from .._study.folder import Manifest, StudyFolder
 from .._study.origin import origin_of
+from .._study.retention import Retention
 from .._study.storage import Storage
 from .._study.study import StudyResults
 from .._study.trial import Model, Report, TrialRecord, trial_name
@@ -34,6 +35,7 @@ class TrialStore:
         self.folder, self.manifest, self.storage, self._kept = folder, manifest, storage, kept
         self.trials, self._objective = storage.trials, manifest.objective
         self._finalists = MAX_FINALISTS + 1 if confirms else 0
+        self._retention = Retention(self._objective.use, keeps_all=kept.keep == "all")
         self._watchers: list[Callable[[TrialRecord], None]] = []
         self._ranking: list[tuple[Any, ...]] = []
         self._ranks: dict[int, tuple[Any, ...]] = {}
@@ -60,7 +62,8 @@ class TrialStore:
         """Record a trial and, with `tidy`, delete the checkpoints that it no longer needs."""
         self.storage.save(trial, changed)
         if tidy:
-            self._tidy(trial)
+            for path in self._retention.surplus(trial, self.folder.files(trial), self.manifest):
+                remove(path)
         for watcher in self._watchers:
             watcher(trial)
 
@@ -143,47 +146,6 @@ class TrialStore:
             del self._ranking[bisect_left(self._ranking, old)]
         self._ranks[trial.number] = self._objective.rank(trial)
         insort(self._ranking, self._ranks[trial.number])
-
-    def _tidy(self, trial: TrialRecord) -> None:
-        files, kept = self.folder.files(trial), set()
-        for checkpoint in self._resumable_from(trial):
-            kept.update(checkpoint.parts)
-        surplus = files.resume_files()
-        if self._kept.keep == "best":
-            surplus += files.models()
-            best = self._objective.report(trial)
-            # With `search.score: last`, the scored report may have no model, unlike one before.
-            saved = [path for path in files.models() if path <= files.weights(trial.step)]
-            if best and best.model:
-                kept.add(files.weights(best.step))
-            elif best and saved:
-                kept.add(max(saved))
-            if self._may_redo_last_step(trial):
-                earlier = tuple(r for r in trial.reports if r.step < self.manifest.steps)
-                if runner_up := self._objective.report(replace(trial, reports=earlier)):
-                    kept.add(files.weights(runner_up.step))
-        elif not trial.reports:
-            surplus += files.models()
-        for path in surplus:
-            if path not in kept:
-                remove(path)
-
-    def _may_redo_last_step(self, trial: TrialRecord) -> bool:
-        """Say whether the code has made its last report, and has not ended well after it."""
-        is_over = trial.state in (TrialState.COMPLETE, TrialState.DIVERGED)
-        return trial.step >= self.manifest.steps and not is_over
-
-    def _resumable_from(self, trial: TrialRecord) -> list[Checkpoint]:
-        """List the checkpoints to keep for resuming. A trial under way keeps one in reserve."""
-        if trial.state in (TrialState.COMPLETE, TrialState.DIVERGED):
-            return []
-        files = self.folder.files(trial)
-        found = [files.report(step) for step in files.resume_steps() if step <= trial.step]
-        if trial.saved:
-            found.append(files.stop(trial.saved))
-        is_running = trial.state == TrialState.RUNNING
-        under_way = is_running or (trial.step < trial.target and not trial.broken)
-        return found[-2:] if under_way or self._may_redo_last_step(trial) else found[-1:]
 
 
 def _store(

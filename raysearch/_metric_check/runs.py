@@ -150,7 +150,7 @@ def _answer(order: Order) -> Answer:
 
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, order.patience_s)
-    job = replace(order.job, report_every=1, keeps_all=True)
+    job = replace(order.job, report_every=1, retention=replace(order.job.retention, keeps_all=True))
     if isinstance(job, ClassJob):
         job = replace(job, fast=False, compile=False, averaged_at=())
     if job.kind is not CodeKind.PROGRAM:  # a program's hook does this in the program

@@ -8,6 +8,7 @@ from .._search.schedulers.plan import Plan, plan_search
 from .._space.code_kind import CodeKind
 from .._space.settings import Settings
 from .._space.space import Space
+from .._study.retention import Retention
 from .messages import Changed, Segment
 from .workdir.pinned_code import read_code
 
@@ -26,10 +27,7 @@ class Job:
     report_every: int
     metric: str
     mode: str = "min"
-    score: str = "best"
-    """Which report is a trial's score: its best or its last."""
-    keeps_all: bool = False
-    """Whether every report's weights are kept."""
+    retention: Retention = field(default_factory=Retention)
     needs_metric: bool
     seed: int
 
@@ -44,8 +42,7 @@ class Job:
             "report_every": space.report_every,
             "metric": space.scored_by[0],
             "mode": space.scored_by[1],
-            "score": settings.search.score,
-            "keeps_all": settings.checkpoints.keep == "all",
+            "retention": Retention(settings.search.score, settings.checkpoints.keep == "all"),
             "needs_metric": needs_metric,
             "seed": settings.search.seed,
         }

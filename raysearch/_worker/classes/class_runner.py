@@ -218,8 +218,10 @@ class ClassRunner:
             raise _NoMetric(f"evaluate() gave no '{metric}'. {suggest(metric, metrics)}")
         if not math.isfinite(metrics.get(metric, 0)):
             raise Diverged(f"{metric} was {metrics[metric]} at step {stop}")
-        is_kept = self._is_kept(metrics.get(metric), stop == segment.stop)
-        pictures = snapshot.draw_pictures(trainable) if is_kept else {}
+        loss = signed(metrics.get(metric), self._job.mode)
+        is_best, self._best_loss = loss <= self._best_loss, min(loss, self._best_loss)
+        draws = self._job.retention.wants_pictures(is_best=is_best, is_latest=stop == segment.stop)
+        pictures = snapshot.draw_pictures(trainable) if draws else {}
         # Through the class, since a user's instance may well have data under this name.
         warnings = list(map(str, type(trainable).warnings(trainable, metrics)))
         state = Snapshot(trainable)
@@ -240,12 +242,6 @@ class ClassRunner:
             return {name: snapshot.to_png(image) for name, image in pictures.items()}
 
         return Reported(report, checkpoint, write=write)
-
-    def _is_kept(self, score: float | None, ends_segment: bool) -> bool:
-        """Say whether a report may give the trial its score, or keeps its weights anyway."""
-        loss = signed(score, self._job.mode)
-        is_best, self._best_loss = loss <= self._best_loss, min(loss, self._best_loss)
-        return self._job.keeps_all or (is_best if self._job.score == "best" else ends_segment)
 
     def _score_averaged(self, average: WeightAverage, state: Snapshot) -> float:
         """Score the averaged weights, and then undo whatever `evaluate` has changed or drawn."""

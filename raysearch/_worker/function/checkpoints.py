@@ -73,8 +73,8 @@ class FunctionCheckpoints:
         if self._job.metric not in metrics:
             return True
         loss = signed(metrics[self._job.metric], self._job.mode)
-        self._best = min(self._best, loss)
-        return resumable or loss == self._best or self._job.keeps_all or self._job.score == "last"
+        is_best, self._best = loss <= self._best, min(loss, self._best)
+        return self._job.retention.wants_model(is_best=is_best, is_latest=True, resumable=resumable)
 
     def _gather(self, files: Mapping[str, Path], of_first: set[str], folder: Path) -> None:
         """As in Ray Train, the files of all workers make one checkpoint."""

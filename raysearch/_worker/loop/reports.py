@@ -46,7 +46,7 @@ class Reports:
         unsent, self._unsent = self._unsent, []
         loss, best = min((self.loss(reading), step) for step, reading in unsent)
         steps = {*also, self.step}
-        if loss < self._best and self._job.score == "best":
+        if loss < self._best and self._job.retention.score == "best":
             steps.add(best)
         self._best = min(self._best, loss)
         reported, first = [], 0

@@ -95,9 +95,12 @@ class HeldModels:
         ready = [step for step in sorted(self._pairs) if step in sent]
         for step in (step for step in ready if self._handed.get(step) != self._pairs[step]):
             loss, model = self._reports[step][0], self._pairs[step]
-            is_needed = step == ready[-1] and (self._settings.resume or self._job.score == "last")
-            is_kept = is_needed or loss <= best or self._job.keeps_all or step in self._handed
-            if is_kept and (saved := self._stage(step, model)):
+            is_wanted = self._job.retention.wants_model(
+                is_best=loss <= best,
+                is_latest=step == ready[-1],
+                resumable=bool(self._settings.resume),
+            )
+            if (is_wanted or step in self._handed) and (saved := self._stage(step, model)):
                 self._handed[step], best = model, min(best, loss)
                 yield saved
             for save in model.saves if step in self._named else ():
