@@ -58,7 +58,7 @@ def run_study(space: Space) -> StudyResults:
         closing(LocalBackend(job, device=Device(threads=1))) as backend,
     ):
         MainLoop(driver, backend).run(first)
-    driver.settle(finished=True)
+    driver.end_run(finished=True)
     return store.view()
 
 

@@ -49,7 +49,7 @@ def trained(name, folder):
     job = replace(Job.of(driver.space, True), averaged_at=(3,))
     with closing(LocalBackend(job, device=Device(str(CUDA)))) as backend:
         MainLoop(driver, backend).run(driver.next_segment())
-    driver.settle(finished=True)
+    driver.end_run(finished=True)
     return driver.store.view()
 
 

@@ -41,8 +41,8 @@ class Counting:
     def note_start(self, name: str) -> None:
         self._outdated.discard(name)
 
-    def take(self, key: str, value: Any) -> None:
-        """Hear of a decision before it is stored. Trials that had a wrong estimate start over."""
+    def note_decision(self, key: str, value: Any) -> None:
+        """Call it before a decision is stored. Trials that had a wrong estimate start over."""
         if key != UPDATES or UPDATES in self._decided:
             return
         if (estimate := self._decided.get(ESTIMATE, value)) == value:

@@ -2,12 +2,10 @@
 
 import logging
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._base.errors import StudyError
 from .._base.files import remove
 from .._search.budget import Spending
 from .._search.samplers.evidence import Earlier
@@ -19,10 +17,9 @@ from .._space.space import Space
 from .._space.yaml.macros import is_seeded
 from .._study.problem.leaderboard import Leaderboard
 from .._study.problem.reads import FilesRead
-from .._study.provenance import git_state, keep_source
+from .._study.provenance import keep_source
 from .._study.requests import Request
 from .._study.trial import LAST_REPORTED, TrialRecord
-from .._study.trial_files import Checkpoint
 from .._study.warm_start import read_earlier
 from .._worker.messages import (
     UNLOADABLE,
@@ -47,24 +44,28 @@ from .._worker.messages import (
     Stopped,
     Waiting,
 )
-from .answers import answer, never_asked_for
+from .answers import answer
+from .clock import Clock
 from .counting import Counting
-from .forks import fork
 from .guards.edits import Edits
 from .guards.failures import Failures
 from .guards.fork_checks import ForkChecks
+from .guards.last_checks import warn_of_what_is_left
 from .guards.same_curves import SameCurves
 from .guards.same_rates import SameRates
 from .standings import Standings
+from .starter import AddedPoint, Starter
 from .trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
+
+_REASON_CHARACTERS = 200
 
 MakeScheduler = Callable[[Space, Sequence[Earlier], int], Scheduler]
 
 
 class Driver:
-    """Turns the scheduler's decisions into segments, and records their results."""
+    """The writer of a study's record. It asks the scheduler for segments, and stores results."""
 
     def __init__(
         self,
@@ -78,27 +79,21 @@ class Driver:
         self._make_scheduler = make_scheduler
         self.space, self.store, self._notes = space, store, store.storage.notes
         self._earlier = read_earlier(space, store.folder)
-        self._added: list[tuple[dict[str, Any], Request]] = []
         self.scheduler = self._new_scheduler(slots)
         self.failures = Failures(space, store.folder, store.trials.values())
         self._same_curves = SameCurves(space, store, self.scheduler.plan.rungs)
         self._counting = Counting(space, store)
         self._same_rates = SameRates(space, store)
-        self._source, self._problem = keep_source(store.folder, space), leaderboard.problem
+        self._source = keep_source(store.folder, space)
         self._edits = Edits(store, leaderboard)
         self._fork_checks = ForkChecks(space, store, self._source)
+        self._starter = Starter(
+            space, store, self._source, leaderboard.problem, self._counting, self._fork_checks
+        )
         self._said: set[str] = set()
-        self._plain: set[str] = set()
-        """The trials that have failed with a tuned step, and get plain ones."""
         self._standings = Standings(store.manifest.objective, self.scheduler.plan.rungs)
         self._searches = self.scheduler.searches
-        self._clock_zero = began - (self._notes.get("seconds", 0.0) if self._searches else 0.0)
-        self._clock_saved, self._has_trained = self._seconds, False
-        # A study that an earlier release began has spent time that nobody counted.
-        is_new = not any(trial.reports for trial in store.trials.values())
-        counted = self._notes.get("device_seconds", {} if is_new else None)
-        self._device_seconds: dict[str, float] | None = None if counted is None else dict(counted)
-        self.save_clock()
+        self.clock = Clock(store, began, spends_budget=self._searches)
         store.watch(self._observe)
         if space.kind.has_own_loop:
             store.storage.note(own_loop={"seeded": is_seeded(space.settings)})
@@ -110,11 +105,11 @@ class Driver:
 
     @property
     def spending(self) -> Spending:
-        return self.scheduler.spending(self._seconds)
+        return self.scheduler.spending(self.clock.seconds)
 
     @property
     def out_of_time(self) -> bool:
-        return self.scheduler.out_of_time(self._seconds)
+        return self.scheduler.out_of_time(self.clock.seconds)
 
     def seconds_left(self, reached: Mapping[str, int]) -> float | None:
         """Estimate the time left. `reached` holds the steps that running trials are at."""
@@ -127,47 +122,17 @@ class Driver:
         if self._counting.is_under_way:
             return None
         self.scheduler.ignored = self._fork_checks.ignored
-        run = self.scheduler.decide(self._seconds)
+        run = self.scheduler.decide(self.clock.seconds)
         self.store.storage.note(**self.scheduler.notes)
         if run is None:
             return None
         if self._searches:
             self.store.storage.note(finished=False)
-        if not self._has_trained:
-            self._has_trained = True
-            self._note_commit()
-        trial = TrialRecord(
-            number=run.number,
-            params=run.params,
-            seed=run.seed,
-            target=run.target,
-            confirms=run.confirms,
-            varied=run.varied,
-            outside_budget=run.outside_budget,
-            recipe=run.recipe,
-            source=self._source,
-            problem=self._problem,
-            started=time.time(),
-        )
-        if trial.name in self.store.trials:
-            return self._resume(self.store.trials[trial.name], run.target)
-        if run.parent is not None:
-            trial = fork(trial, self.store.trial(run.parent), self.store.folder)
-            self.store.save(trial, tidy=False)
-            return self._resume(trial, run.target)
-        remove(self.store.folder.files(trial).path)  # what a kill left of a fork with no record
-        added = next((pair for pair in self._added if pair[0] == run.params), None)
-        if added and run.confirms is None:
-            self._added.remove(added)
-            trial = replace(trial, request=added[1].id)
-        self.store.save(trial, tidy=False)
-        if added and trial.request:
-            added[1].delete()
-        return self._segment(trial)
+        return self._starter.start(run)
 
     def queue(self, params: dict[str, Any], request: Request) -> None:
         """Have a point proposed next. Its request is deleted once its trial is recorded."""
-        self._added.append((params, request))
+        self._starter.added.append(AddedPoint(params, request))
         self.scheduler.queue(params)
 
     def replan(self, space: Space) -> None:
@@ -176,8 +141,8 @@ class Driver:
         self.scheduler = self._new_scheduler(self.scheduler.slots)
         for trial in self.store.trials.values():
             self._observe(trial)
-        for params, _ in self._added:
-            self.scheduler.queue(params)
+        for point in self._starter.added:
+            self.scheduler.queue(point.params)
 
     def record(self, name: str, result: Progress) -> bool:
         """Store what a running trial has sent. Return False if the trial must start over."""
@@ -208,7 +173,7 @@ class Driver:
             case Attributes(values):
                 self.store.save(replace(trial, user_attrs=values), tidy=False)
             case Decided(key, value):
-                self._counting.take(key, value)
+                self._counting.note_decision(key, value)
                 self.store.storage.note(decided={key: value} | self._notes.get("decided", {}))
                 return self._notes["decided"][key] == value
         return True
@@ -229,24 +194,24 @@ class Driver:
         match result:
             case Waiting(question) if question:
                 value = answer(question, trial, self.space, self.store, self.scheduler)
-                return replace(self._segment(self.store.trials[name]), answer=value)
+                return replace(self._starter.segment_of(self.store.trials[name]), answer=value)
             case Waiting() if (
                 trial.recipe and trial.step < trial.target and self.space.kind is CodeKind.PROGRAM
             ):
-                return self._segment(self._postpone_change(trial))
+                return self._starter.segment_of(self._postpone_change(trial))
             case Waiting() if trial.recipe and trial.step < trial.target:
                 error = f"its values change at step {trial.step}, where it gave no checkpoint"
                 self._fail(trial, Failed(f"{error}. Report one there, and call get_checkpoint()."))
             case Waiting():
-                self._compare(trial)
+                self._check_params_arrive(trial)
                 self._say_if_it_cannot_fork(trial)
-                return self._segment(self._judge(trial))
+                return self._starter.segment_of(self._set_next_stop(trial))
             case Paused():
-                self._compare(trial)
+                self._check_params_arrive(trial)
                 self.store.save(replace(trial, state=TrialState.PAUSED))
             case Stopped(str(reason)):
                 trial = replace(trial, pruned_itself=True, warnings=[reason])
-                self._close(replace(trial, state=TrialState.PRUNED))
+                self._store_ended(replace(trial, state=TrialState.PRUNED))
             case Stopped():
                 self.store.save(replace(trial, state=TrialState.PRUNED))
             case Completed():
@@ -258,10 +223,10 @@ class Driver:
             case StartOver():
                 self.store.save(replace(trial, state=TrialState.PAUSED, reports=(), saved=None))
             case Failed(error, was_tuned=True):
-                reason = error.partition("\n")[0][:200]
+                reason = error.partition("\n")[0][:_REASON_CHARACTERS]
                 line = f"{name} failed with a tuned step ({reason}). It is tried with plain ones."
                 self._warn_once(re.sub(r"\d+", "", line), line)
-                self._plain.add(name)
+                self._starter.plain.add(name)
                 self.requeue(name)
             case Failed():
                 self._fail(trial, result)
@@ -290,8 +255,10 @@ class Driver:
             later = (rung for rung in self.scheduler.plan.rungs if rung > trial.step)
             trial = replace(trial, target=next(later))
         elif was_waiting and trial.competes:
-            trial = self._judge(trial)
-        self.store.save(replace(self._short_of_the_end(trial), state=TrialState.PAUSED), tidy=tidy)
+            trial = self._set_next_stop(trial)
+        self.store.save(
+            replace(self._without_last_report(trial), state=TrialState.PAUSED), tidy=tidy
+        )
 
     def retry_failed(self) -> None:
         """Requeue failed trials.
@@ -305,24 +272,10 @@ class Driver:
                 continue
             if UNLOADABLE in (trial.error or "") and trial.source == self._source:
                 trial = replace(trial, reports=(), saved=None)
-            trial = replace(self._short_of_the_end(trial), state=TrialState.PAUSED)
+            trial = replace(self._without_last_report(trial), state=TrialState.PAUSED)
             self.store.save(replace(trial, error=None, infrastructure_failure=False))
 
-    def charge(self, device: str, seconds: float) -> None:
-        """Add to the time for which devices of a kind were held."""
-        if self._device_seconds is not None and seconds:
-            self._device_seconds[device] = self._device_seconds.get(device, 0.0) + seconds
-
-    def save_clock(self, every_s: float = 0) -> None:
-        if (seconds := self._seconds) - self._clock_saved < every_s:
-            return
-        self._clock_saved = seconds
-        if self._searches:
-            self.store.storage.note(seconds=seconds)
-        if self._device_seconds is not None:
-            self.store.storage.note(device_seconds=dict(self._device_seconds))
-
-    def settle(self, finished: bool) -> None:
+    def end_run(self, finished: bool) -> None:
         """Record that nothing runs any more. Paused trials of a finished study count as pruned."""
         self._edits.close()
         for trial in list(self.store.trials.values()):
@@ -336,41 +289,19 @@ class Driver:
             if finished:
                 self.store.save(replace(trial, state=TrialState.PRUNED))
         self.store.drop_surplus(final=finished)
-        self.save_clock()
+        self.clock.save()
         if finished:
             self.store.storage.note(finished=True)
-            self._mention_what_is_left()
-
-    def refuse_empty_search(self) -> None:
-        """Raise `StudyError` if promoted trials failed, and only the defaults reached the end."""
-        study, pauses = self.store.view(), self.scheduler.plan.pauses
-        others = [t for t in study.trials if t.competes and t is not study.baseline]
-        if not (self._searches and pauses) or any(t.state == TrialState.COMPLETE for t in others):
-            return
-        failed = [self.store.trial(t.number) for t in others if t.state == TrialState.FAILED]
-        if promoted := [trial for trial in failed if trial.reports and trial.target > pauses[0]]:
-            raise StudyError(
-                f"No trial but the defaults reached full length, since {len(promoted)} failed "
-                f"after being promoted. {self.failures.describe(promoted[0])}"
-            )
-
-    @property
-    def _seconds(self) -> float:
-        return time.monotonic() - self._clock_zero
-
-    def _note_commit(self) -> None:
-        commit, known = git_state(self.space), self._notes.get("commits", [])
-        if commit and commit not in known:
-            self.store.storage.note(commits=[*known, commit])
+            warn_of_what_is_left(self.space, self.store, self.scheduler, len(self._starter.added))
 
     def _new_scheduler(self, slots: int) -> Scheduler:
         scheduler = self._make_scheduler(self.space, self._earlier, slots)
         scheduler.notes = {k: note for k in NOTES if (note := self._notes.get(k)) is not None}
         return scheduler
 
-    def _judge(self, trial: TrialRecord) -> TrialRecord:
+    def _set_next_stop(self, trial: TrialRecord) -> TrialRecord:
         """Send a trial that cannot pause on to the next rung, or to where it is, which stops it."""
-        trial = replace(trial, target=self.scheduler.next_stop(trial.number, self._seconds))
+        trial = replace(trial, target=self.scheduler.next_stop(trial.number, self.clock.seconds))
         self.store.save(trial)
         return trial
 
@@ -392,7 +323,7 @@ class Driver:
                 f"there. Have the code save at steps {', '.join(map(str, forks))}.",
             )
 
-    def _short_of_the_end(self, trial: TrialRecord) -> TrialRecord:
+    def _without_last_report(self, trial: TrialRecord) -> TrialRecord:
         """Drop the last report of code that did not end well after it, so that it runs again."""
         if trial.step < self.space.steps:
             return trial
@@ -411,14 +342,14 @@ class Driver:
             trial = replace(trial, target=max(trial.target, trial.step))  # it pays for all of them
         warnings, cut_short = list(result.warnings), result.cut_short
         trial = replace(trial, state=TrialState.COMPLETE, warnings=warnings, cut_short=cut_short)
-        self._close(trial)
+        self._store_ended(trial)
         if trial.step < self.space.steps and not self.space.endless:
             count = f"{trial.step} of its {self.space.steps}"
             ended = f"It ended after {count} steps, and counts as complete. A step is one report."
             warnings = [*warnings, ended]
         for line in warnings:  # every trial of that code is likely to end in the same way
             self._warn_once(re.sub(r"\d+", "", line), f"{trial.name}: {line}")
-        self._compare(trial)
+        self._check_params_arrive(trial)
         objective.refuse_unreported(self.store.trials.values())
 
     def _fail(self, trial: TrialRecord, failure: Failed) -> None:
@@ -429,10 +360,10 @@ class Driver:
             error=failure.error,
             infrastructure_failure=failure.cause in (Cause.INFRASTRUCTURE, Cause.SETUP),
         )
-        self._close(trial)
+        self._store_ended(trial)
         self.failures.note_failure(trial, failure.cause)
 
-    def _close(self, trial: TrialRecord) -> None:
+    def _store_ended(self, trial: TrialRecord) -> None:
         self.store.save(trial)
         remove(self.store.folder.files(trial).staging)
         self.store.drop_surplus()
@@ -442,32 +373,7 @@ class Driver:
             self._said.add(kind)
             log.warning("%s", line)
 
-    def _mention_what_is_left(self) -> None:
-        trials = self.store.trials.values()
-        for warning in (
-            never_asked_for(self.space, trials) if self.space.kind is CodeKind.OBJECTIVE else ()
-        ):
-            log.warning("%s", warning)
-        if self._added:
-            log.warning(
-                "Added points that the budget had no room for: %d. Raise it to run them.",
-                len(self._added),
-            )
-        if count := sum(trial.infrastructure_failure and trial.competes for trial in trials):
-            log.warning(
-                "Trials that failed through a node, a file or a checkpoint, and not their "
-                "settings: %d. Add --retry-failed to run them again.",
-                count,
-            )
-        elif self.space.settings.search.confirm and self.store.view().verdict is None:
-            if self.scheduler.ending and not self.scheduler.notes.get("confirmation"):
-                log.warning("Nothing was confirmed: %s.", self.scheduler.ending)
-            elif any(trial.broken and trial.confirms is not None for trial in trials):
-                log.warning("Nothing was confirmed, since runs of the finalists failed.")
-            else:
-                log.warning("Confirmation did not fit the budget. `raysearch confirm` needs none.")
-
-    def _compare(self, trial: TrialRecord) -> None:
+    def _check_params_arrive(self, trial: TrialRecord) -> None:
         """Stop the study if its trials show that their parameters do not reach the code."""
         self._same_rates.note(trial)
         self._same_curves.note(trial)
@@ -476,35 +382,3 @@ class Driver:
         run = self._standings.of(trial)
         must_finish = self._same_curves.must_finish(trial) or self._same_rates.must_finish(trial)
         self.scheduler.observe(replace(run, must_finish=must_finish))
-
-    def _resume(self, trial: TrialRecord, stop: int) -> Segment:
-        self._counting.note_start(trial.name)
-        rewound, checkpoint = self.store.rewind(trial)
-        if trial.reports and not any(report.resumable for report in trial.reports):
-            log.info("%s cannot resume, so it starts over.", trial.name)
-        elif rewound.reached != trial.reached:
-            log.warning(
-                "%s has no whole checkpoint of step %d, so it resumes from step %d.",
-                *(trial.name, trial.reached, rewound.step),
-            )
-        trial = replace(rewound, state=TrialState.RUNNING, target=stop, source=self._source)
-        self.store.save(trial)
-        remove(self.store.folder.files(trial).staging)
-        self._fork_checks.note_start(trial)
-        return self._segment(trial, checkpoint)
-
-    def _segment(self, trial: TrialRecord, checkpoint: Checkpoint | None = None) -> Segment:
-        given = trial.as_run()
-        segment = Segment(
-            trial=trial.name,
-            params=given.params,
-            seed=trial.seed,
-            start=trial.step,
-            stop=trial.target,
-            checkpoint=checkpoint,
-            folder=self.store.folder.files(trial).path,
-            best_loss=self.store.manifest.objective.scoring_loss(trial),
-            decided=dict(self._notes.get("decided", {})),
-            plain=trial.name in self._plain,
-        )
-        return segment.following(given.recipe)

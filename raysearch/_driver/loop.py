@@ -24,6 +24,7 @@ from .steering import Steering
 log = logging.getLogger("raysearch")
 
 _TICK_S = 0.5
+_CLOCK_SAVE_S = 5  # the most time that a kill can leave uncounted
 _SAVING_S = 6  # of the 15 that a stop may take
 
 OnTick = Callable[[Mapping[str, int], bool, str], None]
@@ -32,7 +33,10 @@ describes a batch system's queue."""
 
 
 class MainLoop:
-    """`on_tick` is called twice a second. `interrupted` says whether Ctrl-C has been pressed."""
+    """The loop that passes segments from the driver to the backend's slots, and results back.
+
+    `on_tick` is called twice a second. `interrupted` says whether Ctrl-C has been pressed.
+    """
 
     def __init__(
         self,
@@ -50,9 +54,10 @@ class MainLoop:
         """The trial of each busy slot."""
         self._beats: dict[str, Beat] = {}
         self._next: Segment | None = None
-        self._has_news = True
+        """A segment that is waiting for a free slot."""
+        self._may_have_work = True
         """Whether anything has happened since the scheduler last had no work."""
-        self._ticked = 0.0
+        self._ticked_at = 0.0
         self._saving_until: float | None = None
 
     def run(self, first: Segment) -> None:
@@ -61,20 +66,20 @@ class MainLoop:
         self._pool.fill()
         while not self._must_stop():
             self._send_work()
-            if not (self._running or self._next or self._steer()):
+            if not (self._running or self._next or self._apply_requests()):
                 break
             for event in self._backend.receive(_TICK_S):
                 self._handle(event)
-            if time.monotonic() - self._ticked >= _TICK_S:
+            if time.monotonic() - self._ticked_at >= _TICK_S:
                 self._tick()
 
     def _send_work(self) -> None:
         while not self._interrupted():
             # A backend asks for nodes only for a trial that waits, so one is then chosen early.
             has_use = self._pool.free or not self._running or self._pool.may_grow
-            if self._next is None and self._has_news and has_use:
+            if self._next is None and self._may_have_work and has_use:
                 self._next = self._driver.next_segment()
-                self._has_news = self._next is not None
+                self._may_have_work = self._next is not None
             if self._next is None or not self._pool.free:
                 return
             slot = self._pool.take()
@@ -91,7 +96,7 @@ class MainLoop:
             case Alive(slot, beat):
                 self._beats[slot] = beat
             case Delivered(slot, result) if slot in self._running:
-                self._has_news = True
+                self._may_have_work = True
                 if isinstance(result, End):
                     self._end(slot, result)
                 else:
@@ -138,23 +143,25 @@ class MainLoop:
     def _vacate(self, slot: str) -> str:
         """Take a slot's trial off it, and return the trial's name."""
         self._beats.pop(slot, None)
-        self._has_news = True
+        self._may_have_work = True
         return self._running.pop(slot)
 
     def _tick(self) -> None:
-        before, self._ticked = self._ticked, time.monotonic()
+        before, self._ticked_at = self._ticked_at, time.monotonic()
         device, count = self._pool.devices
-        self._driver.charge(device, count * (self._ticked - before) if before else 0)
+        self._driver.clock.add_device_time(
+            device, count * (self._ticked_at - before) if before else 0
+        )
         if self._interrupted():
             return
-        self._steer()
+        self._apply_requests()
         self._backend.scale(self._running.keys(), trial_waits=self._next is not None)
         plan = self._backend.plan()
         self._pool.fill(plan)
         self._driver.scheduler.slots = max(1, plan.count, self._pool.usable)
-        self._driver.save_clock(every_s=5)
+        self._driver.clock.save(every_s=_CLOCK_SAVE_S)
         beats = {s: beat for s, beat in self._beats.items() if beat.trial == self._running.get(s)}
-        for slot, reason in self._watchdog.look(beats, self._ticked).items():
+        for slot, reason in self._watchdog.look(beats, self._ticked_at).items():
             trial = self._driver.store.trials[self._vacate(slot)]
             self._pool.replace(slot, reason)
             where = f"When it hung, its worker was here:\n{beats.pop(slot).stack}"
@@ -163,12 +170,13 @@ class MainLoop:
         steps = {beat.trial: beat.step for beat in beats.values() if beat.trial}
         self._on_tick(steps, self._pool.usable > 0, self._backend.describe_queue())
 
-    def _steer(self) -> bool:
-        """Take up requests from other terminals, and say whether there were any."""
-        if self._interrupted() or not (self._steering and self._steering.take_up(self._withdraw)):
+    def _apply_requests(self) -> bool:
+        """Apply requests from other terminals, and say whether there were any."""
+        if self._interrupted() or not self._steering:
             return False
-        self._has_news = True
-        return True
+        has_applied = self._steering.apply_requests(self._withdraw)
+        self._may_have_work |= has_applied
+        return has_applied
 
     def _withdraw(self, trial: str) -> None:
         """Take a trial off its worker at once. The worker goes with it, wherever its code is."""

@@ -1,4 +1,4 @@
-"""Takes up what other terminals ask of a study: added points, stops and a changed budget."""
+"""Applies what other terminals ask of a study: added points, stops and a changed budget."""
 
 import logging
 from collections.abc import Callable
@@ -27,7 +27,10 @@ def with_steered_budget(space: Space, store: TrialStore) -> Space:
 
 
 class Steering:
-    """`written` is the budget in the space itself, and `since` the time at which this run began."""
+    """The driver's side of `raysearch add` and `raysearch stop`.
+
+    `written` is the budget in the space itself, and `since` the time at which this run began.
+    """
 
     def __init__(self, driver: Driver, written: Budget, since: float) -> None:
         self._driver, self._store = driver, driver.store
@@ -35,7 +38,7 @@ class Steering:
         self._queued: set[str] = set()
         self.study_stopped = False
 
-    def take_up(self, vacate: Callable[[str], None] = lambda trial: None) -> bool:
+    def apply_requests(self, vacate: Callable[[str], None] = lambda trial: None) -> bool:
         """Act on new requests, and say if there were any. `vacate` takes a trial off its worker."""
         new = [each for each in requests.pending(self._store.folder) if each.id not in self._queued]
         for request in new:

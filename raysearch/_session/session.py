@@ -11,6 +11,7 @@ from .._base.logs import study_log
 from .._base.signals import STOPPED, deferred
 from .._driver.counting import steps_spent_counting
 from .._driver.driver import Driver, MakeScheduler
+from .._driver.guards.last_checks import refuse_empty_search
 from .._driver.jobs import job_for
 from .._driver.loop import MainLoop
 from .._driver.steering import Steering, with_steered_budget
@@ -104,7 +105,7 @@ class Session:
 
             with closing(OptunaView(self._folder, self._manifest)) as view:
                 view.sync(self._store.trials.values())
-        self._steering.take_up()
+        self._steering.apply_requests()
 
     def _run_main_loop(self, first: Segment, displays: Displays) -> None:
         needs_metric = self._manifest.command == "tune"
@@ -122,7 +123,7 @@ class Session:
         if study.best is None:
             unfinished = f"No trial reached full length. {self._driver.failures.first()}"
             raise StudyError(study.why_no_winner or unfinished)
-        self._driver.refuse_empty_search()
+        refuse_empty_search(self._store, self._driver.scheduler, self._driver.failures)
 
     def _say_how_it_ended(self) -> None:
         if self._steering.study_stopped:
@@ -146,7 +147,7 @@ class Session:
     def _close(self, status: str, displays: Displays) -> None:
         store, winner = self._store, None
         try:
-            self._driver.settle(finished=status == "FINISHED")
+            self._driver.end_run(finished=status == "FINISHED")
             winner = store.trial(best.number) if (best := store.view().best) else None
         finally:
             status = "FAILED" if status == "FINISHED" and not winner else status

@@ -26,7 +26,7 @@ def run_on(kind, *overrides, slots=1, **options):
     driver = driver_of(*overrides, slots=slots)
     with closing(kind(Job.of(driver.space, True), slots)) as backend:
         MainLoop(driver, backend, **options).run(driver.next_segment())
-    driver.settle(finished=True)
+    driver.end_run(finished=True)
     return driver, backend
 
 

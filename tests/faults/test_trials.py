@@ -151,7 +151,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog, folder, damage):
     drive("budget.trials=1", "steps=8", reports=3)
-    driver_of("steps=8").settle(finished=False)  # as a run that is stopped before it trains
+    driver_of("steps=8").end_run(finished=False)  # as a run that is stopped before it trains
     newest = Path(f"out/trials/trial-0000/{folder}/step_000006.safetensors")
     newest.write_bytes(DAMAGE[damage](newest.read_bytes()))
     study = drive("budget.trials=1", "steps=8")

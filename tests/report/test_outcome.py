@@ -9,6 +9,7 @@ import pytest
 
 import raysearch
 from raysearch._driver.backend import Place
+from raysearch._driver.guards.last_checks import refuse_empty_search
 from raysearch._driver.slots.pool import SlotPool
 from raysearch._driver.slots.resources import SlotPlan
 from raysearch._export.commands import run_evaluate
@@ -73,7 +74,7 @@ def test_a_search_whose_promoted_trials_all_failed_is_an_error():
     faults = ("params.fault={choice: [raise], default: none}", "params.fault_at=10")
     assert headline(drive(*faults)).endswith("No other trial reached full length.")
     with pytest.raises(raysearch.StudyError, match=r"failed after being promoted.*on purpose"):
-        driver_of(*faults).refuse_empty_search()
+        refuse_empty_search((driver := driver_of(*faults)).store, driver.scheduler, driver.failures)
 
 
 def test_json_gives_the_values_of_macros():
