@@ -26,12 +26,16 @@ class Started:
 
 @dataclass(frozen=True)
 class Alive:
+    """A slot's heartbeat."""
+
     slot: str
     beat: Beat
 
 
 @dataclass(frozen=True)
 class Delivered:
+    """A result of a slot's segment."""
+
     slot: str
     result: Result
 
@@ -49,7 +53,7 @@ Event = Started | Alive | Delivered | Lost
 
 
 class Backend(Protocol):
-    """Runs slots. A slot is one warm worker, or several, and runs one segment at a time."""
+    """What runs the slots. A slot is one or more warm workers, and runs one segment at a time."""
 
     def plan(self) -> SlotPlan:
         """Return the slots that there is room for now."""
@@ -66,7 +70,8 @@ class Backend(Protocol):
     def stop(self, slot: str) -> None:
         """End a slot's workers, whatever they are doing."""
 
-    def send(self, slot: str, segment: Segment) -> None: ...
+    def send(self, slot: str, segment: Segment) -> None:
+        """Have a started slot run a segment."""
 
     def receive(self, timeout_s: float) -> Sequence[Event]:
         """Wait for events. Calling it again tells the workers that their results are stored."""

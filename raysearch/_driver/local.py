@@ -12,7 +12,10 @@ from .slots.resources import SlotPlan
 
 
 class LocalBackend:
-    """Its slots take turns, a result at a time. It cannot notice a trial that hangs."""
+    """The `Backend` whose slots run in this process.
+
+    They take turns, a result at a time. It cannot notice a trial that hangs.
+    """
 
     def __init__(self, job: Job, slots: int = 1, device: Device | None = None) -> None:
         self._job, self._device = job, device or Device()

@@ -9,6 +9,8 @@ from .._study.trial import TrialRecord
 
 
 class Standings:
+    """A converter from trials' records to the scheduler's `Run`s. It caches each rung's loss."""
+
     def __init__(self, objective: Objective, rungs: Sequence[int]) -> None:
         self._objective, self._rungs = objective, rungs
         self._rung_losses: dict[str, list[float]] = {}

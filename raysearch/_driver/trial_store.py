@@ -22,7 +22,10 @@ from .._worker.messages import ModelSaved, Reported
 
 
 class TrialStore:
-    """Files are stored first and recorded second, so the record never names a missing file."""
+    """The trials of a study, with their checkpoints.
+
+    Files are stored first and recorded second, so the record never names a missing file.
+    """
 
     def __init__(
         self,
@@ -137,6 +140,7 @@ class TrialStore:
         return [rank[-1] for rank in self._ranking[:count]]
 
     def _index(self, trial: TrialRecord) -> None:
+        """Keep the ranking, and the set of trials whose checkpoints may go, up to date."""
         self._droppable.discard(trial.name)
         if trial.ended and trial.competes:
             self._droppable.add(trial.name)

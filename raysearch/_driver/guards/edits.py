@@ -15,79 +15,79 @@ from ..trial_store import TrialStore
 
 log = logging.getLogger("raysearch")
 
-_REST = 30
-"""After a look at the files, so many times its length pass before the next."""
+_PAUSE_TIMES = 30
+"""The pause after a check is this many times its length, so checking takes 3% of the time."""
 
 
 class Edits:
-    """Records what trials read, and looks at those files again when a segment ends."""
+    """The guard that records what trials read, and checks those files when a segment ends."""
 
     def __init__(self, store: TrialStore, leaderboard: Leaderboard) -> None:
         self._store, self._leaderboard, self._inputs = store, leaderboard, leaderboard.inputs
-        self._settled: set[str] = set()
+        self._stable: set[str] = set()
         """The inputs that have outlasted a whole trial unchanged."""
-        self._settle(list(store.trials.values()))
+        self._mark_stable(list(store.trials.values()))
         self._unchecked: set[str] = set()
         """The trials that have run since the inputs were last found unchanged."""
         self._awaited: set[str] | None = None
         """The trials that ran when a change was seen. One may yet say that it wrote the file."""
-        self._next_look = 0.0
+        self._next_check_at = 0.0
 
     def note_read(self, trial: TrialRecord, read: FilesRead) -> None:
-        key = self._leaderboard.note_read(trial.inputs, read, self._settled)
+        key = self._leaderboard.note_read(trial.inputs, read, self._stable)
         if key != trial.inputs:
             self._store.storage.save(replace(trial, inputs=key))
 
     def note_end(self, name: str) -> None:
-        """Take the end of a segment. Raises `StudyError` if the problem has changed."""
+        """Note the end of a segment. Raise `StudyError` if the problem has changed."""
         if not self._inputs.originals:
             return
         trial = self._store.trials[name]
         self._unchecked.add(name)
         if self._awaited:
             self._awaited.discard(name)
-        is_first = trial.state == TrialState.COMPLETE and not self._settled.issuperset(
+        is_first = trial.state == TrialState.COMPLETE and not self._stable.issuperset(
             self._inputs.of(trial.inputs)
         )
-        is_due = is_first or self._awaited is not None or time.monotonic() >= self._next_look
+        is_due = is_first or self._awaited is not None or time.monotonic() >= self._next_check_at
         if self._awaited or not is_due:
             return
-        edited = self._look()
+        edited = self._find_edits()
         if not edited:
-            self._settle([self._store.trials[each] for each in self._unchecked])
+            self._mark_stable([self._store.trials[each] for each in self._unchecked])
             self._unchecked, self._awaited = set(), None
         elif self._awaited is None and (others := self._now_running() - {name}):
             self._awaited = others
         else:
-            raise StudyError(f"{self._displace(edited)} {_WAYS_OUT}")
+            raise StudyError(f"{self._disqualify(edited)} {_WAYS_OUT}")
 
     def close(self) -> None:
-        """Take a last look, and name what the next run will count as a change."""
-        if (self._unchecked or self._now_running()) and (edited := self._look()):
-            log.warning("%s", self._displace(edited))
+        """Check once more, and name what the next run will count as a change."""
+        if (self._unchecked or self._now_running()) and (edited := self._find_edits()):
+            log.warning("%s", self._disqualify(edited))
         copied = self._inputs.in_use - self._inputs.originals
-        if edited := self._inputs.edited(copied, self._settled):
+        if edited := self._inputs.edited(copied, self._stable):
             log.warning(
                 "%s during this run. Its trials read the files as they were at its start, so the "
                 "next run will have another problem.",
                 "; ".join(describe_edits(edited)),
             )
 
-    def _look(self) -> dict[str, str]:
+    def _find_edits(self) -> dict[str, str]:
         began = time.monotonic()
-        edited = self._inputs.edited(self._inputs.originals, self._settled)
+        edited = self._inputs.edited(self._inputs.originals, self._stable)
         self._leaderboard.save()
-        self._next_look = time.monotonic() + _REST * (time.monotonic() - began)
+        self._next_check_at = time.monotonic() + _PAUSE_TIMES * (time.monotonic() - began)
         return edited
 
     def _now_running(self) -> set[str]:
         return {t.name for t in self._store.trials.values() if t.state == TrialState.RUNNING}
 
-    def _settle(self, trials: list[TrialRecord]) -> None:
+    def _mark_stable(self, trials: list[TrialRecord]) -> None:
         keys = {trial.inputs for trial in trials if trial.state == TrialState.COMPLETE}
-        self._settled.update(*map(self._inputs.of, keys))
+        self._stable.update(*map(self._inputs.of, keys))
 
-    def _displace(self, edited: dict[str, str]) -> str:
+    def _disqualify(self, edited: dict[str, str]) -> str:
         """Take the trials that may have read the edited files off the leaderboard."""
         trials = [
             self._store.trials[name] for name in sorted(self._unchecked | self._now_running())

@@ -16,19 +16,25 @@ from ..._study.trial import TrialRecord
 from ..._worker.messages import UNLOADABLE, Cause, Failed
 
 _MOST_LOSSES = {"worker": 2, "node": 4}
-_TO_GIVE_UP = 5
+"""The losses that a trial survives without getting further. A node's is seldom its own fault."""
+_MOST_FAILURES = 5
+"""So many failed trials, with no success between them, stop the study."""
 # By the words of an error, since those are all that a program leaves.
-_SURROUNDINGS = re.compile(
+_INFRASTRUCTURE_ERROR = re.compile(
     f"{UNLOADABLE}|{DISK_FULL.pattern}|FileNotFoundError|No such file or directory"
     "|Stale file handle|Input/output error"
 )
 
 
 class Failures:
+    """The failures of this run, and the rules for when a trial or the study gives up.
+
+    `trials` is a live view of the record.
+    """
+
     def __init__(self, space: Space, folder: StudyFolder, trials: Iterable[TrialRecord]) -> None:
-        """`trials` is a live view of the record."""
         self._folder, self._trials = folder, trials
-        self._never_there = missing_paths(space.tree)
+        self._missing_at_start = missing_paths(space.tree)
         self._broken: list[TrialRecord] = []
         self._in_a_row: list[TrialRecord] = []
         """The infrastructure failures since the last report."""
@@ -42,9 +48,11 @@ class Failures:
         error = failure.error
         if DISK_FULL.search(error) and has_little_room(self._folder.path):
             raise OSError(error)
-        for path in missing_paths(trial.params) - self._never_there:  # its words may not say so
+        for path in (
+            missing_paths(trial.params) - self._missing_at_start
+        ):  # its words may not say so
             error += f" (No such file or directory: {path})"
-        if failure.cause == Cause.CODE and _SURROUNDINGS.search(error):
+        if failure.cause == Cause.CODE and _INFRASTRUCTURE_ERROR.search(error):
             return replace(failure, error=error, cause=Cause.INFRASTRUCTURE)
         return replace(failure, error=error)
 
@@ -59,7 +67,7 @@ class Failures:
             raise StudyError(self.describe(trial))
         if trial.infrastructure_failure:
             self._in_a_row.append(trial)
-        if len(self._in_a_row) >= _TO_GIVE_UP:
+        if len(self._in_a_row) >= _MOST_FAILURES:
             count = len(self._in_a_row)
             raise StudyError(f"{count} trials in a row failed. {self.describe(trial)}")
         if any(other.reports and not other.broken for other in self._competing()):
@@ -67,8 +75,8 @@ class Failures:
         if cause == Cause.SETUP:
             raise StudyError(self.describe(trial))
         # Failures come quickly, while sound trials may be far from their first reports.
-        first = islice(self._competing(), _TO_GIVE_UP)
-        if len(self._broken) >= _TO_GIVE_UP and not any(
+        first = islice(self._competing(), _MOST_FAILURES)
+        if len(self._broken) >= _MOST_FAILURES and not any(
             t.state == TrialState.RUNNING for t in first
         ):
             raise StudyError(f"The first {len(self._broken)} trials all failed. {self.first()}")

@@ -36,8 +36,12 @@ class _Outcome(NamedTuple):
 
 
 class ForkChecks:
+    """The guard that finds the parameters which a program ignores when it resumes.
+
+    `source` is the version of the code. What an earlier one ignored is tried again.
+    """
+
     def __init__(self, space: Space, store: TrialStore, source: str) -> None:
-        """`source` is the version of the code. What an earlier one ignored is tried again."""
         self._applies, self._store = space.kind is CodeKind.PROGRAM, store
         self._is_imposed = space.settings.impose_schedule is not None
         self._metric, self._source = space.scored_by[0], source
@@ -59,11 +63,11 @@ class ForkChecks:
             self._latest[name] = result
 
     def note_old_values(self, trial: TrialRecord, names: Iterable[str], step: int) -> None:
-        """Take the worker's word that a trial has kept these values, which change at `step`."""
+        """Note that a worker saw a trial keep these values, which change at `step`."""
         self._ignore(names, step, f"{trial.name} saved the old value again, and not the new")
 
     def compare(self, trial: TrialRecord) -> None:
-        """Take a trial whose run has ended, beside those that began with the same checkpoint."""
+        """Compare a trial whose segment has ended with those that began at the same checkpoint."""
         latest, start = self._latest.pop(trial.name, None), self._starts.pop(trial.name, 0)
         if not (start and latest and trial.reports and trial.confirms is None):
             return

@@ -18,12 +18,17 @@ from ..._study.trial import TrialRecord
 from ..trial_store import TrialStore
 
 _TRIALS = 3
+"""Two trials may tie by chance."""
 # A metric that counts right answers takes few values on a small data set, so ties come by chance.
 _COUNTS = re.compile(r"acc|err|top|f1|prec|recall|correct|count|hit", re.IGNORECASE)
-_LEAST_DIGITS, _LEAST_DIGITS_OF_COUNTS, _MOST_DIGITS_OF_A_COUNT = 3, 12, 3
+# A tie is no chance if the curve's values have so many significant digits in all.
+_LEAST_DIGITS, _LEAST_DIGITS_OF_COUNTS = 3, 12
+_MOST_DIGITS_OF_A_COUNT = 3  # further digits come from a division, and tell nothing apart
 
 
 class SameCurves:
+    """The guard that compares the trials' curves of the metric."""
+
     def __init__(self, space: Space, store: TrialStore, rungs: Sequence[int]) -> None:
         self._space, self._store, self._rungs = space, store, rungs
         self._by_curve: dict[tuple[float, ...], dict[str, TrialRecord]] = defaultdict(dict)
@@ -37,7 +42,7 @@ class SameCurves:
         return trial.name in self._tied
 
     def note(self, trial: TrialRecord) -> None:
-        """Take a trial at a rung or at its end. Raise if it is the third with the same curve."""
+        """Check a trial at a rung or at its end. Raise if it is the third with the same curve."""
         if not self._applies(trial):
             return
         curve, same = self._add(trial)

@@ -20,7 +20,7 @@ _RATE = re.compile(r"((base|init|initial|max|peak|[gd])_?)?(b?lr|learning_?rate)
 
 
 class SameRates:
-    """Compares the rates that the hook saw each trial's optimisers apply."""
+    """The guard that compares the rates which the hook saw each trial's optimisers apply."""
 
     def __init__(self, space: Space, store: TrialStore) -> None:
         self._store = store
@@ -46,7 +46,7 @@ class SameRates:
             steps[result.report.step] = result.rates
 
     def note(self, trial: TrialRecord) -> None:
-        """Take a trial at a rung or at its end. Raise if the rates are shown not to arrive."""
+        """Check a trial at a rung or at its end. Raise if the rates are shown not to arrive."""
         if self._store.storage.notes.get("same_rates") == trial.problem:
             return
         rates = {name: steps.get(trial.step) for name, steps in self._applied.items()}

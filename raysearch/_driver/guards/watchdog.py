@@ -12,19 +12,21 @@ _IDLE_S, _IDLE_TIMES = 120.0, 10
 _BUSY_S, _BUSY_TIMES = 1800.0, 50
 # Before the first report, nothing says how long an epoch or an evaluation should take.
 _FIRST_IDLE_S, _FIRST_BUSY_S = 1800.0, 86_400.0
-# A longer gap between two looks means that this process stood still, and the workers perhaps too.
+# A longer gap between two checks means that this process stood still, and the workers perhaps too.
 _LONGEST_GAP_S = 5
 
 
 @dataclass
 class _Silence:
+    """How long a slot has been at one step, and for how long of late it has used no CPU."""
+
     beat: Beat
     seconds: float = 0.0
     idle_seconds: float = 0.0
 
 
 class Watchdog:
-    """With `max_silence`, that alone decides.
+    """A detector of hung trials, by their heartbeats. `max_silence` replaces the adaptive limits.
 
     After the last of its `steps`, a trial may be uploading its model, so it counts as computing.
     """
@@ -39,7 +41,7 @@ class Watchdog:
         self._reported = True
 
     def look(self, beats: Mapping[str, Beat], now: float) -> dict[str, str]:
-        """Takes each live slot's latest beat. Returns the reason for each slot that hangs."""
+        """Take each live slot's latest beat, and return the reason for each slot that hangs."""
         passed = 0.0 if self._looked is None else min(now - self._looked, _LONGEST_GAP_S)
         before, self._silences, self._looked = self._silences, {}, now
         for slot, beat in beats.items():

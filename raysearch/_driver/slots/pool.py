@@ -14,10 +14,14 @@ from .resources import SlotPlan
 log = logging.getLogger("raysearch")
 
 _FAILED_STARTS = 3
+"""The study stops after so many in a row, for each slot."""
+_REASON_CHARACTERS = 2000  # the end of a traceback
 
 
 @dataclass
 class _Slot:
+    """The state of an open slot."""
+
     host: str | None
     """A co-located slot reserves nothing, and uses the GPU that this other slot holds."""
     gpus: float
@@ -26,12 +30,15 @@ class _Slot:
     busy: bool = False
     shared: bool = False
     """Whether another slot has held memory on its GPU during its segment."""
-    company: int = 0
+    busy_on_gpu: int = 0
     """How many were busy on its GPU at its last report."""
 
 
 class SlotPool:
-    """`start(name, place)` opens a slot, co-located at that place if one is given."""
+    """The open slots of a study.
+
+    `start(name, place)` opens a slot, co-located at that place if one is given.
+    """
 
     def __init__(
         self,
@@ -43,7 +50,9 @@ class SlotPool:
         self._slots: dict[str, _Slot] = {}
         self._names = (f"slot-{number}" for number in itertools.count())
         self._packing = Packing(plan.per_gpu, plan.most_per_gpu)
-        self._given_up = self._failed_starts = 0
+        self._given_up = 0
+        """The planned slots that were closed for good, since their GPU had no room for them."""
+        self._failed_starts = 0
 
     @property
     def usable(self) -> int:
@@ -96,10 +105,11 @@ class SlotPool:
             slot.shared = len(beside) > 1
 
     def take(self) -> str:
+        """Mark a free slot as busy, and return its name."""
         name = self.free
         assert name is not None
         self._slots[name].busy, self._slots[name].shared = True, len(self._beside(name)) > 1
-        self._slots[name].company = self._busy_beside(name)
+        self._slots[name].busy_on_gpu = self._busy_beside(name)
         return name
 
     def release(self, name: str) -> None:
@@ -107,28 +117,31 @@ class SlotPool:
         self.fill()
 
     def replace(self, name: str, reason: str) -> None:
+        """Close a slot, and open another. Raise `StudyError` if workers never start."""
         slot = self._slots[name]
         if slot.place is None and slot.host:
             log.warning("A second trial could not start on a GPU, so no more are packed.")
-            self._packing.settle(len(self._colocated(slot.host)))
+            self._packing.cap(len(self._colocated(slot.host)))
         elif slot.place is None:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS * max(1, self._plan.count):
-                raise StudyError(f"Workers fail to start:\n{reason[-2000:]}")
+                raise StudyError(f"Workers fail to start:\n{reason[-_REASON_CHARACTERS:]}")
         self._close(name)
         self.fill()
 
     def observe(self, name: str, usage: Usage) -> None:
+        """Pass a report's speed and memory on to the packing."""
         slot, before = self._slots[name], self._packing.allowed
-        company, slot.company = slot.company, self._busy_beside(name)
-        # A step's time says something only if the company was the same throughout.
-        self._packing.observe(company if company == slot.company else 0, usage.step_s, usage.memory)
+        were_busy, slot.busy_on_gpu = slot.busy_on_gpu, self._busy_beside(name)
+        # A step's time says something only if as many trials shared the GPU throughout.
+        sharing = were_busy if were_busy == slot.busy_on_gpu else 0
+        self._packing.observe(sharing, usage.step_s, usage.memory)
         if self._packing.allowed != before:
             log.info("Trials on each GPU: %d.", self._packing.allowed)
 
     def make_room(self, name: str) -> bool:
-        """Pack fewer trials after one ran out of memory. Return False if it had no company."""
-        self._packing.settle(len(self._beside(name)) - 1)
+        """Pack fewer trials after one ran out of memory. Return False if it was alone."""
+        self._packing.cap(len(self._beside(name)) - 1)
         return self._slots[name].shared
 
     def _open(self, host: str | None) -> None:

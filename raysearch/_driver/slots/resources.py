@@ -16,12 +16,16 @@ log = logging.getLogger("raysearch")
 # Beyond this, more slots on a machine's CPUs or on a GPU would start trials with nothing learnt.
 _CPU_SLOTS, _GPU_SLOTS = 4, 6
 _NO_LIMIT = 2**31
+_LEAST_CPUS = 0.01
+"""What a worker on a GPU needs at least, so that its GPU alone decides where it fits."""
 _GRANTED_CPUS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS")
 _GRANTED_GPUS = ("CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 
 
 @dataclass(frozen=True)
 class Machine:
+    """The cores and GPUs that a study may use on one node."""
+
     cpus: int
     gpus: int
     visible: str | None = None
@@ -30,6 +34,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class SlotPlan:
+    """How many slots to open, and what each of their workers gets."""
+
     count: int
     cpus: float
     """Of each worker, as is `gpus`."""
@@ -68,6 +74,7 @@ class SlotPlan:
         return min(by_cpus, by_gpus) if self.gpus else by_cpus
 
     def room(self, machines: Sequence[Machine]) -> int:
+        """Count the slots that the machines have room for."""
         return min(self.most_slots, sum(map(self.fits, machines)) // self.workers)
 
     def __str__(self) -> str:
@@ -112,7 +119,7 @@ def plan_slots(settings: Settings, machines: Sequence[Machine], may_grow: bool =
     asked, most = settings.resources, most_at_once(settings)
     gpus = float(any(m.gpus and m.cpus for m in machines)) if asked.gpus == "auto" else asked.gpus
     demand = most if may_grow and asked.max_concurrent else 1
-    least_cpus = asked.cpus or (0.01 if gpus else 1)
+    least_cpus = asked.cpus or (_LEAST_CPUS if gpus else 1)
     plan = SlotPlan(0, least_cpus, gpus, asked.workers, most_slots=most, demand=demand)
     usable = [machine for machine in machines if plan.fits(machine)]
     places = sum(map(plan.fits, usable))
@@ -125,7 +132,7 @@ def plan_slots(settings: Settings, machines: Sequence[Machine], may_grow: bool =
     # An equal share of the cores of the tightest machine, were the workers spread in proportion.
     spread = [(m, math.ceil(count * plan.workers * plan.fits(m) / places)) for m in usable]
     share = min(m.cpus / min(there, plan.fits(m)) for m, there in spread if there)
-    cpus = asked.cpus or math.floor(share) or math.floor(share * 100) / 100
+    cpus = asked.cpus or math.floor(share) or math.floor(share * 100) / 100  # in hundredths
     packs = asked.gpus == "auto" and gpus and asked.workers == 1 and count < most
     # Each trial on a GPU needs a core to feed it.
     most_per_gpu = max(1, min(_GPU_SLOTS, math.floor(share))) if packs else 1
@@ -157,4 +164,5 @@ def _why_no_room(plan: SlotPlan, machines: Sequence[Machine], places: int) -> st
 
 
 def _times(whole: float, part: float) -> int:
+    """Count how often `part` fits, where a rounding error would make 0.3 / 0.1 less than 3."""
     return math.floor(whole / part + 1e-9)
