@@ -10,7 +10,7 @@ import pytest
 import raysearch
 from raysearch._api import _single_run
 from raysearch._base.errors import InputError
-from raysearch._driver import driver
+from raysearch._driver import starter
 from raysearch._export.export import write_export
 from raysearch._launch import describe_study
 from raysearch._ray.trainer import train_once
@@ -147,7 +147,7 @@ def test_confirmation_replays_the_recipe_on_fresh_seeds(study):
 @pytest.mark.parametrize("scheduler", ["branching", "pbt"])
 def test_kills_during_forks_lose_nothing(study, scheduler):
     """Each fork is killed once its files are copied, and the study after every other report."""
-    chosen, seen, fork = f"search.scheduler={scheduler}", set(), driver.fork
+    chosen, seen, fork = f"search.scheduler={scheduler}", set(), starter.fork
     unbroken = outline(drive(chosen, source="forking.yml"))
     shutil.rmtree("out")
 
@@ -158,7 +158,7 @@ def test_kills_during_forks_lose_nothing(study, scheduler):
             raise Killed
         return made
 
-    with mock.patch.object(driver, "fork", dying):
+    with mock.patch.object(starter, "fork", dying):
         while not (resumed := drive(chosen, source="forking.yml", reports=2)).notes["finished"]:
             pass
     assert len(seen) > 3

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("toy")
 
 
 def held_against_it(driver, number):
-    return driver.scheduler._searcher._storage.past[number].state == TrialState.FAIL
+    return driver.scheduler._searcher._study.storage.past[number].state == TrialState.FAIL
 
 
 @pytest.mark.parametrize(
