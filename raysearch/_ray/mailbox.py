@@ -18,6 +18,7 @@ class _Box:
     )
     """By rank."""
     handed_in: asyncio.Event = field(default_factory=asyncio.Event)
+    is_interrupted: bool = False
 
 
 class Mailbox:
@@ -41,11 +42,16 @@ class Mailbox:
         return await self._boxes[slot].orders[rank].get()
 
     @_unlisted
-    async def post(self, message: Any) -> bool:
-        """Pass a message to the driver. Return whether the worker is to save and stop."""
+    async def post(self, message: Any) -> None:
+        """Pass a message to the driver."""
         self._messages.append(message)
         self._has_messages.set()
-        return self._stopping
+
+    @_unlisted
+    async def beat(self, slot: str, message: Any) -> bool:
+        """Pass a heartbeat to the driver. Return whether the worker is to save and stop."""
+        await self.post(message)
+        return self._stopping or self._boxes[slot].is_interrupted
 
     @_unlisted
     async def hand_in(self, slot: str, message: Any) -> None:
@@ -74,5 +80,9 @@ class Mailbox:
         return messages
 
     @_unlisted
-    async def interrupt(self) -> None:
-        self._stopping = True
+    async def interrupt(self, slot: str | None = None) -> None:
+        """Ask one slot, or every slot, to save its trial and stop."""
+        if slot is None:
+            self._stopping = True
+        else:
+            self._boxes[slot].is_interrupted = True

@@ -124,7 +124,8 @@ class Worker:
 
     def _beat(self, beat: Beat) -> bool:
         printed = self._mirror.new_output() if self._mirror else None
-        return ray.get(self._mailbox.post.remote(message(Alive(self._order.slot, beat), printed)))
+        slot = self._order.slot
+        return ray.get(self._mailbox.beat.remote(slot, message(Alive(slot, beat), printed)))
 
     def _local(self, value: Any) -> Any:
         return self._working_dir.relocate(value, self._root) if self._working_dir else value

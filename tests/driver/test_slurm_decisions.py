@@ -78,6 +78,17 @@ def test_a_queued_job_keeps_its_place_only_while_trials_wait():
     assert autoscaler.idle_jobs(now=6000) == ["b"]
 
 
+@pytest.mark.parametrize(("limit_s", "saves_at"), [(28_800, 28_680), (180, 135)])
+def test_trials_save_shortly_before_their_jobs_time_is_up(limit_s, saves_at):
+    autoscaler = holding(3, unlimited=RUNNING, a=QUEUED, b=QUEUED)
+    limited = {"a": Status("RUNNING", "", limit_s), "b": Status("PENDING", "", limit_s)}
+    autoscaler.note_queue(limited | {"unlimited": RUNNING}, asked_at=1000)
+    for job in ("a", "unlimited"):
+        autoscaler.note_worker(job)
+    assert autoscaler.expiring_jobs(now=1000 + saves_at) == []
+    assert autoscaler.expiring_jobs(now=1001 + saves_at) == ["a"]
+
+
 def test_jobs_that_never_get_a_worker_end_the_study_unless_another_works():
     broken, working = holding(4, a=QUEUED), holding(4, a=RUNNING)
     assert broken.has_failed("a", Status("FAILED")) and broken.has_failed("a", Status("TIMEOUT"))
@@ -183,6 +194,14 @@ def test_the_default_partitions_gpus_are_counted(command):
     rows = ["a*|n1|64|gpu:2080ti:4(S:0-1),shard:8", "a*|n2|8|gpu:1,gpu:v100:2", "a*|n3|4|(null)"]
     command("sinfo", "cat <<E\nCLUSTER: x\n" + "\n".join([*rows, "b|n4|8|gpu:8"]) + "\nE")
     assert queue.list_partition(Resources(slurm={})) == [("n1", 64, 4), ("n2", 8, 3), ("n3", 4, 0)]
+
+
+def test_the_queue_is_read_and_an_outage_ends_no_job(command, tmp_path):
+    jobs = queue.Queue("study", tmp_path, {})
+    command("squeue", "echo '1|RUNNING|1-02:03:04|None'; echo '2|PENDING|UNLIMITED|Priority'")
+    assert jobs.list_jobs() == {"1": Status("RUNNING", "", 93_784), "2": QUEUED}
+    command("squeue", "exit 1")
+    assert jobs.list_jobs() is None
 
 
 def test_a_job_inherits_neither_the_drivers_own_job_nor_overruled_defaults(

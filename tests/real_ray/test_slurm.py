@@ -132,6 +132,10 @@ class Slurm(Network):
             (f.name.rpartition("-")[2] for f in self.scratch.glob(f"at-{mark}-in-*")), default=0
         )
 
+    def times_made(self, steps):
+        marks = (self.scratch.glob(f"at-{step}-in-*") for step in range(steps))
+        return [sum(file.stat().st_size for file in files) for files in marks]
+
     def assert_nothing_is_left(self, seconds=30):
         wait_for(lambda: not self.jobs(), seconds)
         daemons = {"munged", "slurmctld", "slurmd", "slurmscriptd"}
@@ -162,17 +166,26 @@ def program(tmp_path):
     return file
 
 
-def test_a_study_loses_nothing_when_one_job_is_cancelled_and_one_times_out(slurm, tmp_path):
-    shutil.copytree(TOY, tmp_path, dirs_exist_ok=True)
-    source = (tmp_path / "line.py").read_text()
-    holds = """
-        job = os.environ["SLURM_JOB_ID"]
-        with (Path.home() / f"at-{step}-in-{job}").open("a") as mark:
+def write_toy(folder, pause):
+    """The toy leaves a mark for each step that it makes, and then runs the line `pause`."""
+    shutil.copytree(TOY, folder, dirs_exist_ok=True)
+    marks = f"""
+        job = int(os.environ["SLURM_JOB_ID"])
+        with (Path.home() / f"at-{{step}}-in-{{job}}").open("a") as mark:
             mark.write("x")
-        while step == 9 and int(job) <= 2:
-            time.sleep(0.1)
+        {pause}
 """
-    (tmp_path / "line.py").write_text(source.replace("\n        self.obey_files(step)\n", holds))
+    source = (folder / "line.py").read_text()
+    (folder / "line.py").write_text(source.replace("\n        self.obey_files(step)\n", marks))
+
+
+def assert_as_without_slurm(study, folder, *settings):
+    shutil.copy(TOY / "line.py", folder)
+    assert_unbroken(study, load_space(folder / "line.yml", settings))
+
+
+def test_a_study_loses_nothing_when_one_job_is_cancelled_and_one_times_out(slurm, tmp_path):
+    write_toy(tmp_path, "while step == 9 and job <= 2: time.sleep(0.1)")
     settings = ["budget.trials=4", "search.early_stopping=false", "resources.max_silence=1h"]
     slurm.tune(tmp_path / "line.yml", *settings, "resources.slurm={jobs: 2, time: 1h}")
     slurm.wait_for(lambda: len(list(slurm.scratch.glob("at-9-in-*"))) == 2)
@@ -195,10 +208,19 @@ def test_a_study_loses_nothing_when_one_job_is_cancelled_and_one_times_out(slurm
     assert [trial.state for trial in study.trials] == ["complete"] * 4
     assert all(trial.checkpoint.is_file() for trial in study.trials)
     # The last reports were at step 8. Every step was made in a job, and none before it twice.
-    made = [sum(f.stat().st_size for f in slurm.scratch.glob(f"at-{n}-in-*")) for n in range(18)]
-    assert made == [4] * 8 + [6] * 2 + [4] * 8
-    (tmp_path / "line.py").write_text(source)
-    assert_unbroken(study, load_space(tmp_path / "line.yml"))
+    assert slurm.times_made(steps=18) == [4] * 8 + [6] * 2 + [4] * 8
+    assert_as_without_slurm(study, tmp_path)
+
+
+def test_a_trial_saves_between_two_reports_when_its_jobs_time_is_nearly_up(slurm, tmp_path):
+    write_toy(tmp_path, "time.sleep(1 if job == 1 else 0)")
+    settings = ["budget.trials=1", "steps=400", "report_every=400"]
+    slurm.tune(tmp_path / "line.yml", *settings, "resources.slurm={time: 3m}")
+    assert "Job 1 is given back, since its time is nearly up" in slurm.ends_with(0)
+    assert (slurm.job_at(0), slurm.job_at(399)) == ("1", "2")
+    assert slurm.times_made(steps=400) == [1] * 400
+    slurm.assert_nothing_is_left()
+    assert_as_without_slurm(raysearch.load(slurm.study), tmp_path, *settings)
 
 
 def test_a_program_gets_gpus_survives_sigterm_and_gives_idle_jobs_back(slurm, program):

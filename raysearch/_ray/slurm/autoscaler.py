@@ -1,5 +1,6 @@
 """Decides when jobs are submitted, replaced and given back. It calls nothing, and has no clock."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,8 @@ RETRY_S = 60
 """The pause after a refusal or a failed job, so that a fault does not flood the queue."""
 MOST_FAILURES = 3
 """So many failures in a row end a study that has no working job."""
+# Trials are asked to save this long before a job's time is up, or in a short job's last quarter.
+_SAVING_S, _SAVING_SHARE = 120, 0.25
 
 _QUEUED = ("PENDING", "CONFIGURING")
 _ENDED = ("BOOT_FAIL", "COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "TIMEOUT")
@@ -24,6 +27,7 @@ class Status(NamedTuple):
 
     state: str
     reason: str = ""
+    seconds_left: float = math.inf
 
     def __str__(self) -> str:
         """While SLURM clears up after a job, only the reason says how it ended."""
@@ -41,7 +45,7 @@ class Status(NamedTuple):
     @property
     def was_taken_away(self) -> bool:
         """Whether it ended through no fault of its own. One that fails is given a reason."""
-        return self.state in _TAKEN_AWAY or self == Status("COMPLETING")
+        return self.state in _TAKEN_AWAY or (self.state == "COMPLETING" and not self.reason)
 
     @property
     def has_left_the_queue(self) -> bool:
@@ -59,6 +63,7 @@ class _Job:
     """The last time that it ran a trial, or that a trial waited."""
     status: Status
     queued_s: float = 0.0
+    ends_at: float = math.inf
     has_had_worker: bool = False
 
 
@@ -121,8 +126,11 @@ class Autoscaler:
             status = listed.get(name, FORGOTTEN)
             if not status.is_alive:
                 ended[name] = status
-            elif job.status.is_queued:
+                continue
+            if job.status.is_queued:
                 job.status, job.queued_s = status, asked_at - job.submitted_at
+            if not status.is_queued:
+                job.ends_at = asked_at + status.seconds_left
         return ended
 
     def has_failed(self, job: str, status: Status) -> bool:
@@ -137,6 +145,15 @@ class Autoscaler:
         if not trial_waits or now < self._retry_at:
             return 0
         return max(0, self.most_jobs - len(self._jobs))
+
+    def expiring_jobs(self, now: float) -> list[str]:
+        """List the jobs whose trials should save now, and move to other jobs."""
+        expiring = []
+        for name, job in self._jobs.items():
+            length_s = job.ends_at - (job.submitted_at + job.queued_s)
+            if job.has_had_worker and job.ends_at - now < min(_SAVING_S, _SAVING_SHARE * length_s):
+                expiring.append(name)
+        return expiring
 
     def idle_jobs(self, now: float) -> list[str]:
         """List the jobs to give back, whether they are running or still queued."""

@@ -18,7 +18,7 @@ from ..._driver.slots.resources import Machine, SlotPlan, most_at_once, plan_slo
 from ..._space.settings import Settings
 from ..._space.space import Space
 from ..._worker.job import Job
-from ..._worker.messages import Completed, Failed
+from ..._worker.messages import Completed, Failed, Interrupted
 from ..backend import RayBackend, running_ray
 from ..cluster import Cluster
 from .autoscaler import RETRY_S, Autoscaler, Status
@@ -72,6 +72,8 @@ class SlurmBackend(RayBackend):
         """The job of each Ray node that has joined."""
         self._is_sized = self._was_accepted = False
         self._last_warning = ""
+        self._saving: set[str] = set()
+        """The slots whose trials have been asked to save."""
         self._lost: list[Lost] = []
         self._poller = ThreadPoolExecutor(1, "squeue")  # a busy SLURM takes seconds to answer
         self._listing: Future[_Listing] | None = None
@@ -82,14 +84,18 @@ class SlurmBackend(RayBackend):
 
     def scale(self, busy: Collection[str], trial_waits: bool) -> None:
         now, autoscaler = time.monotonic(), self._autoscaler
-        autoscaler.note_demand({j for slot in busy for j in self._jobs_of(slot)}, trial_waits, now)
+        busy_jobs = {job for slot in busy for job in self._jobs_of(slot)}
+        autoscaler.note_demand(busy_jobs, trial_waits, now)
         self._poll(now)
         if now - self._looked >= _LOOK_S:
             self._look_at_nodes()
         for job in autoscaler.idle_jobs(now):
-            log.info("Job %s is given back, since no trial is waiting.", job)
-            self._drop(job, "its job was given back")
-            self._queue.cancel(job)
+            self._give_back(job, "no trial is waiting")
+        for job in autoscaler.expiring_jobs(now):
+            if job in busy_jobs:
+                self._have_trials_save(job)
+            else:
+                self._give_back(job, "its time is nearly up")
         for _ in range(autoscaler.jobs_to_submit(trial_waits, now)):
             if not self._submit():
                 break
@@ -113,6 +119,9 @@ class SlurmBackend(RayBackend):
                 self._autoscaler.note_worker(job)
                 if job not in self._autoscaler:  # it ended while the worker was starting
                     lost.append(Lost(slot, f"job {job} has ended", with_node=True))
+        for event in events:  # a trial that has saved is to resume in another job
+            if isinstance(event, Delivered) and isinstance(event.result, Interrupted):
+                lost.append(Lost(event.slot, "its job's time is nearly up", with_node=True))
         return [*events, *lost]
 
     def close(self) -> None:
@@ -126,6 +135,21 @@ class SlurmBackend(RayBackend):
     def _jobs_of(self, slot: str) -> set[str]:
         nodes = {place.node for place in self._places.get(slot, ())}
         return {self._job_of[node] for node in nodes & self._job_of.keys()}
+
+    def _slots_in(self, job: str) -> list[str]:
+        return [slot for slot in self._places if job in self._jobs_of(slot)]
+
+    def _have_trials_save(self, job: str) -> None:
+        """Ask as Ctrl-C would. Code with its own loop cannot be asked, and trains to the end."""
+        self._leave_out(job)
+        for slot in set(self._slots_in(job)) - self._saving:
+            self._saving.add(slot)
+            self._mailbox.interrupt.remote(slot)
+
+    def _give_back(self, job: str, why: str) -> None:
+        log.info("Job %s is given back, since %s.", job, why)
+        self._drop(job, f"job {job} was given back")
+        self._queue.cancel(job)
 
     def _submit(self) -> bool:
         """Submit a job, and return whether SLURM took it."""
@@ -194,11 +218,13 @@ class SlurmBackend(RayBackend):
         """Give up a job's slots now. Ray may take a minute to miss its node."""
         self._autoscaler.forget(job)
         self._changed_at = time.monotonic()
-        slots = [slot for slot in self._places if job in self._jobs_of(slot)]
-        self._lost += [Lost(slot, reason, with_node=True) for slot in slots]
+        self._lost += [Lost(slot, reason, with_node=True) for slot in self._slots_in(job)]
+        self._leave_out(job)
+        self._replan()
+
+    def _leave_out(self, job: str) -> None:
         for node in [node for node, its_job in self._job_of.items() if its_job == job]:
             self._nodes.leave_out(node)
-        self._replan()
 
     def _look_at_nodes(self) -> None:
         self._looked = time.monotonic()

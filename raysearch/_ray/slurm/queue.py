@@ -3,6 +3,7 @@
 submitit would follow them with `sacct`, which needs an accounting database and lags behind.
 """
 
+import math
 import os
 import re
 import secrets
@@ -126,10 +127,13 @@ class Queue:
     def list_jobs(self) -> dict[str, Status] | None:
         """Return each job's status by its id, or None if SLURM does not answer."""
         which = ("--all", "--states=all", f"--user={os.getuid()}", f"--name={self.name}")
-        rows = _rows("squeue", *which, columns=("%i", "%T", "%r"))
+        rows = _rows("squeue", *which, columns=("%i", "%T", "%L", "%r"))
         if rows is None:
             return None
-        return {job: Status(state, "" if why == "None" else why) for job, state, why in rows}
+        return {
+            job: Status(state, "" if reason == "None" else reason, _seconds(time_left))
+            for job, state, time_left, reason in rows
+        }
 
     def cancel(self, *jobs: str) -> None:
         if jobs:
@@ -178,6 +182,14 @@ def _sbatch(options: Options) -> list[str]:
     unwanted = overruled | {"CUDA_VISIBLE_DEVICES", "SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_WAIT"}
     unwanted |= {name for name in os.environ if name.startswith("SLURM_")} - {*_CLUSTER_VARIABLES}
     return _without(unwanted & os.environ.keys(), "sbatch")
+
+
+def _seconds(time_left: str) -> float:
+    """Read [[days-]hours:]minutes:seconds. SLURM writes a word for a job that has no limit."""
+    parts = re.split("[-:]", time_left)[::-1]
+    if not all(part.isdecimal() for part in parts):
+        return math.inf
+    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
 
 
 def _unfiltered(*command: str) -> list[str]:
