@@ -28,12 +28,15 @@ from .._worker.messages import Segment
 from .cluster import Cluster, node_selector, ray_cluster
 from .mailbox import Mailbox
 from .nodes import Nodes
-from .orders import Enrolled, SlotOrder
+from .orders import Registered, SlotOrder
 from .transfer import pack_segment
 
 log = logging.getLogger("raysearch")
 
-_LOOK_S, _PATIENCE_S = 5, 60
+_NODE_CHECK_S = 5
+# A study that has no worker says so after a minute, and then every ten.
+_FIRST_NOTICE_S, _LATER_NOTICE_S = 60, 600
+_CPUS_TO_START_A_TRAINER = 2
 _HEAD_START_S = 3  # the first worker is still importing the trainable
 
 
@@ -70,6 +73,8 @@ def running_ray(
 
 
 class RayBackend:
+    """The `Backend` whose slots are Ray actors, on this machine or on a cluster."""
+
     def __init__(self, space: Space, job: Job, cluster: Cluster, machine: Machine) -> None:
         from .tune_slots import TuneSlots
 
@@ -78,33 +83,38 @@ class RayBackend:
         self._node = ray.get_runtime_context().get_node_id()
         self._mailbox = self._new_mailbox()
         self._nodes = Nodes(space, cluster)
-        self._plan, self._looked, self._starved = self._first_plan(), *[time.monotonic()] * 2
+        self._plan = self._first_plan()
+        self._nodes_checked_at = time.monotonic()
+        self._notice_at = time.monotonic() + _FIRST_NOTICE_S
         self._ends: deque[tuple[str, str]] = deque()
         self._tune = TuneSlots(cluster.scratch, lambda *end: self._ends.append(end))
         self._places: dict[str, list[Place]] = {}
         """For each open slot, where those of its workers are that have started."""
         self._folders: dict[str, Path] = defaultdict(Path)
+        """For each slot, the folder of its latest trial."""
         self._actors: dict[str, list[Any]] = defaultdict(list)
         self._collecting: Any = None
-        # A trainer keeps about two cores busy while it starts. If all started at once on a small
-        # machine, the first trial would wait for every one of them.
-        staggers = cluster.is_own and self._in_trainer
-        self._first_slots = max(1, machine.cpus // 2) if staggers else None
+        """The pending call that fetches the mailbox's messages."""
+        # If all trainers started at once on a small machine, the first trial would wait for every
+        # one of them.
+        staggers = cluster.is_local and self._in_trainer
+        at_once = max(1, machine.cpus // _CPUS_TO_START_A_TRAINER)
+        self._first_slots = at_once if staggers else None
         self._all_slots_at = math.inf
 
     def plan(self) -> SlotPlan:
         now = time.monotonic()
         if self._first_slots and now < self._all_slots_at:
             return replace(self._plan, count=min(self._plan.count, self._first_slots))
-        if self._cluster.is_own or now - self._looked < _LOOK_S:
+        if self._cluster.is_local or now - self._nodes_checked_at < _NODE_CHECK_S:
             return self._plan
-        before, self._plan, self._looked = self._plan, self._nodes.plan(self._plan), now
+        before, self._plan, self._nodes_checked_at = self._plan, self._nodes.plan(self._plan), now
         if self._plan != before:
             log.info("The cluster has changed. Slots: %s", self._plan)
         if any(self._places.values()):
-            self._starved = now
-        elif now - self._starved > _PATIENCE_S:
-            self._starved = now + 9 * _PATIENCE_S
+            self._notice_at = now + _FIRST_NOTICE_S
+        elif now > self._notice_at:
+            self._notice_at = now + _LATER_NOTICE_S
             log.info("No worker has started yet: waiting for a node with %s free.", self._plan.each)
         return self._plan
 
@@ -125,7 +135,7 @@ class RayBackend:
                 mailbox=self._mailbox,
                 driver_node=self._node,
                 scratch=self._cluster.scratch,
-                on_loopback=self._cluster.is_own,
+                on_loopback=self._cluster.is_local,
                 beside=beside,
                 excluded=self._nodes.excluded,
                 working_dir=self._nodes.working_dir,
@@ -147,6 +157,7 @@ class RayBackend:
     def receive(self, timeout_s: float) -> Sequence[Event]:
         if self._tune.error:
             raise _ray_failed(self._tune.error) from self._tune.error
+        # The mailbox waits for half of the time, so that its answer arrives within the whole.
         self._collecting = self._collecting or self._mailbox.collect.remote(timeout_s / 2)
         events: list[Event] = []
         if ray.wait([self._collecting], timeout=timeout_s)[0]:
@@ -158,7 +169,7 @@ class RayBackend:
                 return [Lost(slot, "the mailbox actor died") for slot in self._places]
             except ray.exceptions.RayError as error:
                 raise _ray_failed(error) from error
-            events += filter(None, (self._open(*message) for message in messages))
+            events += filter(None, (self._unwrap(*message) for message in messages))
         while self._ends:
             slot, reason = self._ends.popleft()
             events.append(Lost(slot, reason, self._lost_its_node(slot)))
@@ -177,16 +188,16 @@ class RayBackend:
 
     def _first_plan(self) -> SlotPlan:
         plan = self._nodes.plan()
-        if not self._cluster.is_own:
+        if not self._cluster.is_local:
             log.info("Slots: %s", plan)
         return plan
 
     def _kill(self, slot: str) -> None:
         """Kill a slot's actors, since a worker that hangs would never ask for another order."""
-        enrolled = self._actors.pop(slot, ())
-        for actor, _ in enrolled:
+        registered = self._actors.pop(slot, ())
+        for actor, _ in registered:
             ray.kill(actor)
-        for _, group in enrolled:
+        for _, group in registered:
             if group:
                 ray.util.remove_placement_group(group)
 
@@ -195,12 +206,13 @@ class RayBackend:
         options = {"num_cpus": 0, "label_selector": node_selector(self._node)}
         return ray.remote(Mailbox).options(**options).remote()
 
-    def _open(self, pickled: bytes, attached: list[Any] | None) -> Event | None:
-        event: Event | Enrolled = pickle.loads(pickled)
+    def _unwrap(self, pickled: bytes, attached: list[Any] | None) -> Event | None:
+        """Store what is attached to a message, and return its event if the main loop needs it."""
+        event: Event | Registered = pickle.loads(pickled)
         slot = event.slot
         try:
             attachment = ray.get(attached[0]) if attached else None
-            if isinstance(event, Enrolled):
+            if isinstance(event, Registered):
                 self._actors[slot].append(attachment)
             elif attachment and slot in self._places:
                 attachment.unpack(self._folders[slot])
@@ -210,7 +222,7 @@ class RayBackend:
             self._kill(slot)
             return None
         match event:
-            case Enrolled():
+            case Registered():
                 return None
             case Started(_, place):
                 self._places[slot].append(place)

@@ -21,17 +21,21 @@ from . import compat
 _NODE_LABEL = "ray.io/node-id"
 _SETUP_HOOK = "raysearch._base.garbage.collect_rarely"
 _STORE_SHARE, _LEAST_STORE_MB = 0.25, 100  # Ray refuses a store of under 75 MB
+# A socket's path must fit in 107 bytes, most of which Ray's own names take.
+_LONGEST_TEMP_PATH = 11
 _QUIET = {"log_to_driver": False, "configure_logging": False}
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The Ray that a study runs on."""
+
     scratch: Path
     """For Tune's and Train's own state, which is disposable."""
     dashboard: str | None
     token_file: Path | None = None
-    is_own: bool = False
-    """Whether we started it: one machine, on loopback, that nothing else uses."""
+    is_local: bool = False
+    """Whether it is this machine alone, on loopback, and nothing else uses it."""
 
 
 @contextmanager
@@ -52,9 +56,9 @@ def ray_cluster(
 
 
 def new_scratch() -> Path:
-    """Make a private folder with a short path, since those of Ray's sockets must fit 107 bytes."""
-    roomy = len(tempfile.gettempdir()) < 12
-    return Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if roomy else "/tmp"))
+    """Make a private folder whose path is short enough for Ray's sockets."""
+    is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH
+    return Path(tempfile.mkdtemp(prefix="raysearch-", dir=None if is_short else "/tmp"))
 
 
 def ray_variables(machine: Machine, token: Path, host: str | None) -> dict[str, str | None]:
@@ -132,8 +136,10 @@ def _started(machine: Machine, scratch: Path, host: str | None) -> Iterator[Clus
                     **compat.init_options(str(scratch / "r"), host),
                     **_QUIET,
                 )
-            locked = settings["RAY_AUTH_MODE"] == "token"
-            yield Cluster(scratch, context.dashboard_url, token if locked else None, host is None)
+            needs_token = settings["RAY_AUTH_MODE"] == "token"
+            yield Cluster(
+                scratch, context.dashboard_url, token if needs_token else None, host is None
+            )
         finally:
             ray.shutdown()
 

@@ -13,26 +13,35 @@ _unlisted = ray.method(enable_task_events=False)
 
 @dataclass
 class _Box:
+    """The part of the mailbox that belongs to one slot."""
+
     orders: dict[int, asyncio.Queue[Any]] = field(
         default_factory=lambda: defaultdict(asyncio.Queue)
     )
     """By rank."""
-    handed_in: asyncio.Event = field(default_factory=asyncio.Event)
+    delivered: asyncio.Event = field(default_factory=asyncio.Event)
     is_interrupted: bool = False
 
 
 class Mailbox:
-    """Messages pass through as pickled bytes or object references, which it never opens."""
+    """The actor that queues orders for the workers, and messages for the driver.
+
+    They pass through as pickled bytes or object references, which it never opens.
+    """
 
     def __init__(self) -> None:
         self._boxes: dict[str, _Box] = defaultdict(_Box)
         self._messages: list[Any] = []
-        self._has_messages, self._stored = asyncio.Event(), asyncio.Event()
+        self._has_messages = asyncio.Event()
+        self._stored = asyncio.Event()
+        """Set once the driver has stored the messages that it has yet to collect."""
         self._being_stored = asyncio.Event()
+        """The same, for the messages that it collected last."""
         self._stopping = False
 
     @_unlisted
     async def send(self, slot: str, workers: int, order: Any) -> None:
+        """Queue an order for each of a slot's workers."""
         for rank in range(workers):
             self._boxes[slot].orders[rank].put_nowait(order)
 
@@ -54,17 +63,17 @@ class Mailbox:
         return self._stopping or self._boxes[slot].is_interrupted
 
     @_unlisted
-    async def hand_in(self, slot: str, message: Any) -> None:
+    async def deliver(self, slot: str, message: Any) -> None:
         """Pass a result to the driver, and wait until it is on the driver's disk."""
         box, stored = self._boxes[slot], self._stored
-        box.handed_in.set()
-        box.handed_in = asyncio.Event()
+        box.delivered.set()
+        box.delivered = asyncio.Event()
         await self.post(message)
         await stored.wait()
 
     async def training(self, slot: str) -> None:
         """Last until the slot's next result, so that the dashboard lists the time up to it."""
-        await self._boxes[slot].handed_in.wait()
+        await self._boxes[slot].delivered.wait()
 
     @_unlisted
     async def collect(self, timeout_s: float) -> list[Any]:

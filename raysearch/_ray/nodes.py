@@ -15,22 +15,27 @@ from .cluster import Cluster, node_selector
 
 log = logging.getLogger("raysearch")
 
-_ANSWER_S = 120
+_PROBE_TIMEOUT_S = 120
+_ERROR_CHARACTERS = 200
 
 
 class Nodes:
+    """The nodes of the cluster. Each new one is probed for raysearch and for the study's data."""
+
     def __init__(self, space: Space, cluster: Cluster) -> None:
-        self._space, self._own = space, ray.get_runtime_context().get_node_id()
-        self._may_grow = not cluster.is_own
-        self._fit = {self._own}
+        self._space = space
+        self._may_grow = not cluster.is_local
+        self._fit = {ray.get_runtime_context().get_node_id()}
+        """The ids of the nodes that can train. The driver's own needs no probe."""
         self._leaving: set[str] = set()
         self._asked: dict[str, Any] = {}
+        """The probes that have not answered, by their nodes' ids."""
         self._left_behind: tuple[str, ...] = ()
         self.unfit: dict[str, str] = {}
         """Why each of these nodes cannot train, by its id."""
         self.working_dir: list[Any] = []
         """The reference of the `WorkingDir`, if there may be other nodes."""
-        if not cluster.is_own:
+        if not cluster.is_local:
             packed = pack(space)
             self.working_dir, self._left_behind = [ray.put(packed)], packed.left_behind
 
@@ -46,7 +51,7 @@ class Nodes:
     def machines(self, first: bool = False) -> list[Machine]:
         """List the nodes that can train. Only the `first` call waits for new nodes to answer."""
         alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-        self._inspect(alive, first)
+        self._probe_new_nodes(alive, first)
         usable = (self._fit & alive.keys()) - self._leaving
         return [_machine(alive[key]["Resources"]) for key in usable]
 
@@ -58,13 +63,13 @@ class Nodes:
     def excluded(self) -> tuple[str, ...]:
         return (*self.unfit, *self._leaving)
 
-    def _inspect(self, alive: dict[str, Any], first: bool) -> None:
+    def _probe_new_nodes(self, alive: dict[str, Any], first: bool) -> None:
         for key in alive.keys() - self._fit - self.unfit.keys() - self._asked.keys():
             if alive[key]["Resources"].get("CPU"):
                 probe = ray.remote(_probe()).options(num_cpus=0, label_selector=node_selector(key))
                 self._asked[key] = probe.remote(__version__, self._left_behind)
         waiting = list(self._asked.values())
-        timeout = _ANSWER_S if first else 0
+        timeout = _PROBE_TIMEOUT_S if first else 0
         ready = ray.wait(waiting, num_returns=len(waiting), timeout=timeout)[0] if waiting else []
         faults = []
         for key, answer in [item for item in self._asked.items() if item[1] in ready]:
@@ -72,7 +77,7 @@ class Nodes:
             try:
                 lacks = ray.get(answer)
             except ray.exceptions.RayError as error:
-                lacks = f"a worker that starts ({str(error)[-200:]})"
+                lacks = f"a worker that starts ({str(error)[-_ERROR_CHARACTERS:]})"
             if not lacks:
                 self._fit.add(key)
             elif key in alive and key not in self._leaving:

@@ -13,13 +13,13 @@ from .._worker.job import Job
 
 
 @dataclass(frozen=True)
-class Enrolled:
-    """An actor has begun to work for a slot. Its handle comes along, for the driver to kill it."""
+class Registered:
+    """The event that an actor works for a slot. Its handle is attached, so it can be killed."""
 
     slot: str
 
 
-def message(event: Event | Enrolled, attachment: Any = None) -> tuple[bytes, list[Any] | None]:
+def message(event: Event | Registered, attachment: Any = None) -> tuple[bytes, list[Any] | None]:
     """Wrap an event so that the mailbox need not import what it holds."""
     return pickle.dumps(event), None if attachment is None else [ray.put(attachment)]
 
@@ -52,7 +52,7 @@ class SlotOrder:
         gpus = self.beside.gpus if self.beside else ""
         return {"CUDA_VISIBLE_DEVICES": gpus, "HIP_VISIBLE_DEVICES": gpus}  # the second for ROCm
 
-    def enrol(self, group: Any = None) -> None:
+    def register(self, group: Any = None) -> None:
         """Tell the driver of the calling actor, and of a placement group to remove with it."""
         myself = ray.get_runtime_context().current_actor
-        ray.get(self.mailbox.post.remote(message(Enrolled(self.slot), (myself, group))))
+        ray.get(self.mailbox.post.remote(message(Registered(self.slot), (myself, group))))

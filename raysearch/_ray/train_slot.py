@@ -21,12 +21,14 @@ _COLLECTIVE_S = 86_400
 
 
 class _SharedDevices(Backend):
+    """A backend of Train's that sets up no process group."""
+
     share_cuda_visible_devices = True  # NCCL needs to see the other workers' GPUs
 
 
 @dataclass
 class NoRendezvous(BackendConfig):
-    """Stands in for `TorchConfig`, whose rendezvous listens on every interface.
+    """A stand-in for `TorchConfig`, whose rendezvous listens on every interface.
 
     One worker needs no rendezvous, and the workers of a Ray that we started meet in a file.
     """
@@ -73,7 +75,7 @@ def serve(config: dict[str, Any]) -> None:
 
     order: SlotOrder = ray.get(config["order"][0])
     # Train frees a killed trainer's resources only on a cluster that has a dashboard.
-    order.enrol(ray.util.get_current_placement_group())
+    order.register(ray.util.get_current_placement_group())
     device = take_device(order, ray.train.get_context().get_world_rank())
     if device.workers > 1 and order.on_loopback:
         import torch.distributed

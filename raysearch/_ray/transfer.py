@@ -14,7 +14,7 @@ from .._base.files import remove, written_whole
 from .._study.trial_files import TrialFiles
 from .._worker.messages import End, Result, Segment, Waiting
 
-_CHUNK = 2**25
+_CHUNK_BYTES = 32 * 2**20  # a checkpoint may be larger than the object store
 
 T = TypeVar("T")
 
@@ -31,6 +31,7 @@ class Shipment:
     """The chunks to append to output.txt."""
 
     def unpack(self, folder: Path) -> None:
+        """Write the files into the trial's folder on this node."""
         for name, (status, chunks) in self.files.items():
             with written_whole(folder / name) as staged:
                 staged.touch(status.st_mode)
@@ -53,7 +54,7 @@ class Shipment:
 
 
 def _chunks(file: BinaryIO) -> list[Any]:
-    return [ray.put(chunk) for chunk in iter(lambda: file.read(_CHUNK), b"")]
+    return [ray.put(chunk) for chunk in iter(lambda: file.read(_CHUNK_BYTES), b"")]
 
 
 def pack(folder: Path, paths: Iterable[Path]) -> Shipment:
@@ -92,6 +93,7 @@ class Mirror:
         return replace(shipment.relocate(segment, folder), folder=folder)
 
     def new_output(self) -> Shipment | None:
+        """Pack what the trial has printed since the last call."""
         with self._lock:
             if self._files is None or not self._files.output.exists():
                 return None

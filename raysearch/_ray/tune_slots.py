@@ -24,8 +24,8 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # never, since Tune's state is not restored
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # every slot is placed at once
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
 }
 # The watcher would be one more process for every slot, and we do not listen to it.
@@ -33,7 +33,10 @@ _LEAN_TRAIN = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 
 
 class Slot(tune.Trainable):
-    """Runs a program or a function in Tune's own actor, and a class in a `TorchTrainer`."""
+    """A slot, as a trainable of Tune's.
+
+    It runs a program or a function in Tune's own actor, and a class in a `TorchTrainer`.
+    """
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -42,7 +45,7 @@ class Slot(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         order: SlotOrder = ray.get(self.config["order"].reference)
-        order.enrol()
+        order.register()
         if order.in_trainer:
             with environment(_LEAN_TRAIN):
                 train_slot.fit(order)
@@ -52,7 +55,7 @@ class Slot(tune.Trainable):
 
 
 class _Opaque:
-    """Tune copies its configs and saves them as JSON. This keeps an order out of both."""
+    """A reference to an order, which keeps it out of the configs that Tune copies and saves."""
 
     def __init__(self, order: SlotOrder) -> None:
         self.reference = ray.put(order)
@@ -62,7 +65,7 @@ class _Opaque:
 
 
 class TuneSlots:
-    """Runs Tune in a thread. `on_end` hears of each slot that ends, and of why."""
+    """One run of Tune, in a thread. `on_end` is called with each slot that ends, and why."""
 
     def __init__(self, scratch: Path, on_end: Callable[[str, str], None]) -> None:
         self._scratch, self.on_end = scratch, on_end
@@ -113,6 +116,8 @@ class TuneSlots:
 
 
 class _Orders(Searcher):
+    """A searcher that suggests the slots which the driver has opened."""
+
     def __init__(self, slots: TuneSlots) -> None:
         super().__init__()
         self._slots = slots
@@ -136,6 +141,8 @@ class _Orders(Searcher):
 
 
 class _Ends(tune.Callback):
+    """A callback that tells the driver of each slot that ends."""
+
     def __init__(self, slots: TuneSlots) -> None:
         self._slots = slots
 
@@ -150,6 +157,8 @@ class _Ends(tune.Callback):
 
 
 class _Stop(tune.Stopper):
+    """A stopper that ends Tune's run when the study closes."""
+
     def __init__(self, slots: TuneSlots) -> None:
         self._slots = slots
 

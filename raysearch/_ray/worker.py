@@ -46,6 +46,8 @@ def place_of(order: SlotOrder, node: str) -> Place:
 
 
 class Worker:
+    """A process of a slot. It takes segments from the mailbox, trains them and posts results."""
+
     def __init__(self, order: SlotOrder, device: Device) -> None:
         self._order, self._mailbox, self._rank = order, order.mailbox, device.rank
         self._node = ray.get_runtime_context().get_node_id()
@@ -56,7 +58,7 @@ class Worker:
             self._root = self._working_dir.unpack(cache_folder() / "working_dirs")
             self._mirror = Mirror(Path(tempfile.mkdtemp(prefix="raysearch-")) / "trials")
         paths = {name: getattr(order.job, name) for name in ("trainable", "folder")}
-        job = replace(order.job, **self._local(paths))
+        job = replace(order.job, **self._relocated(paths))
         with suppress(OSError):  # another node need not have a built-in trainable's folder
             os.chdir(job.folder)
         if isinstance(job, ClassJob):
@@ -67,12 +69,13 @@ class Worker:
         self._runner = make_runner(job, device, self._heartbeat.on_step, self._runs_ahead)
 
     def serve(self) -> None:
+        """Run one segment after another. It never returns: the driver kills the actor."""
         slot, place = self._order.slot, place_of(self._order, self._node)
         ray.get(self._mailbox.post.remote(message(Started(slot, place))))
         collect_as_usual()
         if self._rank == 0:
             self._heartbeat.start()
-        with ThreadPoolExecutor(1) as courier:
+        with ThreadPoolExecutor(1) as sender:
             while True:
                 segment, shipment = ray.get(ray.get(self._mailbox.take.remote(slot, self._rank))[0])
                 print(
@@ -83,29 +86,29 @@ class Worker:
                 if self._mirror:
                     segment = self._mirror.begin(segment, shipment)
                 self._heartbeat.begin(segment.trial, segment.start)
-                self._run(replace(segment, params=self._local(segment.params)), courier)
+                self._run(replace(segment, params=self._relocated(segment.params)), sender)
                 self._heartbeat.begin(None)
 
-    def _run(self, segment: Segment, courier: ThreadPoolExecutor) -> None:
-        under_way: Future[None] | None = None
+    def _run(self, segment: Segment, sender: ThreadPoolExecutor) -> None:
+        sending: Future[None] | None = None
         self._list_in_dashboard(segment)
         for result in self._runner.run(segment):
             # After an error on one worker, the others may be waiting for it in a collective.
-            strands = isinstance(result, Failed) and result.cause != Cause.DIVERGED
-            if isinstance(result, Failed) and strands and self._order.plan.workers > 1:
+            strands_others = isinstance(result, Failed) and result.cause != Cause.DIVERGED
+            if isinstance(result, Failed) and strands_others and self._order.plan.workers > 1:
                 result = replace(result, needs_restart=True)
-            if under_way:
-                under_way.result()
-            if self._rank == 0 or strands:
-                under_way = courier.submit(self._hand_in, result, segment)
+            if sending:
+                sending.result()
+            if self._rank == 0 or strands_others:
+                sending = sender.submit(self._deliver, result, segment)
                 if not self._runs_ahead:
-                    under_way.result()
+                    sending.result()
             elif self._mirror:
                 self._mirror.release_after(result)
-        if under_way:
-            under_way.result()
+        if sending:
+            sending.result()
 
-    def _hand_in(self, result: Result, segment: Segment) -> None:
+    def _deliver(self, result: Result, segment: Segment) -> None:
         if isinstance(result, Reported):
             try:
                 result = result.written()
@@ -113,7 +116,7 @@ class Worker:
                 result = Failed(f"{type(error).__name__}: {error}", needs_restart=True)
         shipment = self._mirror.pack_result(result) if self._mirror else None
         delivery = message(Delivered(self._order.slot, result), shipment)
-        ray.get(self._mailbox.hand_in.remote(self._order.slot, delivery))
+        ray.get(self._mailbox.deliver.remote(self._order.slot, delivery))
         if isinstance(result, Reported) and result.report.step < segment.stop:
             self._list_in_dashboard(segment)
 
@@ -127,5 +130,6 @@ class Worker:
         slot = self._order.slot
         return ray.get(self._mailbox.beat.remote(slot, message(Alive(slot, beat), printed)))
 
-    def _local(self, value: Any) -> Any:
+    def _relocated(self, value: Any) -> Any:
+        """Point the driver's paths in a value at their copies on this node."""
         return self._working_dir.relocate(value, self._root) if self._working_dir else value

@@ -25,8 +25,9 @@ _MOST_REQUESTS = 100
 
 
 class TuneSearcher(Searcher):
-    """The searcher hears of a trial once, when that first rests, with its score by then.
+    """An adapter that lets a `ray.tune.search.Searcher` propose the parameters.
 
+    The searcher hears of a trial once, when the trial first pauses or ends, with its score by then.
     Its state is not stored. After a resume it is given the old trials as evaluated points. If it
     takes none, it is answered from the record whenever it proposes one of them again.
     """

@@ -29,7 +29,7 @@ from .queue import Queue, Refusal, address_seen_from, list_partition, open_queue
 log = logging.getLogger("raysearch")
 
 _NO_ROOM = Machine(cpus=0, gpus=0)
-_LOOK_S = 2
+_NODE_CHECK_S = 2
 # Sites ask that `squeue` be called seldom. The pause grows with the time since the last change.
 _LEAST_POLL_S, _MOST_POLL_S, _POLL_SHARE = 2, 60, 0.25
 
@@ -87,8 +87,8 @@ class SlurmBackend(RayBackend):
         busy_jobs = {job for slot in busy for job in self._jobs_of(slot)}
         autoscaler.note_demand(busy_jobs, trial_waits, now)
         self._poll(now)
-        if now - self._looked >= _LOOK_S:
-            self._look_at_nodes()
+        if now - self._nodes_checked_at >= _NODE_CHECK_S:
+            self._check_nodes()
         for job in autoscaler.idle_jobs(now):
             self._give_back(job, "no trial is waiting")
         for job in autoscaler.expiring_jobs(now):
@@ -110,7 +110,7 @@ class SlurmBackend(RayBackend):
         if any(map(_may_be_slurms_doing, events)):
             self._take_listing(*self._list_jobs())
         if started := [event.slot for event in events if isinstance(event, Started)]:
-            self._look_at_nodes()
+            self._check_nodes()
         lost, self._lost = self._lost, []
         cut_off = {event.slot for event in lost}
         events = [e for e in events if not (e.slot in cut_off and _may_be_slurms_doing(e))]
@@ -226,8 +226,8 @@ class SlurmBackend(RayBackend):
         for node in [node for node, its_job in self._job_of.items() if its_job == job]:
             self._nodes.leave_out(node)
 
-    def _look_at_nodes(self) -> None:
-        self._looked = time.monotonic()
+    def _check_nodes(self) -> None:
+        self._nodes_checked_at = time.monotonic()
         for node in ray.nodes():
             key, job = node["NodeID"], node["Labels"].get(JOB_LABEL)
             if job is None:

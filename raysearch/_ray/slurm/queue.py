@@ -169,6 +169,8 @@ def try_a_job(resources: Resources) -> str:
 
 
 class _Executor(submitit.SlurmExecutor):
+    """The executor of submitit, with the environment of `_sbatch`."""
+
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         return [*_sbatch(self.parameters["additional_parameters"]), str(submission_file_path)]
 

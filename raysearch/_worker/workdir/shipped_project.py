@@ -15,11 +15,18 @@ from ..._space.space import Space
 from ..._study.problem.given_paths import in_values
 from ..._trainable.user_code import in_file, registered_names
 
-_DATA_BYTES, _FOLDER_BYTES, _MOST_FILES = 256 * 2**20, 32 * 2**20, 20_000
+# All of it is held in memory and sent to every node, hence these limits.
+_DATA_BYTES = 256 * 2**20
+"""The most data that travels, in all."""
+_FOLDER_BYTES = 32 * 2**20
+"""Of a larger folder of code, only the .py files travel."""
+_MOST_FILES = 20_000
 
 
 @dataclass(frozen=True)
 class WorkingDir:
+    """The files that travel to other nodes, as with the `working_dir` of Ray's own jobs."""
+
     files: dict[str, bytes]
     """By absolute path. A node lays them out alike under a folder of its own."""
     executable: tuple[str, ...]
@@ -29,6 +36,7 @@ class WorkingDir:
     """Too large to travel: every node must have them at the same paths."""
 
     def unpack(self, cache: Path) -> Path:
+        """Write the files under `cache`, once for each node, and return their root."""
         digest = hashlib.sha256(ascii((self.executable, self.folders, self.left_behind)).encode())
         for name, content in sorted(self.files.items()):
             digest.update(ascii((name, len(content))).encode() + content)
@@ -48,7 +56,7 @@ class WorkingDir:
         return root
 
     def relocate(self, value: Any, root: Path) -> Any:
-        """`value` with each path that travelled pointing at its copy."""
+        """Return `value` with each path that travelled pointing at its copy."""
         if isinstance(value, dict):
             return {key: self.relocate(item, root) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -59,6 +67,7 @@ class WorkingDir:
 
 
 def pack(space: Space) -> WorkingDir:
+    """Pack the user's code, and as many of the space's paths as fit, the smallest first."""
     texts = in_values([space.settings.trainable, space.tree])
     named = {path for text in texts if (path := _named_path(text)) and path.exists()}
     folders = {path.parent for path in named if path.suffix == ".py"}
