@@ -131,7 +131,9 @@ def _leave_report(folder: StudyFolder) -> None:
             log_report(folder, write_report(folder.path, running=False))
         except Exception as error:
             log.debug("The report failed", exc_info=True)
-            log.warning("The report was not written, or not sent to MLflow: %s", str(error)[:200])
+            log.warning(
+                "The HTML report was not written, or not sent to MLflow: %s", str(error)[:200]
+            )
 
 
 def _end_live_report(folder: StudyFolder) -> None:

@@ -31,6 +31,8 @@ def fixed_console() -> Iterator[None]:
 
 
 class _Console(Console):
+    """A Rich console that outlives a closed pipe."""
+
     def on_broken_pipe(self) -> None:
         """Drop further output. Rich would exit, so `raysearch tune | head` would stop a study."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())

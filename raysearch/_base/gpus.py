@@ -22,6 +22,8 @@ _NO_GPU = "To train on the CPU instead, set resources.gpus=0."
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU of this machine."""
+
     index: str
     uuid: str
     name: str

@@ -18,6 +18,8 @@ _LIBRARIES = ("ray", "mlflow", "optuna", "alembic", "py.warnings")
 
 
 class _ToTerminal(logging.Handler):
+    """A log handler that prints our messages on the console."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             console.say(f"Warning: {hide_password(record.getMessage())}", "yellow")
@@ -26,7 +28,7 @@ class _ToTerminal(logging.Handler):
 
 
 class _LogFile(RotatingFileHandler):
-    """On a full disk it loses lines, and leaves it to the study to say why it stops."""
+    """The study's log file. On a full disk it loses lines, and leaves the study to say why."""
 
     def format(self, record: logging.LogRecord) -> str:
         return hide_password(super().format(record))
@@ -40,6 +42,8 @@ class _LogFile(RotatingFileHandler):
 
 
 class _ToLog(io.TextIOBase):
+    """A stream that writes to the study's log."""
+
     def write(self, written: str) -> int:
         if written.strip():
             log.debug(written.rstrip())

@@ -267,7 +267,7 @@ def report(
 
     if (to := to and user_path(to)) and to.is_dir():
         raise InputError(f"{to} is a folder. Give --to a file, such as {to / 'report.html'}.")
-    say(f"Report: {shown(write_report(study or latest_study(), to))}")
+    say(f"HTML report: {shown(write_report(study or latest_study(), to))}")
 
 
 @app.command()

@@ -9,6 +9,8 @@ from .saved import load_model
 
 @dataclass(frozen=True)
 class _Model:
+    """A trainable with the methods that MLflow expects of a model."""
+
     trainable: Trainable
 
     def predict(self, model_input: Any) -> Any:

@@ -27,6 +27,8 @@ FACTS, SPACE, WEIGHTS = "export.json", "space.yml", "weights.safetensors"
 
 @dataclass(frozen=True)
 class Saved:
+    """A class's trained model, with all that loading it takes."""
+
     space: Space
     """With every parameter fixed."""
     state: Any

@@ -126,7 +126,7 @@ class Observer:
             for action in self.at_first_update:
                 action()
         if self._is_first_rank:
-            self._writes.settle(self._describe_weights, self._reads.flush)
+            self._writes.close_count(self._describe_weights, self._reads.flush)
 
     @harmless
     def after_update(self, optimizer: Any = None) -> None:
@@ -185,7 +185,7 @@ class Observer:
         self._reads.flush()
         if self.is_first_rank:
             self._describe_weights()
-            self._writes.settle(self._describe_weights, self._reads.flush, ends=True)
+            self._writes.close_count(self._describe_weights, self._reads.flush, ends=True)
             self.stream.tell("exit")
 
     def after_fork(self) -> None:

@@ -107,7 +107,7 @@ class Writes:
                 file.size = size
         self._appended.clear()
 
-    def settle(
+    def close_count(
         self, describe: Callable[[], None], before_waiting: Callable[[], None], ends: bool = False
     ) -> None:
         """Wait until the worker holds what was written since the last update, if anything was."""
@@ -127,7 +127,7 @@ class Writes:
             unseen = written_bytes > self._explained_bytes + seen_bytes
             self._changed.clear()
             facts = {"wrote": bool(written_bytes), "unseen": unseen, "ends": ends}
-            self._stream.ask("settled", busy=self.busy, **facts)
+            self._stream.ask("count_closed", busy=self.busy, **facts)
         self._explained_bytes = 0
 
     def _find_open_files(self) -> None:

@@ -1,4 +1,4 @@
-"""Puts together the top of a report: the winner beside the defaults, and the front."""
+"""Puts together the top of the HTML report: the winner beside the defaults, and the front."""
 
 from typing import Any
 

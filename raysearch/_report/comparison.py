@@ -21,6 +21,8 @@ _SHARES_OF_TRAINING = (0.1, 0.25, 0.5, 0.75)
 
 @dataclass(frozen=True)
 class Comparison:
+    """The tables and charts that set several studies side by side."""
+
     names: list[str]
     tables: dict[str, Rows]
     """Each row has a name, and a cell for each study."""

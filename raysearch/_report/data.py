@@ -1,4 +1,4 @@
-"""The data behind a report: a study's record, and its trials on one scale."""
+"""The data behind the HTML report: a study's record, and its trials on one scale."""
 
 import math
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ class Entry:
 
 
 class ReportData:
-    """Only trials that compete are in it: the scores of an earlier problem do not compare."""
+    """A study's competing trials, placed on one scale for the HTML report."""
 
     def __init__(self, study: StudyResults, document: Document | None) -> None:
         self.study, self.document = study, document

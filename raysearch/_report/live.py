@@ -1,4 +1,4 @@
-"""Keeps a running study's report fresh, from a process of its own."""
+"""Keeps a running study's HTML report fresh, from a process of its own."""
 
 import math
 import os
@@ -15,13 +15,13 @@ from .._study.folder import StudyFolder
 _FIRST_AFTER_S = 15.0
 _LEAST_PAUSE_S = 5.0
 _PAUSE_PER_CPU_S = 30
-"""The pause after a rewrite, in units of its CPU time. So it takes about 3% of one core."""
+"""The pause after a rewrite, in units of its CPU time. Refreshing thus takes about 3% of a core."""
 
 
 class LiveReport:
-    """Call `tick` from the main loop, and `close` before the last report is written.
+    """The HTML report of a running study. Call `tick` from the main loop, and `close` at the end.
 
-    A study that ends within `after_s` of the first tick starts no process.
+    It first appears `after_s` after the first tick, so a short study starts no process.
     """
 
     def __init__(self, folder: StudyFolder, after_s: float = _FIRST_AFTER_S) -> None:
@@ -35,7 +35,7 @@ class LiveReport:
         if time.monotonic() < self._due:
             return
         self._due = math.inf
-        # The study is whole without a live report.
+        # The study is whole without it.
         with suppress(OSError), self._folder.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(self._folder.path)],
@@ -55,7 +55,7 @@ class LiveReport:
 
 
 def _keep_fresh(folder: StudyFolder) -> None:
-    """Rewrite the report whenever the record has changed."""
+    """Rewrite the HTML report whenever the record has changed."""
     from .page import write_report
 
     written_for = None
@@ -67,7 +67,7 @@ def _keep_fresh(folder: StudyFolder) -> None:
                 written_for = state
                 write_report(folder.path, running=True, check_ranges=False)
         except OSError as error:  # the disk is full, or a file went while it was being read
-            print(f"The live report was not written: {error}", file=sys.stderr)
+            print(f"The HTML report was not written: {error}", file=sys.stderr)
         time.sleep(max(_LEAST_PAUSE_S, _PAUSE_PER_CPU_S * (time.process_time() - began)))
 
 

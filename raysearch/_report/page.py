@@ -1,4 +1,4 @@
-"""Puts a report together, and writes it into its study."""
+"""Puts the HTML report together, and writes it into its study."""
 
 import math
 import time
@@ -29,7 +29,7 @@ from .trials import trial_table
 
 REPORT, NARROWED = "report.html", "narrowed.yml"
 VERSION = ".report.js"
-"""Names the latest report. A page opened from a file may load a script, but may fetch nothing."""
+"""Names the latest version. A page opened from a file may load a script, but may fetch nothing."""
 
 _LEADERS, _MOST_CAUSES = 500, 20
 
@@ -37,7 +37,7 @@ _LEADERS, _MOST_CAUSES = 500, 20
 def write_report(
     study: Path, to: Path | None = None, running: bool | None = None, check_ranges: bool = True
 ) -> Path:
-    """Write a report, by default into the study and with the narrowed space beside it.
+    """Write the HTML report, by default into the study and with the narrowed space beside it.
 
     `running` is for the study's own driver, which holds the lock that would otherwise tell. Without
     `check_ranges` the trainable is not imported, and so no narrowed space is offered.

@@ -1,4 +1,4 @@
-"""Chooses the pictures that a report shows: the leading trials', through their training."""
+"""Chooses the pictures that the HTML report shows: the leading trials', through their training."""
 
 import io
 import re
@@ -53,6 +53,8 @@ class Reel:
 
 @dataclass(frozen=True)
 class Gallery:
+    """The pictures that the HTML report shows, by name."""
+
     reels: dict[str, list[Reel]] = field(default_factory=dict)
     steps: list[int] = field(default_factory=list)
     """The steps at which any picture changes, and then the furthest that a trial shown got."""

@@ -1,4 +1,4 @@
-"""Fills the templates of the report and of the comparison."""
+"""Fills the templates of the HTML report and of the comparison."""
 
 import base64
 from collections.abc import Mapping

@@ -22,6 +22,8 @@ _KEYS = ("command", "wandb", "config", "resume", "checkpoint", "impose_schedule"
 
 @dataclass(frozen=True)
 class ShellCommand:
+    """The shell command that runs a program's trial again."""
+
     text: str
     lacks_schedule: bool
     """The trial ran under an imposed schedule, which the program alone does not apply."""

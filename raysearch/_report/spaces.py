@@ -1,4 +1,4 @@
-"""Writes the two files that a report offers: the winner's parameters, and the narrowed space."""
+"""Writes the two files that the HTML report offers: the winner's space, and the narrowed one."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +20,8 @@ _OUTDATED = ("try_first", "learn_from", "target")
 
 
 class Spaces:
+    """Writes the winner's and the narrowed search space, from the one that the study stored."""
+
     def __init__(self, data: ReportData, winner: Entry) -> None:
         assert data.document
         self._data, self._winner = data, winner
@@ -42,9 +44,7 @@ class Spaces:
         )
 
     def narrowed(self, changes: Mapping[Leaf, Any]) -> str:
-        heading = (
-            "# The space with the report's advice applied. Its defaults are the winner's values.\n"
-        )
+        heading = "# The space with the HTML report's advice applied. Its defaults are the winner's values.\n"
         if self._winner.trial.recipe:
             heading += (
                 "# Those are only its first. Its recipe, in winner.yml, changes them later.\n"

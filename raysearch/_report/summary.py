@@ -12,6 +12,8 @@ _NUMBER = re.compile(r"-?\b(0x\w+|\d[\d.]*(e[-+]?\d+)?|nan\b|inf\b)")
 
 @dataclass(frozen=True)
 class Savings:
+    """The training that a study spent, and that which early stopping saved."""
+
     stopped: int
     spent_trainings: float
     spent_s: float
@@ -22,6 +24,8 @@ class Savings:
 
 @dataclass(frozen=True)
 class Failure:
+    """The trials that failed with the same error."""
+
     error: str
     trials: list[TrialRecord]
     output: str

@@ -14,6 +14,8 @@ _MOST_METRICS = 40
 
 @dataclass(frozen=True)
 class Cell:
+    """One cell of a sortable table."""
+
     text: str
     key: float | None = None
     """The number that it sorts by. A cell with none sorts by its text."""
@@ -21,6 +23,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class TrialTable:
+    """A sortable table with a row for each trial."""
+
     headers: list[str]
     rows: list[tuple[Trial, list[Cell]]]
 

@@ -32,6 +32,8 @@ _MANIFEST, _LOCK = "study.json", ".lock"
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """The content of `study.json`: which study a folder holds. Its fields are stored keys."""
+
     format: int = FORMAT
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     name: str
@@ -66,6 +68,8 @@ class Manifest:
 
 
 class StudyFolder:
+    """The folder of a study, with the path of each of its files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path = user_path(path).resolve()
         self.notes = path / "notes.json"

@@ -31,7 +31,7 @@ def origin_of(trial: TrialRecord, files: TrialFiles) -> Checkpoint | None:
 
 @dataclass(frozen=True)
 class Origin:
-    """The model of a report."""
+    """The model of another study's report, from which a training starts."""
 
     step: int
     weights: Path

@@ -23,6 +23,8 @@ Kind = Literal["add", "stop_trial", "stop_study", "budget"]
 
 @dataclass(frozen=True)
 class Request:
+    """One change that another process asks of a study."""
+
     path: Path
     kind: Kind
     value: Any

@@ -113,8 +113,8 @@ def _append(path: Path, line: bytes) -> None:
 
 
 def _restore(path: Path) -> None:
-    """Give a record and its copy the same sound lines, so that either can be lost again."""
-    if lines := _sound_lines(path):
+    """Give a record and its copy the same intact lines, so that either can be lost again."""
+    if lines := _intact_lines(path):
         for file in (copy_of(path), path):
             mend(file, b"".join(b"\n" + line for line in lines))
 
@@ -136,7 +136,7 @@ def _read_trials(folder: StudyFolder, prefix: str) -> list[TrialRecord]:
 def _read_trial(path: Path) -> TrialRecord | None:
     latest: dict[str, Any] = {}
     reports: dict[int, Report] = {}
-    for change in map(unsealed, _sound_lines(path)):
+    for change in map(unsealed, _intact_lines(path)):
         if change["step"] < latest.get("step", 0):
             reports = {step: report for step, report in reports.items() if step <= change["step"]}
         reports |= {report.step: report for report in _reports_in(change)}
@@ -158,11 +158,11 @@ def _trial_in(change: dict[str, Any], reports: list[Report]) -> TrialRecord:
     return TrialRecord(**values, reports=tuple(reports))
 
 
-def _sound_lines(path: Path) -> list[bytes]:
+def _intact_lines(path: Path) -> list[bytes]:
     """Return the undamaged lines of a record or of its copy, whichever has more."""
     stored = [_lines_of(file) for file in (path, copy_of(path))]
-    sound = max(([line for line in lines if is_sealed(line)] for lines in stored), key=len)
-    return sound or list(filter(_is_well_formed, map(format2.upgrade_line, stored[0])))
+    intact = max(([line for line in lines if is_sealed(line)] for lines in stored), key=len)
+    return intact or list(filter(_is_well_formed, map(format2.upgrade_line, stored[0])))
 
 
 def _lines_of(path: Path) -> list[bytes]:

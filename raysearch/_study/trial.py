@@ -41,6 +41,8 @@ class Model:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """A trial's metrics at a step. The names of its fields are stored keys."""
+
     step: int
     """The number of steps made so far."""
     metrics: dict[str, float]
@@ -94,7 +96,7 @@ class TrialRecord:
     inputs: str = ""
     """The id, in `problems.json`, of the files that it has read."""
     competes: bool = True
-    """False if it was scored on another problem, so that it only teaches the sampler."""
+    """False if it was scored on another problem, so that it only guides the sampler."""
     cut_short: bool = False
     """Its code outran `steps` and was stopped."""
     warnings: list[str] = field(default_factory=list)

@@ -42,6 +42,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class TrialFiles:
+    """The folder of one trial, with the path of each of its files."""
+
     path: Path
 
     @property

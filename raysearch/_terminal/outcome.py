@@ -93,14 +93,14 @@ def _cautions(study: StudyResults, best: Trial) -> list[Line]:
 def _next_commands(study: StudyResults) -> list[Line]:
     """A command is never wrapped, so that it can be pasted."""
     report, path = study.path / "report.html", study.path
-    steps = {
-        "Report": shown(report) if report.exists() else None,
+    commands = {
+        "HTML report": shown(report) if report.exists() else None,
         "All trials": command("show", path),
         "Is it luck?": None if study.confirmed else command("confirm", path),
         "The model": command("export", path, "--to", "model"),
         "Curves": command("ui", path),
     }
-    return [(f"{label:<12}{text}", "") for label, text in steps.items() if text]
+    return [(f"{label:<11} {text}", "") for label, text in commands.items() if text]
 
 
 def _wrapped(text: str, style: str = "") -> list[Line]:

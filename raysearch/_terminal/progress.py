@@ -23,6 +23,8 @@ _QUIET_S, _ROWS = 30, 8
 
 
 class Progress:
+    """Shows a running study in the terminal."""
+
     def __init__(self, driver: Driver) -> None:
         self._driver, self._store = driver, driver.store
         self._states = {trial.name: trial.state for trial in driver.store.trials.values()}

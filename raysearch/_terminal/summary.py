@@ -272,5 +272,5 @@ def _print_result(study: StudyResults, trial: Trial, title: str) -> None:
     if len(study.front) > 1:
         say("For another trial of the front, add --trial and its number.")
     if (report := study.path / "report.html").exists():
-        say(f"Report: {shown(report)}", "bold")
+        say(f"HTML report: {shown(report)}", "bold")
     say(f"Next, see the curves and pictures: {command('ui', study.path)}", "bold")

@@ -38,9 +38,9 @@ def huggingface_callback() -> Any:
 
 
 class _Lightning:
-    """It saves where `ModelCheckpoint` would, and reports when training next moves on.
+    """The Lightning callback. It saves where `ModelCheckpoint` would, and reports a little later.
 
-    By then the module's own hooks have logged their metrics.
+    When training next moves on, the module's own hooks have logged their metrics.
     """
 
     _has_validated = False
@@ -79,7 +79,7 @@ class _Lightning:
 
 
 class _HuggingFace:
-    """It has the Trainer save after each evaluation, and reports once that is done."""
+    """The Hugging Face callback. It has the Trainer save after each evaluation, then reports."""
 
     _is_training = False
     _metrics: dict[str, float] | None = None

@@ -29,6 +29,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Policy:
+    """A learning-rate policy: its formula, and the parameters that it takes."""
+
     factor: Callable[[int, Shape], float]
     needs: tuple[tuple[str, ...], ...] = ()
     """Exactly one name of each group must be given."""

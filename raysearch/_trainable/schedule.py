@@ -65,7 +65,7 @@ class Schedule(Params):
         steps: int | None = None,
         multipliers: Sequence[float] | None = None,
     ) -> "LRScheduler":
-        """A torch scheduler that sets the optimiser's rates. Step it after every update.
+        """A torch scheduler that sets the optimiser's rates. Advance it after every step.
 
         A group's rate is `lr(step)` times its entry in `multipliers` and in the block's own.
         """

@@ -25,6 +25,8 @@ class OptunaObjective(OwnLoop):
 
 
 class _Scheduled(OwnLoop.Params):
+    """The parameters of a function or a program that has our `schedule` block."""
+
     schedule: Schedule
 
 

@@ -54,7 +54,7 @@ class Trainable:
         raise NotImplementedError
 
     def step(self, step: int) -> Mapping[str, Any] | None:
-        """Make one update, counted from 0. Numbers or tensors returned are averaged and logged."""
+        """Make one step, counted from 0. Numbers or tensors returned are averaged and logged."""
         raise NotImplementedError
 
     def evaluate(self) -> Mapping[str, float]:

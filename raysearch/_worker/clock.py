@@ -32,7 +32,7 @@ class Clock:
     is_observed: bool = False
     """Whether the hook runs in the code. It does not in a program that has no Python."""
     has_optimizer: bool = False
-    is_settled: bool = False
+    is_closed: bool = False
     """Whether all has been said and saved that belongs to the present count of updates."""
 
     @property
@@ -47,8 +47,8 @@ class Clock:
         """Count one more item of the stream."""
         self.order, self.time = self.order + 1, at or time.time()
         self.updates += updates
-        self.is_settled = self.is_settled and not updates
+        self.is_closed = self.is_closed and not updates
 
     def has_closed(self, moment: Moment) -> bool:
         """Return whether nothing more can come at the moment's count of updates."""
-        return self.is_settled or (moment.update or 0) < self.updates
+        return self.is_closed or (moment.update or 0) < self.updates

@@ -14,6 +14,8 @@ class Diverged(Exception):
 
 
 class Curves:
+    """The training losses and the learning rates of a class's trial, since its last report."""
+
     def __init__(self) -> None:
         self.points: dict[str, list[tuple[int, float]]] = defaultdict(list)
         self._sums: dict[str, Any] = defaultdict(float)
@@ -30,7 +32,7 @@ class Curves:
             part.update(saved)
 
     def watch(self, optimizer: Optimizer, *_: Any) -> None:
-        """A hook that runs before every optimiser's step, so it sees what no log can fake."""
+        """A hook that runs before every update, so it sees what no log can fake."""
         groups = [group for group in optimizer.param_groups if group["params"]]
         for index, group in enumerate(groups):
             name = f"lr/{group.get('name', index)}" if len(groups) > 1 or "name" in group else "lr"

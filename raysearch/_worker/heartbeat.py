@@ -17,7 +17,10 @@ _FRAMES = 12
 
 
 class Heartbeat:
-    """Make it in the thread that trains. `send` returns whether the study is stopping."""
+    """A worker's regular sign of life. Make it in the thread that trains.
+
+    `send` returns whether the study is stopping.
+    """
 
     def __init__(self, send: Callable[[Beat], bool]) -> None:
         self._send, self._trainer = send, threading.current_thread()

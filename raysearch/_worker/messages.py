@@ -270,6 +270,8 @@ class StartOver:
 
 
 class Cause(Enum):
+    """Why a trial failed."""
+
     CODE = auto()
     DIVERGED = auto()
     OUT_OF_MEMORY = auto()
@@ -283,6 +285,8 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class Failed:
+    """The trial has failed."""
+
     error: str
     cause: Cause = Cause.CODE
     needs_restart: bool = False

@@ -84,8 +84,8 @@ class Observation:
                 networks.append((self.clock.order, item["samples"]))
             case "fault":
                 self.faults.append(item["error"])
-            case "settled":
-                self.clock.is_settled = True
+            case "count_closed":
+                self.clock.is_closed = True
             case kind if kind.startswith("read"):
                 self.inputs.take(item)
                 if kind == "read":

@@ -13,6 +13,8 @@ def copied_to(copy: TextIO) -> Iterator[None]:
 
 
 class _Tee:
+    """A stream that writes to two others."""
+
     def __init__(self, stream: TextIO, copy: TextIO) -> None:
         self._stream, self._copy = stream, copy
 

@@ -89,7 +89,7 @@ class Trial:
 @pytest.fixture
 def trial(tmp_path, monkeypatch):
     """Makes trials whose readers never wait for time to pass, so that tests need not sleep."""
-    monkeypatch.setattr(deciding, "SETTLE_S", 0)
+    monkeypatch.setattr(deciding, "LOGGER_DELAY_S", 0)
     monkeypatch.setattr(track, "TRAILING_S", 0)
     monkeypatch.setattr("raysearch._worker.metrics.reader._THINKING_SHARE", float("inf"))
     monkeypatch.setattr("raysearch._worker.metrics.sources.folders._SCAN_SHARE", float("inf"))

@@ -99,7 +99,7 @@ def test_a_file_counts_however_its_path_was_built(kind, caplog):
     assert tune() == [0, 1]
     write("scans/val.pkl", text="2")
     assert tune() == [2, 3]
-    assert "The problem has changed: scans/val.pkl has changed." in caplog.text
+    assert "scans/val.pkl has changed, so " in caplog.text
     write("scans/val.pkl")
     assert tune() == [0, 1]
 

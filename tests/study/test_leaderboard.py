@@ -64,7 +64,7 @@ def test_after_a_change_no_earlier_trial_wins_or_counts(change, line, caplog):
     tune()
     edit(*change)
     study = tune()
-    assert f"The problem has changed: {line}." in caplog.text
+    assert f"{line}, so " in caplog.text
     assert competing(study) == [3, 4, 5]
     assert (study.baseline.number, study.baseline.score) == (3, 10.5)
     assert study.best.score >= 10

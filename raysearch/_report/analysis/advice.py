@@ -27,6 +27,8 @@ _IDLE_LOG_FACTOR, _IDLE_TRIALS, _IDLE_EXPLAINED = math.log(1 / 10), 30, 0.5
 
 @dataclass(frozen=True)
 class Advice:
+    """One suggestion about a searched parameter."""
+
     leaf: Leaf
     kind: str
     """top or bottom for an edge to widen; narrow; or idle."""

@@ -25,6 +25,8 @@ _SURE = 0.95
 
 @dataclass(frozen=True)
 class WeightEffect:
+    """What a searched loss weight did to its term and to the score."""
+
     weight: Leaf
     term: str | None
     settings: dict[str, tuple[str, float | None]]

@@ -27,6 +27,8 @@ _ODDS = 8
 
 @dataclass(frozen=True)
 class Importance:
+    """The parameters that decide the trials' ranking, and the model that shows it."""
+
     shares: dict[Leaf, float]
     """The share of the ranking that each parameter with evidence explains, largest first."""
     log_factors: dict[Leaf, float]

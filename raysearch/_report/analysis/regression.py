@@ -26,7 +26,10 @@ _FURTHEST_OUTSIDE = 0.3
 
 
 class Regression:
-    """`outcomes` holds a number for each of the `points`, and lower is better."""
+    """A Gaussian process fitted to the trials' ranks.
+
+    `outcomes` holds a number for each of the `points`, and lower is better.
+    """
 
     def __init__(
         self,

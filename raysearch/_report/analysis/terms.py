@@ -19,6 +19,8 @@ _NOT_WEIGHTS = {"lr", "decay", "schedule"}
 
 @dataclass(frozen=True)
 class LossTerms:
+    """A study's loss terms and their weights."""
+
     names: list[str]
     """The curves that are terms of the loss, or the whole of it. Those with a weight come first."""
     weights: dict[Leaf, str | None]

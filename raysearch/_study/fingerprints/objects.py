@@ -21,19 +21,21 @@ _LAYOUT = ("NOP", "EXTENDED_ARG")
 
 
 class ObjectFingerprints:
-    prints: dict[str, str]
+    """The fingerprints of one function or class that was given from Python."""
+
+    fingerprints: dict[str, str]
     """One for the object, and one for each global that it uses."""
     modules: set[str]
     """The names of the modules that those refer to or import."""
 
     def __init__(self, name: str, code: Any) -> None:
-        self.prints, self.modules = {}, set()
+        self.fingerprints, self.modules = {}, set()
         self._seen: dict[int, tuple[Any, str]] = {}
         self._globals: dict[str, Any] = {}
-        self.prints[f"the code of {name}"] = self._of(code)
-        while waiting := sorted(self._globals.keys() - self.prints.keys()):
+        self.fingerprints[f"the code of {name}"] = self._of(code)
+        while waiting := sorted(self._globals.keys() - self.fingerprints.keys()):
             for label in waiting:
-                self.prints[label] = self._of(self._globals[label])
+                self.fingerprints[label] = self._of(self._globals[label])
 
     def _of(self, value: Any) -> str:
         if value is None or type(value) in (bool, int, float, complex, str):

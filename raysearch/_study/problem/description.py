@@ -32,7 +32,7 @@ _DELAY = ("schedule", "delay")
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """Named fingerprints. The names of its fields are stored keys."""
+    """All that decides a score and is not searched, as fingerprints. Its fields are stored keys."""
 
     settings: dict[str, Any]
     """The command, and the other settings that decide a score, each as a user would read it."""
@@ -44,8 +44,8 @@ class Problem:
 
     @property
     def id(self) -> str:
-        prints = (sorted(each.items()) for each in (self.settings, self.code, self.data))
-        return digest([*prints, self.searched])
+        fingerprints = (sorted(each.items()) for each in (self.settings, self.code, self.data))
+        return digest([*fingerprints, self.searched])
 
     def changes_from(self, old: "Problem", unused: Collection[str] = ()) -> list[str]:
         """Name each difference. Files that only one side names, and `unused` ones, are none."""
@@ -65,7 +65,7 @@ def describe_code(space: Space) -> dict[str, str]:
     if (place := in_file(space.settings.trainable)) and not will_last(place[0]):
         given = ObjectFingerprints(place[1], find_function(space.settings.trainable))
         own = [file for name in sorted(given.modules) if (file := _own_module(name))]
-        objects, pickle_file = given.prints, place[0].resolve()
+        objects, pickle_file = given.fingerprints, place[0].resolve()
     return objects | {
         name_of(file, root): of_syntax_tree(tree) if tree else of_script(file)
         for file, tree in find_user_code(space, own).items()

@@ -53,13 +53,13 @@ def inputs_of(read: FilesRead, space: Space) -> list[str]:
     """Return the files and folders that a study would count as one trial's inputs."""
     home = space.folder.resolve()
     inputs = Inputs(space.settings, home, StoredInputs())
-    inputs.note_writes(read, settled=())
+    inputs.note_writes(read, stable=())
     names = inputs.of(inputs.add("", Uses.of(read, partial(kinds_in, home=home))))
     return sorted({folder_or_file(name) for name in names if inputs.files(name)})
 
 
 class Inputs:
-    """The inputs of one run of a study. `prints` holds their fingerprints."""
+    """The inputs of one run of a study. `fingerprints` holds their fingerprints."""
 
     def __init__(self, settings: Settings, home: Path, stored: StoredInputs) -> None:
         self._home, self.stored, self._declared = home, stored, declared_in(settings, home)
@@ -67,7 +67,7 @@ class Inputs:
         self._written = PathSet(stored.written)
         self._kinds_in = cache(partial(kinds_in, home=home))
         self._began = time.time_ns()
-        self.prints: dict[str, str] = {}
+        self.fingerprints: dict[str, str] = {}
         self._stamps: dict[str, Stamps] = {}
         self.in_use = set(self._declared)
         """The inputs of this run's trials."""
@@ -105,7 +105,7 @@ class Inputs:
 
         One that is out of sight keeps its `earlier` fingerprint, to be compared when it is back.
         """
-        self.prints |= earlier
+        self.fingerprints |= earlier
         growing = self._growing()
         for name in sorted({*wanted, *self._declared}):
             files = self.files(name)
@@ -118,12 +118,12 @@ class Inputs:
                     continue
             self._take(name, files)
 
-    def take(self, key: str, read: FilesRead, settled: Collection[str]) -> str:
+    def take(self, key: str, read: FilesRead, stable: Collection[str]) -> str:
         """Add what a trial has read to its uses, and return their id.
 
-        `settled` holds the inputs that have outlasted a whole trial unchanged.
+        `stable` holds the inputs that have outlasted a whole trial unchanged.
         """
-        self.note_writes(read, settled)
+        self.note_writes(read, stable)
         key = self.add(key, uses := Uses.of(read, self._kinds_in))
         originals = set(read.originals)
         originals.update(
@@ -136,9 +136,9 @@ class Inputs:
             self._take_first(name, read, uses, is_original=name in originals)
         return key
 
-    def note_writes(self, read: FilesRead, settled: Collection[str]) -> None:
+    def note_writes(self, read: FilesRead, stable: Collection[str]) -> None:
         """A file that appears before the first trial opens it was made by that trial's tools."""
-        made = [n for n, at in read.opened.items() if at > read.began and n not in settled]
+        made = [n for n, at in read.opened.items() if at > read.began and n not in stable]
         new = [n for n in (*read.written, *made) if n not in self._written]
         self._written.names.update(name for name in new if name not in self._declared)
         self.stored.written = sorted(self._written.names)
@@ -148,7 +148,7 @@ class Inputs:
             if len(kept) < len(stamps) and self._stamps_now(name, kept) == kept:
                 self._take(name, {key: f for key, f in self.files(name).items() if key in kept})
 
-    def edited(self, names: Iterable[str], settled: Collection[str]) -> dict[str, str]:
+    def edited(self, names: Iterable[str], stable: Collection[str]) -> dict[str, str]:
         """Return the new fingerprint of each of these inputs that has changed during the run.
 
         C code and shell programs write unseen. So a place that is only guessed to be an input, and
@@ -165,9 +165,9 @@ class Inputs:
                 files = {key: file for key, file in files.items() if key in before}
             if not files or (stamps := _stamps(files)) == before:
                 continue
-            if (now := of_input(files)) == self.prints.get(name):
+            if (now := of_input(files)) == self.fingerprints.get(name):
                 self._stamps[name] = stamps
-            elif name in settled or name in seen or name in self._declared:
+            elif name in stable or name in seen or name in self._declared:
                 found[name] = now
             elif name in self.originals:
                 self._add_outputs(self._places_of(name, self._uses.values()))
@@ -182,7 +182,7 @@ class Inputs:
     def _take(self, name: str, files: Files) -> None:
         now, self._stamps[name] = time.time_ns(), _stamps(files)
         if files:
-            self.prints[name] = of_input(files)
+            self.fingerprints[name] = of_input(files)
             if split_glob(name)[1]:
                 self.stored.taken_at[name] = now
 
@@ -192,11 +192,11 @@ class Inputs:
         if name.endswith("/") or _changed_at(files.values()) <= self._began:
             return
         if not is_original:
-            self.prints[name], self._stamps[name] = read.as_copied.get(name, UNKNOWN), {}
+            self.fingerprints[name], self._stamps[name] = read.as_copied.get(name, UNKNOWN), {}
         elif name not in uses.opened + uses.listed:
             self._add_outputs(self._places_of(name, [uses]))
         elif "" in files and self._stamps[name][""][1] != read.opened[name]:
-            self.prints[name], self._stamps[name] = UNKNOWN, {}
+            self.fingerprints[name], self._stamps[name] = UNKNOWN, {}
 
     def _growing(self) -> set[str]:
         """Return the inputs for which a new file is a change. Other globs only abridge a list."""

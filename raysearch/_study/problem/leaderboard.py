@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from ..._base.console import counted
 from ..._base.errors import InputError
 from ..._base.nested import MISSING, dotted, within
 from ..._space.code_kind import CodeKind
@@ -141,9 +142,9 @@ class Leaderboard:
         self.problem = self._history.current or self.problem
         self._held = self._history.problems.get(self.problem)
 
-    def note_read(self, key: str, read: FilesRead, settled: Collection[str]) -> str:
+    def note_read(self, key: str, read: FilesRead, stable: Collection[str]) -> str:
         """Add what a trial has read to the problem. Return the new id of the trial's inputs."""
-        key, known = self.inputs.take(key, read, settled), self.inputs.stored.libraries
+        key, known = self.inputs.take(key, read, stable), self.inputs.stored.libraries
         other = {name for name, now in read.libraries.items() if known.get(name, now) != now}
         if other - self._upgraded:
             lines = (f"{n} was {known[n]} and is now {read.libraries[n]}" for n in sorted(other))
@@ -166,7 +167,7 @@ class Leaderboard:
         for trial in trials:
             if names := edited.keys() & self.inputs.of(trial.inputs):
                 read = {n: edited[n] if trial.started > edited_at[n] else UNKNOWN for n in names}
-                problem = replace(self._now, data=self._now.data | self.inputs.prints | read)
+                problem = replace(self._now, data=self._now.data | self.inputs.fingerprints | read)
                 self._history.problems[problem.id] = asdict(problem)
                 displaced.append(replace(trial, competes=False, problem=problem.id))
         self._history.overtaken += [trial.name for trial in displaced]
@@ -175,8 +176,8 @@ class Leaderboard:
 
     def save(self) -> None:
         """Store the problem with all that trials have read by now. Its id stays as it is."""
-        history, prints, held = self._history, self.inputs.prints, self._held
-        data = prints | held["data"] if held else self._now.data | prints
+        history, fingerprints, held = self._history, self.inputs.fingerprints, self._held
+        data = fingerprints | held["data"] if held else self._now.data | fingerprints
         history.problems[self.problem] = (held or vars(self._now)) | {"data": data}
         history.inputs = vars(self.inputs.stored)
         if (content := json.dumps(vars(history), indent=2)) != self._saved:
@@ -193,7 +194,7 @@ class Leaderboard:
             given = (n for n in self._given(space.tree) if path_of(n, self._home).is_file())
             wanted |= {*given, *self._code_files(now.code)}
         self.inputs.describe({n: p for n, p in last.data.items() if n not in now.data}, wanted)
-        self._now = replace(now, data=self.inputs.prints | now.data)
+        self._now = replace(now, data=self.inputs.fingerprints | now.data)
         self.problem = history.current if self._now == last else self._now.id
 
     def _with_inputs(self, trial: TrialRecord) -> TrialRecord:
@@ -233,7 +234,7 @@ class Leaderboard:
         """Return the files that a trial has not read. Without the hook, all code counts."""
         if key not in self._unused:
             code = {name for name in self._now.code if name.endswith(SCRIPT_SUFFIXES)}
-            known = self.inputs.prints.keys()
+            known = self.inputs.fingerprints.keys()
             files = known | code if self.inputs.is_observed(key) else known - code
             self._unused[key] = files - self.inputs.of(key)
         return self._unused[key]
@@ -318,14 +319,14 @@ class Leaderboard:
                 "" if keep_scores or back else " If the edit changes no score, add --keep-scores."
             )
             log.warning(
-                "The problem has changed: %s. Earlier trials that still teach the search, but no "
-                "longer compete or count against the budget: %d.%s",
-                *(lines, left, advice),
+                "%s, so %s can no longer win. Such trials still guide the sampler, and no longer "
+                "count against the budget.%s",
+                *(lines, counted(left, "earlier trial"), advice),
             )
         elif lines and keep_scores:
             log.info("The earlier scores are kept, though %s.", lines)
         if back:
-            log.info("Earlier trials that compete again: %d.", back)
+            log.info("%s can win again.", counted(back, "earlier trial"))
 
 
 def current_problem(folder: StudyFolder) -> Problem | None:
@@ -351,7 +352,7 @@ def _summary(changes: Iterable[list[str]]) -> str:
 def _refusal(lines: str, count: int, finished: bool) -> str:
     why = "--retry-failed was given" if finished else "the study is unfinished"
     return (
-        f"The problem has changed, and {why}: {lines}. Its scored trials ({count}) would no longer "
-        "compete, and the budget would be spent again. If the edit changes no score, add "
+        f"The problem has changed, and {why}: {lines}. Its scored trials ({count}) could no longer "
+        "win, and the budget would be spent again. If the edit changes no score, add "
         "--keep-scores (keep_scores=True in Python). For a fresh start, give --out a new folder."
     )

@@ -1,4 +1,4 @@
-"""Finds a study in MLflow, and adds its report and its exported models there."""
+"""Finds a study in MLflow, and adds its HTML report and its exported models there."""
 
 import os
 import shutil
@@ -68,7 +68,7 @@ def find_runs(
 
 
 def log_report(folder: StudyFolder, report: Path) -> None:
-    """Make the report an artifact of the study's own run."""
+    """Make the HTML report an artifact of the study's own run."""
     manifest = folder.manifest()
     if manifest.tracking_server is None:
         (copy := folder.setup / report.name).unlink(missing_ok=True)

@@ -20,7 +20,7 @@ _READABLE = stat.S_IRGRP | stat.S_IROTH
 
 
 class Uploads:
-    """A fault of the artifact store costs only files, and never metrics."""
+    """Uploads runs' files to a tracking server. A fault there costs only files, never metrics."""
 
     def __init__(self, tracking_uri: str) -> None:
         self._tracking_uri, self._warned = tracking_uri, False

@@ -53,6 +53,8 @@ class _Run:
 
 
 class MlflowView:
+    """Keeps the study's MLflow runs in sync with the record."""
+
     def __init__(self, folder: StudyFolder, manifest: Manifest, run_ids: dict[str, str]) -> None:
         self._folder, self._run_ids = folder, run_ids
         self._manifest = replace(manifest, path=str(folder.path))

@@ -26,6 +26,8 @@ _importing = threading.Lock()
 
 
 class View(Protocol):
+    """A database that shows the record in another tool, and can be rebuilt from it."""
+
     def sync(self, trials: Iterable[TrialRecord]) -> None:
         """Write the trials that have changed. The first call is given all that are known."""
 
@@ -36,7 +38,7 @@ class View(Protocol):
 
 
 class Tracker:
-    """Call `update` whenever a trial changes, and `close` when the run ends.
+    """Keeps a study's views in sync. Call `update` when a trial changes, and `close` at the end.
 
     `run_ids` receives each trial's MLflow run id, by the trial's name, for the caller to store.
     """

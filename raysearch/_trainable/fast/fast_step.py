@@ -19,9 +19,10 @@ _COMPILED_SHAPES = 64
 
 
 class FastStep(Unwatched):
-    """Wraps `update(*tensors)`, which makes one update and returns a dict of scalar tensors.
+    """A training step made fast: it wraps `update(*tensors)`, which makes one update.
 
-    Make it in `reset`, once the networks are on their device. On a GPU the networks run
+    `update` returns a dict of scalar tensors.
+    Make this in `reset`, once the networks are on their device. On a GPU the networks run
     channels-last in bfloat16, compiled in a long study; the optimisers are fused; and the whole
     update is replayed as a CUDA graph. The graph is checked against ordinary steps, and is given up
     with a notice unless all that changes from step to step is an argument, a learning rate, or a

@@ -16,7 +16,7 @@ _UNMARKED_WRITES = ("running_mean", "running_var")
 
 
 class Footprint(TorchDispatchMode):
-    """Run one update inside it. Tensors that the update itself makes are left out."""
+    """A mode that records the tensors which one update uses, but for those that it makes."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -29,7 +29,7 @@ _destroyed = 0
 
 
 class CudaGraphs:
-    """The three things that capturing asks of a device."""
+    """Records and replays CUDA graphs on one device."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream = device, _side_stream(device)
@@ -103,7 +103,7 @@ Graphs = CudaGraphs | SimulatedGraphs
 
 
 def destroyed() -> int:
-    """Count the graphs that have been destroyed. None that was recorded before the last is sound.
+    """Count the graphs that have been destroyed. None that was recorded before the last is valid.
 
     Graphs of one stream share cuBLAS's workspace, which torch frees along with any one of them.
     """
@@ -127,6 +127,8 @@ def release_memory(device: torch.device) -> None:
 
 
 class _Tape(TorchDispatchMode):
+    """A recording of tensor operations, which stands for a CUDA graph on a CPU."""
+
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Any] = []

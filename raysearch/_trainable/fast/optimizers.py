@@ -32,7 +32,7 @@ def prepare(optimizer: Optimizer, device: torch.device, for_graphs: bool) -> Non
 
 
 def fit_to_gradients(device: torch.device, optimizer: Optimizer, *_: Any) -> None:
-    """A hook before an optimiser's step, for the gradients that only an unfused one would take."""
+    """A hook before an update, for the gradients that only an unfused one would take."""
     for group in optimizer.param_groups if type(optimizer) in _FUSABLE else ():
         weights = [weight for weight in group["params"] if weight.grad is not None]
         if type(optimizer) is SGD and not optimizer.defaults.get("fused"):
@@ -59,6 +59,8 @@ def _laid_out_as(weight: Tensor, value: Tensor) -> Tensor:
 
 @dataclass
 class _Rate:
+    """A parameter group with the tensor that holds its learning rate."""
+
     group: dict[str, Any]
     tensor: Tensor
     holds: float | None = None

@@ -54,7 +54,7 @@ def as_one(weights: Iterable[Tensor], share: float) -> Iterator[None]:
     gradients = _MeanGradients(weights, share)
     with register_optimizer_step_pre_hook(gradients.before_step), gradients, _WholeBatchNorm(share):
         yield
-    gradients.settle()
+    gradients.average_new()
 
 
 class _MeanGradients(TorchFunctionMode):
@@ -80,7 +80,7 @@ class _MeanGradients(TorchFunctionMode):
                     )
                 return func(*args, **(kwargs or {}))
         if func == gradient.__get__ and args[0] in self._local:
-            self.settle()
+            self.average_new()
         elif func == gradient.__set__ and args[0] in self._weights and args[1] is not None:
             self._local.add(args[0])
         return func(*args, **(kwargs or {}))
@@ -90,17 +90,17 @@ class _MeanGradients(TorchFunctionMode):
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self._local.update(weight for weight in weights if weight not in self._weights)
         self._weights |= dict.fromkeys(weights)
-        self.settle()
+        self.average_new()
 
     @torch.no_grad()
-    def settle(self) -> None:
+    def average_new(self) -> None:
         local, self._local = self._local, set()
         gradients = [weight.grad for weight in self._weights if weight in local]
         average([gradient for gradient in gradients if gradient is not None], self._share)
 
 
 class _WholeBatchNorm(TorchFunctionMode):
-    """Unlike torch's SyncBatchNorm, it runs on a CPU too, and needs no module to be replaced."""
+    """A mode for batch norm over all workers. Unlike SyncBatchNorm, it also runs on a CPU."""
 
     def __init__(self, share: float) -> None:
         super().__init__()
@@ -135,7 +135,7 @@ class _WholeBatchNorm(TorchFunctionMode):
 
 
 class _Mean(torch.autograd.Function):
-    """Over the workers. Since their gradients are averaged in the same way, so is its own."""
+    """A differentiable mean over the workers. Its gradient is averaged in the same way."""
 
     @staticmethod
     def forward(ctx: Any, value: Tensor, share: float) -> Tensor:

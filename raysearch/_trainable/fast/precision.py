@@ -110,7 +110,7 @@ def _error(
 def _gradients(
     trainable: Trainable, restart: Callable[[], None], precision: str, perturbed: bool = False
 ) -> list[Tensor]:
-    """Make a trial's first step, and return the gradient of each optimiser step within it.
+    """Make a trial's first step, and return the gradient of each update within it.
 
     An optimiser that has yet to step, as when gradients add up over steps, gives what it holds.
     """

@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass
 class StepOptions:
-    """A worker keeps one for its whole life. Copies made with `replace` share its containers."""
+    """The options of a worker's `FastStep`s. Copies made with `replace` share its containers."""
 
     fast: bool = True
     compile: bool = False

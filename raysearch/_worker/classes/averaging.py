@@ -16,7 +16,7 @@ _SAMPLES = 16
 
 
 class WeightAverage:
-    """Finds the weights through the optimisers that step, so a trainable need not know of it.
+    """The running mean of a trial's recent weights, which it finds through the optimisers.
 
     It covers the steps since the report at `start`, but at most the later half of all so far.
     """
@@ -43,11 +43,11 @@ class WeightAverage:
                 self._means[weight.data_ptr()] = weight, mean.to(weight.device), count
 
     def watch(self, optimizer: Optimizer, *_: Any) -> None:
-        """A hook that runs before every optimiser's step."""
+        """A hook that runs before every update."""
         self._optimizers[id(optimizer)] = optimizer
 
     def after(self, steps: int) -> None:
-        """Call it after each update, with the number made so far."""
+        """Call it after each step, with the number made so far."""
         if steps in self._steps and len(self._steps) > 1:
             self._sample()
 

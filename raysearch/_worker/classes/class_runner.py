@@ -50,11 +50,14 @@ _LOGS_PER_REPORT = 10
 
 
 class _NoMetric(Exception):
-    pass
+    """`evaluate` did not give the metric."""
 
 
 class ClassRunner:
-    """With `defer`, a report's files are left to its `written`, for another thread to make."""
+    """The runner of a `Trainable` class, which keeps one instance for trial after trial.
+
+    With `defer`, a report's files are left to its `written`, for another thread to make.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ _CONTEXT = 2**30  # what CUDA and its libraries hold in each process, beside tor
 
 
 class GpuUsageMeter:
-    """Covers the steps up to one report."""
+    """Measures the time and the GPU memory of the steps up to one report."""
 
     def __init__(self, device: torch.device, start: int) -> None:
         self._device, self._start = device, start

@@ -14,13 +14,13 @@ from ..._study.trial_files import RESUME_FROM, Checkpoint
 from ..._trainable.readers.state_file import read_state, save_state
 from .. import generators
 from ..job import LoopJob
-from ..loop import team
+from ..loop import collectives
 from ..messages import Device, Segment
 from ..workdir.live_files import copy_file, link_file
 
 
 class FunctionCheckpoints:
-    """A checkpoint is a state of tensors and plain values, or the path of a file or a folder."""
+    """The checkpoints of a function's trial: each a state, or the path of a file or a folder."""
 
     def __init__(self, job: LoopJob, device: Device, segment: Segment, scratch: Path) -> None:
         self._job, self._device, self._files = job, device, segment.files
@@ -49,7 +49,9 @@ class FunctionCheckpoints:
         if path and not path.exists():
             raise FileNotFoundError(f"There is no checkpoint at {path}. Save it before the report.")
         files = _files_of(path) if path else {}
-        offers = team.from_all(self._device, (checkpoint is not None, [*files], self._resumes))
+        offers = collectives.from_all(
+            self._device, (checkpoint is not None, [*files], self._resumes)
+        )
         resumable = offers[0][2]
         if not any(offer[0] for offer in offers) or not self._is_kept(metrics, resumable):
             return None
@@ -62,7 +64,9 @@ class FunctionCheckpoints:
         elif self._device.rank == 0:
             save_state(checkpoint, weights)
         if staged.resume:
-            first, *others = team.from_all(self._device, generators.get_state(self._device.name))
+            first, *others = collectives.from_all(
+                self._device, generators.get_state(self._device.name)
+            )
             resume = {"random": first, "random_by_rank": dict(enumerate(others, 1))}
             resume["file"] = path.name if path and path.is_file() else ""
             if self._device.rank == 0:
@@ -86,7 +90,7 @@ class FunctionCheckpoints:
             shard = {
                 name: file.read_bytes() for name, file in files.items() if name not in of_first
             }
-            for contents in team.to_first(self._device, shard):
+            for contents in collectives.to_first(self._device, shard):
                 _write_files(contents, folder)
 
 

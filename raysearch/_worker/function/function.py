@@ -25,7 +25,7 @@ from .. import generators
 from ..clock import Moment
 from ..events import Event, Item, waits
 from ..job import LoopJob
-from ..loop import team
+from ..loop import collectives
 from ..messages import Device, Segment
 from ..observation import Observation
 from ..output import OutputFile
@@ -113,7 +113,7 @@ class Function:
         with self._its_turn():
             if self._thread.ident is None:
                 self.folder.start(self._thread.start)
-            event = self._run_to("report", "settled", "asked", "returned")
+            event = self._run_to("report", "count_closed", "asked", "returned")
         with suppress(FileNotFoundError):
             self._cwd = Path.cwd()  # the function may have moved
         self._seen.saves.look(finds_saves=False)
@@ -232,7 +232,7 @@ class Function:
         numbers = numbers_in(metrics)
         if self._metric in metrics and self._metric not in numbers:
             raise TypeError(f"'{self._metric}' must be one number, not {metrics[self._metric]!r}.")
-        reading = Reading(team.from_all(self._device, numbers)[0])
+        reading = Reading(collectives.from_all(self._device, numbers)[0])
         self._reported = self._reported or self._metric in reading.metrics
         reading.checkpoint = self._checkpoints.stage(checkpoint, reading.metrics)
         return reading
@@ -242,7 +242,7 @@ class Function:
         generators.seed(self._seed)  # whatever a cached load drew the first time
         result = function(self._config) if signature(function).parameters else function()
         if self._device.workers > 1:  # the others may need the folder until they end
-            result = team.from_all(self._device, None if self._reported else result)[0]
+            result = collectives.from_all(self._device, None if self._reported else result)[0]
         if result is not None and not self._reported:
             self.report(result if isinstance(result, Mapping) else {self._metric: result}, None)
 

@@ -66,7 +66,7 @@ class Pictures:
         The code may draw after its report, and its first reports may not be known as such yet.
         """
         updates = self._clock.updates
-        if not (has_ended or (self._clock.is_settled and updates > self._looked_at)):
+        if not (has_ended or (self._clock.is_closed and updates > self._looked_at)):
             return
         self._looked_at = updates
         self._counts = {each: self._counts.get(each, updates) for each in self._listing().items()}

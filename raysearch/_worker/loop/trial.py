@@ -37,7 +37,7 @@ from ..saves.old_runs import OldRuns
 from ..saves.resume_point import ResumePoint
 from ..workdir.project import Project
 from ..workdir.working_folder import WorkingFolder
-from . import team
+from . import collectives
 from .pictures import Pictures
 from .reports import Reports
 from .steps import Steps
@@ -69,7 +69,7 @@ class LoopTrial(ABC):
         self._folder = WorkingFolder(project, segment.files)
         if device.rank == 0:
             self._prepare(segment)
-        team.from_all(device, None)
+        collectives.from_all(device, None)
         # Workers on the first one's machine share its folder, as they would without us.
         self._owns_folder = device.rank == 0 or not self._folder.path.exists()
         if device.rank and self._owns_folder:

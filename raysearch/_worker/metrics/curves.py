@@ -53,7 +53,7 @@ class Selection:
 
 @dataclass(eq=False)
 class Curve:
-    """What may be the metric's reports."""
+    """Those points of a series that may be the metric's reports."""
 
     series: Series
     selection: Selection

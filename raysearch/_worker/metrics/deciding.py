@@ -12,7 +12,7 @@ from ..clock import Clock
 from .curves import Curve
 from .track import Track
 
-SETTLE_S = 0.5
+LOGGER_DELAY_S = 0.5
 """A program gives one result to its loggers within this time."""
 PATIENCE_S = 30.0
 """How long a curve that may be of batches waits for one of epochs."""
@@ -20,14 +20,14 @@ _LONG_PATIENCE_S = 130.0
 """How long one that already has more reports than `steps` waits."""
 
 _SLOW_S = 5.0
+"""A file that comes so long after the first printed value was not written as the run went."""
 _PLATEAU = 9
 """After this many equal values, they are taken for reports and not for copies of one line."""
 
-Found = dict[str, list[Curve]]
-"""The curves that the metric may mean, by source."""
-
 
 class Decider:
+    """Chooses the source and the curve that hold the metric."""
+
     def __init__(self, tracks: Mapping[str, Track], steps: int | None, clock: Clock) -> None:
         """`tracks` are in order of preference."""
         self._tracks, self._steps, self._clock = tracks, steps, clock
@@ -46,7 +46,7 @@ class Decider:
             unclear = {name: c for name, c in unclear.items() if self._stays_unclear(name, c)}
         if clear:
             name = min(clear, key=lambda n: (self._misfit(clear[n], ended), _is_late(n, clear)))
-            # A lone closing value in one source does not settle which of another's curves is meant.
+            # A lone closing value in one source does not decide which of another's curves is meant.
             if not (unclear and len(clear[name].points) == 1 and self._steps != 1):
                 return (name, clear[name]) if ended or self._is_ready(name, clear) else None
         for name, curves in unclear.items():
@@ -83,19 +83,19 @@ class Decider:
         updates = {point.at.update for point in curve.points}
         return len(curve.points) > 1 and (len(updates) > 1 or not all(updates))
 
-    def _has_settled(self, name: str, what: str, curves: list[Curve]) -> bool:
+    def _loggers_caught_up(self, name: str, what: str, curves: list[Curve]) -> bool:
         """Whether the program has had the time to give its latest result to all its loggers."""
         moments = [point.at for curve in curves for point in curve.points[:2]]
         if moments and all(moment.update for moment in moments):
             return all(map(self._clock.has_closed, moments))
-        return self._waited(name, what) >= SETTLE_S
+        return self._waited(name, what) >= LOGGER_DELAY_S
 
     def _waited(self, name: str, what: str) -> float:
         now = time.monotonic()
         return now - self._since.setdefault((name, what), now)
 
     def _stays_unclear(self, name: str, curves: list[Curve]) -> bool:
-        """Whether the rivals have all come round again, so that no summary will replace them."""
+        """Whether the rivals have all been given again, so that no summary will replace them."""
         if not any(curve.points for curve in curves):
             passes = {point.at.update for curve in curves for point in curve.series.points}
             return self._epochs() > 2 or (
@@ -103,14 +103,14 @@ class Decider:
             )
         by_role = {curve.role for curve in curves} > {"train"} and all(c.role for c in curves)
         recur = sum(curve.rounds > 1 for curve in curves) > 1
-        return (recur or by_role) and self._has_settled(name, "unclear", curves)
+        return (recur or by_role) and self._loggers_caught_up(name, "unclear", curves)
 
     def _is_ready(self, name: str, clear: dict[str, Curve]) -> bool:
         curve = clear[name]
         waited = self._waited(name, curve.series.key)
-        if not _has_come_round(curve, waited, self._steps):
+        if not _saw_full_epoch(curve, waited, self._steps):
             return False
-        if not self._has_settled(name, f"round {curve.series.key}", [curve]):
+        if not self._loggers_caught_up(name, f"round {curve.series.key}", [curve]):
             return False
         if self._lags(name, curve):
             return False
@@ -143,7 +143,7 @@ def _is_late(name: str, clear: dict[str, Curve]) -> bool:
     written = clear[name].points[0].at
     if first.update and last.update:
         return first.update < last.update and not (written.update and written.update < last.update)
-    return first.time + _SLOW_S < last.time - SETTLE_S < written.time
+    return first.time + _SLOW_S < last.time - LOGGER_DELAY_S < written.time
 
 
 def _counts_batches(curve: Curve) -> bool:
@@ -153,7 +153,7 @@ def _counts_batches(curve: Curve) -> bool:
     return not curve.shown.position and (skips or "batch" in curve.series.counters)
 
 
-def _has_come_round(curve: Curve, waited: float, steps: int | None) -> bool:
+def _saw_full_epoch(curve: Curve, waited: float, steps: int | None) -> bool:
     """Whether a whole cycle of the output has passed, so that any better curve has shown."""
     points, series = curve.points, curve.series
     if series.deliberate:

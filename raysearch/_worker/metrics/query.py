@@ -12,7 +12,7 @@ from .words import FILLING, Words, parts_of, words_in
 
 @dataclass(frozen=True)
 class Query:
-    """`val loss[2]` asks for the second series that is named `loss` and has the word `val`."""
+    """A metric's name, parsed. `val loss[2]` is the second series named `loss` that has `val`."""
 
     text: str
     name: str

@@ -37,7 +37,7 @@ PLACES = {
 _SPARE = ("summary", "stdout")
 """Where the metric of a program that uses wandb is looked for, if it never logs it."""
 
-_THINKING_SHARE = 0.05
+_CHOOSING_SHARE = 0.05
 """The share of the time that may go into comparing curves."""
 
 
@@ -96,7 +96,7 @@ class MetricReader:
         live = {n: t for n, t in self.tracks.items() if n != "summary" and kind in ("auto", n)}
         self._decider = Decider(live, self._steps, clock)
         self._chosen: str | None = None
-        self._think_at, self._thought_of = 0.0, 0
+        self._next_choice_at, self._verified_records = 0.0, 0
         if self._matches:
             self.source, self.tracks = source or "stdout", {}
 
@@ -137,10 +137,10 @@ class MetricReader:
         self._clock.move_on()
         for track in self._followed().values():
             track.read()
-        is_due = (started := time.monotonic()) >= self._think_at
+        is_due = (started := time.monotonic()) >= self._next_choice_at
         if (is_due or self._folders.stands_still) and not self._clock.is_before_training:
-            self._think(ended=False)
-            self._think_at = started + (time.monotonic() - started) / _THINKING_SHARE
+            self._choose_source(ended=False)
+            self._next_choice_at = started + (time.monotonic() - started) / _CHOOSING_SHARE
         self._folders.stands_still = False
         return self._release(ended=False)
 
@@ -158,7 +158,7 @@ class MetricReader:
         readings = self.feed("\n", self._clock.now)
         for track in self._followed().values():
             track.read(ended=True)
-        self._think(ended=True)
+        self._choose_source(ended=True)
         readings += self._release(ended=True)
         readings += self._blank_as_nan()
         if not succeeded:
@@ -187,17 +187,17 @@ class MetricReader:
             return [Reading({self.metric: math.nan}, at=blank.at)]
         return []
 
-    def _think(self, ended: bool) -> None:
+    def _choose_source(self, ended: bool) -> None:
         self._recognise()
         if self._chosen:
             track = self.tracks[self._chosen]
-            if track.collector.records != self._thought_of or ended:
-                self._thought_of = track.collector.records
+            if track.collector.records != self._verified_records or ended:
+                self._verified_records = track.collector.records
                 track.verify()
-        elif self.tracks and (choice := self._choose(ended)):
-            self._settle(*choice)
+        elif self.tracks and (choice := self._best_curve(ended)):
+            self._follow(*choice)
 
-    def _choose(self, ended: bool) -> tuple[str, Curve] | None:
+    def _best_curve(self, ended: bool) -> tuple[str, Curve] | None:
         # Calls hold one series of a name, so there is nothing to wait for if they are the source.
         # As at W&B, they are in a sweep, unless `steps` says that another source fits better.
         calls = "wandb" if self.is_sweep and self._steps is None else self._kind
@@ -218,7 +218,7 @@ class MetricReader:
         series = curves[0].series
         return "summary", Curve(series, Selection(series.key, skip=len(series.points) - 1), False)
 
-    def _settle(self, name: str, curve: Curve) -> None:
+    def _follow(self, name: str, curve: Curve) -> None:
         self._chosen = name
         self.tracks[name].follow(curve)
         self.tracks = {name: self.tracks[name]}

@@ -18,6 +18,8 @@ TRAILING_S = 0.3
 
 
 class Track:
+    """The metric's curves in one source, and the reports of the one that is chosen."""
+
     def __init__(
         self,
         source: Source,

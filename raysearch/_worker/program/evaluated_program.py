@@ -102,14 +102,14 @@ class EvaluatedProgram:
         files.collect(files.unfinished[-1].at.order if files.unfinished else 0, self._has_ended, {})
         new = [save for save in files.whole if save not in self._counted]
         if clock.updates:
-            is_whole = self._has_ended or clock.is_settled
+            is_whole = self._has_ended or clock.is_closed
             savings = [new] if is_whole and files.models.among(new) else []
             savings = self._unless_scored_at_this_count(savings)
             self._counted.update(new if is_whole else ())
         else:
             savings = files.models.savings(new)
             is_whole = has_all_files(files.models.savings(files.whole))
-            if not (self._has_ended or files.comes_round() or is_whole):
+            if not (self._has_ended or files.is_saving_again() or is_whole):
                 savings = savings[:-1]
             self._counted.update(save for saving in savings for save in saving)
         return savings

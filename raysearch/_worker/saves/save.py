@@ -128,7 +128,7 @@ class ModelFiles:
         return [save for save in saves if save in self]
 
     def savings(self, saves: Iterable[Save]) -> list[list[Save]]:
-        """Split saves into savings of the model. One begins where a file comes round again."""
+        """Split saves into savings of the model. One begins where a file is saved again."""
         savings: list[list[Save]] = [[]]
         families: set[str] = set()
         for save in saves:

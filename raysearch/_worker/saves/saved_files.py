@@ -76,7 +76,7 @@ class SavedFiles:
                 self.models.note_read(self._latest[path], self._clock.now)
             case "training" if not self._clock.updates:
                 self._forget_untrained()
-            case "settled" | "report" if self._clock.updates:
+            case "count_closed" | "report" if self._clock.updates:
                 self._hold_present_count(event)
 
     def collect(self, followed: int, ended: bool, scored: Mapping[Moment, ScoredWeights]) -> bool:
@@ -139,7 +139,7 @@ class SavedFiles:
             return save.stamp == stamp_of(save.path.stat())
         return False
 
-    def comes_round(self) -> bool:
+    def is_saving_again(self) -> bool:
         """Return whether the code has begun to save again a file of its latest saving."""
         latest = self.models.savings(self.whole)[-1:]
         families = {save.family for saving in latest for save in self.models.among(saving)}

@@ -58,6 +58,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Project:
+    """The copy of the user's project that one run works from."""
+
     path: Path
     """Holds the copy, and the working folders of the trials."""
     home: str
@@ -208,6 +210,8 @@ def _made_anew(path: Path) -> Path:
 
 
 class _Survey:
+    """Walks a project, and decides which of its files are copied and which are linked."""
+
     def __init__(self, shares: set[Path], ours: set[Path]) -> None:
         self._shares, self._ours = shares, ours
         self._roots: set[Path] = set()

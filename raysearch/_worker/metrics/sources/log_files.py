@@ -56,6 +56,8 @@ class LogFiles:
 
 
 class _Log:
+    """One CSV or JSON-lines file, read as it grows."""
+
     def __init__(self, file: GrowingFile, may_be_table: bool, queries: list[Query]) -> None:
         self._file, self._may_be_table, self._queries = file, may_be_table, queries
         self._origin = PurePosixPath(file.name.lower()).with_suffix("").parts

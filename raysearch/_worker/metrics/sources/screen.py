@@ -28,6 +28,8 @@ _LETTERS = re.compile(r"[A-Za-z]+")
 
 
 class Line(NamedTuple):
+    """One line of output, or one state of a progress bar."""
+
     text: str
     at: Moment
     position: Position | None = None

@@ -22,7 +22,7 @@ Layout = tuple[str, int]
 
 
 class Tables:
-    """A line of words is a header if a line with as many cells, mostly numbers, comes next."""
+    """Reads printed tables. A header is a line of words above as many cells, mostly numbers."""
 
     def __init__(self) -> None:
         self._candidates: dict[Layout, list[str]] = {}
