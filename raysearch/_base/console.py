@@ -47,7 +47,7 @@ def new_console(stderr: bool = False) -> Console:
         highlight=False,
         emoji=False,
         force_jupyter=False,
-        width=None if file.isatty() else 200,
+        width=None if file.isatty() else 200,  # wide enough that a pipe gets whole rows
     )
 
 

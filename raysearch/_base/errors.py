@@ -21,3 +21,8 @@ def suggest(word: object, valid: Iterable[str]) -> str:
     if near := difflib.get_close_matches(str(word).lower(), names, n=1):
         return f"Did you mean '{names[near[0]]}'?"
     return f"Choose from: {', '.join(names.values())}." if names else "None is accepted here."
+
+
+def brief(error: object) -> str:
+    """Return as much of a foreign error's text as one of our messages has room for."""
+    return str(error)[:200]

@@ -10,7 +10,7 @@ _USUAL = gc.get_threshold()
 
 
 def collect_rarely() -> None:
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000)  # new objects between two collections, in place of 700
 
 
 def collect_as_usual() -> None:

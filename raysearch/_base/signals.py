@@ -24,7 +24,7 @@ def handle_for_a_command() -> None:
         show_cursor = "\x1b[?25h\n" if sys.__stderr__ and sys.__stderr__.isatty() else ""
         with suppress(OSError):
             os.write(2, f"{show_cursor}{STOPPED}\n".encode())
-        os._exit(130)
+        os._exit(130)  # what a shell gives a command that Ctrl-C has ended
 
     for number in _SIGNALS:
         signal.signal(number, first)

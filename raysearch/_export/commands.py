@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .._base.console import command, number, say, shown
 from .._base.environment import quiet_libraries
-from .._base.errors import InputError, StudyError, suggest
+from .._base.errors import InputError, StudyError, brief, suggest
 from .._base.files import user_path
 from .._base.logs import terminal_log
 from .._study.folder import is_study
@@ -56,7 +56,7 @@ def run_export(study: StudyResults, trial_number: int | None, to: Path) -> None:
             uri = log_model(study.folder, trial.run_id, folder)
             say(f"In MLflow: {uri} at {study.tracking_uri}")
         except Exception as error:
-            log.warning("The export is whole, but was not logged to MLflow: %s", str(error)[:200])
+            log.warning("The export is whole, but was not logged to MLflow: %s", brief(error))
         say(f"Next: {_next_command(trainable, folder)}", "bold")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .data import Entry, ReportData
 
-_MOST_TRIALS = 4
+_MOST_TRIALS, _MOST_CANDIDATES = 4, 20
 _LANDSCAPE = 1.4
 _FRAMES_IN_ALL, _LEAST_FRAMES = 96, 3
 _LONGEST_SIDE, _JPEG_QUALITY = 900, 85
@@ -62,7 +62,13 @@ class Gallery:
 
 def choose_pictures(data: ReportData) -> Gallery:
     study, reels = data.study, defaultdict(list)
-    ranked = [study.best, study.nearest, study.baseline, *study.front, *study.ranking[:20]]
+    ranked = [
+        study.best,
+        study.nearest,
+        study.baseline,
+        *study.front,
+        *study.ranking[:_MOST_CANDIDATES],
+    ]
     entries = {entry.trial.number: entry for entry in map(data.entry, ranked) if entry}
     drawn = [entry for entry in entries.values() if entry.trial.pictures][:_MOST_TRIALS]
     for entry in drawn:

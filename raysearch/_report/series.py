@@ -62,7 +62,7 @@ def rate_curve(trial: TrialRecord, steps: int) -> Points:
             return schedules[stage_at(trial.stages, step).step].lr(step, steps)
 
         def follows(points: Points) -> bool:
-            probes = points[:: 1 + len(points) // 5]
+            probes = points[:: 1 + len(points) // 5]  # five or so
             return all(math.isclose(rate(int(x)), y, rel_tol=1e-4) for x, y in probes)
 
         if not applied or any(map(follows, applied.values())):

@@ -39,7 +39,9 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
     known = {"seed": trial.seed, "steps": data.study.manifest.steps, "trial_dir": output}
     macros = set(macros_in([command, settings.resume, trial.params]))
     # A variable may hold a key, so the command names it for the shell in place of its value.
-    variables = {name: f"\0{name[7:]}\0" for name in macros if name.startswith("envvar:")}
+    variables = {
+        name: f"\0{name.partition(':')[2]}\0" for name in macros if name.startswith("envvar:")
+    }
     hidden = {key: expand(getattr(settings, key), variables) for key in ("command", "resume")}
     settings, records = settings.model_copy(update=hidden), data.study.records
     if settings.config and not all(trial_with(s.params, trial, records) for s in trial.recipe):

@@ -92,13 +92,14 @@ def _requirement(package: Distribution) -> str:
 
 def _keep_copy(copy: Path, content: bytes, original: Path) -> None:
     """Write a copy that nobody may read who may not read the original."""
-    allowed = original.stat().st_mode & 0o066 | 0o600
+    allowed = original.stat().st_mode & 0o066 | 0o600  # the group and others keep their rights
     for parent in set(original.parents) - set(copy.parents):
-        for may_enter, rights in ((0o010, 0o060), (0o001, 0o006)):
+        for may_enter, rights in ((0o010, 0o060), (0o001, 0o006)):  # for the group, then others
             if not parent.stat().st_mode & may_enter:
                 allowed &= ~rights
     if not copy.exists() or copy.read_bytes() != content:
         write_whole(copy, content, allowed)
+    # Somebody may read it who no longer should.
     elif (mode := copy.stat().st_mode & 0o666) & ~allowed & 0o044:
         copy.chmod(mode & allowed)
 

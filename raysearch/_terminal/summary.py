@@ -7,6 +7,7 @@ from typing import Any
 from rich.table import Table
 
 from .._base.console import command, console, counted, number, plain, say, shown
+from .._base.errors import brief
 from .._base.nested import flatten
 from .._search.run import signed
 from .._study.study import StudyResults, Trial
@@ -67,7 +68,7 @@ def status_of(trial: Trial) -> str:
 
 def causes_of_failure(study: StudyResults) -> list[str]:
     errors = [t.error for t in (*study.trials, *study.confirmations) if t.error and t.competes]
-    causes = Counter(error.partition("\n")[0][:200] for error in errors)
+    causes = Counter(brief(error.partition("\n")[0]) for error in errors)
     return [
         f"{counted(count, 'trial')} ended with: {cause}"
         for cause, count in causes.most_common(_MOST_CAUSES)

@@ -110,6 +110,7 @@ class Schedule(Params):
         elif self.policy == "inv" and self.final and self.power:
             gamma = (self.final ** (-1 / self.power) - 1) / last
         elif self.width:
+            # From 90% to 10%, the odds fall by 9 twice.
             gamma = -2 * math.log(9) / self._length(self.width, steps)
         return Shape(
             end=end,
@@ -180,6 +181,7 @@ class Schedule(Params):
             raise FieldError("gamma", f"must be above 0 and at most 1, but is {self.gamma:g}.")
         if name in ("exp", "inv") and self.final == 0:
             raise FieldError("final", f"must be above 0: the {name} policy never reaches 0.")
+        # Beyond this, the slope would overflow a float.
         if name == "inv" and self.final and -math.log(self.final) > 600 * (self.power or 0):
             raise FieldError("power", f"is too small for inv to reach final {self.final:g}.")
         if name == "step" and self.step_size == 0:

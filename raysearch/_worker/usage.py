@@ -51,7 +51,7 @@ class MeasuredRunner:
         pause = _FIRST_LOOK_S
         while not done.wait(pause):
             self._memory()
-            pause = min(1.2 * pause, _LOOK_S)
+            pause = min(1.2 * pause, _LOOK_S)  # a short program is looked at more often
 
     def _memory(self) -> dict[str, float]:
         """Return the peaks so far: a program's processes together, or else this process's own."""
@@ -90,6 +90,7 @@ def _children(pid: int) -> list[int]:
 
 def _runs_a_program(pid: int) -> bool:
     with suppress(OSError):
+        # The ninth field, as proc(5) counts them.
         flags = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
         return not int(flags) & _PF_FORKNOEXEC
     return False

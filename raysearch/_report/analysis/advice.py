@@ -181,6 +181,7 @@ def _between(leaf: Range, start: float, end: float) -> Range:
         if leaf.integer:
             return replace(leaf, low=low, high=high)
     narrowness = max(abs(low), abs(high)) / (high - low) if high > low else 1
+    # A narrow range needs more digits.
     digits = 12 if leaf.q else 2 + max(0, round(math.log10(narrowness)))
     low = leaf.low if start == 0 else float(f"{low:.{digits}g}")
     high = leaf.high if end == 1 else float(f"{high:.{digits}g}")

@@ -21,7 +21,7 @@ Lengths = Mapping[Leaf, float]
 
 _NOISES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0])
 """The variance of the noise, relative to that of the process."""
-_LEAST_SEEN = 5
+_LEAST_SEEN, _SHUFFLES, _DRAWS = 5, 8, 1000
 _FURTHEST_OUTSIDE = 0.3
 
 
@@ -65,7 +65,7 @@ class Regression:
         """Return the mean squared change in the predictions when a parameter is shuffled."""
         weights, rng = self._inverse(lengths) @ self.y, np.random.default_rng(0)
         fitted, changes = self._kernel(lengths) @ weights, []
-        for _ in range(8):
+        for _ in range(_SHUFFLES):
             shuffled = {leaf: self._distances[leaf][rng.permutation(len(self.y))]}
             changes.append(_matern(self._distances | shuffled, lengths) @ weights - fitted)
         return float(np.square(changes).mean())
@@ -90,7 +90,7 @@ class Regression:
         variance = self.y @ inverse @ self.y / len(self.y)
         covariance = variance * (among - to_trials @ inverse @ to_trials.T)
         return np.random.default_rng(0).multivariate_normal(
-            to_trials @ inverse @ self.y, covariance, 1000, check_valid="ignore", method="eigh"
+            to_trials @ inverse @ self.y, covariance, _DRAWS, check_valid="ignore", method="eigh"
         )
 
     def _kernel(self, lengths: Lengths) -> np.ndarray:

@@ -63,8 +63,9 @@ def _round_values(leaf: Range, low: float, high: float) -> list[float]:
     """Return up to six round numbers between the bounds."""
     if low >= high:
         return [low]
-    if leaf.log and high > 9 * low:
+    if leaf.log and high > 9 * low:  # about a decade or more
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        # Up to two decades get a tick at each 3 too.
         values = [m * 10.0**p for p in powers for m in ((1, 3) if high < 101 * low else (1,))]
     else:
         unit = 10.0 ** math.floor(math.log10((high - low) / 5))

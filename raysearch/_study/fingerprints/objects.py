@@ -107,6 +107,7 @@ class ObjectFingerprints:
 
     def _note_global(self, name: str, value: Any) -> None:
         """A key is left out: a new one changes no score, and its hash should not be stored."""
+        # A shorter text, such as the name of a column, is no key.
         is_secret = isinstance(value, str) and SECRET.search(name) and len(value) >= 16
         if not is_secret:
             self._globals[f"the global `{name}`"] = value

@@ -23,6 +23,8 @@ from ..fingerprints.data import read_config
 SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/run/", "/var/cache/", "/var/lib/")
 _MOST_IN_JSON = 200
 """A list of labels holds thousands of names, where a config holds a few."""
+_LONGEST_PATH = 1000
+_DEEPEST = 20  # a YAML file can hold itself
 
 
 def in_settings(settings: Settings, params: Any) -> list[str]:
@@ -39,7 +41,7 @@ def in_values(node: Any, depth: int = 0) -> Iterator[str]:
         yield node
     elif isinstance(node, Choice):
         yield from in_values([node.values, node.default, node.branches], depth + 1)
-    elif isinstance(node, dict | list | tuple) and depth <= 20:  # a YAML file can hold itself
+    elif isinstance(node, dict | list | tuple) and depth <= _DEEPEST:
         for item in node.values() if isinstance(node, dict) else node:
             yield from in_values(item, depth + 1)
 
@@ -83,7 +85,7 @@ def _named_in(path: Path) -> list[str]:
 def _existing(text: str, folder: Path, home: Path) -> Path | None:
     """Return what `text` names, unless that is the whole project, or holds it."""
     text = str(place[0]) if (place := in_file(text)) else text
-    if not text.strip() or "\0" in text or len(text) > 1000 or text.startswith(SYSTEM):
+    if not text.strip() or "\0" in text or len(text) > _LONGEST_PATH or text.startswith(SYSTEM):
         return None
     path = Path(os.path.normpath(folder / user_path(text)))
     while not os.path.exists(path) and re.search(r"[*?]", str(path)):  # noqa: PTH110

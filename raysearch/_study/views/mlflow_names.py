@@ -9,6 +9,9 @@ from mlflow.entities import Metric
 
 from ..trial import AVERAGED, Report
 
+_LONGEST_PARAM, _LONGEST_TAG = 6000, 5000
+_LONGEST_NAME = 240  # which leaves room for a number that tells two names apart
+
 
 class Names:
     """Gives each series of one run a name of its own, though MLflow allows few characters."""
@@ -46,11 +49,13 @@ class Names:
 
 
 def as_params(values: Mapping[str, Any]) -> dict[str, str]:
-    return {key: _text(values[name], 6000) for name, key in Names().assign(values).items()}
+    return {
+        key: _text(values[name], _LONGEST_PARAM) for name, key in Names().assign(values).items()
+    }
 
 
 def as_tags(values: Mapping[str, Any]) -> dict[str, str]:
-    return {key: _text(value, 5000) for key, value in values.items()}
+    return {key: _text(value, _LONGEST_TAG) for key, value in values.items()}
 
 
 def _text(value: Any, limit: int) -> str:
@@ -61,5 +66,5 @@ def _valid(name: str) -> str:
     """MLflow takes only names that could be relative file paths, of up to 250 characters."""
     if name.startswith(AVERAGED):  # MLflow titles a chart with the last part of its name alone
         name = f"{name.removeprefix(AVERAGED)}_averaged"
-    parts = re.sub(r"[^\w./ -]", "_", name)[:240].split("/")
+    parts = re.sub(r"[^\w./ -]", "_", name)[:_LONGEST_NAME].split("/")
     return "/".join(part if part and not part.startswith(".") else f"_{part[1:]}" for part in parts)

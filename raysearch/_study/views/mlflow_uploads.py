@@ -11,6 +11,7 @@ from pathlib import Path
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from ..._base.errors import brief
 from ..._base.passwords import hide_password
 
 log = logging.getLogger("raysearch")
@@ -44,7 +45,7 @@ class Uploads:
             details = "".join(traceback.format_exception(error))
             log.debug("An upload failed\n%s", hide_password(details))
             if not self._warned:
-                reason = hide_password(str(error))[:200]
+                reason = brief(hide_password(str(error)))
                 log.warning("MLflow gets the metrics, but files could not be sent: %s", reason)
             self._warned = True
             return False

@@ -32,7 +32,7 @@ log = logging.getLogger("raysearch")
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 _LOGGED_TAG, _FILES_TAG = "raysearch.logged", "raysearch.files"
-_UPLOAD_PERIOD_S = 30.0
+_UPLOAD_PERIOD_S, _LARGEST_BATCH = 30.0, 1000
 
 
 @dataclass
@@ -251,7 +251,9 @@ class MlflowView:
         metrics = list(metrics)
         params = {key: value for key, value in (params or {}).items() if key not in run.params}
         tags = {k: v for k, v in as_tags(tags or {}).items() if run.tags.get(k, "") != v}
-        if len(metrics) + len(params) + len(tags) > 1000:  # MLflow would send the tags first
+        if (
+            len(metrics) + len(params) + len(tags) > _LARGEST_BATCH
+        ):  # MLflow would send the tags first
             self._client.log_batch(run.id, metrics)
             metrics = []
         if metrics or params or tags:

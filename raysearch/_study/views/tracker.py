@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol
 
+from ..._base.errors import brief
 from ..._base.passwords import hide_password
 from ..folder import Manifest, StudyFolder
 from ..storage import must_be_migrated
@@ -152,7 +153,7 @@ class _Follower(threading.Thread):
         details = "".join(traceback.format_exception(error))
         log.debug("%s failed\n%s", self.name, hide_password(details))
         if warn:
-            reason = hide_password(str(error))[:200]
+            reason = brief(hide_password(str(error)))
             log.warning("The study is safe, but %s could not be written: %s", self.name, reason)
         self._drop_view()
 

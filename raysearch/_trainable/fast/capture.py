@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ..._base.errors import brief
 from . import gpu_memory, step_options
 from .footprint import Footprint, Memory
 from .graphs import CudaGraphs, Graphs, SimulatedGraphs, destroyed, release_memory
@@ -183,7 +184,7 @@ class Captured:
         except Exception as error:
             # No kernel of a capture is run, so the update is still to do.
             _assign([(probe, probe.value) for probe, _ in state.changes()])
-            self.give_up(f"capturing it failed ({type(error).__name__}: {str(error)[:200]})")
+            self.give_up(f"capturing it failed ({type(error).__name__}: {brief(error)})")
             return self._plain(update, batch)
         changes = list(state.changes())
         if self._left_unchanged(changes):

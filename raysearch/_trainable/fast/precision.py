@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from ..._base.errors import brief
 from ..trainable import Trainable
 from . import parallel, step_options
 from .tuned_network import COMPILED
@@ -82,7 +83,7 @@ def _choose(trainable: Trainable, restart: Callable[[], None]) -> str | None:
         except torch.OutOfMemoryError:
             raise
         except Exception as failure:  # such as an operation that has no bfloat16 kernel
-            fault = f"failed ({str(failure)[:200]})"
+            fault = f"failed ({brief(failure)})"
             continue
         if error < FAR_OFF:
             break
@@ -99,7 +100,7 @@ def _error(
     trainable: Trainable, restart: Callable[[], None], precision: str, reference: list[Tensor]
 ) -> float:
     errors = _relative(_gradients(trainable, restart, precision), reference)
-    if max(errors) >= FAR_OFF / 10:
+    if max(errors) >= FAR_OFF / 10:  # else it passes anyway
         # Dropout draws other masks in another precision, and the gradient of a deep, untrained
         # network turns at the least rounding: a ResNet-50's by 100%. Neither is a fault.
         by_chance = _relative(_gradients(trainable, restart, FLOAT32, perturbed=True), reference)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..._base.errors import brief
 from . import step_options
 
 BFLOAT16, CHANNELS_LAST, COMPILED = "bfloat16", "channels-last", "compiled"
@@ -74,7 +75,7 @@ class TunedNetwork:
             changed_its_input = versions != [tensor._version for tensor in inputs]
             if changed_its_input or isinstance(error, torch.OutOfMemoryError):
                 raise
-            reason = str(error).partition(" (")[0][:200]
+            reason = brief(str(error).partition(" (")[0])
         for buffer, before in buffers:
             buffer.data.copy_(before)
         self._hooks.close()

@@ -32,7 +32,7 @@ def holds(path: Path) -> bool:
 
 def _header(path: Path) -> bytes:
     with path.open("rb") as file:
-        length = file.read(8)
+        length = file.read(8)  # a safetensors file begins with the length of its header
         return length + file.read(min(int.from_bytes(length, "little"), _LARGEST_HEADER))
 
 

@@ -70,7 +70,7 @@ def _read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             start = file.read(9)
-        if start[8:] == b"{" and not start.startswith(b"PK"):
+        if start[8:] == b"{" and not start.startswith(b"PK"):  # safetensors: a length, then JSON
             return safetensors.torch.load_file(path)
         if path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as arrays:

@@ -137,5 +137,6 @@ def _near(found: Any, expected: Any, share: float) -> bool:
         return False
     if not right.is_floating_point():
         return torch.equal(ours, right)
+    # So that NaN equals NaN, and each infinity itself.
     ours, right = (x.double().nan_to_num(1e30, 2e30, -2e30) for x in (ours, right))
     return bool((ours - right).norm() <= share * right.norm())

@@ -10,7 +10,8 @@ from .curves import Curve, curves_of
 from .query import Query, has_words
 from .words import ANNOUNCING, AVERAGING, FILLING, SETTING, Words, is_role, role_of
 
-_MOST_LISTED = 8
+_MOST_LISTED, _MOST_TAGS = 8, 8
+_LONGEST_SAMPLE, _KEPT_START, _KEPT_AROUND_NAME, _AFTER_NAME = 160, 60, 90, 40
 
 
 def all_curves(collector: Collector, steps: int | None) -> list[Curve]:
@@ -83,11 +84,11 @@ def written(name: str) -> str:
 def sample_of(curve: Curve) -> str:
     """Returns a line of the curve, cut down to the part around its name."""
     text = " ".join(curve.shown.sample.split())
-    end = text.lower().rfind(curve.series.name.lower()) + 40
-    if end > 160:
-        text = f"{text[:60]} ... {text[end - 90 :]}"
+    end = text.lower().rfind(curve.series.name.lower()) + _AFTER_NAME
+    if end > _LONGEST_SAMPLE:
+        text = f"{text[:_KEPT_START]} ... {text[end - _KEPT_AROUND_NAME :]}"
     heading = f"  (under '{' '.join(curve.headings)}')" if curve.headings else ""
-    return text[:160] + heading
+    return text[:_LONGEST_SAMPLE] + heading
 
 
 def exact_name(curve: Curve, curves: list[Curve], metric: str) -> str:
@@ -95,7 +96,7 @@ def exact_name(curve: Curve, curves: list[Curve], metric: str) -> str:
     tags = [tag for tag in dict.fromkeys((*curve.tags, *_counters(curve))) if tag not in FILLING]
     tags.sort(key=lambda tag: not role_of([tag]))
     name = curve.series.name
-    for words in (w for count in (1, 2) for w in itertools.combinations(tags[:8], count)):
+    for words in (w for count in (1, 2) for w in itertools.combinations(tags[:_MOST_TAGS], count)):
         spelt = " ".join([*(_as_printed(word, curve) for word in words), name])
         if candidates(curves, Query.of(spelt)) == [curve]:
             return spelt

@@ -200,6 +200,7 @@ class Collector:
             position=position,
             heading=heading if line != series.heading_line else (),
             indent=record.indent,
+            # Only the first points are ever shown.
             sample=record.sample if len(series.points) < 20 else "",
             numbers=series.aside | numbers_of(record, found) | needed if series.is_kept else {},
         )

@@ -160,6 +160,7 @@ def _saw_full_epoch(curve: Curve, waited: float, steps: int | None) -> bool:
         return True
     if not curve.selection.timed and curve.selection.every == 1:
         enough = len(points) >= min(_PLATEAU, (steps or _PLATEAU) + 1)
+        # A few more points show whether each line is printed twice, or whether headings take turns.
         copies = points[0].value == points[1].value and len(points) < 6
         if len({point.value for point in points}) == 1:
             return enough

@@ -21,6 +21,7 @@ _COUNT = re.compile(r"(\d+) */ *(\d+)")
 
 COUNTED = ""
 """Stands for the name of a counter, in a record that is not told apart by that name."""
+LONGEST_SAMPLE = 400
 
 
 class Field(NamedTuple):
@@ -149,6 +150,7 @@ def record_of(values: Mapping[Any, Any], at: Moment, tags: Iterable[str] = ()) -
 def _number(value: Any) -> float | None:
     if isinstance(value, str):
         return parse_number(value)
+    # A larger integer may overflow a float.
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000):
         return float(value)
     return None

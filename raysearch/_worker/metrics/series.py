@@ -103,7 +103,7 @@ class Series:
         point, self.running = self.running, None
         if point and point.position:
             done, total = point.position
-            if self.is_bar or done + 1 >= 0.9 * total:
+            if self.is_bar or done + 1 >= 0.9 * total:  # it was printed in the last tenth
                 self.append(point)
             else:
                 self.unfinished.append(point)

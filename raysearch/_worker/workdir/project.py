@@ -33,7 +33,7 @@ ENTRIES = 6000
 """How many files and folders are made anew. A folder that does not fit is linked whole."""
 _SMALL_BYTES, _ALL_SMALL_BYTES = 16 * 2**20, 256 * 2**20
 _TEXT_BYTES = 2**18
-_LEVELS_UP = 3
+_LEVELS_UP, _MOST_ABOVE = 3, 1000
 
 _CODE = (".py", ".sh", ".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin")
 
@@ -233,7 +233,9 @@ class _Survey:
         known.update(map(str, self._ours))
         for parent in home.parents[:_LEVELS_UP]:
             with suppress(OSError), os.scandir(parent) as entries:
-                self.layout.links += [e.path for e in islice(entries, 1000) if e.path not in known]
+                self.layout.links += [
+                    e.path for e in islice(entries, _MOST_ABOVE) if e.path not in known
+                ]
         return self.layout
 
     def _folder(
@@ -274,7 +276,7 @@ class _Survey:
         parts = {folder: self._folder(folder, share, above) for folder in folders}
         cramped = [folder for folder, part in parts.items() if part.data_folders]
         left = room - sum(len(part) for part in parts.values() if not part.data_folders)
-        if cramped and left // len(cramped) > 1.5 * share:
+        if cramped and left // len(cramped) > 1.5 * share:  # or it is not worth a new walk
             parts |= {f: self._folder(f, left // len(cramped), above) for f in cramped}
         return [*parts.values()]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...clock import Moment
 from ..extras import Timed
-from ..records import Record, parse_number, record_of
+from ..records import LONGEST_SAMPLE, Record, parse_number, record_of
 
 
 class Calls:
@@ -35,7 +35,10 @@ class Calls:
         count = max((self._given[name] for name in numbers), default=0)
         record.step, record.counters = (-count if step is None else step,), ()
         record.fields = [field._replace(tags=()) for field in record.fields]
-        record.sample, record.deliberate = f"{self._kind}: {json.dumps(numbers)}"[:400], True
+        record.sample, record.deliberate = (
+            f"{self._kind}: {json.dumps(numbers)}"[:LONGEST_SAMPLE],
+            True,
+        )
         self._records.append(record)
 
     def read(self, ended: bool) -> Iterator[Record]:

@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
+from ...._base.errors import brief
 from ...reading import Unreadable
 from ..query import Query
-from ..records import Record, parse_number, record_of
+from ..records import LONGEST_SAMPLE, Record, parse_number, record_of
 from ..words import EPOCH, STEP
 from .folders import Folders, GrowingFile
 
@@ -121,7 +122,7 @@ class _Log:
         if self._names_metric(self._header) and any(cells[len(self._header) :]):
             raise Unreadable(
                 f"{self._file.name} has a row of {len(cells)} cells under a header of "
-                f"{len(self._header)}, so its columns are not known: {','.join(cells)[:200]}\n"
+                f"{len(self._header)}, so its columns are not known: {brief(','.join(cells))}\n"
                 "Have the program write every column's name, or set `metric_from`."
             )
         if self._delimiter == ";":
@@ -151,7 +152,7 @@ class _Log:
         shown = ", ".join(
             f"{name}={value}" for name, value in list(values.items())[:12] if value != ""
         )
-        record.origin, record.sample = self._origin, f"{self._file.name}: {shown}"[:400]
+        record.origin, record.sample = self._origin, f"{self._file.name}: {shown}"[:LONGEST_SAMPLE]
         return record
 
 

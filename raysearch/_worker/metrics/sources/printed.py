@@ -9,7 +9,7 @@ from ...._space.program.code_checks import unnamed_groups
 from ...clock import Moment
 from ...reading import Reading, Unreadable
 from ..query import Query
-from ..records import Record, record_of
+from ..records import LONGEST_SAMPLE, Record, record_of
 from ..words import ANNOUNCING, EPOCH, STEP, Words, role_of
 from .prose import parse_line
 from .screen import Line, Screen
@@ -52,7 +52,7 @@ class Printed:
         text = line.text[:_LONGEST_PROSE]
         record, lead = self._read(line.text, line.at)
         record.at = line.at
-        record.sample, record.indent = text.strip()[:400], len(text) - len(text.lstrip())
+        record.sample, record.indent = text.strip()[:LONGEST_SAMPLE], len(text) - len(text.lstrip())
         if line.position:
             record.position, record.bar_from, record.step = line.position, line.bar_from, ()
         record.interim = line.interim

@@ -68,6 +68,7 @@ class Screen:
         for index, (piece, ending) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
             printed = at if index else first_at
             shown = _ESCAPE.sub("", piece[:LONGEST_LINE]).rstrip()
+            # A bar is short, and a long line would make this search slow.
             if "<" in shown[:500] and (both := _AFTER_BAR.fullmatch(shown[:2000])):
                 yield from self._draw(both[1], printed, redrawn=True)
                 shown = both[2]

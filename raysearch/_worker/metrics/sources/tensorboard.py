@@ -130,7 +130,7 @@ def _scalar(message: memoryview) -> Field | None:
 
 def _as_logged(number: float) -> float:
     """Returns the shortest decimal that gives this 32-bit float: 0.9, and not 0.89999998."""
-    for digits in range(6, 10):
+    for digits in range(6, 10):  # nine digits tell any two 32-bit floats apart
         short = float(f"{number:.{digits}g}")
         with suppress(OverflowError):
             if struct.pack("<f", short) == struct.pack("<f", number):
@@ -143,7 +143,7 @@ def _fields(message: Any) -> Iterator[tuple[int, Any]]:
     at = 0
     while at < len(message):
         key, at = _varint(message, at)
-        if key & 7 == 0:
+        if key & 7 == 0:  # the lowest 3 bits give the type: a varint, 8 bytes, a length, or 4 bytes
             value, at = _varint(message, at)
         else:
             size, at = _varint(message, at) if key & 7 == 2 else ({1: 8, 5: 4}[key & 7], at)
