@@ -1,6 +1,7 @@
 """Reading, writing and listing files."""
 
-import codecs
+import io
+import json
 import os
 import shutil
 import uuid
@@ -29,15 +30,12 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def decode_text(content: bytes, path: object) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
-        ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        message = f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8."
+        raise InputError(message) from None
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Nested dictionaries, addressed by key paths."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Keys = tuple[Any, ...]
@@ -61,6 +61,11 @@ def within(name: str, blocks: Sequence[str]) -> bool:
     return any(name == block or name.startswith(f"{block}.") for block in blocks)
 
 
+def overlaps(name: str, others: Sequence[str]) -> bool:
+    """Whether a dotted name is one of `others`, lies inside one, or holds one."""
+    return within(name, others) or any(within(other, [name]) for other in others)
+
+
 def with_text_keys(tree: Any) -> Any:
     """JSON would turn the key 0 into "0", so a mapping with such a key becomes a list of pairs."""
     if isinstance(tree, list):
@@ -77,3 +82,10 @@ def with_any_keys(tree: Any) -> Any:
     if not isinstance(tree, Mapping):
         return tree
     return {key: with_any_keys(value) for key, value in tree.get(_PAIRS, tree.items())}
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    """Return a copy of nested dictionaries and lists, with `change` applied to each other value."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(change, item) for key, item in tree.items()}
+    return [map_leaves(change, item) for item in tree] if isinstance(tree, list) else change(tree)

@@ -5,8 +5,8 @@ from typing import Any
 from .._base.console import number
 from .._base.nested import dotted, flatten
 from .._space.params.tree import Range
-from .._study.study import StudyResults, Trial
-from .._study.unseen import unseen_scores
+from .._study.study import StudyResults
+from .._study.unseen import unseen_beside_baseline
 from .._terminal.finalists import conditions, confirmation
 from .._terminal.summary import (
     about_early_winner,
@@ -40,7 +40,7 @@ def answer(data: ReportData) -> dict[str, Any]:
         "constraints_line": constraints_line(study),
         "noise": _noise(study),
         "gain": _gain(study),
-        "unseen": _unseen(study, rival),
+        "unseen": unseen_beside_baseline(study),
         "about_early_winner": about_early_winner(study),
         "comparison": {
             "Parameter": [row for row in parameters if row[0] not in changing],
@@ -73,12 +73,6 @@ def _gain(study: StudyResults) -> dict[str, Any] | None:
         return {"size": verdict.gain, "margin": verdict.margin, "where": where}
     size, share = gain
     return {"size": size, "margin": None, "where": f"{share and f'{share}, '}in the search"}
-
-
-def _unseen(study: StudyResults, rival: Trial | None) -> list[tuple[str, float, float | None]]:
-    theirs = unseen_scores(study, rival) if rival else {}
-    scores = unseen_scores(study, study.best) if study.best else {}
-    return [(name, value, theirs.get(name)) for name, value in scores.items()]
 
 
 def _at_ends(data: ReportData) -> dict[str, str]:

@@ -26,8 +26,7 @@ _POINTS_A_CURVE, _LEAST_POINTS, _POINTS_IN_ALL = 120, 8, 150_000
 def metric_names(data: ReportData, series: Series) -> list[str]:
     """List the objectives, the constrained metrics, the other metrics and the training losses."""
     reported = dict.fromkeys(name for curves in series.values() for name in curves)
-    declared = [*data.study.objectives, *(each.metric for each in data.study.constraints)]
-    ordered = [*declared, *sorted(reported, key=lambda name: name.startswith(TRAIN))]
+    ordered = data.study.declared_metrics + sorted(reported, key=lambda n: n.startswith(TRAIN))
     return [name for name in dict.fromkeys(ordered) if name in reported]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.console import counted, duration, number, shown
-from .._base.nested import MISSING, dotted, flatten, within
+from .._base.nested import MISSING, dotted, flatten, overlaps
 from .._space.params.tree import Choice, Range
 from .._study.problem.description import Problem
 from .._study.problem.identity import CONTENT
@@ -58,7 +58,7 @@ def compare(studies: Sequence[ReportData]) -> Comparison:
             [ordered_metrics(d.study, d.study.best) if d.study.best else {} for d in studies]
         ),
         "The winner's parameters": [
-            (name, cells) for name, cells in side_by_side(values) if _touches(name, searched)
+            (name, cells) for name, cells in side_by_side(values) if overlaps(name, searched)
         ],
         "What differs between the spaces": [
             row for row in side_by_side([_space(data) for data in studies]) if len(set(row[1])) > 1
@@ -157,12 +157,8 @@ def _fixed(data: ReportData, *both: ReportData) -> dict[str, Any]:
     return {
         f"params.{name}": value
         for name, value in flatten(data.tree).items()
-        if not _touches(name, searched)
+        if not overlaps(name, searched)
     }
-
-
-def _touches(name: str, searched: Sequence[str]) -> bool:
-    return any(within(name, [other]) or within(other, [name]) for other in searched)
 
 
 def _verdict(names: Sequence[str], studies: Sequence[ReportData]) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 from .._base.console import command, shown
 from .._base.files import write_whole
 from .._study.study import StudyResults
-from .._terminal.summary import declared_metrics, status_of
+from .._terminal.summary import status_of
 from . import paper
 from .analysis.advice import advise
 from .analysis.findings import importance_for, weight_effects
@@ -114,7 +114,7 @@ def _charts(data: ReportData, importances: dict[str, Importance | None]) -> dict
     return {
         "charts": charts,
         "metrics": metrics,
-        "tradeoffs": [name for name in declared_metrics(data.study)[1:] if name in metrics],
+        "tradeoffs": [name for name in data.study.declared_metrics[1:] if name in metrics],
         "has_rates": any(rate for trial in charts["trials"] for rate in trial["rate"][1]),
         "leaves": leaves,
         "reached": reached,

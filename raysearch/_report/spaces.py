@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import InputError
-from .._base.nested import MISSING
+from .._base.nested import MISSING, map_leaves
 from .._space.loading import resolve_space
 from .._space.params.tree import Choice, Range
 from .._space.python_objects import will_last
@@ -68,10 +68,6 @@ class Spaces:
 
     def _changed(self, changes: Mapping[Leaf, Any]) -> dict[str, Any]:
         def written(node: Any) -> Any:
-            if isinstance(node, list):
-                return list(map(written, node))
-            if isinstance(node, dict):
-                return {key: written(value) for key, value in node.items()}
             if not isinstance(node, Range | Choice):
                 return node
             default = (self._data.founder or self._winner).values.get(node, node.default)
@@ -81,8 +77,11 @@ class Spaces:
                 block = {leaf.kind: [leaf.low, leaf.high, *([leaf.q] if leaf.q else [])]}
                 extras = {"or": leaf.otherwise, "default": default}
             elif isinstance(leaf, Choice):
-                branches = leaf.branches and {v: written(leaf.branches[v]) for v in leaf.values}
-                block, extras = {"choice": branches or leaf.values}, {"default": default}
+                branches = leaf.branches and {v: leaf.branches[v] for v in leaf.values}
+                block, extras = (
+                    {"choice": map_leaves(written, branches) or leaf.values},
+                    {"default": default},
+                )
             else:
                 return leaf
             return block | {key: value for key, value in extras.items() if value is not MISSING}

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.console import number
 from .._study.study import StudyResults, Trial
-from .._terminal.summary import declared_metrics, status_of
+from .._terminal.summary import status_of
 
 _MOST_METRICS = 40
 
@@ -31,7 +31,7 @@ class TrialTable:
 
 def trial_table(study: StudyResults, trials: Sequence[Trial]) -> TrialTable:
     """The declared metrics come first, then the parameters, and then the other metrics."""
-    values, declared = study.compared(trials), declared_metrics(study)
+    values, declared = study.compared(trials), study.declared_metrics
     others = sorted({name for trial in trials for name in trial.metrics} - {*declared})
     columns: list[tuple[str, list[Any]]] = [
         ("Trial", [trial.number for trial in trials]),

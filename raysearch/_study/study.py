@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.console import number
-from .._base.nested import MISSING, dig, dotted, flatten, within
+from .._base.nested import MISSING, dig, dotted, flatten, map_leaves, overlaps
 from .._search.baseline import find_baseline
 from .._search.state import TrialState
 from .._space.recipe import Stage, written
@@ -91,6 +91,7 @@ class StudyResults:
             self.steps = max([1, *(record.step for record in records)])
         self.metric, self.mode = objective.metric, objective.mode
         self.objectives, self.constraints = objective.objectives, list(objective.constraints)
+        self.declared_metrics = [self.metric, *objective.other_metrics]
         self.tracking_uri = manifest.tracking_server or sqlite_url(folder.mlflow)
         self.device_hours = {k: s / 3600 for k, s in notes.get("device_seconds", {}).items()}
         self.commits = notes.get("commits", [])
@@ -150,7 +151,8 @@ class StudyResults:
     def to_dict(self) -> dict[str, Any]:
         """Return what `raysearch show --json` prints."""
         verdict = self.verdict
-        return _plain(
+        return map_leaves(
+            _plain,
             {
                 "path": self.path,
                 "metric": self.metric,
@@ -172,7 +174,7 @@ class StudyResults:
                     {key: getattr(row, key) for key in _OF_A_FINALIST}
                     for row in (self.confirmed.finalists if self.confirmed else ())
                 ],
-            }
+            },
         )
 
     @property
@@ -256,8 +258,7 @@ class StudyResults:
         fixed = [
             name
             for name in dict.fromkeys(name for each in values for name in each)
-            if not any(within(name, [other]) or within(other, [name]) for other in searched)
-            and len({repr(each.get(name)) for each in values}) > 1
+            if not overlaps(name, searched) and len({repr(each.get(name)) for each in values}) > 1
         ]
         labels = {n: n if n == self.delay_of_branching else f"{n} (fixed)" for n in fixed}
         return [
@@ -278,10 +279,6 @@ def read_study(path: str | os.PathLike[str] | None) -> StudyResults:
 
 def _plain(value: Any) -> Any:
     """Make a value strict JSON, which has no paths, NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return str(value) if isinstance(value, Path) else value

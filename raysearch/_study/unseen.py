@@ -17,8 +17,7 @@ def unseen_metrics(study: StudyResults, metrics: Mapping[str, float]) -> list[st
 
     If the search itself went by test data, none of them is a fair figure.
     """
-    declared = [*study.objectives, *(each.metric for each in study.constraints)]
-    if any("test" in _words(name) for name in declared):
+    if any("test" in _words(name) for name in study.declared_metrics):
         return []
     names = [name for name in metrics if "test" in _words(name)]
     return sorted(names, key=lambda name: -len(_words(name) & _words(study.metric)))[:_MOST]
@@ -33,6 +32,13 @@ def unseen_scores(study: StudyResults, trial: Trial) -> dict[str, float]:
             name = f"{study.metric} on {' '.join(stored['overrides']) or 'the test split'}"
             scores = {name: float(stored["metrics"][study.metric])} | scores
     return scores
+
+
+def unseen_beside_baseline(study: StudyResults) -> list[tuple[str, float, float | None]]:
+    """List each of the winner's test metrics with its value, and the baseline's if it has one."""
+    best, rival = study.best, study.complete_baseline
+    theirs = unseen_scores(study, rival) if rival and rival is not best else {}
+    return [(n, v, theirs.get(n)) for n, v in (unseen_scores(study, best) if best else {}).items()]
 
 
 def keep_evaluation(

@@ -13,7 +13,6 @@ from .summary import (
     about_test_data,
     causes_of_failure,
     constraints_line,
-    declared_metrics,
     front_line,
     gain_in_the_search,
     headline,
@@ -56,7 +55,7 @@ def _answer(study: StudyResults, best: Trial) -> list[Line]:
     if study.constraints:
         lines += _wrapped(constraints_line(study))
     if len(study.front) > 1:
-        names, front = declared_metrics(study), study.front[:_MOST_OF_THE_FRONT]
+        names, front = study.declared_metrics, study.front[:_MOST_OF_THE_FRONT]
         rows = [[str(t.number), *(number(t.metrics.get(name)) for name in names)] for t in front]
         lines += [*_wrapped(front_line(study)), *_aligned([["trial", *names], *rows])]
     return lines + _aligned(finalist_rows(study))

@@ -11,7 +11,7 @@ from .._base.errors import brief
 from .._base.nested import flatten
 from .._search.run import signed
 from .._study.study import StudyResults, Trial
-from .._study.unseen import unseen_scores
+from .._study.unseen import unseen_beside_baseline
 from .columns import check_names, sorted_by, value_of
 from .finalists import confirmation, finalist_rows
 from .improving import still_improving
@@ -79,13 +79,8 @@ def leaderboard(study: StudyResults, rows: int) -> Table:
     return _trial_table(study, study.ranking[:rows], ())
 
 
-def declared_metrics(study: StudyResults) -> list[str]:
-    """List the objectives, and then the metrics that are constrained."""
-    return [*dict.fromkeys([*study.objectives, *(each.metric for each in study.constraints)])]
-
-
 def ordered_metrics(study: StudyResults, trial: Trial) -> dict[str, float | None]:
-    names = [name for name in declared_metrics(study) if name in trial.metrics]
+    names = [name for name in study.declared_metrics if name in trial.metrics]
     return {name: trial.metrics[name] for name in [*names, *sorted(trial.metrics)]}
 
 
@@ -129,11 +124,9 @@ def gain_in_the_search(study: StudyResults) -> tuple[float, str] | None:
 
 
 def about_test_data(study: StudyResults) -> list[str]:
-    best, rival = study.best, study.complete_baseline
-    theirs = unseen_scores(study, rival) if rival and rival is not best else {}
     scores = [
-        f"{name} {number(value)}" + (f" against {number(theirs[name])}" if name in theirs else "")
-        for name, value in (unseen_scores(study, best) if best else {}).items()
+        f"{name} {number(value)}" + ("" if theirs is None else f" against {number(theirs)}")
+        for name, value, theirs in unseen_beside_baseline(study)
     ]
     return [f"On data that the search did not go by: {', '.join(scores)}."] if scores else []
 
@@ -201,7 +194,7 @@ def _table(*headers: str) -> Table:
 
 
 def _trial_table(study: StudyResults, trials: Sequence[Trial], columns: Sequence[str]) -> Table:
-    names = [*dict.fromkeys([*declared_metrics(study), *columns])]
+    names = [*dict.fromkeys([*study.declared_metrics, *columns])]
     headers = ["trial", "state", "steps", *names]
     if study.constraints:
         headers.append("constraints")

@@ -10,7 +10,7 @@ _LONGEST_HELD = 2**16
 
 
 class OutputFile:
-    """A trial's `output.txt`. Of a progress bar it keeps a state every few seconds, and the last."""
+    """A trial's `output.txt`. It keeps a progress bar's state every few seconds, and the last."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -120,19 +120,16 @@ def _agree(one: Point, other: Point) -> bool:
     """Whether two points may be one number, perhaps as a share and as a percentage."""
     if math.isnan(one.value) or math.isnan(other.value):
         return math.isnan(one.value) and math.isnan(other.value)
+    margin = 0.0 if one.rounding == other.rounding else 1.001  # a little over the coarser rounding
     return any(
         math.isclose(
             a * one.value,
             b * other.value,
             rel_tol=1e-6,
-            abs_tol=0.0 if one.rounding == other.rounding else 1.001 * _coarser(a, one, b, other),
+            abs_tol=margin * max(a * one.rounding, b * other.rounding),
         )
         for a, b in ((1, 1), (100, 1), (1, 100))
     )
-
-
-def _coarser(a: float, one: Point, b: float, other: Point) -> float:
-    return max(a * one.rounding, b * other.rounding)
 
 
 def curves_of(series: Series, collector: Collector, steps: int | None) -> list[Curve]:

@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
+from ..._base.nested import map_leaves
 from ..._hook.guard import BEGAN, TRIALS, Guard
 from ..._hook.libraries import is_library
 from ..._study.trial_files import TrialFiles
@@ -136,10 +137,9 @@ class WorkingFolder:
 
     def relocate(self, value: Any) -> Any:
         """Returns `value` with each absolute path into the project leading to this copy."""
-        if isinstance(value, dict):
-            return {key: self.relocate(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.relocate(item) for item in value]
+        return map_leaves(self._relocate_one, value)
+
+    def _relocate_one(self, value: Any) -> Any:
         if not isinstance(value, str) or not (found := re.fullmatch(r"([-\w.+]+=)?(/.*)", value)):
             return value
         path = Path(found[2])
