@@ -1,5 +1,6 @@
 import os
 import shutil
+import venv
 
 import pytest
 
@@ -57,3 +58,10 @@ def toy(tmp_path, monkeypatch):
     shutil.copytree(TOY, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def bare_python(tmp_path_factory):
+    """A Python that has no packages, so that `import wandb` gives the stand-in."""
+    venv.create(folder := tmp_path_factory.mktemp("bare"), symlinks=True)
+    return str(folder / "bin/python")

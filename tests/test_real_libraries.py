@@ -1,7 +1,6 @@
 """Programs that use the real wandb and the real Hydra. `conftest.py` keeps wandb offline."""
 
 import json
-import venv
 from pathlib import Path
 
 import pytest
@@ -40,10 +39,9 @@ with wandb.init(settings=settings) as run:
     assert b"0.125" in own.read_bytes()
 
 
-def test_a_python_without_wandb_gets_the_stand_in(tmp_path_factory):
-    venv.create(bare := tmp_path_factory.mktemp("bare"), symlinks=True)
+def test_a_python_without_wandb_gets_the_stand_in(bare_python):
     script = "import wandb; wandb.init(); wandb.log({'loss': 0.5})"
-    assert tuned(script, {}, python=str(bare / "bin/python")).reports[0].metrics == {"loss": 0.5}
+    assert tuned(script, {}, python=bare_python).reports[0].metrics == {"loss": 0.5}
 
 
 def test_hydra_gets_every_value_as_it_was_written():

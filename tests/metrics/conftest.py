@@ -61,6 +61,8 @@ class Trial:
         self.readings += self.reader.finish()
         return self.values
 
+    python = sys.executable
+
     def run(self, script, **environment):
         (self.work / "train.py").write_text(script)
         unguarded = {"work": str(self.files), "guarded": [], "shared": [], "prefix": sys.prefix}
@@ -71,7 +73,7 @@ class Trial:
         with OutputFile(log) as output:
             variables = hooked(os.environ | environment, stream)
             group = ProcessGroup(
-                [sys.executable, "-u", "train.py"], self.work, variables, output, stream
+                [self.python, "-u", "train.py"], self.work, variables, output, stream
             )
             while (pieces := group.take()) is not None:
                 for at, piece in pieces:
@@ -100,3 +102,9 @@ def trial(tmp_path, monkeypatch):
         return made[-1]
 
     return make
+
+
+@pytest.fixture
+def without_wandb(bare_python, monkeypatch):
+    """Programs get the stand-in, which starts far faster than the real client."""
+    monkeypatch.setattr(Trial, "python", bare_python)

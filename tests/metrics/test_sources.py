@@ -257,18 +257,21 @@ def test_mlflow_calls_reach_the_trial_whatever_store_they_name(trial):
     assert [path.name for path in run.work.iterdir()] == ["train.py"]
 
 
+@pytest.mark.usefixtures("without_wandb")
 def test_a_call_counts_again_only_at_a_new_step(trial):
     calls = [(0.5, None), (0.5, 1), (0.7, 2), (0.5, 2)]
     script = f"import wandb\nfor loss, step in {calls}: wandb.log({{'loss': loss}}, step)"
     assert trial("loss", wandb=True).run(script) == [0.5, 0.5, 0.7]
 
 
+@pytest.mark.usefixtures("without_wandb")
 def test_calls_join_the_reports_of_another_source(trial):
     run = trial("loss", metric_from="stdout", wandb=True)
     run.run("import wandb; wandb.log({'loss': 9, 'lr': 0.1}); print('loss: 1')")
     assert [reading.metrics for reading in run.readings] == [{"loss": 1, "lr": 0.1}]
 
 
+@pytest.mark.usefixtures("without_wandb")
 def test_wandb_needs_no_key_and_its_summaries_are_metrics(trial):
     script = """import wandb
 wandb.init()
@@ -283,6 +286,7 @@ for acc in (0.5, 1, 0.75):
 
 
 @pytest.mark.parametrize("source", [None, "wandb"])
+@pytest.mark.usefixtures("without_wandb")
 def test_a_sweep_falls_back_on_its_summary_and_then_on_its_output(trial, source):
     start = "import wandb, importlib.metadata as m; m.version('wandb'); run = wandb.init(); print('loss: 3');"
     for rest, expected in (("", 3), ("run.summary['loss'] = 1; run.summary['loss'] = 2", 2)):

@@ -112,7 +112,7 @@ def test_bad_input(changes, message):
         load_space(write(**changes))
 
 
-def test_logged_metrics_count_once_and_brackets_stop_weak_trials():
+def test_logged_metrics_count_once_and_brackets_stop_weak_trials(bare_python):
     script = """import sys, wandb
 from wandb.sdk.lib import RunDisabled
 with wandb.init(config={"x": 0, "epochs": 5}) as run:
@@ -125,7 +125,7 @@ with wandb.init(config={"x": 0, "epochs": 5}) as run:
 """
     more = "metric: {name: loss}\nearly_terminate: {type: hyperband, min_iter: 2}"
     source = write("{values: [1, 2]}", more, script, "grid")
-    study = drive("search.try_first=[{x: 1}]", source=source)
+    study = drive("search.try_first=[{x: 1}]", f"command.1={bare_python}", source=source)
     assert [(t.state, t.steps, t.score) for t in study.trials] == [
         ("complete", 5, 1.2),
         ("pruned", 2, 2.5),
@@ -142,7 +142,7 @@ with wandb.init(config={"x": 0, "epochs": 5}) as run:
         "import wandb; wandb.init().summary['loss'] = 3",
     ],
 )
-def test_a_metric_that_is_only_printed_or_summarised(script):
-    space = load_space(write(script=script))
+def test_a_metric_that_is_only_printed_or_summarised(script, bare_python):
+    space = load_space(write(script=script), [f"command.1={bare_python}"])
     results = reports_of(runner_for(space), {"x": 1}, space.steps)
     assert [result.report.metrics for result in results] == [{"loss": 3}]

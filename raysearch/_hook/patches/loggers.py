@@ -7,13 +7,14 @@ import importlib.util
 import os
 import sys
 import time
-from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from types import FrameType
 from typing import Any
 
 from .. import observer
 from ..libraries import is_library
+from . import wandb_client
+from .calls import given
 from .imports import after_import, offer_stand_in
 from .training import unless_it_fails
 
@@ -26,24 +27,14 @@ def observe_loggers() -> None:
         ("tensorboard.summary.writer.event_file_writer", _listen_to_tensorboard),
         ("mlflow.tracking._tracking_service.registry", _redirect_mlflow),
         ("mlflow.tracking._model_registry.registry", _redirect_mlflow),
-        ("wandb", _listen_to_wandb),
+        ("wandb", wandb_client.listen),
     ):
         after_import(name, unless_it_fails(patch))
-    offer_stand_in("wandb", _choose_wandb)
     if given()["replace_wandb"]:
-        _list_wandb_as_installed()
-
-
-def given() -> dict[str, Any]:
-    """Return what the worker told the hook."""
-    assert observer.active
-    return observer.active.given
-
-
-def send(source: str, values: Mapping[Any, Any], step: Any = None) -> None:
-    """Tell the worker of one call to a logger."""
-    if observer.active:
-        observer.active.tell("logged", source=source, values=dict(values), step=step)
+        wandb_client.prepare_sweep()
+        if not getattr(importlib.util.find_spec("wandb"), "origin", None):
+            _list_wandb_as_installed()
+    offer_stand_in("wandb", _choose_wandb)
 
 
 def _listen_to_tensorboard(module: Any) -> None:
@@ -82,30 +73,8 @@ def _redirect_mlflow(module: Any) -> None:
     redirect(module)
 
 
-def _listen_to_wandb(module: Any) -> None:
-    """Leave the real wandb at work, and copy what is logged to it."""
-    real_init = module.init
-
-    @functools.wraps(real_init)
-    def init(*args: Any, **options: Any) -> Any:
-        run = real_init(*args, **options)
-        send("wandb", {})
-        if not getattr(run.log, "copied", False):
-            real_log = run.log
-
-            def log(data: Mapping[str, Any], step: Any = None, *rest: Any, **more: Any) -> Any:
-                send("wandb", data, step)
-                return real_log(data, step, *rest, **more)
-
-            vars(log)["copied"] = True
-            run.log = module.log = log
-        return run
-
-    module.init = init
-
-
 def _choose_wandb(is_installed: bool) -> ModuleSpec | None:
-    if not (given()["replace_wandb"] or (not is_installed and _imported_by_user())):
+    if is_installed or not (given()["replace_wandb"] or _imported_by_user()):
         return None
     _list_wandb_as_installed()
     file = os.path.join(os.path.dirname(__file__), "wandb_stand_in.py")

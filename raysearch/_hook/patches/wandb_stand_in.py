@@ -1,59 +1,42 @@
-"""Takes the place of `wandb` in the programs of a sweep. It needs no account, and calls nobody.
+"""Takes the place of `wandb` where that is not installed. It calls nobody.
 
-`config` holds the trial's parameters, `log` and `summary` reach raysearch, and every other name
-does nothing.
+`config` holds the trial's parameters, `log` and `summary` reach raysearch, and most other names do
+nothing.
 """
 
 from __future__ import annotations
 
-import fnmatch
+import copy
+import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import time
+import uuid
+from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 # This file is loaded as `wandb`, outside its package.
-from _raysearch_hook.patches.loggers import WANDB_VERSION, given, send
-from _raysearch_hook.stream import number
+from _raysearch_hook.patches.calls import WandbRun, given
+from _raysearch_hook.patches.inert import Inert, agent, inert  # noqa: F401
+from _raysearch_hook.patches.loggers import WANDB_VERSION
 
 __version__ = WANDB_VERSION
 __path__: list[str] = []
-IS_STAND_IN = True
 
 _GIVEN = given()
-_SUMMARIES: dict[str, Callable[[list[float]], float]] = {
-    "min": min,
-    "max": max,
-    "mean": lambda values: sum(values) / len(values),
-    "first": lambda values: values[0],
-    "last": lambda values: values[-1],
-}
+_DEFAULTS = "config-defaults.yaml"
 
 
-class _InertClass(type):
-    def __getattr__(cls, name: str) -> Any:
-        return _inert(name)
+class Error(Exception):
+    """Stands for each of wandb's errors, so that a program can name it after `except`."""
 
 
-class _Inert(metaclass=_InertClass):
-    """Stands for any class, function or object that has no bearing on a search."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return _inert(name)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(())
-
-
-def _inert(name: str) -> Any:
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return _Inert
+def _any_name(name: str) -> Any:
+    if name == "generate_id":
+        return lambda length=8: uuid.uuid4().hex[:length]
+    return Error if name.endswith("Error") else inert(name)
 
 
 class _Submodules:
@@ -67,7 +50,7 @@ class _Submodules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(__getattr__=_inert, Run=_Run)
+        vars(module).update(__getattr__=_any_name, Run=Run)
         if module.__name__.endswith(".keras"):
             vars(module)["__getattr__"] = _keras_callback
 
@@ -75,7 +58,7 @@ class _Submodules:
 def _keras_callback(name: str) -> Any:
     """Returns one of W&B's callbacks for Keras. Two of them log each epoch's numbers."""
     if not name.startswith("Wandb"):
-        return _inert(name)
+        return inert(name)
     keras = sys.modules.get("tf_keras") or sys.modules.get("keras") or __import__("keras")
     prefix = {"WandbMetricsLogger": "epoch/", "WandbCallback": ""}.get(name)
 
@@ -101,107 +84,120 @@ class _Attributes(dict):
         self[name] = value
 
     def update(self, values: Any = None, allow_val_change: Any = None, **more: Any) -> None:  # type: ignore[override]
-        pairs = values if hasattr(values, "items") else vars(values) if values else {}
-        for name, value in [*pairs.items(), *more.items()]:
+        for name, value in {**_pairs(values), **more}.items():
             self[name] = value
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self)
+
+    _as_dict = as_dict
 
 
 class Config(_Attributes):
     """As in a real sweep, the program's own values cannot replace the trial's."""
 
     def __setitem__(self, name: str, value: Any) -> None:
-        super().__setitem__(name, _GIVEN["config"].get(name, value))
+        if name not in _GIVEN["config"]:
+            super().__setitem__(name, value)
 
     def setdefaults(self, values: Any) -> None:
-        known = dict(self)
-        self.update(values)
-        self.update(known)
+        self.update({**_pairs(values), **self})
 
     @property
     def _items(self) -> dict[str, Any]:
         return dict(self)
 
 
-class _Summary(_Attributes):
-    def __setitem__(self, name: str, value: Any) -> None:
-        super().__setitem__(name, value)
-        send("summary", {name: value})
-
-
-class _Run(_Inert):
-    def __init__(self) -> None:
-        self.config, self.summary, self.dir = config, summary, _GIVEN["files"]
-        self.id = self.name = os.path.basename(os.path.dirname(self.dir))
-        self.project = self.entity = self.sweep_id = "raysearch"
-        self.step, self.resumed, self.url = 0, False, None
-        self.disabled, self.offline = False, True
-        self._summaries: dict[str, list[str]] = {}
-        self._history: dict[str, list[float]] = {}
-
-    def log(self, data: Mapping[str, Any], step: Any = None, *args: Any, **kwargs: Any) -> None:
-        dict.update(summary, data)
-        self.step += 1
-        send("wandb", {**data, **self._summarise(data)}, step)
-
-    def define_metric(self, name: str, *args: Any, summary: str | None = None, **more: Any) -> None:
-        """Notes which summaries to keep. W&B calls the highest `acc` so far `acc.max`."""
-        if summary:
-            self._summaries[name] = [kind.strip() for kind in summary.split(",")]
-
-    def _summarise(self, data: Mapping[str, Any]) -> dict[str, float]:
-        """Returns the extremes so far. Other summaries mean something only at the end."""
-        extremes = {}
-        for name, value in data.items():
-            globs = [glob for glob in self._summaries if fnmatch.fnmatchcase(str(name), glob)]
-            kinds = {kind for glob in globs for kind in self._summaries[glob]}
-            scalar = number(value) if kinds else None
-            if scalar is None:
-                continue
-            self._history.setdefault(name, []).append(scalar)
-            for kind in _SUMMARIES.keys() & kinds:
-                result = {f"{name}.{kind}": _SUMMARIES[kind](self._history[name])}
-                if kind in ("min", "max"):
-                    extremes.update(result)
-                else:
-                    send("summary", result)
-        return extremes
-
-    def __enter__(self) -> _Run:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-
-config, summary = Config(_GIVEN["config"]), _Summary()
-_run = _Run()
-run: _Run | None = None
-log, define_metric = _run.log, _run.define_metric
-Run = _Run
-
-
-def init(*args: Any, config: Any = None, **kwargs: Any) -> _Run:
-    global run
-    if isinstance(config, (str, os.PathLike)):
+def _pairs(values: Any) -> dict[str, Any]:
+    """Reads a mapping, a namespace, or the YAML file of that name."""
+    if isinstance(values, (str, os.PathLike)):
         import yaml
 
-        with open(config, "rb") as file:
-            described = yaml.safe_load(file).items()
-        config = {k: v.get("value", v) if isinstance(v, dict) else v for k, v in described}
-    _run.config.update(config)
-    send("wandb", {})
-    run = _run
+        with open(values, "rb") as file:
+            described = (yaml.safe_load(file) or {}).items()
+        return {k: v.get("value", v) if isinstance(v, dict) else v for k, v in described}
+    return dict(values.items() if hasattr(values, "items") else vars(values) if values else ())
+
+
+def _merged(own: Any, of_trial: Any) -> Any:
+    """A block keeps those of the program's keys that the trial does not set."""
+    if not (isinstance(own, Mapping) and isinstance(of_trial, dict)):
+        return copy.deepcopy(of_trial)
+    return {**own, **{key: _merged(own.get(key), value) for key, value in of_trial.items()}}
+
+
+class Run(Inert):
+    """A run. Before `init`, the module's own functions make one at their first call."""
+
+    def __init__(self, config: Any = None, id: Any = None, group: Any = None, **more: Any) -> None:
+        defaults = _pairs(_DEFAULTS) if os.path.exists(_DEFAULTS) else {}
+        self.config = Config(_merged({**defaults, **_pairs(config)}, _GIVEN["config"]))
+        self.id, self.group, self.dir = id or uuid.uuid4().hex[:8], group, _GIVEN["files"]
+        self.name = more.get("name") or os.path.basename(os.path.dirname(self.dir))
+        self.project = self.entity = self.sweep_id = "raysearch"
+        self.path, self.tags = f"raysearch/raysearch/{self.id}", tuple(more.get("tags") or ())
+        self.step, self.start_time, self.resumed, self.url = 0, time.time(), False, None
+        self.disabled, self.offline = False, True
+        heard = self._heard = WandbRun(self.id, group)
+
+        class Summary(_Attributes):
+            def __setitem__(self, name: str, value: Any) -> None:
+                super().__setitem__(name, value)
+                heard.set_summary({name: value})
+
+        self.summary = Summary()
+
+    def log(self, data: Mapping[str, Any], step: Any = None, commit: Any = None, **_: Any) -> None:
+        dict.update(self.summary, data)
+        self.step = max(self.step, step or 0) + bool(step is None if commit is None else commit)
+        self._heard.log(data, step)
+
+    def define_metric(self, name: str, *args: Any, summary: str | None = None, **more: Any) -> None:
+        self._heard.define_metric(name, summary)
+
+    def finish(self, *args: Any, **kwargs: Any) -> None:
+        global run
+        self._heard.finish()
+        run = None if run is self else run
+
+    def __exit__(self, *_: object) -> None:
+        self.finish()
+
+
+run: Run | None = None
+config: Any = Config(_GIVEN["config"])
+summary: Any = _Attributes()
+
+
+def init(*args: Any, reinit: Any = None, **options: Any) -> Run:
+    global run, config, summary
+    if reinit == "create_new":
+        return Run(**options)
+    if run and reinit in (True, "finish_previous"):
+        run.finish()
+    if run is None:
+        run = Run(**options)
+        config, summary = run.config, run.summary
     return run
 
 
-def agent(sweep_id: Any, function: Callable[[], Any] | None = None, *_: Any, **__: Any) -> None:
-    """The search is raysearch's, so a program that starts its own agent runs this trial alone."""
-    if function:
-        function()
+def log(data: Mapping[str, Any], *args: Any, **options: Any) -> None:
+    (run or init()).log(data, *args, **options)
 
 
-__getattr__ = _inert
+def define_metric(*args: Any, **options: Any) -> None:
+    (run or init()).define_metric(*args, **options)
+
+
+def finish(*args: Any, **options: Any) -> None:
+    if run:
+        run.finish()
+
+
+def __getattr__(name: str) -> Any:
+    return (
+        importlib.import_module(f"wandb.{name}") if name in ("errors", "util") else _any_name(name)
+    )
+
+
 sys.meta_path.insert(0, _Submodules())

@@ -11,13 +11,14 @@ from ..._space.objectives import MEASURED
 from ..._space.settings import ENDLESS, METRIC_SOURCES, Settings
 from ..clock import Clock, Moment
 from ..events import Event, waits
-from ..reading import Reading
+from ..reading import Reading, Unreadable
 from .advice import advice_for
 from .curves import Curve, Selection
 from .deciding import Decider
 from .extras import take_until
 from .records import Source
 from .sources.calls import Calls
+from .sources.child_runs import ChildRuns
 from .sources.folders import Folders
 from .sources.log_files import LogFiles, is_log_file
 from .sources.printed import Matches, Printed
@@ -66,6 +67,7 @@ class MetricReader:
         kind, glob, self._known = _asked(settings, metric, source)
         self.is_sweep = bool(settings.wandb) or settings.metric_from == "wandb"
         self._calls = {name: Calls(name) for name in ("wandb", "mlflow", "summary")}
+        self._children = ChildRuns(metric)
         self._matches = Matches(settings.pattern, metric) if settings.pattern else None
         self._others = others = _other_metrics(settings, metric)
         self._constants: dict[str, float] | None = None
@@ -103,8 +105,9 @@ class MetricReader:
     def take(self, event: Event) -> None:
         """Takes an event of the hook, before anything else has acted on it."""
         now, path = self._clock.now, Path(event.get("path") or "")
+        is_held = self._children.holds(event, now)
         match event["kind"]:
-            case "logged":
+            case "logged" if not is_held:
                 self._calls[event["source"]].take(event["values"], event["step"], now)
             case "tensorboard":
                 content = bytes.fromhex(event["event"])
@@ -146,7 +149,8 @@ class MetricReader:
 
     def held_back(self) -> list[Moment]:
         """Returns the moments of the values that may yet be returned as reports."""
-        return [moment for track in self.tracks.values() for moment in track.held_back()]
+        moments = [moment for track in self.tracks.values() for moment in track.held_back()]
+        return moments + [at for _, at in self._children.of_only_child()]
 
     def finish(self, succeeded: bool = True) -> list[Reading]:
         """Returns all that is left, once the program has ended.
@@ -155,6 +159,8 @@ class MetricReader:
         """
         source = self.source
         self._clock.move_on()
+        for event, at in self._children.of_only_child():
+            self._calls[event["source"]].take(event["values"], event["step"], at)
         readings = self.feed("\n", self._clock.now)
         for track in self._followed().values():
             track.read(ended=True)
@@ -201,9 +207,13 @@ class MetricReader:
         # Calls hold one series of a name, so there is nothing to wait for if they are the source.
         # As at W&B, they are in a sweep, unless `steps` says that another source fits better.
         calls = "wandb" if self.is_sweep and self._steps is None else self._kind
+        if has_folds := self._children.source in self.tracks:
+            calls = str(self._children.source)
         track = self.tracks.get(calls) if calls in self._calls else None
         if track and (logged := track.candidates()):
             return calls, logged[0]
+        if has_folds:  # what the program prints is likely to be of its folds too
+            return self._summary_of_parent() if ended else None
         if not ended or "summary" not in self.tracks:
             return self._decider.decide(ended)
         summary = self._last_of_summary()
@@ -211,6 +221,15 @@ class MetricReader:
             return summary
         spare = Decider({"stdout": self.tracks["stdout"]}, self._steps, self._clock)
         return self._decider.decide(ended) or summary or spare.decide(ended)
+
+    def _summary_of_parent(self) -> tuple[str, Curve]:
+        if "summary" in self.tracks and (summary := self._last_of_summary()):
+            return summary
+        raise Unreadable(
+            f"{len(self._children.held)} child runs logged '{self.metric}', and their parent run "
+            "did not. The best of them would win by luck, so log their mean in the parent run. "
+            "If the program prints that, set `metric_from: stdout`."
+        )
 
     def _last_of_summary(self) -> tuple[str, Curve] | None:
         if not (curves := self.tracks["summary"].candidates()):
