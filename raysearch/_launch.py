@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
+from ._asking import with_parsers
 from ._base.console import say, shown
 from ._base.environment import quiet_libraries
 from ._base.errors import InputError, StudyError
@@ -64,6 +65,7 @@ def launch(
                 return read_study(folder.path)
             with folder.locked():  # so that a second run is refused before its data is checked
                 pass
+        space = with_parsers(space)
         machine = prepare(space, command, folder, address)
         for warning in check_metric(space, log.info) if command == "tune" else ():
             log.warning("%s", warning)
@@ -149,7 +151,7 @@ def dry_run(space: Space, out: Path | None, address: str | None) -> None:
     """Check and print all that `launch` would, and write nothing."""
     with quiet_libraries(), terminal_log():
         folder, manifest = describe_study(space, "tune", out)
-        space = replace(space, scheduler=manifest.scheduler)
+        space = with_parsers(replace(space, scheduler=manifest.scheduler))
         prepare(space, "tune", folder, address or job_address())
         if space.settings.resources.slurm:
             from ._ray.slurm.queue import try_a_job
@@ -165,7 +167,8 @@ def dry_run(space: Space, out: Path | None, address: str | None) -> None:
             say(f"{experiment} They come before the first trial.")
         if size := estimate_bytes(space):
             say(f"Disk: about {decimal(size)} of checkpoints, when the study is at its fullest.")
-        say("The file and the data are in order. Nothing was started.")
+        verdict = "can run, but search nothing" if space.searches_nothing else "are in order"
+        say(f"The file and the data {verdict}. Nothing was started.")
 
 
 def describe_study(

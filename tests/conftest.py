@@ -1,6 +1,7 @@
 import os
 import shutil
 import venv
+from unittest import mock
 
 import pytest
 
@@ -48,6 +49,14 @@ def refuse_skip(report):
         if not any(excuse in reason for excuse in ("needs a GPU", "../shared/")):
             report.outcome, report.longrepr = "failed", f"CI runs every test. {reason}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_kept_parsers(tmp_path_factory):
+    """The tests' programs leave nothing in the user's cache."""
+    folder = tmp_path_factory.mktemp("parsers")
+    with mock.patch("raysearch._asking.kept.kept_folder", lambda: folder):
+        yield
 
 
 @pytest.fixture

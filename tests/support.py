@@ -18,6 +18,7 @@ import psutil
 import pytest
 
 from raysearch import Trainable
+from raysearch._asking import with_parsers
 from raysearch._driver.backend import Delivered
 from raysearch._driver.local import LocalBackend
 from raysearch._launch import describe_study
@@ -69,7 +70,7 @@ def wait_for(condition, seconds=240):
 
 
 def runner_for(space, *arguments, **options):
-    return make_runner(Job.of(space, needs_metric=True), Device(), *arguments, **options)
+    return make_runner(Job.of(with_parsers(space), True), Device(), *arguments, **options)
 
 
 def segment_of(params, stop, seed=0, **keys):
@@ -187,7 +188,7 @@ def killable():
 
 
 def session_of(overrides, source, workers):
-    space = source if isinstance(source, Space) else load_space(source, overrides)
+    space = with_parsers(source if isinstance(source, Space) else load_space(source, overrides))
     folder, manifest = describe_study(space, "tune", "out")
     space = replace(space, scheduler=manifest.scheduler)
     return Session(space, folder, manifest, time.monotonic(), workers, Displays)

@@ -368,11 +368,18 @@ def init(
         str,
         typer.Argument(metavar="NAME", help="Your train.py, or a name such as adagan or class."),
     ],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- ARGS]", help="The arguments with which you run the script."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The file that holds the script's settings.")
+    ] = None,
 ) -> None:
     """Write a search space for your script, or copy a shipped space or example here."""
     from .init import write_starter
 
-    write_starter(name)
+    write_starter(name, arguments or (), config)
 
 
 @app.command()

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from .._asking import with_parsers
 from .._base.console import counted, duration, shown
 from .._base.environment import quiet_libraries
 from .._base.errors import InputError
@@ -65,6 +66,7 @@ def confirm(path: Path, options: Options) -> StudyResults:
         beside = study.path.with_name(f"{study.path.name}-confirm-{plan.made_from}")
         out = (options.out or beside) if trials else study.path
         folder, manifest = describe_study(space, "tune", out)
+        space = with_parsers(space)
         machine = prepare(space, "confirm", folder, address)
         held = read_study(folder.path) if is_study(folder.path) else None
         made_from = held.notes.get("confirmation", {}).get("made_from") if held else None

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .._space.yaml.macros import expand
+from .._space.yaml.macros import expand_params
 from .._study.study import StudyResults, Trial
 from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
@@ -47,7 +47,7 @@ def write_own_export(study: StudyResults, trial: Trial, folder: Path) -> dict[st
             (staging / EVALUATED_SPACE).write_text(space.to_yaml(), encoding="utf-8")
             main = (files.path / held.model.file).relative_to(files.weights(held.step))
             facts["checkpoint"] = str(ModelFiles(space.settings.checkpoint).named(main) or main)
-        params = expand(trial.params, {"seed": trial.seed, "steps": study.steps})
+        params = expand_params(trial.params, {"seed": trial.seed, "steps": study.steps})
         (staging / "params.json").write_text(json.dumps(params, indent=2))
     return facts
 

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .._asking import scoring_parsers
 from .._base.errors import InputError, StudyError
 from .._space.loading import resolve_space
+from .._space.program.parsers import Parser
 from .._space.space import Space
 from .._space.yaml.document import read_document
-from .._space.yaml.macros import expand
+from .._space.yaml.macros import expand_params
 from .._study.folder import is_study
 from .._study.study import read_study
 from .._study.trial_files import TrialFiles
@@ -89,17 +91,19 @@ def _score(space: Space, export: Path, trial: TrialFiles) -> dict[str, float]:
             folder.lay_out()
             folder.put_in(export / trial.saved.name)
             macros = {"seed": facts["seed"], "steps": space.steps, "trial_dir": str(folder.files)}
-            params = expand(folder.relocate(space.defaults), macros)
+            params = expand_params(folder.relocate(space.defaults), macros)
             call = invocation(
                 space.settings,
                 params,
                 macros,
+                Parser(),  # only its files and its macros are needed
                 home=project.frozen_home,
                 cwd=folder.path,
                 relocate=folder.relocate_text,
             )
             evaluation = Evaluation(
                 settings=space.settings,
+                parsers=scoring_parsers(space),
                 metric=space.scored_by[0],
                 params=params,
                 known=call.macros,

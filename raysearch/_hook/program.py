@@ -13,6 +13,7 @@ from typing import Any
 from . import observer
 from .optimizers import new_values, suspension
 from .patches import devices
+from .patches.hydra_main import observe_hydra
 from .patches.imports import import_editables_from, offer_stand_in
 from .patches.loggers import observe_loggers
 from .patches.printing import observe_printing
@@ -31,6 +32,14 @@ def start(folder: str) -> None:
     if os.environ.get(suspension.NOTES):
         suspension.suspend_updates()
     observe_loggers()
+    if "question" in watching.given:
+        from .asking.question import Question
+
+        question = Question(watching, watching.given["question"])
+        question.begin()
+        observe_hydra(watching, question.composed)
+    else:
+        observe_hydra(watching)
     new_values.keep(watching.given.get("changed"))
     devices.keep_to(watching.given["inherited"])
     offer_stand_in("raysearch", lambda is_installed: None if is_installed else _ReportOnly.spec())

@@ -10,6 +10,7 @@ from typing import Any
 import ray.train
 import ray.train.torch
 
+from .._asking import with_parsers
 from .._base.errors import InputError
 from .._base.files import remove
 from .._space.code_kind import CodeKind
@@ -29,7 +30,7 @@ def build_trainer(space: Space, options: dict[str, Any]) -> ray.train.torch.Torc
         raise InputError("This trainer runs on one worker. Set num_workers=1.")
     if space.kind is CodeKind.OBJECTIVE:
         raise InputError("An Optuna objective cannot run in a trainer. Use `raysearch train`.")
-    job = Job.of(space, needs_metric=False)
+    job = Job.of(with_parsers(space), needs_metric=False)
     config = {"job": job, "params": space.defaults, "recipe": space.recipe}
     options = options | {"torch_config": NoRendezvous()}
     return ray.train.torch.TorchTrainer(train_once, train_loop_config=config, **options)

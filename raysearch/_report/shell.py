@@ -10,9 +10,9 @@ from typing import Any
 from .._base.passwords import hide_password
 from .._space.program.command import PARAMS_FILE, command_line, passed_params
 from .._space.program.flags import to_json
-from .._space.program.parsers import read_parser
 from .._space.settings import Settings
-from .._space.yaml.macros import expand, macros_in
+from .._space.yaml.macros import expand, expand_params, macros_in
+from .._study.program_parser import stored_parser
 from .._study.trial import TrialRecord
 from .data import ReportData
 from .shell_recipe import recipe_commands, trial_with
@@ -46,9 +46,10 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
     settings, records = settings.model_copy(update=hidden), data.study.records
     if settings.config and not all(trial_with(s.params, trial, records) for s in trial.recipe):
         return None  # a replay keeps only the config of its last stage
+    parser = stored_parser(data.folder, trial)
 
     def lines(values: dict[str, Any], more: Mapping[str, Any]) -> list[str]:
-        params, given = expand(values, known), {**known, **more}
+        params, given = expand_params(values, known), {**known, **more}
         found = [f"cd {shlex.quote(str(home))}"]
         if "trial_dir" in macros or "args_json_file" in macros:
             found.append(f"mkdir -p {output}")
@@ -61,7 +62,7 @@ def shell_command(data: ReportData, trial: TrialRecord) -> ShellCommand | None:
             given["config"] = copy = str(base.with_name(f"{output}.{base.name}"))
             reader = _config_reader(data, trial_with(values, trial, records) or trial, base, output)
             found.append(f"{reader} > {shlex.quote(copy)}")
-        words = command_line(settings, params, given, read_parser(command, home))
+        words = command_line(settings, params, given, parser)
         return [*found, " ".join(map(_quoted, words))]
 
     if trial.recipe:

@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .._base.errors import InputError
-from .._base.nested import MISSING, Keys, dig
+from .._base.errors import InputError, suggest
+from .._base.links import link, linkable, links_in
+from .._base.nested import MISSING, Keys, dig, flatten
 from .models import Problem, own_defaults, problems
 from .params.tree import Choice, Range, build, searched
 from .yaml.document import Document
@@ -33,6 +34,27 @@ def find_defaults(
         raise _located(document, tree, params, found[0])
     takes_anything = model.model_config.get("extra") == "allow"  # so it has no defaults of its own
     return None if found or (left_out and takes_anything) else params
+
+
+def check_links(document: Document, tree: dict[str, Any]) -> None:
+    """Raises `InputError` for a `${params.NAME}` that some trial would get as text."""
+    for params in probe_params(tree) if links_in(document.data.get("params")) else ():
+        known = linkable(params)
+        if any(name.startswith("params.params.") for name in known):
+            return  # the program's own config has a block of that name, and such macros for it
+        left = {name: links_in(value) for name, value in flatten(link(params)).items()}
+        for name, macro in ((n, m) for n, macros in left.items() for m in macros if m not in known):
+            message = f"not every trial has {macro}. {suggest(macro, known)}"
+            raise at_parameter(document, name, message)
+        for name in filter(left.get, left):
+            raise at_parameter(document, name, "its links lead in a circle. Give one a value.")
+
+
+def at_parameter(document: Document, name: str, message: str) -> InputError:
+    """Gives the error for a parameter with this dotted name, which may be nested or not."""
+    whole = ("params", name)
+    at = whole if whole in document.places else ("params", *name.split("."))
+    return document.error(at, message, name=whole)
 
 
 def check_ranges(

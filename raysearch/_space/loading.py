@@ -16,10 +16,11 @@ from .._base.nested import dotted, within
 from .._trainable.spec import OptunaObjective, OwnLoop, spec_for
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, find_trainable, in_file
-from .checks import check_ranges, find_defaults
+from .checks import check_links, check_ranges, find_defaults
 from .code_kind import CodeKind
 from .conflicts import refuse_conflicts
 from .foreign.earlier_runs import absolute_source
+from .foreign.hydra_sweeper import is_sweeper_config, read_sweeper_config
 from .foreign.optuna_study import complete_objective
 from .foreign.other_syntax import translate_params
 from .foreign.wandb_sweep import is_sweep, read_sweep
@@ -65,7 +66,11 @@ def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
     else:
         path = find_space(os.fspath(source))
         name, document = path.stem, read_document(path)
-    document, notices = read_sweep(document) if is_sweep(document) else (document, [])
+    notices: list[str] = []
+    if is_sweeper_config(document) and not isinstance(source, Mapping):
+        document, notices = read_sweeper_config(document, path, overrides)
+    elif is_sweep(document):
+        document, notices = read_sweep(document)
     space = resolve_space(name, document, overrides)
     return replace(space, notices=(*notices, *space.notices))
 
@@ -98,6 +103,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
     metric, mode = read_metric(document, settings, spec)
 
     tree = read_tree(document)
+    check_links(document, tree)
     for leaf, _ in searched(tree):
         # To a function or a program, `data.batch_size` is a name like any other.
         if not own_loop and within(dotted(leaf.path), spec.scored_on):
@@ -127,6 +133,7 @@ def resolve_space(name: str, document: Document, overrides: Sequence[str]) -> Sp
         defaults=defaults,
         points=tuple(points),
         notices=notices,
+        document=document,
     )
     refuse_conflicts(document, settings, tree, len(space.first), is_objective)
     if own_loop:

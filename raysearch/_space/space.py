@@ -1,7 +1,7 @@
 """A search space that has been read and checked. `loading.py` makes one from a file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from .models import types_at
 from .objectives import MEASURED
 from .params.tree import build, searched
 from .program.imports import uses_ray_train
+from .program.parsers import Parsers
 from .recipe import Recipe
 from .settings import ENDLESS, Settings
-from .yaml.document import to_yaml
+from .yaml.document import Document, to_yaml
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,10 @@ class Space:
     """The values over time of the one trial, if the file gives them. `defaults` are the last."""
     notices: tuple[str, ...] = ()
     """Warnings about what the file asks for and will not get."""
+    document: Document = field(default_factory=lambda: Document({}), compare=False, repr=False)
+    """Where each key was written, for the errors that only the running program shows."""
+    parsers: Parsers | None = None
+    """How the program takes its settings, once `_asking.with_parsers` has asked it."""
 
     @property
     def kind(self) -> CodeKind:
@@ -96,6 +101,11 @@ class Space:
         if self.settings.impose_schedule and self.settings.resume and given != []:
             return [*dict.fromkeys([*(given or ()), "schedule"])]
         return self.spec.forkable if given is None else given
+
+    @property
+    def searches_nothing(self) -> bool:
+        """Whether this is a program whose every parameter has one value. One trial of it runs."""
+        return self.kind is CodeKind.PROGRAM and not any(searched(self.tree))
 
     @property
     def endless(self) -> bool:

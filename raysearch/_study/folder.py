@@ -80,6 +80,7 @@ class StudyFolder:
         self.setup = path / "setup"
         self.space = self.setup / "space.yml"
         self.sources = self.setup / "source"
+        self.parser = path / "parser.json"
 
     def files(self, trial: TrialRecord) -> TrialFiles:
         return TrialFiles(self.path / "trials" / trial.name)

@@ -18,6 +18,7 @@ from .copies import write_twice
 from .fingerprints.code import version_of
 from .folder import StudyFolder
 from .problem.user_files import code_root, find_user_code
+from .program_parser import keep_parser
 
 _GIT_TIMEOUT_S = 20
 
@@ -72,6 +73,7 @@ def git_state(space: Space) -> dict[str, Any] | None:
 def keep_setup(folder: StudyFolder, space: Space) -> None:
     """Write the resolved search space and the list of packages. An older list is kept beside it."""
     write_twice(folder.space, space.to_yaml())
+    keep_parser(folder, space)
     packages = set(map(_requirement, distributions()))
     lines = [f"# Python {platform.python_version()}", *sorted(packages, key=str.lower), ""]
     listing = "\n".join(lines).encode()

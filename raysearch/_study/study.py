@@ -14,7 +14,7 @@ from .._search.baseline import find_baseline
 from .._search.state import TrialState
 from .._space.recipe import Stage, written
 from .._space.settings import ENDLESS
-from .._space.yaml.macros import expand
+from .._space.yaml.macros import expand_params
 from .folder import Manifest, StudyFolder, latest_study
 from .notes import Notes
 from .storage import read_record
@@ -238,7 +238,8 @@ class StudyResults:
     def _as_given(self, trial: Trial) -> dict[str, Any]:
         """Return a trial's fields, with the values that its code got in place of macros."""
         fields, known = asdict(trial), {"steps": self.steps, "seed": trial.seed}
-        return fields | {key: expand(fields[key], known) for key in ("params", "recipe")}
+        recipe = [s | {"params": expand_params(s["params"], known)} for s in fields["recipe"]]
+        return fields | {"params": expand_params(fields["params"], known), "recipe": recipe}
 
     @cached_property
     def _searched_paths(self) -> list[list[Any]]:

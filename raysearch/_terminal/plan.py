@@ -44,6 +44,11 @@ def print_plan(space: Space, plan: Plan, earlier: int, slots: int | None) -> Non
             "At first only %d trials run with no score, so that later ones can learn from them.",
             plan.most_pending,
         )
+    if space.searches_nothing:
+        log.warning(
+            "Nothing is searched, so one trial runs. To search a parameter, give it a range, as in "
+            "lr: {loguniform: [1e-4, 1e-1]}."
+        )
     if space.kind is CodeKind.OBJECTIVE:
         log.info(
             "The objective's score is the value that it returns (%s). A trial is stopped early "

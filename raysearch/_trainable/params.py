@@ -5,6 +5,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from .._base.links import link
+
 _SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 
@@ -42,7 +44,7 @@ class Params(BaseModel):
     def _complete(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        given = cls._respell(given)
+        given = cls._respell(link(given))
         for name, field in cls.model_fields.items():
             value = given.get(name)
             if isinstance(value, dict) and isinstance(field.default, Params):

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._search.schedulers.plan import Plan, plan_search
 from .._space.code_kind import CodeKind
+from .._space.program.parsers import Parsers
 from .._space.settings import Settings
 from .._space.space import Space
 from .._study.retention import Retention
@@ -47,7 +48,8 @@ class Job:
             "seed": settings.search.seed,
         }
         if space.kind.has_own_loop:
-            return LoopJob(**common, settings=settings, rungs=plan.rungs)
+            parsers = space.parsers or Parsers()
+            return LoopJob(**common, settings=settings, rungs=plan.rungs, parsers=parsers)
         return ClassJob(
             **common,
             averaged_at=plan.pauses if space.averages_weights else (),
@@ -77,6 +79,8 @@ class LoopJob(Job):
 
     settings: Settings
     rungs: tuple[int, ...]
+    parsers: Parsers = field(default_factory=Parsers)
+    """How a program takes its settings. The driver has asked it, so no worker does."""
     work: str = ""
     """The copy of the project that this run uses."""
 

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from raysearch import InputError
+from raysearch._asking import with_parsers
 from raysearch._space.loading import load_space
 from raysearch._space.program.command import example_command
 from raysearch._worker.program.invocation import invocation
@@ -21,11 +22,21 @@ TRIAL = {"seed": 7, "steps": 3, "trial_dir": "."}
 
 def space_for(script, params, *words, **keys):
     Path("fit.py").write_text(script)
-    return load_space({"command": ["python", "fit.py", *words], "params": params, **keys})
+    space = {"command": ["python", "fit.py", *words], "params": params, **keys}
+    return with_parsers(load_space(space))
 
 
 def words_of(space, **keys):
-    call = invocation(space.settings, space.defaults, TRIAL, home=Path(), cwd=Path(), **keys)
+    space = with_parsers(space)
+    call = invocation(
+        space.settings,
+        space.defaults,
+        TRIAL,
+        space.parsers.command,
+        home=Path(),
+        cwd=Path(),
+        **keys,
+    )
     return call.words[2:]
 
 
@@ -120,6 +131,14 @@ def test_other_parsers(monkeypatch, script, on):
 
 REST = with_argparse("'--sizes', nargs='+'", "'--cfg'", "'opts', nargs=argparse.REMAINDER")
 OPTS = with_argparse("'--cfg'", "'--opts', nargs='+'")
+OMEGACONF = "from omegaconf import OmegaConf\nOmegaConf.from_cli()"
+ABSL = "import sys\nfrom absl import flags\nflags.DEFINE_bool('x', True, '')\nflags.FLAGS(sys.argv)"
+OPTPARSE = """import optparse
+p = optparse.OptionParser()
+p.add_option("--flip", action="store_true")
+p.add_option("-r", dest="rate", type="float")
+p.parse_args()
+"""
 
 
 @pytest.mark.parametrize(
@@ -129,13 +148,13 @@ OPTS = with_argparse("'--cfg'", "'--opts', nargs='+'")
         (OPTS, [], {"A.B": [1, "c"], "D": True}, """--opts A.B [1,'c'] D True"""),
         (OPTS, ["--opts", "E", "1"], {"A": 2}, "--opts E 1 A 2"),
         (OPTS, [], {"opts": ["E", 1], "cfg": "a", "A": 2}, "--cfg=a --opts E 1 A 2"),
-        (OPTS + "OmegaConf.from_dotlist", [], {"a.b": 2}, "--opts a.b=2"),
-        ("@hydra.main()\ndef main(cfg): ...", [], {"a": {"b": None}}, "a.b=null"),
-        ("from absl import flags\nflags.DEFINE_bool('x', True, '')", [], {"x": False}, "--nox"),
-        ("HfArgumentParser\nclass A:\n  x: list[int] = None", [], {"x": [1, 2]}, "--x 1 2"),
+        (OPTS + "dict(word.split('=') for word in got['opts'])", [], {"a.b": 2}, "--opts a.b=2"),
+        (OMEGACONF, [], {"a": {"b": None}}, "a.b=null"),
+        (ABSL, [], {"x": False}, "--nox"),
+        (OPTPARSE, [], {"flip": True, "rate": 0.1}, "--flip -r 0.1"),
     ],
 )  # fmt: skip
-def test_overrides_and_parsers_that_are_not_installed(script, words, params, expected):
+def test_overrides_and_rarer_parsers(script, words, params, expected):
     assert words_of(space_for(script, params, *words)) == expected.split()
 
 
@@ -156,7 +175,10 @@ def test_overrides_and_parsers_that_are_not_installed(script, words, params, exp
 )
 def test_macros_where_the_parser_is_unknown(words, expected):
     params = {"a": {"b": 0.1}, "on": False, "sizes": [1], "clip": None}
-    assert words_of(space_for("", params, *words)) == expected.split()
+    assert (
+        words_of(load_space({"command": ["sh", "-c", *words], "params": params}))
+        == expected.split()
+    )
 
 
 def test_text_is_quoted_for_hydra():
@@ -210,17 +232,14 @@ def test_a_value_that_cannot_arrive_is_refused(declaration, value, message):
 
 
 @pytest.mark.parametrize(
-    "more",
+    ("old", "new"),
     [
-        "library.add_flags(p)",
-        "p.add_argument(f'--{name}')",
-        "p.add_class_arguments(Model)",
-        "args, rest = p.parse_known_args()",
-        "p.add_argument('script_args', nargs=argparse.REMAINDER)",
+        ("got = vars(p.parse_args())", "args, rest = p.parse_known_args(); list(rest)"),
+        ("'--y'", "'script_args', nargs=argparse.REMAINDER"),
     ],
 )
-def test_no_flag_is_refused_where_the_parser_may_have_more(more):
-    assert words_of(space_for(with_argparse("'--y'") + more, {"x": 1})) == ["--x=1"]
+def test_no_flag_is_refused_where_the_program_may_take_more(old, new):
+    assert words_of(space_for(with_argparse("'--y'").replace(old, new), {"x": 1})) == ["--x=1"]
 
 
 def test_a_flag_that_the_program_would_drop_in_silence_is_refused():

@@ -9,8 +9,10 @@ import tomli_w
 import yaml
 
 from raysearch import InputError
+from raysearch._asking import with_parsers
 from raysearch._space.loading import load_space
 from raysearch._space.program.config_file import ConfigFile
+from raysearch._space.program.parsers import Parser
 from raysearch._worker.program.invocation import invocation
 from support import drive
 
@@ -35,7 +37,9 @@ def space_for(params, *words, config="base.yaml"):
 
 def words_of(space, cwd):
     trial = {"seed": 0, "steps": 1, "trial_dir": "files"}
-    return invocation(space.settings, space.defaults, trial, home=Path(), cwd=Path(cwd)).words
+    return invocation(
+        space.settings, space.defaults, trial, Parser(), home=Path(), cwd=Path(cwd)
+    ).words
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -77,7 +81,9 @@ def test_a_config_on_the_command_line_is_found_from_the_shell_and_stays_private(
     Path("project/base.yaml").chmod(0o600)
     space = load_space("project/space.yml", ["config=project/base.yaml"])
     assert space.settings.config == "base.yaml"
-    invocation(space.settings, {"lr": 2}, {"trial_dir": "."}, home=space.folder, cwd=Path("work"))
+    invocation(
+        space.settings, {"lr": 2}, {"trial_dir": "."}, Parser(), home=space.folder, cwd=Path("work")
+    )
     assert Path("work/base.yaml").stat().st_mode & 0o777 == 0o600
 
 
@@ -150,4 +156,4 @@ def test_a_config_that_is_missing_or_never_passed_is_refused():
         space_for({"lr": 1}, "${config}")
     Path("base.yaml").write_text("lr: 1")
     with pytest.raises(InputError, match=r"Add \${config}"):
-        space_for({"lr": 1})
+        with_parsers(space_for({"lr": 1}))

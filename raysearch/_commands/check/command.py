@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ..._asking import with_parsers
 from ..._base.errors import InputError
 from ..._metric_check import check_metric
 from ..._space.objectives import MEASURED
@@ -19,6 +20,7 @@ def run_check(space: Space, log: Path | None, as_json: bool) -> int:
     Raises `InputError` if the metric is missing, ambiguous or holds a searched weight, and
     `StudyError` if the code fails.
     """
+    space = space if log else with_parsers(space)
     with tempfile.TemporaryDirectory(prefix="raysearch-check-") as scratch:
         folder = Path(scratch).resolve()
         found = read_log(space, log, folder) if log else Rehearsal(space, folder).run(as_json)

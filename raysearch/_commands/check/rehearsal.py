@@ -16,7 +16,7 @@ from ..._space.code_kind import CodeKind
 from ..._space.params.points import complete_point
 from ..._space.params.suggested import leaf_of
 from ..._space.space import Space
-from ..._space.yaml.macros import expand
+from ..._space.yaml.macros import expand_params
 from ..._study.problem.reads import FilesRead
 from ..._study.trial import NO_MODEL
 from ..._study.trial_files import Checkpoint
@@ -79,7 +79,9 @@ class Rehearsal:
         space, segment, found = self._space, self._segment, self.found
         segment.folder.mkdir(parents=True)
         trial = {"seed": segment.seed, "steps": space.steps, "trial_dir": str(segment.files.saved)}
-        found.params = expand(segment.params, trial) if space.kind.has_own_loop else segment.params
+        found.params = (
+            expand_params(segment.params, trial) if space.kind.has_own_loop else segment.params
+        )
         imposed = space.settings.impose_schedule
         if imposed and not imposed.updates and space.steps > _REPORTS:
             segment.decided[UPDATES] = _ASSUMED_UPDATES

@@ -74,7 +74,7 @@ def plan_halving(space: Space) -> Plan:
     budget, search, steps = space.settings.budget, space.settings.search, space.steps
     has_defaults, trainings = space.defaults is not None, budget.trainings or math.inf
     most_trials = budget.trials or math.inf
-    if search.sampler_name == "grid":
+    if search.sampler_name == "grid" or space.searches_nothing:
         most_trials = min(most_trials, count_trials(space.tree, space.first))
     finalists = count_finalists(search.confirm, has_defaults, trainings)
     confirmations = count_runs(search.confirm, has_defaults, finalists)

@@ -13,12 +13,13 @@ from ..._trainable.spec import has_schedule
 from ..checks import point_params
 from ..settings import Settings
 from ..space import Space
-from ..yaml.macros import MACRO, WORD_LISTS, expand, macros_in
+from ..yaml.macros import MACRO, WORD_LISTS, expand, expand_params, macros_in
 from .flags import find_flags, flag_words, for_hydra, override_words, to_json
-from .parsers import Flag, Parser, read_parser
+from .parsers import Flag, Parser
 
 PARAMS_FILE = "params.json"
 
+_AS_FLAGS = {"args", "args_no_equals", "args_no_boolean_flags", "args_nargs"}
 _HYDRA_PREFIXES = {"args_hydra": "", "args_append_hydra": "+", "args_override_hydra": "++"}
 
 
@@ -58,6 +59,34 @@ def adds_flags(settings: Settings) -> bool:
     return not settings.config and not any(name.startswith(placing) for name in used)
 
 
+def passes_flags(settings: Settings, parser: Parser) -> bool:
+    """Whether the parameters reach the program as flags, whose form depends on its parser."""
+    is_asked_for = not _AS_FLAGS.isdisjoint(macros_in(settings.command))
+    return is_asked_for or (adds_flags(settings) and not parser.hydra)
+
+
+def names_config(settings: Settings) -> bool:
+    """Whether the command tells the program of the space's `config`."""
+    path, words = Path(settings.config or ""), settings.command or ()
+    return "config" in macros_in(words) or any(w.endswith((path.name, path.stem)) for w in words)
+
+
+def first_params(space: Space) -> dict[str, Any]:
+    """Gives the first trial's parameters, with typical values if there are no defaults."""
+    return space.first[0] if space.first else point_params(space.tree, {})
+
+
+def bare_settings(settings: Settings) -> Settings:
+    """Gives the settings of the same command, without the flags that stand for parameters."""
+    words = [word for word in settings.command or () if _AS_FLAGS.isdisjoint(macros_in(word))]
+    return settings.model_copy(update={"command": [*words, "${no_args}"]})
+
+
+def evaluate_settings(settings: Settings, words: Sequence[str]) -> Settings:
+    """Gives the settings of one command of `evaluate`. It gets only the values that it names."""
+    return settings.model_copy(update={"command": [*words, "${no_args}"], "resume": None})
+
+
 def command_line(
     settings: Settings,
     params: Mapping[str, Any],
@@ -89,23 +118,14 @@ def command_line(
         return result
 
     if not adds_flags(settings):
-        return expanded(command + resume)
+        is_placed = not _AS_FLAGS.isdisjoint(used) and parser.subcommands
+        outer = _outer_flags(values, parser, command) if is_placed else {}
+        return _before_subcommands(expanded(command + resume), outer)
     if parser.hydra:
         return expanded([*command, "${args_hydra}", *resume])
     flags, overrides = _flags(values, parser, command, joined=True)
-    return [*expanded(command), *flags, *expanded(resume), *overrides]
-
-
-def evaluate_line(
-    settings: Settings,
-    words: Sequence[str],
-    params: Mapping[str, Any],
-    known: Mapping[str, Any],
-    folder: Path,
-) -> list[str]:
-    """Gives the words of one command of `evaluate`. It gets only the parameters that it names."""
-    alone = settings.model_copy(update={"command": [*words, "${no_args}"], "resume": None})
-    return command_line(alone, params, known, read_parser(words, folder))
+    words = _before_subcommands(expanded(command), _outer_flags(values, parser, command))
+    return [*words, *flags, *expanded(resume), *overrides]
 
 
 def example_command(space: Space) -> str | None:
@@ -114,8 +134,8 @@ def example_command(space: Space) -> str | None:
     if not settings.command:
         return None
     known = {"seed": settings.search.seed, "steps": space.steps, "trial_dir": "TRIAL_DIR"}
-    params = expand(space.first[0] if space.first else point_params(space.tree, {}), known)
-    parser = read_parser(settings.command, space.folder)
+    params = expand_params(first_params(space), known)
+    parser = space.parsers.command if space.parsers else Parser()
     config = Path(settings.config or "")
     if config.is_absolute() or ".." in config.parts:
         config = Path("TRIAL_DIR", config.name)
@@ -142,7 +162,7 @@ def _word_list(
 def _assuming(parser: Parser, values: dict[str, Any], lists: bool) -> Parser:
     """Adds a switch for each boolean that the parser lacks and, if `lists`, `nargs` for a list."""
     assumed = [
-        Flag(options=(f"--{name}",), dest=name, form="switch", const=True)
+        Flag(options=(f"--{name}",), dest=name, form="switch", const=True, default=False)
         if isinstance(value, bool)
         else Flag(options=(f"--{name}",), dest=name, form="list")
         for name, value in values.items()
@@ -155,18 +175,21 @@ def _flags(
     values: dict[str, Any], parser: Parser, command: list[str], joined: bool
 ) -> tuple[list[str], list[str]]:
     """Gives the flags, and the words for an argument that takes the rest as config overrides."""
+    values = {n: v for n, v in values.items() if not _next_subcommand(parser, n, command)}
     rest = next((flag for flag in parser.flags if flag.form == "rest"), None)
     found = {name: find_flags(parser, name) for name in values}
     left = {name: value for name, value in values.items() if rest and not found[name]}
 
-    def place(name: str) -> int:
+    def place(name: str) -> tuple[int, int]:
         """Positional arguments come first, in their order. A list would swallow those after it."""
-        flag = found[name][0] if found[name] else None
-        if flag and flag.form == "rest":
-            return 2
-        if flag and not flag.options:
-            return parser.flags.index(flag) - len(parser.flags)
-        return 0 if flag and flag.form == "list" and left else 1
+        if not found[name]:
+            return len(parser.subcommands), 1
+        flag = found[name][0]
+        if flag.form in ("rest", "subcommand"):
+            return flag.level, 2
+        if not flag.options:
+            return flag.level, parser.flags.index(flag) - len(parser.flags)
+        return flag.level, 0 if flag.form == "list" and left else 1
 
     names = sorted((name for name in values if name not in left), key=place)
     flags = [word for name in names for word in flag_words(parser, name, values[name], joined)]
@@ -175,6 +198,33 @@ def _flags(
     # Given twice, an option such as --opts would lose the overrides that the command has.
     opening = rest.options[-1:] if set(rest.options).isdisjoint(command + flags) else ()
     return flags, [*opening, *override_words(parser, left)]
+
+
+def _next_subcommand(parser: Parser, name: str, command: list[str]) -> str | None:
+    """Gives the word of the command before which a parameter's flag must stand, if there is one."""
+    levels = [flag.level for flag in find_flags(parser, name)]
+    later = parser.subcommands[levels[0] :] if levels else ()
+    return next((word for word in later if word in command), None)
+
+
+def _outer_flags(
+    values: dict[str, Any], parser: Parser, command: list[str]
+) -> dict[str, list[str]]:
+    """Gives the flags that belong before each subcommand, since only its parent parser has them."""
+    outer = {}
+    for word in parser.subcommands:
+        own = {n: v for n, v in values.items() if _next_subcommand(parser, n, command) == word}
+        outer[word] = _flags(own, parser, [], joined=True)[0]
+    return outer
+
+
+def _before_subcommands(words: list[str], outer: dict[str, list[str]]) -> list[str]:
+    """A word of the same spelling after an option may be its value, as in `--mode train`."""
+    for subcommand in (word for word in outer if word in words):
+        values = [i for i, word in enumerate(words) if word == subcommand]
+        at = next((i for i in values if not words[i - 1].startswith("-")), values[-1])
+        words = [*words[:at], *outer[subcommand], *words[at:]]
+    return words
 
 
 def _with_config(word: str, settings: Settings, known: Mapping[str, Any]) -> str:

@@ -14,18 +14,15 @@ from ..._base.environment import search_path
 from ..._base.errors import InputError, suggest
 from ..._base.nested import MISSING, Keys, dig, dotted, flatten, within
 from ..._trainable.spec import has_schedule
-from ..checks import probe_params
+from ..checks import at_parameter, probe_params
 from ..params.tree import build, searched
 from ..settings import Settings
 from ..yaml.document import Document
 from ..yaml.macros import MACRO, NAMES, WORD_LISTS, is_misspelt, macros_in
-from .command import adds_flags, config_values, named_values, passed_params, placed_names
+from .command import adds_flags, config_values, passed_params, placed_names
 from .config_file import ConfigFile
-from .flags import Unpassable, find_flags, flag_words
-from .parsers import Parser, read_parser
 
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1")
-_AS_FLAGS = {"args", "args_no_equals", "args_no_boolean_flags", "args_nargs"}
 _CHANGES_UPDATES = re.compile(
     r"(?!.*(warm|decay|eval|val_|test|log|save|patience|lr_|norm|cooldown|size_step))"
     r"(.*batch(_?size)?|b|bs|bsz|.*accum.*|(.*_)?epochs?|(max|num|n|total|train)_\w*(steps|iters?))"
@@ -46,12 +43,9 @@ def check_command(
         _check_program(document, words, folder, "evaluate")
     if settings.impose_schedule is not None:
         _check_imposed(document, settings, tree)
-    parser = read_parser(settings.command or (), folder)
     used = set(macros_in(settings.command))
-    if (adds_flags(settings) and not parser.hydra) or used & _AS_FLAGS:
-        _check_flags(document, settings, tree, parser)
     if settings.config:
-        yield from _check_config(document, settings, tree, folder, parser)
+        yield from _check_config(document, settings, tree, folder)
     elif not (adds_flags(settings) or settings.wandb or any(n.startswith("args") for n in used)):
         for leaf, _ in searched(passed_params(settings, tree)):
             if not within(dotted(leaf.path), placed_names(settings)):
@@ -124,30 +118,7 @@ def _check_program(
         raise document.error(at(index + 1), f"there is no {script} in {folder}. {advice}")
 
 
-def _check_flags(document: Document, settings: Settings, tree: Any, parser: Parser) -> None:
-    options = [option for flag in parser.flags for option in flag.options]
-    takes_no_other = parser.complete and all(flag.form != "rest" for flag in parser.flags)
-    if settings.wandb and parser.drops_others:  # the others are for wandb.config
-        takes_no_other = False
-    for params in probe_params(tree):
-        for name, value in named_values(settings, params).items():
-            # argparse also takes the start of a flag's name.
-            known = find_flags(parser, name) or any(o.startswith(f"--{name}") for o in options)
-            if takes_no_other and not known and value is not None:
-                names = [flag.dest for flag in parser.flags]
-                message = f"the program has no flag --{name}. {suggest(name, names)}"
-                if settings.wandb:
-                    message += " If it reads only wandb.config, pass none: write ${no_args}."
-                raise _at_parameter(document, name, message)
-            try:
-                flag_words(parser, name, value)
-            except Unpassable as error:
-                raise _at_parameter(document, name, f"{error}.") from None
-
-
-def _check_config(
-    document: Document, settings: Settings, tree: Any, folder: Path, parser: Parser
-) -> Iterator[str]:
+def _check_config(document: Document, settings: Settings, tree: Any, folder: Path) -> Iterator[str]:
     assert settings.config
     path, label = folder / settings.config, document.place(("config",)).label
     points = [config_values(settings, params) for params in probe_params(tree)]
@@ -167,16 +138,8 @@ def _check_config(
         near += [key for key in existing if _is_near(name.lower(), key.lower())]
         if near:
             message = f"{path.name} has no such key. {suggest(near[0], near[:1])}"
-            raise _at_parameter(document, name, f"{message} If it is new, add it to that file.")
+            raise at_parameter(document, name, f"{message} If it is new, add it to that file.")
         yield f"{label}: {path.name} has no {name}, so it is added. Check its spelling."
-
-    names_it = "config" in macros_in(settings.command) or any(
-        word.endswith((path.name, path.stem)) for word in (*(settings.command or ()), *parser.texts)
-    )
-    if not names_it:
-        raise document.error(
-            ("config",), "the program is never told of this file. Add ${config} to the command."
-        )
 
 
 def _is_near(name: str, key: str) -> bool:
@@ -205,9 +168,3 @@ def _check_imposed(document: Document, settings: Settings, tree: dict[str, Any])
                 "searched and changes their number. Give it one value, or write "
                 "`impose_schedule: {updates: N}`.",
             )
-
-
-def _at_parameter(document: Document, name: str, message: str) -> InputError:
-    whole = ("params", name)
-    at = whole if whole in document.places else ("params", *name.split("."))
-    return document.error(at, message, name=whole)

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from ..._base.nested import MISSING
 from .parsers import Flag, Parser
 
 _PLAIN_FOR_HYDRA = re.compile(r"(?!(?:true|false|null|inf|nan)$)[a-z_/][\w/.@+-]*", re.I | re.A)
@@ -21,13 +21,14 @@ def find_flags(parser: Parser, name: str) -> list[Flag]:
     """Finds the flags that set `name`, which is the program's name for it or a flag's own."""
     flags, wanted = parser.flags, _loosely(name)
     if named := [flag for flag in flags if _loosely(flag.dest) == wanted]:
-        return named
+        # The value of a subcommand's flag replaces that of its parent's.
+        return [flag for flag in named if flag.level == named[-1].level]
     for prefix, const in (("", True), ("no-", False)):
         for flag in flags:
             if prefix + wanted not in map(_loosely, flag.options):
                 continue
             if flag.form == "switch":  # named by the flag, so the value says whether it is given
-                return [Flag(options=flag.options, dest=name, form="switch", const=const)]
+                return [replace(flag, dest=name, const=const, default=not const)]
             if not prefix:
                 return [flag]
     return []
@@ -42,7 +43,7 @@ def flag_words(parser: Parser, name: str, value: Any, joined: bool = True) -> li
     if chosen := [flag for flag in switches if flag.const == value]:
         return [_option(chosen[0], name)]
     if len(switches) == len(flags):
-        _check_default(switches[0], value)
+        _check_default(next((s for s in switches if s.default is not None), switches[0]), value)
         return []
 
     flag = next(flag for flag in flags if flag.form != "switch")
@@ -100,7 +101,7 @@ def _check_default(switch: Flag, value: Any) -> None:
     option = switch.options[-1]
     if isinstance(switch.const, bool) and value not in (True, False):
         raise Unpassable(f"{option} is a switch, and cannot take {value!r}. Write true or false")
-    if switch.default is not MISSING and (switch.default or False) != value:
+    if (switch.default or False) != value:
         raise Unpassable(
             f"the program has no flag that makes it {json.dumps(value)}: {option} makes it "
             f"{switch.const}, and its default is {switch.default}. Change the program's default"

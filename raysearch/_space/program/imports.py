@@ -2,20 +2,19 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from ..._hook.libraries import is_library
 
 
-def own_modules(main: Path, *roots: Path, most: int | None = None) -> dict[Path, ast.Module]:
+def own_modules(main: Path, *roots: Path) -> dict[Path, ast.Module]:
     """Parses `main` and the modules that it imports from its folder or from `roots`.
 
-    The `most` nearest are given, `main` first. A file that cannot be read or parsed is left out.
+    `main` comes first. A file that cannot be read or parsed is left out.
     """
     found: dict[Path, ast.Module] = {}
     waiting, seen = [main], {main}
-    for file in islice(waiting, most):
+    for file in waiting:
         try:
             found[file] = ast.parse(file.read_bytes())
         except (OSError, SyntaxError, ValueError, RecursionError):

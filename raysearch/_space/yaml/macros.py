@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..._base.links import link
 from ..settings import Settings
 
 MACRO = re.compile(r"\$\{([^{}]+)\}")
@@ -45,6 +46,11 @@ def is_misspelt(name: str, ours: Sequence[str]) -> bool:
         return False
     head = re.split("[.:_-]", name)[0]
     return name == "program" or bool(difflib.get_close_matches(head, _PREFIXES, cutoff=0.8))
+
+
+def expand_params(params: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the values that a trial's code gets."""
+    return expand(link(params), known)
 
 
 def expand(value: Any, known: Mapping[str, Any]) -> Any:

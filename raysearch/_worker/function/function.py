@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TextIO, cast
 from ..._hook import observer as observers
 from ..._hook.optimizers import new_values
 from ..._hook.patches.training import observe_libraries
-from ..._space.yaml.macros import expand
+from ..._space.yaml.macros import expand_params
 from ..._trainable import calls
 from ..._trainable.schedule import Schedule
 from ..._trainable.spec import has_schedule
@@ -71,7 +71,7 @@ class Function:
         self._changed = job.changes_in(segment)
         self.name, self.folder, self._cwd = segment.trial, folder, folder.path
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
-        self._config = expand(folder.relocate(segment.params), trial)
+        self._config = expand_params(folder.relocate(segment.params), trial)
         if has_schedule(self._config):
             self._config["schedule"] = Schedule.model_validate(self._config["schedule"])
 

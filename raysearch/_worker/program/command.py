@@ -51,6 +51,9 @@ class Command:
         self._metric, self.reader, self._seen, self._output = metric, reader, seen, output
         self._text = PrintedText()
         self.reports_itself = self.has_ended = False
+        self.returned: Reading | None = None
+        """What a Hydra program's `main` has returned."""
+        self._exception = ""
         with ExitStack() as opened:
             stream = seen.open_stream(files=str(folder.files), **for_hook)
             opened.callback(stream.close)
@@ -73,6 +76,7 @@ class Command:
     def check_status(self, name: str) -> None:
         """Raises `Failure` if it has ended badly."""
         if status := self.group.status:
+            self._output.last_line = self._exception or self._output.last_line
             raise Failure(f"{name} {how_it_failed(status, self._output)}")
 
     def close(self) -> None:
@@ -91,6 +95,10 @@ class Command:
         self._seen.take(piece, at)
         if piece["kind"] == "report":
             return self._own_report(piece)
+        if piece["kind"] == "returned" and piece["values"]:
+            self.returned = Reading(piece["values"], at=clock.now)
+        elif piece["kind"] == "raised":
+            self._exception = piece["error"]
         return self._read(self._text.from_event(piece, clock.now))
 
     def _read(self, printed: list[tuple[str, Moment]]) -> list[Reading]:

@@ -38,6 +38,7 @@ class EvaluatedProgram:
         self._program = Program(job, device, segment, folder, seen, checkpoint, self._losses)
         self._evaluation = Evaluation(
             settings=job.settings,
+            parsers=job.parsers.evaluate,
             metric=job.metric,
             params=self._program.params,
             known=self._program.call.macros,

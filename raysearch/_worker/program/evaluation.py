@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from ..._base.errors import InputError
-from ..._space.program.command import evaluate_line
+from ..._space.program.command import command_line, evaluate_settings
 from ..._space.program.flags import Unpassable
+from ..._space.program.parsers import Parser
 from ..._space.settings import Settings
 from ..inputs import Inputs
 from ..messages import Device
@@ -25,6 +27,8 @@ class Evaluation:
     """The commands that score a trial's models, in its working folder."""
 
     settings: Settings
+    parsers: Sequence[Parser]
+    """One for each command."""
     metric: str
     params: Mapping[str, Any]
     known: Mapping[str, Any]
@@ -44,8 +48,8 @@ class Evaluation:
         reader = MetricReader(self.settings, self.metric, 1, folders, seen.clock)
         commands = self.settings.evaluate or []
         readings = []
-        for words in commands:
-            readings += self._run(words, known, seen, _Unfinished(reader))
+        for words, parser in zip_longest(commands, self.parsers, fillvalue=Parser()):
+            readings += self._run(words, parser, known, seen, _Unfinished(reader))
         if not any(self.metric in reading.metrics for reading in readings):
             readings += reader.finish()
         return self._one_score(readings, reader)
@@ -53,12 +57,13 @@ class Evaluation:
     def _run(
         self,
         words: Sequence[str],
+        parser: Parser,
         known: Mapping[str, Any],
         seen: Observation,
         reader: "_Unfinished",
     ) -> list[Reading]:
         try:
-            line = evaluate_line(self.settings, words, self.params, known, self.folder.path)
+            line = command_line(evaluate_settings(self.settings, words), self.params, known, parser)
         except (InputError, Unpassable) as error:
             raise Failure(str(error)) from error
         command = Command(

@@ -10,7 +10,7 @@ from ..._base.files import write_whole
 from ..._space.program.command import PARAMS_FILE, command_line, config_values, passed_params
 from ..._space.program.config_file import ConfigFile
 from ..._space.program.flags import Unpassable, to_json
-from ..._space.program.parsers import read_parser
+from ..._space.program.parsers import Parser
 from ..._space.settings import Settings
 from ..._space.yaml.macros import macros_in
 from ..._trainable.schedule import Schedule
@@ -30,6 +30,7 @@ def invocation(
     settings: Settings,
     params: Mapping[str, Any],
     trial: Mapping[str, Any],
+    parser: Parser,
     *,
     home: Path,
     cwd: Path,
@@ -52,7 +53,7 @@ def invocation(
             text = ConfigFile(home / settings.config).with_values(config_values(settings, params))
             trial_dir = Path(trial["trial_dir"])
             known["config"] = _write_config(settings, relocate(text), home, cwd, trial_dir)
-        words = command_line(settings, params, known, read_parser(settings.command or (), home))
+        words = command_line(settings, params, known, parser)
     except (InputError, Unpassable) as error:
         raise Failure(str(error)) from error
     if "args_json_file" in macros_in(settings.command):

@@ -1,9 +1,12 @@
 """A running `command`: an unchanged program, whose metrics are read as it runs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..._space.yaml.macros import expand
+from ..._hook.patches.hydra_main import RETURNED
+from ..._space.yaml.macros import expand_params
+from ..._trainable.spec import OwnLoop
 from ..clock import Moment
 from ..job import LoopJob
 from ..messages import Device, Segment
@@ -39,11 +42,12 @@ class Program:
     ) -> None:
         settings, self._step, self._was_cut = job.settings, segment.start, False
         trial = {"seed": segment.seed, "steps": job.steps, "trial_dir": str(folder.files)}
-        self.params = expand(folder.relocate(segment.params), trial)
+        self.params = expand_params(folder.relocate(segment.params), trial)
         self.call = invocation(
             settings,
             self.params,
             trial,
+            job.parsers.command,
             home=folder.project.frozen_home,
             cwd=folder.path,
             checkpoint=checkpoint,
@@ -54,7 +58,7 @@ class Program:
         self.is_void = bool(self.call.schedule and self.call.schedule.is_void)
         self.decided: dict[str, Any] = {}
         self.warnings: list[str] = []
-        self._seen, self._has_inferred = seen, False
+        self._seen, self._has_inferred, self._is_scored_itself = seen, False, not losses
         self._needs_saves = bool(settings.resume or settings.evaluate)
 
         source, folders = segment.decided.get(SOURCE), [folder.path, folder.files]
@@ -92,6 +96,8 @@ class Program:
         readings = self.command.advance()
         if not self.command.has_ended:
             self._seen.saves.look(self._needs_saves and not self._seen.clock.has_optimizer)
+        elif self.command.returned and self._is_scored_itself:
+            readings += self._returned(self.command.returned)
         reports = [reading for reading in readings if self._metrics.metric in reading.metrics]
         if self.command.reports_itself:
             self.decided[REPORTS_ITSELF] = True
@@ -105,6 +111,20 @@ class Program:
             self._seen.describe(report)
             self.count_updates(report.scheduled)
         return [] if self.is_void else readings
+
+    def _returned(self, reading: Reading) -> list[Reading]:
+        """What Hydra's `main` returns is the one report of a program that has made no other.
+
+        A bare number also goes by the metric's name if that is the default, or if the program gives
+        no number besides: a misspelt name must not rank trials by something else.
+        """
+        metric, numbers = self._metrics.metric, reading.metrics
+        if self._metrics.source or self.command.reports_itself or self._step:
+            return [replace(reading, metrics={n: v for n, v in numbers.items() if n != metric})]
+        is_silent = not any(track.collector.names for track in self._metrics.tracks.values())
+        if RETURNED in numbers and (metric == OwnLoop.metric or is_silent):
+            return [replace(reading, metrics={metric: numbers[RETURNED]})]
+        return [reading]
 
     def count_steps(self, count: int) -> None:
         self._step += count
@@ -120,7 +140,9 @@ class Program:
         return self._metrics.held_back() if self.command.reader is self._metrics else []
 
     def how_to_report(self) -> str:
-        return self._metrics.advice()
+        names = ", ".join(self.command.returned.metrics) if self.command.returned else ""
+        returned = f" What its `main` returns can be the metric too: {names}." if names else ""
+        return self._metrics.advice() + returned
 
     def close(self) -> None:
         self.command.close()

@@ -19,6 +19,8 @@ from .weights import Samples, ScoredWeights, samples_in
 
 _FINDING_SHARE, _SHOWING_SHARE, _SHOWING_S = 0.1, 0.01, 0.5
 """The shares of the time that may go into looking through the folder, and the least pause."""
+_HYDRAS_RECORD = ".hydra"
+"""The folder in which Hydra notes the config of a run."""
 _POINTER_BYTES = 4096
 """A file so small is kept with a model though it is none: a resumed program may look for it."""
 
@@ -262,7 +264,7 @@ class SavedFiles:
         save.is_examined = True
         with suppress(OSError):
             save.stamp = self._stamps[str(save.path)] = stamp_of(save.path.stat())
-            if self._folder.was_given(save.stamp):
+            if self._folder.was_given(save.stamp) or save.path.parent.name == _HYDRAS_RECORD:
                 return
             kind = kind_of(save.path, (save.path.parent, self._folder.path))
             if kind and self.samples:
