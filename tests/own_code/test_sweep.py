@@ -80,7 +80,7 @@ def test_the_other_keys_and_overrides(caplog):
 project: p
 run_cap: 40
 early_terminate: {type: hyperband, max_iter: 32, s: 2, eta: 2}"""
-    space = load_space(write(more=more), ["budget.trials=8"])
+    space = load_space(write("{min: 0.1, max: 1}", more), ["budget.trials=8"])
     assert (space.metric, space.mode, space.report_every) == ("fid", "max", 8)
     assert (space.settings.budget.trials, space.settings.budget.target) == (8, 20)
     subjects = [line.split(": ")[1] for line in space.notices]

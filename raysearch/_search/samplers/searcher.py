@@ -62,7 +62,8 @@ class Searcher:
         self._notes: dict[str, Any] | None = None
         self._queue = deque(self._first_points(space, earlier))
         self._unsampled = [self._defaults, *self._queue]
-        if self._search.sampler_name == "grid":
+        self._is_grid = self._search.sampler_name == "grid" or space.searches_nothing
+        if self._is_grid:
             grid = list(grid_points(space.tree))
             random.Random(self._search.seed).shuffle(grid)  # a part of it should not be lopsided
             self._queue += grid
@@ -117,7 +118,7 @@ class Searcher:
         """Why it has nothing more to propose, if that is so."""
         if self._study.is_stopped and self._queued() is None:
             return "the sampler has nothing more to propose"
-        is_covered = self._search.sampler_name == "grid" and self._queued() is None
+        is_covered = self._is_grid and self._queued() is None
         return "the grid is covered" if is_covered else None
 
     def propose(self) -> dict[str, Any] | None:
