@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-cluster test-oldest gpu-check
+.PHONY: install demo docs reference lint test test-cluster test-oldest gpu-check
 
 install: .venv/installed
 
@@ -19,8 +19,19 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
+# The site has the layout of the repository, so the same links work in it and on a git host.
+# To read it with its search: python3 -m http.server --bind 127.0.0.1 --directory site
+MANUAL := $(wildcard README.md CHANGELOG.md CONTRIBUTING.md benchmarks/README.md)
+docs: install
+	rm -rf build/manual && mkdir -p build/manual
+	cp --recursive --parents $(MANUAL) docs build/manual
+	$(BIN)/python -m mkdocs build
+
+reference: install
+	$(BIN)/python docs/reference/generate.py
+
 # No test cuts the power, so eatmydata, where it is installed, spares them the wait for the disk.
-test: lint
+test: lint docs
 	$(BIN)/python -m compileall -q raysearch trainables
 	OMP_NUM_THREADS=1 $(shell command -v eatmydata) $(BIN)/pytest \
 		--numprocesses 2 --dist loadgroup --no-loadscope-reorder

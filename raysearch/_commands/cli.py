@@ -26,7 +26,7 @@ app = typer.Typer(
 
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="KEY=VALUE", help="Dotted keys: budget.trials=8 params.data=cats"),
+    typer.Argument(metavar="KEY=VALUE", help="Override keys of the space, as in budget.trials=8."),
 ]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The study folder. Default: one under studies/.")
@@ -34,13 +34,15 @@ Out = Annotated[
 StudyPath = Annotated[
     Path | None, typer.Argument(metavar="STUDY", help="A study folder. Default: the latest.")
 ]
-Source = Annotated[Path, typer.Argument(metavar="STUDY_OR_EXPORT")]
+Source = Annotated[
+    Path, typer.Argument(metavar="STUDY_OR_EXPORT", help="An export, or a study for its winner.")
+]
 To = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")]
 KeepScores = Annotated[
     bool,
     typer.Option(
-        "--keep-scores", help="Say that an edit changes no score: earlier trials compete."
+        "--keep-scores", help="Say that an edit changes no score, so earlier trials can still win."
     ),
 ]
 SpaceName = Annotated[
@@ -107,7 +109,9 @@ def doctor(
 
 @app.command()
 def train(
-    source: Annotated[str, typer.Argument(metavar="SPACE_OR_STUDY")],
+    source: Annotated[
+        str, typer.Argument(metavar="SPACE_OR_STUDY", help="A YAML file or a study folder.")
+    ],
     overrides: Overrides = None,
     out: Out = None,
     retry_failed: RetryFailed = False,
@@ -125,12 +129,14 @@ def train(
 
 @app.command()
 def confirm(
-    study: Annotated[Path, typer.Argument(metavar="STUDY")],
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study folder.")],
     overrides: Overrides = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="The number of finalists.")] = 3,
     seeds: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Default: 3, or 1 with --over or KEY=VALUE."),
+        typer.Option(
+            min=1, metavar="N", help="How many seeds. Default: 3, or 1 with --over or KEY=VALUE."
+        ),
     ] = None,
     over: Annotated[
         str | None,
@@ -170,13 +176,13 @@ def confirm(
 
 @app.command()
 def add(
-    study: Annotated[Path, typer.Argument(metavar="STUDY")],
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study folder.")],
     values: Annotated[
         list[str],
         typer.Argument(metavar="NAME=VALUE", help="Such as lr=0.01, or budget.trials=40."),
     ],
 ) -> None:
-    """Queue a point or change the budget, during a study or for its next run."""
+    """Queue a trial or change the budget, during a study or for its next run."""
     from . import steer as _steer
 
     _steer.add(study, values)
@@ -185,7 +191,7 @@ def add(
 @app.command()
 def stop(
     study: StudyPath = None,
-    trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the study.")] = None,
+    trial: Annotated[int | None, typer.Option(metavar="N", help="Stop only this trial.")] = None,
 ) -> None:
     """End one trial of a running study, or the study itself."""
     from .._study.folder import latest_study
@@ -196,7 +202,7 @@ def stop(
 
 @app.command()
 def compare(
-    studies: Annotated[list[Path], typer.Argument(metavar="STUDY")],
+    studies: Annotated[list[Path], typer.Argument(metavar="STUDY", help="Two or more folders.")],
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="The page to write.")] = None,
 ) -> None:
     """Show studies side by side: their winners, their spaces and their progress."""
@@ -227,7 +233,12 @@ def show(
         list[str] | None,
         typer.Option("--column", "-c", metavar="NAME", help="Add a metric or a parameter."),
     ] = None,
-    sort: Annotated[str | None, typer.Option(metavar="METRIC", help="Sort by this.")] = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(
+            metavar="METRIC", help="Sort by this metric. NAME:max puts the highest first."
+        ),
+    ] = None,
 ) -> None:
     """Print a study's state and leaderboard, while it runs too."""
     from .._base.console import say, shown
@@ -257,10 +268,11 @@ def show(
 def report(
     study: StudyPath = None,
     to: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: report.html in the study.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The file to write. Default: report.html in the study."),
     ] = None,
 ) -> None:
-    """Write a study's report, while it runs too: one HTML file that works offline."""
+    """Write a study's HTML report, while it runs too. It is one file that works offline."""
     from .._base.console import say, shown
     from .._report.page import write_report
     from .._study.folder import latest_study
@@ -274,7 +286,8 @@ def report(
 def ui(
     study: StudyPath = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Default: 5000, or any that is free.")
+        int | None,
+        typer.Option(min=1, max=65535, help="The port. Default: 5000, or any that is free."),
     ] = None,
 ) -> None:
     """Serve a study's MLflow UI on this machine."""
@@ -289,7 +302,9 @@ def export(
     study: StudyPath = None,
     *,
     to: To,
-    trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the winner.")] = None,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="The trial to export. Default: the winner.")
+    ] = None,
 ) -> None:
     """Write a trial's weights and parameters as a folder that stands alone."""
     from .._export.commands import run_export
@@ -301,7 +316,10 @@ def export(
 @app.command()
 def predict(
     source: Source,
-    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT|params.KEY=VALUE")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="INPUT|params.KEY=VALUE", help="Files, folders and overrides."),
+    ] = None,
     *,
     to: To,
 ) -> None:
@@ -329,8 +347,13 @@ def evaluate(
 
 @app.command()
 def distance(
-    real: Annotated[str, typer.Argument(metavar="REAL", help="A folder, or a glob in quotes.")],
-    generated: Annotated[str, typer.Argument(metavar="GENERATED", help="Likewise.")],
+    real: Annotated[
+        str,
+        typer.Argument(metavar="REAL", help="The real pictures: a folder, or a glob in quotes."),
+    ],
+    generated: Annotated[
+        str, typer.Argument(metavar="GENERATED", help="The generated pictures, in the same form.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Print kid, the distance between two sets of pictures, as the built-in models measure it."""
@@ -346,14 +369,15 @@ def inspect(
         str, typer.Argument(metavar="WEIGHTS", help="Weights, an export or a study.")
     ],
     to: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For the tiles. Default: inspect-NAME.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to draw into. Default: inspect-NAME."),
     ] = None,
     layer: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="The layers to draw, as in 'blocks.0*'.")
     ] = None,
-    planes: Annotated[int, typer.Option(min=1, help="The most to draw of each layer.")] = 64,
+    planes: Annotated[int, typer.Option(min=1, help="The most planes to draw of each layer.")] = 64,
     image: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For a first layer's feature maps.")
+        Path | None, typer.Option(metavar="FILE", help="The picture whose feature maps are drawn.")
     ] = None,
 ) -> None:
     """List the keys and shapes of weights, and draw their kernels and feature maps."""
@@ -397,7 +421,10 @@ def params(
 @app.command()
 def schema(
     name: Annotated[
-        str | None, typer.Argument(metavar="TRAINABLE", help="Default: all that are registered.")
+        str | None,
+        typer.Argument(
+            metavar="TRAINABLE", help="Whose parameters to describe. Default: the built-in models."
+        ),
     ] = None,
 ) -> None:
     """Print the JSON Schema of a search space, which gives an editor completion."""

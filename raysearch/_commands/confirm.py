@@ -42,7 +42,7 @@ _USUAL_SEEDS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What the command was given. `docs/search.md` describes each."""
+    """What the command was given. The command's help describes each."""
 
     top: int = 3
     seeds: int | None = None

@@ -66,13 +66,16 @@ class Confirmation:
 @dataclass(frozen=True)
 class Verdict:
     winner: int
+    """The number of the finalist with the best mean."""
     gain: float | None = None
     """The winner's mean advantage over the defaults, seed for seed."""
     margin: float | None = None
-    """Half the width of its 95% interval, widened for having picked among finalists."""
+    """Half the width of the gain's 95% interval, which is widened because the winner was picked
+    among several finalists."""
 
     @property
     def beyond_noise(self) -> bool:
+        """Whether the gain is larger than its margin."""
         return self.gain is not None and self.margin is not None and self.gain > self.margin
 
 

@@ -76,15 +76,16 @@ class _Block(Params):
 
 class Budget(_Block):
     trials: int | None = Field(default=None, ge=1)
-    """The number of proposals, the defaults included."""
+    """The most trials that the sampler proposes, including the baseline."""
     trainings: float | None = Field(default=None, ge=1)
-    """All steps made, in full trials."""
+    """The most training that all trials may do together, counted in full trials. It is 10 if the
+    budget has neither `trials` nor `time`."""
     time: float | None = Field(default=None, gt=0)
-    """Wall-clock time, summed over resumes: 90s, 45m or 1h30m."""
+    """The most wall-clock time, summed over all runs of the study, as `90s`, `45m` or `1h30m`."""
     target: float | None = None
-    """A score at which the search ends."""
+    """The search ends when a trial reaches this score."""
     patience: int | None = Field(default=None, ge=1)
-    """The search ends after so many trials in a row with no improvement."""
+    """The search ends after this many trials in a row that bring no improvement."""
 
     _time = field_validator("time", mode="before")(_seconds)
 
@@ -160,16 +161,16 @@ class Resources(_Block):
     workers: int = Field(default=1, ge=1)
     """The number of workers that train one trial together."""
     gpus: float | Literal["auto"] = "auto"
-    """The GPUs of each worker. auto packs trials by measurement, a fraction shares a GPU, and 0
-    trains on the CPU. A program may take several."""
+    """The GPUs of each worker. `auto` puts as many trials on a GPU as pays, a fraction shares a
+    GPU, and 0 trains on the CPU. A program may take several."""
     cpus: float | None = Field(default=None, gt=0)
-    """The CPUs of each worker. By default, an equal share."""
+    """The CPU cores of each worker. By default, all workers get an equal share."""
     max_concurrent: int | None = Field(default=None, ge=1)
-    """The most trials at a time."""
+    """The most trials that run at a time. By default, as many as fit."""
     fast: bool = True
-    """False runs every step as plain eager PyTorch."""
+    """Whether a `FastStep` is sped up on a GPU. With `false`, it runs as plain eager PyTorch."""
     compile: bool | Literal["auto"] = "auto"
-    """Whether networks are compiled. auto: on a GPU, in a long study."""
+    """Whether a `FastStep` compiles its networks. `auto` does so on a GPU, in a long study."""
     max_silence: float | None = Field(default=None, gt=0)
     """How long a trial may make no progress before it counts as hung. By default, measured."""
     slurm: Slurm | None = None
@@ -199,14 +200,15 @@ class Resources(_Block):
 
 class Search(_Block):
     early_stopping: bool = True
-    """Whether weak trials are stopped at rungs."""
+    """Whether weak trials are stopped early. With `false`, every trial trains to the end."""
     confirm: int = Field(default=0, ge=0)
-    """The number of fresh seeds on which the finalists and the defaults run again."""
+    """The number of fresh seeds on which the finalists and the defaults run again at the end of the
+    search. These runs are paid from the budget."""
     seed: int = Field(default=0, ge=0, lt=2**31)
-    """Seeds the proposals and the trials."""
+    """The seed of the sampler and of the trials."""
     score: Literal["best", "last"] = "best"
-    """Which of a trial's reports is its score. `best`, written out, also declares that a script
-    which saves only at its end restores its best weights first."""
+    """Which of a trial's reports gives its score. If you write `best` yourself, that also says that
+    a script which saves only at its end restores its best weights first."""
     sampler: Any = "raysearch"
     """A name, or a block of `name` and the sampler's options. Any other sampler of Optuna's, or a
     Searcher of Ray Tune's, is named as module:Class or file.py:name."""
@@ -214,18 +216,20 @@ class Search(_Block):
     """auto, halving, branching or pbt; Ray Tune's asha or median; or your own Pruner, as
     file.py:Class. The last three take options, in a block with `name`."""
     forkable: list[str] | None = None
-    """The parameters, or blocks, that may change within a run. By default, the class's own, or a
-    program's imposed schedule."""
+    """The parameters, or blocks of them, that may change within a run, so that trials can fork. By
+    default they are those that a class names, or a program's imposed schedule."""
     min_steps: int | None = Field(default=None, ge=1)
     """No trial is stopped before this step."""
     try_first: list[dict[str, Any]] | None = None
-    """Points to run right after the defaults."""
+    """Sets of values to run right after the defaults, as `[{lr: 0.01}]`."""
     learn_from: str | None = None
     """An earlier study to start from: a folder of ours, an Optuna storage or a CSV file."""
     average_weights: bool | None = None
-    """Whether rungs score the averaged weights too. By default, if a schedule is searched."""
+    """Whether rungs also score a class's averaged weights. By default they do if a schedule is
+    searched."""
     trust_metric: bool | None = None
-    """True says that no searched weight is part of the metric, so that this is not tested."""
+    """`true` says that no searched loss weight is part of the metric, and skips the test for
+    that."""
 
     @property
     def restores_best(self) -> bool:
@@ -303,14 +307,14 @@ class Search(_Block):
 
 class Checkpoints(_Block):
     keep: Literal["best", "all"] = "best"
-    """Which of a trial's reports keep their weights."""
+    """Whether a trial keeps the weights of its best report, or of all its reports."""
     keep_trials: int | None = Field(default=None, ge=1)
-    """Keep checkpoints for so many of the best trials only."""
+    """Only this many of the best trials keep their checkpoints. By default, all do."""
 
 
 class ImposeSchedule(_Block):
     updates: int | None = Field(default=None, ge=1, lt=ENDLESS)
-    """The optimiser updates in a full trial. By default, a first run counts them."""
+    """The number of optimiser updates in a full trial. By default, a first run counts them."""
 
 
 class Limits(_Block):
@@ -332,7 +336,7 @@ class Change(_Block):
     at: float = Field(gt=0, lt=1)
     """The share of the trial after which the values change."""
     params: dict[str, Any]
-    """The new values, by dotted name. Null removes one."""
+    """The new values, by their dotted names. `null` removes a parameter."""
 
 
 class Settings(_Block):
@@ -340,56 +344,69 @@ class Settings(_Block):
     """A registered name, my_model.py:ClassName or train.py:function, which may be an Optuna
     objective."""
     command: list[str] | None = Field(default=None, min_length=1)
-    """A program to run for each trial, in place of a trainable."""
+    """The program to run for each trial, as `[python, train.py]`. Give this or `trainable`."""
     pattern: str | None = None
-    """A regular expression with a group around the metric in the program's output."""
+    """A regular expression that finds the metric in the program's output, with a group around the
+    number."""
     wandb: bool | None = None
     """Whether the program is run as a W&B agent would run it, and its wandb.log calls read."""
     metric_from: str = "auto"
-    """Where a program's metric is read: auto, stdout, tensorboard, mlflow, wandb, or a glob of CSV
-    or JSON-lines files."""
+    """Where a program's metric is read: `auto`, `stdout`, `tensorboard`, `mlflow`, `wandb`, or a
+    glob of CSV or JSON-lines files."""
     config: str | None = None
-    """A program's YAML, JSON or TOML file. Each trial gets a copy, ${config}, with params set."""
+    """The YAML, JSON or TOML file from which a program takes its settings. Each trial gets a copy
+    with its own values, at the path `${config}`."""
     resume: list[str] | None = Field(default=None, min_length=1)
-    """Words that are added to the command when a program resumes, as [--resume, ${checkpoint}]."""
+    """The words that are added to the command to make the program resume, as `[--resume,
+    "${checkpoint}"]`. With them, trials can pause."""
     checkpoint: str | None = None
-    """A glob that names a program's model, which is also ${checkpoint}. By default, the model is
-    known by its content."""
+    """A glob that names a program's model, which is also what `${checkpoint}` stands for. By
+    default, the model is recognised by its content."""
     evaluate: list[list[str]] | None = Field(default=None, min_length=1)
-    """A command that scores a saved model, as [python, eval.py, ${checkpoint}], or a list of such
-    commands. The metric is then read from them alone, and a step is one saving of the model."""
+    """A command that scores a saved model, as `[python, eval.py, "${checkpoint}"]`, or a list of
+    such commands. The metric is then read from them alone, and a step is one saving of the
+    model."""
     pictures: str | None = None
-    """A glob of the pictures that a program or `evaluate` writes, for the report and MLflow."""
+    """A glob of the pictures that a program or `evaluate` writes. They are shown in the HTML report
+    and in MLflow."""
     impose_schedule: ImposeSchedule | None = None
-    """Whether params.schedule sets the rate of the program's torch optimisers."""
+    """With `true`, `params.schedule` sets the rate of the program's torch optimisers."""
     shares: list[str] | None = None
-    """Folders of the project that all trials write to in common."""
+    """The folders of the project that all trials use in common, and may change."""
     inputs: list[str] | None = None
-    """Files and folders that belong to the problem, where raysearch cannot see them being read."""
+    """Files and folders whose change makes earlier scores stale. Name those that only C code or a
+    shell reads, since raysearch cannot see such reads."""
     folder: str | None = None
-    """Where trials run. By default, where this file lies."""
+    """The project's folder, in which trials run. By default, it is the folder of this file."""
     metric: str | dict[str, Literal["min", "max"]] | None = None
-    """What ranks trials: a name, or several objectives as {accuracy: max, latency_ms: min}. By
-    default, the trainable's own."""
+    """The name of the number that ranks trials, or several objectives, as `{accuracy: max,
+    latency_ms: min}`. By default it is the class's own metric, or `loss`."""
     mode: Literal["min", "max"] | None = None
-    """Whether lower or higher is better."""
+    """Whether a lower or a higher metric is better. By default it is the class's own, or `min`."""
     constraints: dict[str, Limits] | None = None
-    """Limits that a trial must keep to win, as {latency_ms: {max: 1}}."""
+    """Limits that a trial must keep in order to win, as `{latency_ms: {max: 1}}`."""
     steps: int | None = Field(default=None, ge=1, lt=ENDLESS)
-    """The length of a full trial: updates or, for a function or a program, reports."""
+    """The length of a full trial. For a function or a program, it is the number of reports, which
+    is usually that of the epochs. For a class, it is the number of updates."""
     epochs: float | None = Field(default=None, gt=0)
-    """In place of steps, for a trainable that knows its data's size."""
+    """The length in epochs, in place of `steps`, for a class that knows the size of its data. It is
+    converted at the default batch size."""
     report_every: int | None = Field(default=None, ge=1)
-    """The steps between evaluations. By default, a tenth of steps."""
+    """The number of steps between two evaluations and checkpoints. By default, it is a tenth of
+    `steps`."""
     budget: Budget = Budget()
-    """The first limit reached ends the study."""
+    """The limits of the study. The first one that is reached ends it."""
     resources: Resources = Resources()
+    """Where trials run, and how many run at a time."""
     search: Search = Search()
+    """How trials are proposed, stopped and scored."""
     checkpoints: Checkpoints = Checkpoints()
+    """Which weights are kept on disk."""
     params: dict[str, Any] = Field(default_factory=dict)
-    """A plain value is fixed, and a distribution is searched."""
+    """The parameters of the code. A plain value is fixed, and a distribution is searched."""
     recipe: list[Change] | None = None
-    """Changes of `params` during a single training, as a forked winner made them."""
+    """The changes of `params` during a single training, as a forked winner made them. raysearch
+    writes this key into `winner.yml` and into exports."""
 
     @field_validator("command", "resume", mode="before")
     @classmethod

@@ -16,29 +16,38 @@ class Study:
     """A study at the moment it was read. Get one from `raysearch.tune` or `raysearch.load`."""
 
     path: Path
+    """The study's folder."""
     metric: str
+    """The name of the metric that ranks the trials."""
     mode: str
+    """`min` if a lower metric is better, and `max` if a higher one is."""
     objectives: dict[str, str]
-    """Each objective's name with min or max. The first is `metric`."""
+    """The name of each objective, with `min` or `max`. The first is `metric`."""
     constraints: list[Constraint]
+    """The limits that a winner must keep. Each has its `metric`, its `min` and its `max`."""
     steps: int
-    """The length of a full trial; for code that was given none, that of the longest."""
+    """The length of a full trial. If the space gave none, it is that of the longest trial."""
     tracking_uri: str
+    """The address of the MLflow store that holds the study's runs."""
     trials: list[Trial]
+    """All trials of the search, in the order of their numbers."""
     confirmations: list[Trial]
+    """The runs that confirmation has made. They have the same fields as trials."""
     best: Trial | None
     """The trial with the best model that meets the constraints, or the best confirmed finalist.
 
     Its `params` and `recipe` end at the report that gave its score.
     """
     front: list[Trial]
-    """The complete, feasible trials that no other matches in all objectives, best score first."""
+    """The complete, feasible trials that no other matches in all objectives. The best score comes
+    first."""
     nearest: Trial | None
-    """If no complete trial meets the constraints, the one that misses them least."""
+    """The trial that misses the constraints least, if no complete trial meets them."""
     baseline: Trial | None
     """The trial that ran the defaults."""
     device_hours: dict[str, float]
-    """How long its workers held a `GPU` or, without one, a `CPU core`. Empty if not recorded."""
+    """The hours for which its workers held a `GPU` or, without one, a `CPU core`. It is empty if
+    they were not recorded."""
     commits: list[dict[str, Any]]
     """Each git `commit` that it has trained at, and whether the tree was `clean`."""
 

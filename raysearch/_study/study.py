@@ -31,42 +31,50 @@ class Trial:
     """One trial, or one confirmation run."""
 
     number: int
+    """Its number in the study, counted from 0."""
     state: str
-    """running, paused, complete, pruned, diverged or failed."""
+    """One of `running`, `paused`, `complete`, `pruned`, `diverged` and `failed`."""
     params: dict[str, Any]
-    """What the trainable was given, nested as in the search space. With a `recipe`, these are only
-    the last values, and a training that has them throughout is another."""
+    """The values that it was given, nested as in the search space. If it has a `recipe`, these are
+    only the last values, and they do not reproduce it."""
     score: float | None
+    """The metric of its scored report, if it has one."""
     steps: int
     """How many steps it has made."""
     metrics: dict[str, float]
-    """Everything in the report that gave the score, with every objective and constrained metric."""
+    """All numbers of the scored report, with every objective and constrained metric."""
     feasible: bool
-    """Whether those metrics meet the study's constraints. A missing one does not."""
+    """Whether those metrics meet the study's constraints. A missing metric does not."""
     violations: list[str]
     """A line for each constraint that it does not meet."""
     warnings: list[str]
+    """What you should know before you trust its model."""
     seed: int
+    """The seed that it trained with."""
     source: str
     """The version of the code that it last ran: a folder under the study's `setup/source`."""
     run_id: str | None
+    """The id of its run in MLflow."""
     checkpoint: Path | None
-    """The weights that gave the score, for `raysearch.load_checkpoint`."""
+    """The path of the model that gave the score, if that is still kept."""
     pictures: list[Path]
+    """The paths of the pictures of the scored report."""
     error: str | None
+    """Why it failed or diverged, if it did."""
     confirms: int | None
     """For a confirmation run, the number of the trial that it repeats."""
     competes: bool
     """False if it was scored before a change of code, data or fixed values. It then cannot win."""
     cut_short: bool
-    """Its code outran `steps`, and was stopped."""
+    """Whether its code went on past `steps`, and was stopped."""
     stopped: bool
-    """The user stopped it."""
+    """Whether you stopped it with `raysearch stop`."""
     parent: int | None
+    """For a fork, the number of the trial from whose checkpoint it started."""
     forked_at: int | None
-    """With `parent`, the trial and the step whose checkpoint it started from; else None."""
+    """For a fork, the step at which it started."""
     recipe: list[dict[str, Any]]
-    """If its values changed as it trained, each `step` with all `params` from then on."""
+    """If its values changed as it trained, the first `step` and all `params` of each stage."""
     user_attrs: dict[str, Any]
     """What an Optuna objective has passed to `set_user_attr`."""
 

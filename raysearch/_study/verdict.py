@@ -18,17 +18,21 @@ class Finalist:
     """A trial that was confirmed, or the defaults, with its runs in the order of the seeds."""
 
     trial: int
+    """The number of the trial."""
     runs: list[TrialRecord]
     scores: list[float | None]
-    """None stands for a run that failed."""
+    """The score of each run. A run that failed has none."""
     dropped: bool
+    """Whether it made only some of its runs, because one failed or it was clearly behind."""
 
     @property
     def mean(self) -> float | None:
+        """The mean of the scores, unless a run failed."""
         return mean_and_std(self.scores)[0]
 
     @property
     def std(self) -> float | None:
+        """The sample standard deviation of the scores, if there are two or more."""
         return mean_and_std(self.scores)[1]
 
 

@@ -20,6 +20,7 @@ class Trainable:
     """
 
     Params: ClassVar[type[_params.Params]] = _params.Params
+    """The parameters, as a subclass of `raysearch.Params`."""
     metric: ClassVar[str] = "loss"
     """The key of `evaluate` that ranks trials, unless the search space names another."""
     mode: ClassVar[str] = "min"

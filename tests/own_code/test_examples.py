@@ -27,7 +27,8 @@ def study_of(name, *overrides):
 
 
 def test_every_example_has_a_test():
-    assert {f"test_{name}" for name in shipped_examples()} <= globals().keys()
+    """tests/real_ray has that of the tutorial."""
+    assert {f"test_{name}" for name in shipped_examples()} - globals().keys() == {"test_tutorial"}
 
 
 def test_class():

@@ -13,30 +13,32 @@ class Rates(raysearch.Params):
     """Each group's first rate; all follow the schedule's shape, and 0 freezes a group."""
 
     latents: float | None = Field(default=None, ge=0)
-    """By default the schedule's base_lr, which is the rate of scale and shift."""
+    """The rate of the latents. By default, it is `schedule.base_lr`."""
     kernels: float = Field(default=0, ge=0)
-    """Convolutions. The paper leaves them frozen."""
+    """The rate of the convolutions, which the paper leaves frozen."""
     class_vector: float = Field(default=1e-3, ge=0)
-    """BigGAN's one new class."""
+    """The rate of BigGAN's one new class."""
     stem: float = Field(default=1e-7, ge=0)
-    """The first, linear layer."""
+    """The rate of the first, linear layer."""
     discriminator: float = Field(default=5e-4, ge=0)
+    """The rate of the patch discriminator."""
 
 
 class LossWeights(raysearch.Params):
     """The weight of each term of the loss."""
 
     pixel: float = Field(default=1, ge=0)
+    """The weight of the mean absolute error of the pixels."""
     perceptual: float = Field(default=1, ge=0)
-    """On the feature error as a share of the features' size, averaged over layers."""
+    """The weight of the error in a network's early features, as a share of their size."""
     latent: float = Field(default=0.1, ge=0)
-    """Keeps the learned latents near a unit normal."""
+    """The weight that keeps the learned latents near a unit normal."""
     regulariser: float = Field(default=0.02, ge=0)
-    """Keeps what is adapted near where it started."""
+    """The weight that keeps the scales and shifts, or the class vector, near their start."""
     patch: float = Field(default=0, ge=0)
-    """Adversarial, from the patch discriminator."""
+    """The weight of the adversarial loss on patches."""
     smoothness: float = Field(default=0, ge=0)
-    """Penalises the image's slope in its latent."""
+    """The weight that penalises the image's slope in its latent."""
 
 
 class Prediction(raysearch.Params):
@@ -45,6 +47,7 @@ class Prediction(raysearch.Params):
     count: int = Field(default=25, ge=1)
     """How many samples `raysearch predict` writes."""
     seed: int = Field(default=0, ge=0)
+    """The seed of those samples."""
 
 
 class Params(raysearch.Params):
@@ -69,11 +72,13 @@ class Params(raysearch.Params):
     start_class: int | None = Field(default=None, ge=0)
     """A pretrained class to start from. The paper starts from none."""
     batch: int = Field(default=25, ge=1)
+    """The number of images in one update."""
     micro_batch: int | None = Field(default=None, ge=1)
     """The most images in one pass; a larger batch is accumulated."""
     schedule: raysearch.Schedule = raysearch.Schedule(
         policy="step", base_lr=0.03, gamma=0.2, step_size=0.3
     )
+    """The learning-rate schedule, whose `base_lr` is the rate of the scales and shifts."""
     lr: Rates = Rates()
     loss: LossWeights = LossWeights()
     adapt: Literal["both", "scale", "shift"] = "both"
@@ -81,17 +86,21 @@ class Params(raysearch.Params):
     normalize_stat: bool = False
     """Standardise scale and shift over channels, in place of the regulariser."""
     latent_init: Literal["zero", "normal"] = "zero"
+    """How the latents start."""
     latent_noise: float = Field(default=0.01, ge=0)
     """The deviation of the noise added to each latent in each step."""
     adaptive_pixel: bool = False
     """Divide the pixel loss by its own value."""
     perceptual_network: str = "timm/resnet18.a1_in1k"
-    """A timm model, vgg16, or a local file."""
+    """The network of the perceptual loss: a timm model, vgg16, or a local file."""
     perceptual_error: Literal["absolute", "squared"] = "absolute"
+    """How the features' error is measured."""
     adaptive_perceptual: bool = False
     """Divide each layer's perceptual loss by its own value."""
     adversarial: Literal["bce", "wasserstein"] = "bce"
+    """The form of the loss on patches."""
     discriminator_steps: int = Field(default=1, ge=1)
+    """The discriminator's updates for each of the generator's."""
     sampler: Literal["fitted", "truncated", "normal"] = "fitted"
     """New latents come from a Gaussian fitted to the learned ones, or from the prior."""
     spread: float = Field(default=1, gt=0)
@@ -101,6 +110,7 @@ class Params(raysearch.Params):
     score_network: str = "timm/resnet50.a1_in1k"
     """The network whose late layers kid is measured on."""
     score_samples: int = Field(default=64, ge=25)
+    """The number of samples that kid is measured on."""
     predict: Prediction = Prediction()
 
     @field_validator("holdout", mode="before")

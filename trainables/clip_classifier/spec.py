@@ -32,9 +32,9 @@ class LossWeights(raysearch.Params):
     """The weight of each term of the loss."""
 
     frame: float = Field(default=0.5, ge=0)
-    """Of every frame's loss."""
+    """The weight of the binary cross-entropy of every frame."""
     maximum: float = Field(default=0.5, ge=0)
-    """Of the loss of each class's largest logit over time."""
+    """The weight of that of each class's largest logit over time."""
 
     @model_validator(mode="after")
     def _not_both_zero(self) -> Self:
@@ -55,9 +55,11 @@ class Params(raysearch.Params):
     test_holdout: float = Field(default=0.2, ge=0, lt=1)
     """The share kept for `raysearch evaluate`, where the data names no splits."""
     mode: Literal["rgb", "flow", "rgbd"] = "rgb"
+    """The input: colours, Farnebäck's optical flow, or colours with the dark channel."""
     size: int = Field(default=112, ge=32)
+    """The short side of the frames, and the side of a training crop."""
     frames: int = Field(default=16, ge=2)
-    """The length of the window that the network sees."""
+    """The length of the window that the network sees. A shorter clip loops."""
     stride: int = Field(default=1, ge=1)
     """Keep one frame in so many."""
     network: str = "timm/resnet18.a1_in1k"
@@ -66,12 +68,15 @@ class Params(raysearch.Params):
     """To start from, in place of the network's published weights: a file or an export."""
     augment: Strengths = Strengths()
     batch: int = Field(default=8, ge=1)
+    """The number of clips in one update."""
     micro_batch: int | None = Field(default=None, ge=1)
-    """Accumulate a batch's gradient over parts of this size, to save memory."""
+    """Accumulate a batch's gradient over parts of this size, which batch norm sees singly."""
     schedule: raysearch.Schedule = raysearch.Schedule(
         policy="multistep", base_lr=0.1, gamma=0.1, milestones=(0.25, 0.75)
     )
+    """The learning-rate schedule, whose `base_lr` is the rate of SGD."""
     weight_decay: float = Field(default=1e-6, ge=0)
+    """The weight decay of SGD."""
     loss: LossWeights = LossWeights()
 
 

@@ -13,8 +13,11 @@ class GeneratorShape(raysearch.Params):
     """The architecture of the generators."""
 
     width: int = Field(default=64, ge=1)
+    """The channels of its first layer."""
     blocks: int = Field(default=9, ge=1)
+    """The number of residual blocks."""
     padding: Literal["reflect", "zero"] = "reflect"
+    """How its convolutions pad."""
     skip: bool = False
     """Add the output to the input, so that it starts near the identity. Not in the paper."""
     upsampling: Literal["transposed", "bilinear"] = "transposed"
@@ -25,9 +28,11 @@ class DiscriminatorShape(raysearch.Params):
     """The architecture of the discriminators."""
 
     width: int = Field(default=64, ge=1)
+    """The channels of its first layer."""
     halvings: int = Field(default=3, ge=1, le=3)
     """3 sees patches of 70 px, 2 of 34 px, and 1 of 16 px."""
     normalise: bool = True
+    """Whether it has normalisation layers."""
     pad_last: bool = True
     """False as in the narrow variant, which gives 29 x 29 scores at 256 px and not 30 x 30."""
 
@@ -36,19 +41,22 @@ class Rates(raysearch.Params):
     """The learning rates that differ from the schedule's."""
 
     discriminator: float | None = Field(default=None, ge=0)
-    """By default the schedule's base_lr, which is the generators' rate."""
+    """The discriminators' rate. By default, it is `schedule.base_lr`."""
 
 
 class LossWeights(raysearch.Params):
     """The weight of each term of the loss."""
 
     adversarial: float = Field(default=1, ge=0)
+    """The weight of the generators' adversarial loss."""
     cycle: float = Field(default=10, ge=0)
+    """The weight of the error after translating there and back."""
     cycle_b: float | None = Field(default=None, ge=0)
-    """For B to A and back, if it is to differ from `cycle`."""
+    """That weight for B to A and back, if it is to differ from `cycle`."""
     identity: float = Field(default=0.5, ge=0)
-    """As a share of the cycle weight."""
+    """The weight of the identity loss, as a share of the cycle weight."""
     discriminator: float = Field(default=0.5, gt=0)
+    """The weight of the discriminators' own loss."""
 
 
 class Prediction(raysearch.Params):
@@ -66,27 +74,37 @@ class Params(raysearch.Params):
     holdout: float = Field(default=0.1, ge=0, lt=1)
     """The share kept for scoring (at least 5 images), where there are no test folders."""
     size: int = Field(default=256, ge=32, multiple_of=4)
+    """The side of the images, in pixels."""
     weights: str | None = None
     """To start from: official checkpoints (a file or their folder), or an export."""
     generator: GeneratorShape = GeneratorShape()
     discriminator: DiscriminatorShape = DiscriminatorShape()
     norm: Literal["instance", "batch"] = "instance"
+    """The kind of normalisation in the networks."""
     init: Literal["normal", "xavier", "orthogonal", "kaiming"] = "normal"
+    """How the weights start."""
     augment: Literal["crop", "affine"] = "crop"
+    """`crop` enlarges, crops and flips an image. `affine` turns, flips and zooms it."""
     enlarge: float = Field(default=1.12, ge=1, le=4)
     """How much larger than `size` an image is made before it is cropped."""
     crop: int | None = Field(default=None, ge=32)
     """The side of a training crop, if it is to be less than `size`."""
     resize: Literal["bicubic", "bilinear"] = "bicubic"
+    """How images are resized."""
     memory_gb: float = Field(default=2, ge=0)
     """A domain that is larger once decoded streams from disk."""
     batch: int = Field(default=1, ge=1)
+    """The number of images of each domain in one update."""
     schedule: raysearch.Schedule = raysearch.Schedule(policy="linear", base_lr=2e-4, hold=0.5)
+    """The learning-rate schedule, whose `base_lr` is the rate of the generators."""
     lr: Rates = Rates()
     loss: LossWeights = LossWeights()
     adversarial: Literal["least_squares", "bce"] = "least_squares"
+    """The form of the adversarial loss."""
     pool: int = Field(default=50, ge=0)
+    """The number of earlier translations that the discriminators also train on."""
     score_network: str = "timm/resnet18.a1_in1k"
+    """The network in whose features the distance to a domain is measured."""
     score_images: int = Field(default=100, ge=5)
     """The most held-out images of each domain that are scored."""
     inception: bool | Path = False

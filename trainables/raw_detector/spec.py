@@ -33,11 +33,13 @@ class Sensor(raysearch.Params):
     order: Literal["rggb", "bggr", "grbg", "gbrg"] | None = None
     """The Bayer order. By default rggb, except that a one-channel PNG or TIFF is taken as grey."""
     black: float = Field(default=0, ge=0)
+    """The value of a pixel that got no light."""
     white: float | None = Field(default=None, gt=0)
-    """By default the largest value of 8 or 16 bits, and 1 for floats."""
+    """The value of a saturated pixel. By default, the largest of 8 or 16 bits, or 1 for floats."""
     width: int | None = Field(default=None, ge=2)
     """The width of headerless mosaics, which need `height` too."""
     height: int | None = Field(default=None, ge=2)
+    """The height of headerless mosaics."""
 
     @model_validator(mode="after")
     def _levels_rise(self) -> Self:
@@ -58,6 +60,7 @@ class Loading(raysearch.Params):
     rect: bool = False
     """Batch images of like shape with little padding. They are then not shuffled."""
     stride: int = Field(default=32, ge=32, multiple_of=32)
+    """The sides of a `rect` batch are multiples of this."""
     pad: float = Field(default=0, ge=0)
     """Added to the sides of a `rect` batch, in strides."""
     image_weights: bool = False
@@ -67,6 +70,7 @@ class Loading(raysearch.Params):
     limit: int = Field(default=0, ge=0)
     """If above 0, only so many files of each split."""
     single_class: bool = False
+    """Merge all classes into one."""
     half_split: bool = False
     """Train on the first half of the training files, and validate on the rest."""
     workers: int = Field(default=8, ge=0)
@@ -92,11 +96,15 @@ class Policy(raysearch.Params):
     length: int = Field(default=5, ge=1, le=20)
     """How many filters an image gets."""
     discount: float = Field(default=1, ge=0, le=1)
-    """0 makes each choice greedy."""
+    """The discount of later rewards. 0 makes each choice greedy, as in the authors' code."""
     critic: bool = True
+    """Whether a critic estimates the later rewards."""
     exploration: float = Field(default=0.05, ge=0, le=1)
+    """The share of each choice's probability that is spread over all filters."""
     dropout: float = Field(default=0.5, ge=0, lt=1)
+    """The dropout in the policy's network."""
     pool: int = Field(default=128, ge=1)
+    """The number of half-processed images that the policy trains on."""
     max_gradient: float = Field(default=1e-5, gt=0)
     """The norm at which the actor's and the critic's gradients are each clipped."""
 
@@ -105,10 +113,13 @@ class Penalties(raysearch.Params):
     """The weight of each penalty in the actor's reward."""
 
     reuse: float = Field(default=1, ge=0)
+    """The policy's penalty for using a filter twice."""
     entropy: float = Field(default=0.05, ge=0)
+    """Its penalty for being sure too early, which fades to 0."""
     cost: float = Field(default=0, ge=0)
-    """The weight of the running time of the filter chosen."""
+    """Its penalty for the running time of a filter. The paper uses 0.01."""
     overflow: float = Field(default=1, ge=0)
+    """Its penalty for values that exceed white."""
 
 
 class LossWeights(raysearch.Params):
@@ -118,21 +129,24 @@ class LossWeights(raysearch.Params):
     """
 
     box: float = Field(default=0.05, ge=0)
+    """The weight of the error in the boxes' positions."""
     objectness: float = Field(default=1, ge=0)
+    """The weight of the error in whether there is an object."""
     classes: float = Field(default=0.5, ge=0)
+    """The weight of the error in the class."""
     overlap: float = Field(default=1, ge=0)
-    """For the GIoU loss of Hugging Face's detectors."""
+    """The weight of the GIoU loss of Hugging Face's detectors."""
 
 
 class Rates(raysearch.Params):
     """The learning rates that differ from the schedule's."""
 
     backbone: float | None = Field(default=None, ge=0)
-    """By default the schedule's base_lr, which is the head's rate."""
+    """The backbone's rate. By default, it is `schedule.base_lr`."""
     isp: float | None = Field(default=None, ge=0)
-    """By default base_lr."""
+    """The ISP's rate. By default, it is `schedule.base_lr`."""
     critic: float | None = Field(default=None, ge=0)
-    """By default the ISP's rate."""
+    """The critic's rate. By default, it is the ISP's."""
 
 
 class Prediction(raysearch.Params):
@@ -153,23 +167,27 @@ class Params(raysearch.Params):
     """`auto` is real for RAW files, and synthetic for 8-bit images. srgb leaves those clean."""
     raw: Sensor = Sensor()
     brightness: Positive | tuple[Positive, Positive] | None = None
-    """A factor, or the range of one. By default 0.1 to 0.3 for synthetic RAW, else 1."""
+    """The factor that darkens a picture, or a range. By default 0.1 to 0.3 for synthetic RAW."""
     noise: Literal["log", "linear", "off"] | Positive | None = None
     """A level of shot noise, or how to draw one. By default log for synthetic RAW, else off."""
     size: Size | tuple[Size, Size] = 512
     """The pictures' long side, or the range in which to fit it to the data's smallest objects."""
     batch: int = Field(default=8, ge=1)
+    """The number of pictures in one update."""
     loader: Loading = Loading()
     weights: str | None = None
     """torchvision/NAME, a Hugging Face name, file.py:function, an export, or Darknet's."""
     detector: Network = Network()
     isp: Literal["none", "fixed", "learned", "policy"] = "learned"
+    """The image pipeline in front of the detector."""
     filters: tuple[FilterName, ...] = Field(default=get_args(FilterName), min_length=1)
     """The filters that the ISP may use."""
     train: Literal["detector", "isp", "both"] = "both"
+    """Which of the two is trained."""
     policy: Policy = Policy()
     penalty: Penalties = Penalties()
     schedule: raysearch.Schedule = raysearch.Schedule(policy="cosine", base_lr=1e-3)
+    """The learning-rate schedule, whose `base_lr` is the rate of the detector's head."""
     lr: Rates = Rates()
     weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's weight decay, for the detector."""

@@ -13,6 +13,24 @@ from ..._study.problem.reads import FilesRead
 from ..._worker.metrics import describe_source
 
 _MOST_SHOWN = 20
+JSON_KEYS = {
+    "metric": "The name of the metric.",
+    "mode": "`min` or `max`.",
+    "params": "The values that the trial was given.",
+    "command": "The command that ran a program.",
+    "source": "The kind of source in which the metric was found.",
+    "sample": "The line or the record from which it was read.",
+    "reports": "The metric's value in each report.",
+    "others": "The other numbers of the last report, by name.",
+    "model": "The path that `${checkpoint}` would be, or `null` if no model was seen.",
+    "model_files": "All files that were saved with that model.",
+    "inputs": "The files and folders whose change would make earlier scores stale.",
+    "length": "A sentence on whether `steps` fits the code's own epochs.",
+    "resume": "A sentence on whether the training went on after a pause, if that was tried.",
+    "notes": "Further findings that you should read.",
+    "error": "Why the check failed, or `null` if it passed.",
+}
+"""What each key of `Findings.as_json` holds, for the reference."""
 
 
 @dataclass

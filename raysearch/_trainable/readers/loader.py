@@ -14,9 +14,10 @@ from .weights import read_weights
 
 @dataclass(frozen=True)
 class LoadReport:
-    """What became of each key. Printing it gives the counts."""
+    """The result of `load_weights`: what became of each key. Printing it gives the counts."""
 
     loaded: tuple[str, ...]
+    """Keys of the model that took their values from the file."""
     missing: tuple[str, ...]
     """Keys of the model that kept their values: absent from the file, or of the head."""
     unexpected: tuple[str, ...]
