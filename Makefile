@@ -25,7 +25,7 @@ MANUAL := $(wildcard README.md CHANGELOG.md CONTRIBUTING.md benchmarks/README.md
 docs: install
 	rm -rf build/manual && mkdir -p build/manual
 	cp --recursive --parents $(MANUAL) docs build/manual
-	$(BIN)/python -m mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
 
 reference: install
 	$(BIN)/python docs/reference/generate.py

@@ -40,7 +40,9 @@ nav:
   - Questions and errors: docs/questions.md
   - Bring your code:
       - docs/how-to/tune-a-script.md
+      - docs/how-to/draft-a-space.md
       - docs/how-to/tune-a-framework.md
+      - docs/how-to/tune-a-hydra-project.md
       - docs/how-to/tune-a-gan.md
       - docs/how-to/tune-a-function.md
       - docs/how-to/tune-from-python.md
@@ -49,10 +51,12 @@ nav:
       - docs/how-to/search-loss-weights.md
       - docs/how-to/search-a-schedule.md
       - docs/how-to/pause-and-fork.md
+      - docs/how-to/write-a-scheduler.md
   - Run a study:
       - docs/how-to/continue-a-study.md
       - docs/how-to/steer-a-study.md
       - docs/clusters.md
+      - docs/how-to/run-on-slurm.md
   - Use the results:
       - docs/how-to/read-the-results.md
       - docs/how-to/confirm-a-winner.md

@@ -47,6 +47,7 @@ PYTHON_SECTIONS = {
     "Inside a training function": (
         "report get_checkpoint cache lightning_callback huggingface_callback"
     ),
+    "Write a scheduler": "Pruner",
     "Load a trained model": "load_model load_checkpoint",
     "Write a class": "Trainable Params Schedule FastStep check_trainable",
     "Read data and weights": (
@@ -65,9 +66,9 @@ def keys_page() -> Iterator[str]:
         "`budget.trials=8`. [Search spaces](../search-spaces.md) explains how to write `params`."
     )
     yield "## The top level"
-    blocks = [*_blocks_in(Settings)]
+    blocks = dict(_blocks_in(Settings)) | {"params.schedule": raysearch.Schedule}
     yield _fields(Settings)
-    for name, model in [*blocks, ("params.schedule", raysearch.Schedule)]:
+    for name, model in blocks.items():
         yield f"## {name}"
         if model is raysearch.Schedule:
             yield "[Schedules](../schedules.md) gives the formula of each policy."
@@ -204,7 +205,7 @@ def python_page() -> Iterator[str]:
     )
     sections = {title: names.split() for title, names in PYTHON_SECTIONS.items()}
     listed = set(itertools.chain(*sections.values()))
-    if others := [name for name in raysearch.__all__ if name not in listed]:
+    if others := [name for name in vars(raysearch)["__all__"] if name not in listed]:
         sections["Other names"] = others
     for title, names in sections.items():
         yield f"## {title}"
@@ -307,7 +308,7 @@ def _is_block(kind: Any) -> bool:
 
 
 def _type_in_words(annotation: Any) -> str:
-    words = []
+    words: list[str] = []
     for option in _options(annotation):
         if get_origin(option) is Literal:
             words += map(_value, get_args(option))

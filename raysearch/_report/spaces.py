@@ -44,7 +44,7 @@ class Spaces:
         )
 
     def narrowed(self, changes: Mapping[Leaf, Any]) -> str:
-        heading = "# The space with the HTML report's advice applied. Its defaults are the winner's values.\n"
+        heading = "# The space with the advice applied. Its defaults are the winner's values.\n"
         if self._winner.trial.recipe:
             heading += (
                 "# Those are only its first. Its recipe, in winner.yml, changes them later.\n"

@@ -201,7 +201,7 @@ def _known(result: Any) -> Any:
     return vars(result[0])
 
 
-def _noticing(base: type, names: str, notice: Callable[..., None]) -> dict[str, Any]:
+def _noticing(base: Any, names: str, notice: Callable[..., None]) -> dict[str, Any]:
     """Return methods for a subclass of `base`, which call `notice` with their arguments first."""
 
     def noticed(name: str) -> Callable[..., Any]:

@@ -30,8 +30,7 @@ def read_sweep_value(text: str) -> Any:
     if name == "range":
         start = ["0"] * (len(plain) + len(named) == 1)
         step = [] if len(plain) > 2 or "step" in named else ["1"]
-        low, high, q = _numbers([*start, *plain, *step], named, "start", "stop", "step")
-        return stepped(low, high, q)
+        return stepped(*_numbers([*start, *plain, *step], named, "start", "stop", "step"))
     if name == "tag" and (plain or "sweep" in named):
         *tags, sweep = [*plain, *named.values()]
         return _on_log_scale(read_sweep_value(sweep), "log" in map(_element, tags))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +46,9 @@ class Evaluation:
         seen.saves.is_wanted = False
         folders = [self.folder.path, self.folder.files]
         reader = MetricReader(self.settings, self.metric, 1, folders, seen.clock)
-        commands = self.settings.evaluate or []
+        parsers = chain(self.parsers, repeat(Parser()))
         readings = []
-        for words, parser in zip_longest(commands, self.parsers, fillvalue=Parser()):
+        for words, parser in zip(self.settings.evaluate or [], parsers, strict=False):
             readings += self._run(words, parser, known, seen, _Unfinished(reader))
         if not any(self.metric in reading.metrics for reading in readings):
             readings += reader.finish()
