@@ -43,6 +43,8 @@ class Standings:
             may_win_early=self._objective.may_win_early(trial),
             seconds=self._training_seconds(trial),
             latest=self._objective.latest(trial),
+            recent=self._objective.recent(trial),
+            noise=0.0 if trial.state == TrialState.RUNNING else self._objective.noise(trial),
             parent=trial.parent,
             inherited=trial.inherited,
             recipe=trial.recipe,

@@ -11,7 +11,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from .noise import pooled
 from .run import Run, signed
+
+_DEVIATIONS_OF_A_TIE = math.sqrt(2)
+"""The deviation of the difference between two reports, in those of one."""
 
 Rank = tuple[bool, bool, float, tuple[float, ...], int]
 """A trial's sort key on the leaderboard. It ends with the trial's number."""
@@ -83,3 +87,14 @@ def furthest_first(trials: Iterable[Run]) -> list[Run]:
 def by_latest_report(trials: Iterable[Run]) -> list[Run]:
     """Order trials at one step by the weights that they hold now, which a fork would start from."""
     return sorted(trials, key=lambda run: (run.latest, run.number))
+
+
+def by_recent_reports(trials: Collection[Run]) -> list[Run]:
+    """Order trials at one step so that one noisy report does not choose the leader.
+
+    Those whose latest report is within the noise of the best go by the mean of their last few.
+    """
+    ordered = by_latest_report(trials)
+    reach = ordered[0].latest + _DEVIATIONS_OF_A_TIE * pooled(run.noise for run in trials)
+    tied = [run for run in ordered if run.latest <= reach]
+    return sorted(tied, key=lambda run: run.recent) + ordered[len(tied) :]

@@ -46,6 +46,10 @@ class Run:
     seconds: float = 0.0
     latest: float = math.inf
     """The loss at its last report alone, or that of its averaged weights there if it is lower."""
+    recent: float = math.inf
+    """The mean of that loss over its last few reports."""
+    noise: float = 0.0
+    """The standard deviation of `latest`. It is measured only while the trial is paused."""
     parent: int | None = None
     inherited: int = 0
     """For a fork, the step at which it left its parent."""

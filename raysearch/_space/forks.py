@@ -9,13 +9,11 @@ from .._base.nested import dig, dotted, within
 from .._trainable.schedule import Schedule
 from .code_kind import CodeKind
 from .models import types_at
-from .params.tree import Choice, searched
+from .params.tree import Choice, Range, searched
 from .space import Space
 from .yaml.document import Document
 
 FORKING = ("branching", "pbt")
-OPENING_SHARE = 0.55
-"""The share of a branching search's budget that goes to halving, before the first fork."""
 
 _BRANCHING_AT, _PBT_AT = (0.4, 0.6, 0.8), (0.2, 0.4, 0.6, 0.8)
 _AUTO_LEAST_TRAININGS = 4
@@ -23,8 +21,27 @@ _AUTO_LEAST_TRAININGS = 4
 
 def fork_steps(space: Space, scheduler: str) -> tuple[int, ...]:
     """Return the steps at which trials fork: the reports nearest to the fifths of the length."""
+    if scheduler == "pbt":
+        return _reports_at(space, _PBT_AT)
+    return _reports_at(space, _BRANCHING_AT)[: 1 if favours_low_rates(space) else None]
+
+
+def favours_low_rates(space: Space) -> bool:
+    """Say whether forks change a schedule, and no averaged weights are there to judge them by.
+
+    Before a trial's end, a lower rate then looks better than it is. So branching forks only once,
+    to higher rates, and compares its forks at full length.
+    """
+    blocks = {leaf.path[:-1] for leaf, _ in searched(space.tree)}
+    return not space.averages_weights and any(_is_forkable_schedule(space, b) for b in blocks)
+
+
+def is_base_rate(space: Space, leaf: Range | Choice) -> bool:
+    return leaf.path[-1] == "base_lr" and _is_forkable_schedule(space, leaf.path[:-1])
+
+
+def _reports_at(space: Space, shares: tuple[float, ...]) -> tuple[int, ...]:
     reports, every = math.ceil(space.steps / space.report_every), space.report_every
-    shares = _PBT_AT if scheduler == "pbt" else _BRANCHING_AT
     steps = sorted({round(share * reports) * every for share in shares})
     return tuple(s for s in steps if (space.settings.search.min_steps or 1) <= s < space.steps)
 
@@ -84,7 +101,7 @@ def why_auto_halves(space: Space) -> str | None:
     budget = space.settings.budget
     if reason := why_not(space, "branching"):
         return re.sub("^it ", "branching ", reason.partition(". ")[0])
-    if len(fork_steps(space, "branching")) < len(_BRANCHING_AT):
+    if len(_reports_at(space, _BRANCHING_AT)) < len(_BRANCHING_AT):
         return "branching needs a report at each fifth of a trial"
     if budget.trials or (budget.trainings or math.inf) < _AUTO_LEAST_TRAININGS:
         return f"branching needs a budget of time, or of {_AUTO_LEAST_TRAININGS} trainings or more"

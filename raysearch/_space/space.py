@@ -122,7 +122,9 @@ class Space:
 
     @property
     def averages_weights(self) -> bool:
-        """Whether rungs judge a trial's averaged weights too."""
+        """Whether rungs judge a trial's averaged weights too. Only a class's are within reach."""
+        if self.kind.has_own_loop:
+            return False
         if (asked := self.settings.search.average_weights) is not None:
             return asked
         return any(

@@ -24,6 +24,8 @@ class Notes(TypedDict, total=False):
     """The fields of the scheduler's `Confirmation`."""
     generation: dict[str, Any] | None
     """The scheduler's current generation of forks."""
+    opening_steps: float
+    """The steps that branching's opening may take in all, with those that forks gave back."""
     ignored_by_forks: dict[str, dict[str, int]]
     """By version of the source: each parameter that forks cannot change, and when that showed."""
     recounted_steps: int

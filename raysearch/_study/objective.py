@@ -8,12 +8,18 @@ from statistics import median_low
 
 from .._base.errors import StudyError, suggest
 from .._search.leaders import Candidate, Rank, leaderboard_rank, pareto_front
+from .._search.noise import report_noise
 from .._search.run import signed
 from .._search.state import TrialState
 from .._space.constraints import Constraint
 from .._space.objectives import MEASURED, SECONDS_PER_STEP
 from .._space.recipe import up_to
 from .trial import AVERAGED, Report, TrialRecord
+
+_RECENT_REPORTS = 3
+"""A mean over more would lag behind a trial that is still learning."""
+_REPORTS_FOR_NOISE = 10
+"""Older reports were made at other rates and losses, whose noise was another."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,20 @@ class Objective:
     def latest(self, trial: TrialRecord) -> float:
         """Return the loss that forks are compared by. An earlier best may be their parent's."""
         return self._lowest(trial.reports[-1:])
+
+    def recent(self, trial: TrialRecord) -> float:
+        """Return the mean of `latest` over the trial's last few reports."""
+        losses = [self._lowest([report]) for report in trial.reports[-_RECENT_REPORTS:]]
+        return sum(losses) / len(losses) if losses else math.inf
+
+    def noise(self, trial: TrialRecord) -> float:
+        """Return the standard deviation of `latest`.
+
+        Averaged weights are steadier, so where they are scored, the other reports do not count.
+        """
+        averaged = [report for report in trial.reports if AVERAGED + self.metric in report.curves]
+        judged = (averaged or trial.reports)[-_REPORTS_FOR_NOISE:]
+        return report_noise([(report.step, self._lowest([report])) for report in judged])
 
     def _lowest(self, judged: Sequence[Report]) -> float:
         scores = [report.value(self.metric) for report in judged]

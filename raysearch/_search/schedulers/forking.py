@@ -53,19 +53,31 @@ class Forking(Scheduler):
         if any(run.running for run in members):
             return None
         if arrived := [run for run in members if _can_fork(run, generation["stop"])]:
-            return self._breed(by_latest_report(arrived), spending)
-        self.notes["generation"] = {}
+            return self._breed(self._ranked(arrived), spending)
+        self._end_round(spending)
         return self._begin(spending, may_propose)
 
+    def _ranked(self, runs: Sequence[Run]) -> list[Run]:
+        """Order the trials that have arrived at one step, best first."""
+        return by_latest_report(runs)
+
+    def _end_round(self, spending: Spending) -> None:
+        self.notes["generation"] = {}
+
     def _breed(self, ranked: Sequence[Run], spending: Spending) -> Run | None:
-        """Write down the generation that follows these trials, and return its first run."""
-        start, first = ranked[0].step, self._next_number[False]
-        rng = np.random.default_rng([self._search.seed, first, start])
-        forks, continued = self._select(ranked, spending, rng)
+        """Start the generation that follows these trials, and return its first run."""
+        start = ranked[0].step
+        stop = next(step for step in (*self.plan.forks, self._space.steps) if step > start)
+        rng = np.random.default_rng([self._search.seed, self._next_trial, start])
+        return self._start_generation(*self._select(ranked, spending, rng), start, stop)
+
+    def _start_generation(
+        self, forks: list[Fork], continued: list[Run], start: int, stop: int
+    ) -> Run | None:
         self.notes["generation"] = generation = {
             "start": start,
-            "stop": next(step for step in (*self.plan.forks, self._space.steps) if step > start),
-            "first": first,
+            "stop": stop,
+            "first": self._next_trial,
             "forks": [[parent.number, with_text_keys(params)] for parent, params in forks],
             "continued": [run.number for run in continued],
         }
@@ -102,7 +114,7 @@ class Forking(Scheduler):
         return None if ignored and params == parent.params else params
 
     def _forks_of(self, generation: dict[str, Any]) -> list[Run]:
-        later = map(self._trials.get, range(generation["first"], self._next_number[False]))
+        later = map(self._trials.get, range(generation["first"], self._next_trial))
         return [run for run in later if run and run.parent is not None]
 
     def _members(self, generation: dict[str, Any]) -> list[Run]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._base.nested import MISSING, dotted, flatten, with_value, within
-from ..._space.forks import policy_of
+from ..._space.forks import favours_low_rates, is_base_rate, policy_of
 from ..._space.params.tree import Choice, Range, build, searched, values_in
 from ..._space.recipe import changes
 from ..._space.space import Space
@@ -16,24 +16,32 @@ Move = Callable[[Range | Choice, Any], Any]
 """Takes a parameter that may change, with its value, and returns the new value."""
 
 _DEVIATION = 0.2
+"""The standard deviation of branching's moves, as a share of each range."""
 _RESAMPLED, _FACTORS = 0.25, (0.8, 1.2)
+"""How often Ray Tune's PBT draws a value anew, and the factors by which it otherwise scales it."""
 
 
 def mirrored_moves(
     space: Space, params: dict[str, Any], rng: np.random.Generator
 ) -> Iterator[dict[str, Any]]:
-    """Yield pairs of opposite moves of all numbers. The pairs take the listed policies in turn."""
+    """Yield pairs of opposite moves of all numbers. The pairs take the listed policies in turn.
+
+    Where the leader was chosen by reports that favour a low rate, both moves raise the rate.
+    """
+    leaves = [leaf for leaf, _ in searched(space.tree)]
+    raised = [leaf for leaf in leaves if is_base_rate(space, leaf) and favours_low_rates(space)]
     policy = policy_of(space)
     policies = list(policy.values) if policy else []
     own = values_in(space.tree, params).get(policy) if policy else None
     policies = [own, *(policies[i] for i in rng.permutation(len(policies)) if policies[i] != own)]
     while True:
-        shifts = {leaf: _DEVIATION * rng.normal() for leaf, _ in searched(space.tree)}
+        drawn = {leaf: _DEVIATION * rng.normal() for leaf in leaves}
         for sign in (1, -1):
             policies = policies[1:] + policies[:1]
+            shifts = {leaf: abs(x) if leaf in raised else sign * x for leaf, x in drawn.items()}
 
             def move(leaf: Range | Choice, value: Any) -> Any:
-                return policies[0] if leaf is policy else _shifted(leaf, value, sign * shifts[leaf])  # noqa: B023
+                return policies[0] if leaf is policy else _shifted(leaf, value, shifts[leaf])  # noqa: B023
 
             yield _moved(space, params, move, rng)
 

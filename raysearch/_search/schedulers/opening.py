@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from ..._base.nested import MISSING, dig, merge
-from ..._space.forks import OPENING_SHARE, fork_steps, policy_of
+from ..._space.forks import fork_steps, policy_of
 from ..._space.params.points import complete_point
 from ..._space.params.tree import Choice, build, values_in
 from ..._space.space import Space
 from ..._trainable.schedule import Schedule
 
+_OPENING_SHARE = 0.55
+"""The share of a branching search's budget that goes to halving, before the first fork."""
 _PROBES = 20
+"""The number of steps at which a policy's rate is compared with a linear decay."""
 _MANY_UPDATES = 10**9
 """Stands for a count that is not known yet. Any length in a schedule ends before it."""
 
@@ -24,7 +27,7 @@ def opening_space(space: Space) -> Space:
     if budget.trainings:
         limits["trainings"] = opening_steps(space, budget.trainings * space.steps) / end
     if budget.trials:
-        limits["trials"] = math.ceil(OPENING_SHARE * budget.trials)
+        limits["trials"] = math.ceil(_OPENING_SHARE * budget.trials)
     changed = {
         "budget": budget.model_copy(update=limits),
         "search": settings.search.model_copy(update={"confirm": 0}),
@@ -38,9 +41,10 @@ def opening_steps(space: Space, total: float) -> float:
     if math.isinf(total):
         return total
     branch = space.steps - fork_steps(space, "branching")[0]
-    defaults = 0 if space.defaults is None else 1
-    branches = round((1 - OPENING_SHARE) * (total - defaults * space.steps) / branch)
-    return total - (max(1, branches) + defaults) * branch
+    defaults = int(space.defaults is not None)
+    for_search = total - defaults * space.steps
+    branches = max(1, round((1 - _OPENING_SHARE) * for_search / branch))
+    return total - (branches + defaults) * branch  # the defaults begin in the opening too
 
 
 def _with_late_decay(space: Space, policy: Choice, start: int) -> dict[str, Any]:

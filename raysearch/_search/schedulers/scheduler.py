@@ -19,7 +19,7 @@ from ..run import Run, signed
 from ..samplers.axes import draw_at_random
 from .plan import Plan
 
-NOTES = ("confirmation", "generation")
+NOTES = ("confirmation", "generation", "opening_steps")
 """The keys of `Scheduler.notes`."""
 
 
@@ -51,8 +51,8 @@ class Scheduler(ABC):
         self._complete: set[int] = set()
         self._on_target: set[int] = set()
         self._must_finish: set[int] = set()
-        self._next_number = {False: 0, True: 0}
-        """For trials, and for confirmation runs."""
+        self._next_trial = self._next_repeat = 0
+        """The numbers of the next trial and of the next confirmation run."""
         self._baseline: int | None = None
         self._costs = (0, 0, 0.0)
 
@@ -81,7 +81,10 @@ class Scheduler(ABC):
 
     def observe(self, run: Run) -> None:
         is_repeat, number = run.key
-        self._next_number[is_repeat] = max(self._next_number[is_repeat], number + 1)
+        if is_repeat:
+            self._next_repeat = max(self._next_repeat, number + 1)
+        else:
+            self._next_trial = max(self._next_trial, number + 1)
         if run.competes:
             self._account(run)
         if not is_repeat:
@@ -285,7 +288,7 @@ class Scheduler(ABC):
             trial = self._trials[number].as_scored()
             run = replace(
                 self._new(trial.params, seed, steps),
-                number=self._next_number[True],
+                number=self._next_repeat,
                 confirms=number,
                 recipe=trial.recipe,
                 varied=varied,
@@ -297,7 +300,7 @@ class Scheduler(ABC):
         return runs
 
     def _new(self, params: dict[str, Any], seed: int, target: int) -> Run:
-        return Run(number=self._next_number[False], params=params, seed=seed, target=target)
+        return Run(number=self._next_trial, params=params, seed=seed, target=target)
 
     @property
     def _has_defaults(self) -> bool:
