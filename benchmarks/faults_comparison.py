@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from raysearch import Study
 from raysearch._driver.jobs import job_for
 from raysearch._space.loading import load_space
-from raysearch._study.study import StudyResults, read_study
+from raysearch._study.results.study import StudyResults, read_study
 from raysearch._study.trial import Report
 from raysearch._worker.messages import Device
 from raysearch._worker.runners import make_runner

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from raysearch._base.files import write_whole
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._study.trial import TrialRecord
 
 TRAININGS, REPORTS = 14, 10

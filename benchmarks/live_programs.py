@@ -23,7 +23,7 @@ from raysearch._session.opening import open_study
 from raysearch._session.schedulers import make_scheduler
 from raysearch._space.loading import load_space
 from raysearch._space.space import Space
-from raysearch._study.study import StudyResults
+from raysearch._study.results.study import StudyResults
 from raysearch._worker.messages import Device
 
 TASKS = (Classifier, Inpainter, Segmenter)

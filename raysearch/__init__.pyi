@@ -11,8 +11,8 @@ from ._export.pyfunc import _load_pyfunc as _load_pyfunc  # every export's MLmod
 from ._export.saved import load_model as load_model
 from ._search.schedulers.pruner import Curve as Curve
 from ._search.schedulers.pruner import Pruner as Pruner
-from ._study.public import Study as Study
-from ._study.study import Trial as Trial
+from ._study.results.public import Study as Study
+from ._study.results.study import Trial as Trial
 from ._trainable.callbacks import huggingface_callback as huggingface_callback
 from ._trainable.callbacks import lightning_callback as lightning_callback
 from ._trainable.calls import cache as cache

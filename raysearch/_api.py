@@ -15,8 +15,8 @@ from ._space.settings import Budget, Search
 from ._space.space import Space
 from ._study.folder import is_study
 from ._study.origin import Origin
-from ._study.public import Study
-from ._study.study import StudyResults, read_study
+from ._study.results.public import Study
+from ._study.results.study import StudyResults, read_study
 
 _KEPT = {"seed", "score", "average_weights"}
 """The keys of `search` that a single run keeps."""

@@ -38,7 +38,7 @@ from ._terminal.plan import print_plan
 from ._trainable.user_code import describe, find_trainable, in_file
 
 if TYPE_CHECKING:
-    from ._study.study import StudyResults
+    from ._study.results.study import StudyResults
 
 log = logging.getLogger("raysearch")
 
@@ -60,7 +60,7 @@ def launch(
         space = replace(space, scheduler=manifest.scheduler)
         if is_study(folder.path):
             if folder.is_running() and _pass_budget_on(space, folder):
-                from ._study.study import read_study
+                from ._study.results.study import read_study
 
                 return read_study(folder.path)
             with folder.locked():  # so that a second run is refused before its data is checked
@@ -251,7 +251,7 @@ def _check_search(space: Space, folder: StudyFolder) -> int:
     """Try the options of the sampler and the scheduler, and count an earlier study's trials."""
     from ._search.samplers.optuna_samplers import try_sampler
     from ._session.schedulers import make_scheduler
-    from ._study.warm_start import read_earlier
+    from ._study.earlier.warm_start import read_earlier
 
     try_sampler(space.settings.search)
     if space.settings.search.has_sampler_object or space.scheduler not in ("halving", *FORKING):

@@ -10,7 +10,7 @@ from raysearch._report.data import ReportData
 from raysearch._search.state import TrialState
 from raysearch._space.yaml.document import Document
 from raysearch._study.folder import Manifest, StudyFolder
-from raysearch._study.study import StudyResults
+from raysearch._study.results.study import StudyResults
 from raysearch._study.trial import Report, TrialRecord
 from support import play, space_of
 

@@ -26,7 +26,7 @@ from raysearch._commands.cli import app
 from raysearch._search.confirmation import Verdict
 from raysearch._space.schema import list_params, spec_of
 from raysearch._space.settings import Settings
-from raysearch._study.verdict import Finalist
+from raysearch._study.results.verdict import Finalist
 from raysearch._trainable.user_code import registered_names
 
 FOLDER = Path(__file__).parent

@@ -242,8 +242,8 @@ def show(
 ) -> None:
     """Print a study's state and leaderboard, while it runs too."""
     from .._base.console import say, shown
-    from .._study.study import read_study
-    from .._study.table import write_csv
+    from .._study.results.study import read_study
+    from .._study.results.table import write_csv
     from .._terminal.summary import print_study
 
     if as_json + as_csv + as_markdown + as_latex > 1:
@@ -308,7 +308,7 @@ def export(
 ) -> None:
     """Write a trial's weights and parameters as a folder that stands alone."""
     from .._export.commands import run_export
-    from .._study.study import read_study
+    from .._study.results.study import read_study
 
     run_export(read_study(study), trial, to)
 

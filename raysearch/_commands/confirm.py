@@ -29,8 +29,8 @@ from .._space.space import Space
 from .._space.yaml.macros import UNSEEDED, is_seeded
 from .._study.fingerprints.hashes import short_hash
 from .._study.folder import StudyFolder, is_study
+from .._study.results.study import StudyResults, read_study
 from .._study.storage import must_be_migrated
-from .._study.study import StudyResults, read_study
 from .._study.trial import TrialRecord
 from .._terminal.finalists import conditions
 from .._terminal.outcome import print_outcome

@@ -11,7 +11,7 @@ from .._space.params.added_points import added_point, given_values
 from .._space.space import Space
 from .._study import requests
 from .._study.folder import StudyFolder
-from .._study.study import read_study
+from .._study.results.study import read_study
 from .._trainable.user_code import in_file
 
 

@@ -22,7 +22,7 @@ from .._base.errors import InputError
 from .._base.logs import terminal_log
 from .._base.tunnel import tunnel_command
 from .._study.folder import StudyFolder
-from .._study.study import read_study
+from .._study.results.study import read_study
 from .._study.views.sqlite import sqlite_url
 from .._study.views.tracker import Tracker
 

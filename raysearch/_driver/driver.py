@@ -15,12 +15,12 @@ from .._space.code_kind import CodeKind
 from .._space.recipe import postponed
 from .._space.space import Space
 from .._space.yaml.macros import is_seeded
+from .._study.earlier.warm_start import read_earlier
 from .._study.problem.leaderboard import Leaderboard
 from .._study.problem.reads import FilesRead
 from .._study.provenance import keep_source
 from .._study.requests import Request
 from .._study.trial import LAST_REPORTED, TrialRecord
-from .._study.warm_start import read_earlier
 from .._worker.messages import (
     UNLOADABLE,
     Attributes,

@@ -12,12 +12,12 @@ from .._search.state import TrialState
 from .._space.settings import Checkpoints
 from .._study.folder import Manifest, StudyFolder
 from .._study.origin import origin_of
+from .._study.results.study import StudyResults
+from .._study.results.verdict import read_confirmed
 from .._study.retention import Retention
 from .._study.storage import Storage
-from .._study.study import StudyResults
 from .._study.trial import Model, Report, TrialRecord, trial_name
 from .._study.trial_files import Checkpoint, TrialFiles
-from .._study.verdict import read_confirmed
 from .._worker.messages import ModelSaved, Reported
 
 

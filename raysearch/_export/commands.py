@@ -17,8 +17,8 @@ from .._base.files import user_path
 from .._base.logs import terminal_log
 from .._study.folder import is_study
 from .._study.problem.identity import identify
-from .._study.study import StudyResults, read_study
-from .._study.unseen import keep_evaluation
+from .._study.results.study import StudyResults, read_study
+from .._study.results.unseen import keep_evaluation
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import describe
 from .rescoring import is_scored_by_commands, rescore

@@ -9,7 +9,7 @@ from .._space.recipe import Stage, written
 from .._space.space import Space
 from .._space.yaml.document import to_yaml
 from .._study.problem.moves import beside_study
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 from .._trainable.readers.state_file import save_state
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file

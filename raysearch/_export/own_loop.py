@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._space.yaml.macros import expand_params
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 from .._study.trial import NO_MODEL, Report
 from .._study.trial_files import TrialFiles
 from .._worker.function.checkpoints import read_checkpoint

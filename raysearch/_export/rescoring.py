@@ -15,7 +15,7 @@ from .._space.space import Space
 from .._space.yaml.document import read_document
 from .._space.yaml.macros import expand_params
 from .._study.folder import is_study
-from .._study.study import read_study
+from .._study.results.study import read_study
 from .._study.trial_files import TrialFiles
 from .._worker.inputs import Inputs
 from .._worker.messages import Device

@@ -16,7 +16,7 @@ from .._space.yaml.document import Document, Place, read_document
 from .._study.folder import is_study
 from .._study.problem.moves import beside_study
 from .._study.provenance import checked_source
-from .._study.study import StudyResults, Trial, read_study
+from .._study.results.study import StudyResults, Trial, read_study
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_trainable, in_file, registered_trainables
 from .._worker import generators

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import __version__
 from .._base.errors import InputError
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 from .saved import EXPORT_FORMAT, FACTS
 
 _OF_THE_TRIAL = ("seed", "score", "metrics", "warnings", "cut_short", "run_id")

@@ -5,8 +5,8 @@ from typing import Any
 from .._base.console import number
 from .._base.nested import dotted, flatten
 from .._space.params.tree import Range
-from .._study.study import StudyResults
-from .._study.unseen import unseen_beside_baseline
+from .._study.results.study import StudyResults
+from .._study.results.unseen import unseen_beside_baseline
 from .._terminal.finalists import conditions, confirmation
 from .._terminal.summary import (
     about_early_winner,

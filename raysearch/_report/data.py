@@ -15,7 +15,7 @@ from .._space.recipe import up_to
 from .._space.yaml.document import Document
 from .._study.folder import StudyFolder
 from .._study.objective import Objective
-from .._study.study import StudyResults, Trial, read_study
+from .._study.results.study import StudyResults, Trial, read_study
 from .._study.trial import Report, TrialRecord
 
 Leaf = Range | Choice

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base.console import command, shown
 from .._base.files import write_whole
-from .._study.study import StudyResults
+from .._study.results.study import StudyResults
 from .._terminal.summary import status_of
 from . import paper
 from .analysis.advice import advise

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from .._base.console import counted, number
-from .._study.study import StudyResults
-from .._study.unseen import unseen_metrics, unseen_scores
-from .._study.verdict import mean_and_std
+from .._study.results.study import StudyResults
+from .._study.results.unseen import unseen_metrics, unseen_scores
+from .._study.results.verdict import mean_and_std
 from .._terminal.finalists import conditions, finalist_name
 
 Table = list[list[str]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.console import number
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 from .._terminal.summary import status_of
 
 _MOST_METRICS = 40

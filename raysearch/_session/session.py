@@ -21,7 +21,7 @@ from .._study.disk import stopping_if_full
 from .._study.folder import Manifest, StudyFolder
 from .._study.origin import Origin, first_trial
 from .._study.problem.leaderboard import Leaderboard
-from .._study.study import StudyResults
+from .._study.results.study import StudyResults
 from .._study.views.sqlite import has_enqueued_trials
 from .._worker.messages import Segment
 from .displays import AllDisplays, Displays

@@ -1,4 +1,5 @@
 """What a study keeps: its folder, its record and its checkpoints.
 
-Start with `trial.py`, the record of one trial. `study.py` is what users read.
+Start with `trial.py`, the record of one trial, and `storage.py`, which writes it. `results/` reads
+the record for users.
 """

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.errors import InputError
 from .._base.nested import flatten
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 
 
 def value_of(trial: Trial, name: str) -> Any:

@@ -2,8 +2,8 @@
 
 from .._base.console import counted, number
 from .._search.confirmation import Confirmation
-from .._study.study import StudyResults
-from .._study.verdict import Finalist
+from .._study.results.study import StudyResults
+from .._study.results.verdict import Finalist
 
 
 def conditions(plan: Confirmation) -> str:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from .._base.console import command, number
 from .._search.run import signed
 from .._space.yaml.macros import macros_in
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 from .._study.trial import Report
 
 _LEAST_REPORTS, _LEAST_SHARE = 4, 0.05

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._base.console import command, number, say, shown
-from .._study.study import StudyResults, Trial
+from .._study.results.study import StudyResults, Trial
 from .finalists import confirmation, finalist_rows
 from .improving import still_improving
 from .summary import (

@@ -10,8 +10,8 @@ from .._base.console import command, console, counted, number, plain, say, shown
 from .._base.errors import brief
 from .._base.nested import flatten
 from .._search.run import signed
-from .._study.study import StudyResults, Trial
-from .._study.unseen import unseen_beside_baseline
+from .._study.results.study import StudyResults, Trial
+from .._study.results.unseen import unseen_beside_baseline
 from .columns import check_names, sorted_by, value_of
 from .finalists import confirmation, finalist_rows
 from .improving import still_improving

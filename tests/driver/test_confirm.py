@@ -15,7 +15,7 @@ from raysearch import _launch
 from raysearch._commands.cli import app
 from raysearch._search.schedulers.plan import plan_search
 from raysearch._space.loading import load_space
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._terminal.plan import print_plan
 from support import Killed, MortalBackend, drive
 

@@ -9,8 +9,8 @@ import pytest
 import raysearch
 from raysearch import Study
 from raysearch._space.loading import load_space
+from raysearch._study.earlier.warm_start import read_earlier
 from raysearch._study.folder import StudyFolder
-from raysearch._study.warm_start import read_earlier
 from support import drive
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -20,10 +20,10 @@ from raysearch._space.forks import varied_by_forks
 from raysearch._space.loading import load_space
 from raysearch._space.recipe import Stage
 from raysearch._study.copies import write_twice
+from raysearch._study.earlier.warm_start import read_earlier
 from raysearch._study.folder import StudyFolder
-from raysearch._study.study import StudyResults, read_study
+from raysearch._study.results.study import StudyResults, read_study
 from raysearch._study.trial import Report
-from raysearch._study.warm_start import read_earlier
 from raysearch._terminal.summary import about_forks, print_study
 from support import TOY, Killed, contents, drive, reports_of, runner_for, train_worker
 

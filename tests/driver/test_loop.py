@@ -13,7 +13,7 @@ from raysearch._driver.local import LocalBackend
 from raysearch._driver.loop import MainLoop
 from raysearch._driver.slots.resources import SlotPlan
 from raysearch._search.run import signed
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._terminal.summary import print_study
 from raysearch._worker.job import Job
 from raysearch._worker.messages import Decided, Reported

@@ -11,7 +11,7 @@ from raysearch._base.errors import InputError, StudyError
 from raysearch._export.saved import pick_trial
 from raysearch._space.loading import load_space
 from raysearch._study.folder import StudyFolder
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._study.views.mlflow_runs import release
 from raysearch._study.views.mlflow_view import MlflowView
 from raysearch._study.views.optuna_view import OptunaView

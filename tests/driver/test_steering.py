@@ -18,7 +18,7 @@ from raysearch._driver.local import LocalBackend
 from raysearch._space.objectives import MEASURED
 from raysearch._study.folder import StudyFolder
 from raysearch._study.requests import pending
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._worker import usage
 from support import drive
 

@@ -9,7 +9,7 @@ import pytest
 
 import raysearch
 from raysearch._study.objective import Objective
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._study.trial import Model, Report, TrialRecord
 from support import drive, own_metrics
 

@@ -14,7 +14,7 @@ from raysearch._api import _continued_run
 from raysearch._study import requests
 from raysearch._study.folder import StudyFolder
 from raysearch._study.origin import first_trial
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from scripts import exported
 from support import drive, driver_of, own_metrics
 

@@ -15,7 +15,7 @@ from raysearch._launch import describe_study
 from raysearch._search.budget import Spending
 from raysearch._space.loading import load_space
 from raysearch._space.yaml.document import to_yaml
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from support import assert_unbroken, drive
 
 pytestmark = pytest.mark.usefixtures("toy")

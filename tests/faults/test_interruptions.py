@@ -13,7 +13,7 @@ import pytest
 
 from raysearch import Study
 from raysearch._space.loading import load_space
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._terminal import progress
 from support import (
     ROOT,

@@ -18,7 +18,7 @@ from raysearch._api import _single_run
 from raysearch._export.commands import run_export
 from raysearch._report.page import write_report
 from raysearch._study.folder import FORMAT, StudyFolder
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._study.views.tracker import Tracker
 from raysearch._trainable.readers.state_file import save_state
 from raysearch._trainable.user_code import find_trainable

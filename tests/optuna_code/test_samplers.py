@@ -10,8 +10,8 @@ from optuna.storages.journal import JournalFileBackend
 
 import raysearch
 from raysearch._space.loading import load_space
+from raysearch._study.earlier.warm_start import read_earlier
 from raysearch._study.folder import StudyFolder
-from raysearch._study.warm_start import read_earlier
 from support import drive, play
 
 PARAMS = {"x": {"uniform": [0, 1]}, "net": {"kind": {"choice": ["a", "b", 3]}}}

@@ -17,7 +17,7 @@ from raysearch._report.data import ReportData
 from raysearch._report.shell import shell_command
 from raysearch._space.loading import load_space
 from raysearch._space.recipe import stage_at
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from raysearch._worker.program.old_values import kept_old_values
 from support import ROOT, drive
 

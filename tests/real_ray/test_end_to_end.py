@@ -22,7 +22,7 @@ from mlflow import MlflowClient
 
 import raysearch
 from raysearch._space.loading import load_space
-from raysearch._study.study import read_study
+from raysearch._study.results.study import read_study
 from support import (
     RAYSEARCH,
     TOY,

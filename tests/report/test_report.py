@@ -21,7 +21,7 @@ from raysearch._report.shell import shell_command
 from raysearch._report.spaces import Spaces
 from raysearch._report.summary import count_savings
 from raysearch._space.loading import load_space
-from raysearch._study.table import write_csv
+from raysearch._study.results.table import write_csv
 from raysearch._study.trial import Report, TrialRecord
 from support import TOY, drive
 

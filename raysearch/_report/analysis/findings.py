@@ -8,7 +8,7 @@ from itertools import groupby
 from ..._base.console import number
 from ..._base.nested import MISSING, dig
 from ..._space.params.tree import Range
-from ..._study.study import Trial
+from ..._study.results.study import Trial
 from ..data import Entry, Leaf, ReportData
 from ..series import Points, value_at
 from .importance import Importance, measure_importance

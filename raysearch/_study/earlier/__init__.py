@@ -1,1 +1,1 @@
-"""Reads the runs of other tools, for `search.learn_from`."""
+"""Reads the earlier runs that `search.learn_from` names. Start with `warm_start.py`."""

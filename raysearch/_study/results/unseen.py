@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .._base.files import write_whole
+from ..._base.files import write_whole
 from .study import StudyResults, Trial
 
 _MOST = 2

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
-from .._search.confirmation import Confirmation, Verdict, find_dropped, judge, run_key
-from .._search.state import TrialState
-from .notes import Notes
-from .objective import Objective
-from .trial import TrialRecord
+from ..._search.confirmation import Confirmation, Verdict, find_dropped, judge, run_key
+from ..._search.state import TrialState
+from ..notes import Notes
+from ..objective import Objective
+from ..trial import TrialRecord
 
 
 @dataclass(frozen=True)

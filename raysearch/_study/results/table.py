@@ -3,8 +3,8 @@
 import json
 from typing import Any, TextIO
 
-from .._base.csv import csv_text
-from .._base.nested import flatten
+from ..._base.csv import csv_text
+from ..._base.nested import flatten
 
 _FIRST = ("number", "state", "score", "steps", "seed")
 _LAST = ("run_id", "checkpoint", "error", "competes", "cut_short")

@@ -3,18 +3,18 @@
 import logging
 from pathlib import Path
 
-from .._base.errors import InputError
-from .._search.samplers.axes import locate
-from .._search.samplers.evidence import Earlier
-from .._space.code_kind import CodeKind
-from .._space.foreign.earlier_runs import split_source
-from .._space.space import Space
-from .earlier.optuna_storage import is_storage, read_storage
-from .earlier.runs import Unusable, as_evidence
-from .earlier.table import read_table
-from .folder import StudyFolder, is_study
-from .study import read_study
-from .trial import TrialRecord
+from ..._base.errors import InputError
+from ..._search.samplers.axes import locate
+from ..._search.samplers.evidence import Earlier
+from ..._space.code_kind import CodeKind
+from ..._space.foreign.earlier_runs import split_source
+from ..._space.space import Space
+from ..folder import StudyFolder, is_study
+from ..results.study import read_study
+from ..trial import TrialRecord
+from .optuna_storage import is_storage, read_storage
+from .runs import Unusable, as_evidence
+from .table import read_table
 
 log = logging.getLogger("raysearch")
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._space.constraints import Constraint
+from ..._space.constraints import Constraint
 from .study import StudyResults, Trial
 from .table import trial_table
 
@@ -68,7 +68,7 @@ class Study:
 
     def to_optuna(self) -> "optuna.Study":
         """Return the trials as an Optuna study, for its plots. Changing it changes nothing here."""
-        from .views.optuna_view import in_memory
+        from ..views.optuna_view import in_memory
 
         return in_memory(self._results.folder, self._results.manifest, self._results.records)
 

@@ -8,20 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .._base.console import number
-from .._base.nested import MISSING, dig, dotted, flatten, map_leaves, overlaps
-from .._search.baseline import find_baseline
-from .._search.state import TrialState
-from .._space.recipe import Stage, written
-from .._space.settings import ENDLESS
-from .._space.yaml.macros import expand_params
-from .folder import Manifest, StudyFolder, latest_study
-from .notes import Notes
-from .storage import read_record
-from .trial import NO_MODEL, Report, TrialRecord
-from .trial_files import TrialFiles
+from ..._base.console import number
+from ..._base.nested import MISSING, dig, dotted, flatten, map_leaves, overlaps
+from ..._search.baseline import find_baseline
+from ..._search.state import TrialState
+from ..._space.recipe import Stage, written
+from ..._space.settings import ENDLESS
+from ..._space.yaml.macros import expand_params
+from ..folder import Manifest, StudyFolder, latest_study
+from ..notes import Notes
+from ..storage import read_record
+from ..trial import NO_MODEL, Report, TrialRecord
+from ..trial_files import TrialFiles
+from ..views.sqlite import sqlite_url
 from .verdict import read_confirmed
-from .views.sqlite import sqlite_url
 
 _OF_A_FINALIST = ("trial", "scores", "mean", "std", "dropped")
 
