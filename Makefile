@@ -55,7 +55,7 @@ build/oldest/installed: .venv/installed tests/oldest.py
 
 # It needs no network. With no .venv, it uses the packages that $(PYTHON) has, and installs only this
 # tree. PART names some of the parts, OUT is for their results, and SMALL=1 rehearses on a CPU.
-GPU_CHECK = benchmarks/gpu_check.py $(PART) $(if $(OUT),--out $(OUT)) $(if $(SMALL),--small)
+GPU_CHECK = benchmarks/speed/gpu_check.py $(PART) $(if $(OUT),--out $(OUT)) $(if $(SMALL),--small)
 gpu-check:
 ifneq ($(wildcard $(BIN)/python),)
 	$(BIN)/python $(GPU_CHECK)

@@ -12,8 +12,8 @@ from support import ROOT
 
 @pytest.fixture
 def benchmark(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module("search")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "search")
+    return importlib.import_module("recorded")
 
 
 def write_task(folder, points):

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from search_tasks import read_tasks
+from recorded_tasks import read_tasks
 
 STEPS = 10
 REFERENCE = 1.1
@@ -44,7 +44,7 @@ class Problem:
 
 @cache
 def recorded(path: Path) -> Problem:
-    """Read a task of search_tasks.py that also holds `cost`, the seconds spent by each point.
+    """Read a task of recorded_tasks.py that also holds `cost`, the seconds spent by each point.
 
     Each objective is scaled so that the best configuration has 0 and the median one 1. The
     constraint allows the cheapest tenth.

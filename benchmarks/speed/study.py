@@ -1,6 +1,6 @@
 """A whole CycleGAN study on one GPU, beside Ray's manual set-up with the plain loop.
 
-    python benchmarks/study.py [--trials 16] [--steps 1000] [--manual-trials 2] [--only SIDE]
+    python benchmarks/speed/study.py [--trials 16] [--steps 1000] [--manual-trials 2] [--only SIDE]
                                [--small] [--json]
 
 No trial is stopped early, and start-up and any compiling count. The manual's time is its start-up

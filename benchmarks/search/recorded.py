@@ -1,8 +1,9 @@
 """What a search delivers with 5, 10 and 20 full trainings, beside other libraries' searches.
 
-    python benchmarks/search.py FOLDER [--reports 10] [--seeds 8] [--first-seed 0] [--only ROW ...]
+    python benchmarks/search/recorded.py FOLDER [--reports 10] [--seeds 8] [--first-seed 0]
+                                         [--only ROW ...]
 
-It replays the recorded curves in FOLDER (see search_tasks.py) through the scheduler and the
+It replays the recorded curves in FOLDER (see recorded_tasks.py) through the scheduler and the
 sampler that `raysearch tune` uses, with no defaults and no confirmation. A study delivers its best
 complete trial. Its score is the percentage of recorded configurations that are better, so lower is
 better. The row `cqr_asha` needs `pip install syne-tune`.
@@ -20,8 +21,8 @@ from typing import Any
 import joblib
 import numpy as np
 import optuna
-from search_peers import PEERS, screened, suggest
-from search_tasks import Task, read_tasks
+from recorded_peers import PEERS, screened, suggest
+from recorded_tasks import Task, read_tasks
 
 from raysearch import Trainable
 from raysearch._search.run import Run

@@ -1,6 +1,6 @@
 """Times a program in a trial, where it is observed, beside the same program run alone.
 
-    python benchmarks/hook.py [steps] [pictures] [growth] [--repeats 5] [--pictures 100000]
+    python benchmarks/speed/hook.py [steps] [pictures] [growth] [--repeats 5] [--pictures 100000]
 
 `steps` trains a network whose updates take about a millisecond, and reports and saves ten times.
 `pictures` decodes a folder of JPEG files. `growth` compares both with ten times as much work, and

@@ -1,6 +1,6 @@
 """The peak memory of adagan_biggan's step, for each size of micro-batch.
 
-    python benchmarks/memory.py [MICRO_BATCH ...]
+    python benchmarks/speed/memory.py [MICRO_BATCH ...]
 
 On a GPU it is torch's peak reserved memory; on a CPU, the process's peak resident memory. The
 generator and VGG16 have random weights, which take the same room.

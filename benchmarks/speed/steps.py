@@ -1,6 +1,6 @@
 """The time of each built-in step: plain eager PyTorch beside FastStep, in one run.
 
-    python benchmarks/steps.py [WORK ...] [--steps 50] [--no-compile] [--small] [--json]
+    python benchmarks/speed/steps.py [WORK ...] [--steps 50] [--no-compile] [--small] [--json]
 
 The plain loop runs the same definition of the step at PyTorch's default settings. Times include
 making the batch, and leave out the warm-up, the checks and compiling. `--small` shrinks the

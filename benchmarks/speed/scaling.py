@@ -1,6 +1,6 @@
 """Whether a trial costs more at the end of a long study than at its start.
 
-    python benchmarks/scaling.py [--trials 2000] [--json]
+    python benchmarks/speed/scaling.py [--trials 2000] [--json]
 
 Empty trials of one report each, so a trial is one segment. The baseline is the study's own second
 tenth; its first pays for warming up. Time is given by the clock, and as the driver's CPU time.

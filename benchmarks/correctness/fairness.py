@@ -1,6 +1,6 @@
 """How many of the best trials each rung would cut, by policy, with and without averaged weights.
 
-    python benchmarks/fairness.py [--trials 200] [--seed 0] [--record FILE] [--json]
+    python benchmarks/correctness/fairness.py [--trials 200] [--seed 0] [--record FILE] [--json]
 
 It trains a small classifier to full length with random schedules of every policy, through the
 training loop that `raysearch tune` uses. The top tenth is by final score. A rung cuts whatever is
@@ -20,10 +20,11 @@ import optuna
 import torch
 from alone import run_alone
 
+from raysearch._search.budget import REDUCTION_FACTOR
 from raysearch._search.run import Run, signed
 from raysearch._search.samplers.searcher import Searcher
 from raysearch._search.schedulers.plan import plan_search
-from raysearch._search.schedulers.rungs import ETA, with_trend_bonus
+from raysearch._search.schedulers.rungs import with_trend_bonus
 from raysearch._space.loading import load_space
 from raysearch._space.space import Space
 from raysearch._study.objective import Objective
@@ -108,7 +109,9 @@ def cuts(space: Space, trials: list[TrialRecord]) -> dict[str, Any]:
             losses = [objective.at_rung(trial, rung, space.steps) for rung in plan.rungs]
             return with_trend_bonus(losses, len(plan.rungs))[plan.rungs.index(step)]
 
-        return policies([t for t in sorted(trials, key=loss)[len(trials) // ETA :] if t in top])
+        return policies(
+            [t for t in sorted(trials, key=loss)[len(trials) // REDUCTION_FACTOR :] if t in top]
+        )
 
     top = sorted(trials, key=objective.rank)[: len(trials) // 10]
     return {

@@ -1,6 +1,6 @@
 """Measures the share of a trial's processor time that goes to its reports, and not to training.
 
-    python benchmarks/reports.py [SPACE] [KEY=VALUE ...]
+    python benchmarks/speed/report_share.py [SPACE] [KEY=VALUE ...]
 
 One trial of a class's defaults runs in this process, on one thread, and pauses where a study would.
 """

@@ -2,7 +2,7 @@
 
 The real scheduler and samplers run each study, on made-up scores of nine parameters.
 
-python benchmarks/advice.py --seeds 100 --first-seed 1000
+python benchmarks/correctness/advice.py --seeds 100 --first-seed 1000
 """
 
 import argparse
@@ -13,7 +13,7 @@ from typing import Any
 
 import optuna
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 from made_up_studies import conclusions, planted_edge, study_of
 

@@ -1,6 +1,6 @@
 """Runs every GPU test and benchmark, with no network, and writes the table of docs/performance.md.
 
-    python benchmarks/gpu_check.py [PART ...] [--out build/gpu-check] [--small]
+    python benchmarks/speed/gpu_check.py [PART ...] [--out build/gpu-check] [--small]
 
 Each part is stopped before it has run for 10 minutes, and leaves its result in --out, so the parts
 can be run one at a time. The table is made from all the results that are there. `--small` rehearses
@@ -19,7 +19,7 @@ from typing import Any
 
 from raysearch._base.environment import NO_CALLS_HOME
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 LIMIT_S = 580
 # The name in the table, the target and the aim.
 STEPS = {
@@ -45,10 +45,10 @@ def arguments_of(part: str, small: bool) -> list[str]:
         return ["-m", "pytest", "-q", *chosen, *([] if small else ["-m", "gpu"])]
     if part in STEPS:
         rehearsal = ["--small", "--steps", "2", *([] if part == "cyclegan" else ["--no-compile"])]
-        return ["benchmarks/steps.py", part, "--json", *(rehearsal if small else [])]
+        return ["benchmarks/speed/steps.py", part, "--json", *(rehearsal if small else [])]
     rehearsal = ["--small", "--trials", "2", "--steps", "12", "--manual-trials", "1"]
     side = "manual" if part == "manual" else "raysearch"
-    return ["benchmarks/study.py", "--only", side, "--json", *(rehearsal if small else [])]
+    return ["benchmarks/speed/study.py", "--only", side, "--json", *(rehearsal if small else [])]
 
 
 def run_part(part: str, out: Path, small: bool) -> bool:

@@ -14,13 +14,12 @@ from live_studies import Saved
 from live_tasks import Classifier, Inpainter, Segmenter, Task
 from live_train import EPOCHS
 
-from raysearch._driver.driver import Driver
-from raysearch._driver.jobs import job_for
+from raysearch._asking import with_parsers
 from raysearch._driver.local import LocalBackend
-from raysearch._driver.loop import MainLoop
 from raysearch._launch import describe_study
-from raysearch._session.opening import open_study
-from raysearch._session.schedulers import make_scheduler
+from raysearch._session.displays import Displays
+from raysearch._session.session import Session
+from raysearch._session.workers import Workers
 from raysearch._space.loading import load_space
 from raysearch._space.space import Space
 from raysearch._study.results.study import StudyResults
@@ -49,17 +48,11 @@ def space_for(task: type[Task], scheduler: str, trainings: int, seed: int) -> Sp
 
 
 def run_study(space: Space) -> StudyResults:
-    store, leaderboard = open_study(space, *describe_study(space, "tune", "out"), False, False)
-    driver = Driver(space, store, make_scheduler, 1, time.monotonic(), leaderboard)
-    first = driver.next_segment()
-    assert first
-    with (
-        job_for(space, True, store.folder.path) as job,
-        closing(LocalBackend(job, device=Device(threads=1))) as backend,
-    ):
-        MainLoop(driver, backend).run(first)
-    driver.end_run(finished=True)
-    return store.view()
+    workers = Workers(1, lambda job: closing(LocalBackend(job, device=Device(threads=1))))
+    space = with_parsers(space)
+    folder, manifest = describe_study(space, "tune", "out")
+    session = Session(space, folder, manifest, time.monotonic(), workers, Displays)
+    return session.run(retry_failed=False, keep_scores=False)
 
 
 def measure(task: type[Task], scheduler: str, trainings: int, seed: int) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """How often a study claims a gain over the defaults, when there is none and when there is.
 
-    python benchmarks/search_confirmation.py [--studies 1000]
+    python benchmarks/search/confirmation.py [--studies 1000]
 
 Each study is run by the scheduler and the sampler of `raysearch tune`, with 12 trials, and then by
 that of `raysearch confirm`, with 3 finalists. A score is a slope times a parameter from 0 to 1,
@@ -14,7 +14,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import optuna
-from search import bare_space
+from recorded import bare_space
 
 from raysearch._search.confirmation import Confirmation, fresh_seeds, judge
 from raysearch._search.leaders import pick_finalists

@@ -1,6 +1,7 @@
-"""Times studies of empty trials, beside release 1 and a plain Ray Tuner in the same run.
+"""Times studies of empty trials, beside an earlier release and a plain Ray Tuner in the same run.
 
-    python benchmarks/overhead.py [--repeats 3] [--trials 200] [--manual-trials 0] [--json]
+    python benchmarks/speed/overhead.py [--repeats 3] [--trials 200] [--manual-trials 0]
+                                        [--beside COMMIT] [--json]
 
 Start-up is the whole command for four trials. The cost of a trial comes from a long study of a
 class: five reports a trial, each with a checkpoint, two at a time, logged to MLflow.
@@ -26,7 +27,8 @@ from manual import apart, manual_study
 from raysearch._base.environment import NO_CALLS_HOME
 
 HERE = Path(__file__).resolve().parent
-RELEASE_1, REPORTS, AT_ONCE = "f1ec9de", 5, 2
+ROOT = HERE.parents[1]
+LAST_RELEASE, REPORTS, AT_ONCE = "0c522b0", 5, 2
 COMMON = f"""
 steps: {REPORTS}
 budget: {{trials: 4}}
@@ -99,17 +101,17 @@ def manual(trials: int, folder: Path) -> dict[str, float]:
     return manual_study(loop, trials, AT_ONCE, False, folder)
 
 
-def unpack_release(folder: Path) -> Path:
-    archive = subprocess.check_output(["git", "archive", RELEASE_1, "raysearch"], cwd=HERE.parent)
+def unpack_release(commit: str, folder: Path) -> Path:
+    archive = subprocess.check_output(["git", "archive", commit, "raysearch"], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     compileall.compile_dir(folder, quiet=2)
     return folder
 
 
-def measure(repeats: int, trials: int, manual_trials: int) -> dict[str, float]:
+def measure(repeats: int, trials: int, manual_trials: int, beside: str) -> dict[str, float]:
     times: dict[str, list[float]] = {}
-    example = HERE.parent / "examples" / "command"
+    example = ROOT / "examples" / "command"
     others = {
         "four trials, a plain Tuner": ["-c", "import overhead; overhead.plain_tuner()"],
         "raysearch --help": ["-m", "raysearch", "--help"],
@@ -117,7 +119,7 @@ def measure(repeats: int, trials: int, manual_trials: int) -> dict[str, float]:
         "its script, for as many epochs": [f"{example}/train.py", "--epochs=2"],
     }
     with tempfile.TemporaryDirectory() as scratch:
-        versions = {"now": None, "release 1": unpack_release(Path(scratch))}
+        versions = {"now": None, beside: unpack_release(beside, Path(scratch))}
         for _ in range(repeats):
             for kind in SPACES:
                 for name, code in versions.items():
@@ -139,9 +141,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--manual-trials", type=int, default=0)
+    parser.add_argument("--beside", default=LAST_RELEASE, metavar="COMMIT")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    figures = measure(arguments.repeats, arguments.trials, arguments.manual_trials)
+    figures = measure(
+        arguments.repeats, arguments.trials, arguments.manual_trials, arguments.beside
+    )
     lines = [f"{seconds:8.3f} s  {name}" for name, seconds in figures.items()]
     print(json.dumps(figures) if arguments.json else "\n".join(lines))
 

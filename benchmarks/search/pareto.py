@@ -1,6 +1,7 @@
 """The front that 10 and 20 full trainings find, beside Optuna's samplers, and a constrained winner.
 
-    python benchmarks/pareto.py [--seeds 20] [--first-seed 0] [--problems NAME ...] [--only ROW ...]
+    python benchmarks/search/pareto.py [--seeds 20] [--first-seed 0] [--problems NAME ...]
+                                       [--only ROW ...]
 
 Only trials of full length count, by their true values. The first table gives their hypervolume as a
 percentage of the true front's. The second limits the cost, and gives the winner's excess error over
@@ -22,7 +23,7 @@ import numpy as np
 import optuna
 from optuna.samplers import NSGAIISampler, RandomSampler, TPESampler
 from pareto_problems import PROBLEMS, STEPS, Problem, recorded
-from search import bare_space
+from recorded import bare_space
 
 from raysearch._driver.standings import Standings
 from raysearch._search.schedulers.halving import Halving

@@ -1,6 +1,6 @@
 """Times the report of a large study: writing it, and opening it in Chromium.
 
-python benchmarks/report.py --trials 2000
+python benchmarks/speed/html_report.py --trials 2000
 """
 
 import argparse

@@ -1,8 +1,8 @@
 """Kills a branching study's processes at seeded random moments, and checks that nothing is lost.
 
-    python benchmarks/faults.py RESULTS --kill function --seed 1
-    python benchmarks/faults.py RESULTS --kill class --seed 2
-    python benchmarks/faults.py RESULTS
+    python benchmarks/correctness/faults.py RESULTS --kill function --seed 1
+    python benchmarks/correctness/faults.py RESULTS --kill class --seed 2
+    python benchmarks/correctness/faults.py RESULTS
 
 With `--kill`, it runs one part, which is one study of a few minutes. The same command continues a
 part that was interrupted. Without it, each finished part is compared with unbroken runs, and all

@@ -1,7 +1,7 @@
 """What each search gains over the defaults on tasks that really train, scored on test data.
 
-    python benchmarks/live.py [--seeds 8] [--first-seed 0] [--tasks GROUP] [--only ROW ...]
-    python benchmarks/live.py --programs [--seeds 8] [--first-seed 0]
+    python benchmarks/search/live.py [--seeds 8] [--first-seed 0] [--tasks GROUP] [--only ROW ...]
+    python benchmarks/search/live.py --programs [--seeds 8] [--first-seed 0]
 
 The tasks are in live_tasks.py, and the searches in live_studies.py. A figure is the fall in the
 winner's test loss from that of the defaults, as a share of the mean fall under halving with 10

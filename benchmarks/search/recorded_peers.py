@@ -17,7 +17,7 @@ import numpy as np
 import optuna
 from optuna.pruners import HyperbandPruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
 from optuna.samplers import GPSampler, RandomSampler, TPESampler
-from search_tasks import Axis, Task
+from recorded_tasks import Axis, Task
 
 Peer = Callable[[Task, int, int], list[float]]
 """Takes a task, a seed and the steps that it may spend."""

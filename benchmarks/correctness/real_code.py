@@ -1,6 +1,6 @@
 """Tunes programs that are built on other libraries, unchanged, and checks each result.
 
-    python benchmarks/real_code.py [NAME ...] [--venv DIR] [--keep DIR] [--trials N]
+    python benchmarks/correctness/real_code.py [NAME ...] [--venv DIR] [--keep DIR] [--trials N]
 
 The libraries are installed into an environment of their own, which borrows torch from this one.
 Their telemetry and downloads are off. A study passes if its score is the one that the library

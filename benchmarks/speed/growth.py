@@ -1,6 +1,6 @@
 """Measures the costs that must not grow with a long trial, a large model or a noisy program.
 
-    python benchmarks/growth.py [reports] [checkpoint] [output] [--folder DIR]
+    python benchmarks/speed/growth.py [reports] [checkpoint] [output] [--folder DIR]
 
 Each is given beside a small case of the same run. Processor time and memory are summed over all of
 the study's processes, and memory is the peak of their proportional set size. With `--folder`, the

@@ -1,6 +1,6 @@
 """What `auto` delivers on the two built-in GANs, beside halving, random search and the defaults.
 
-    python benchmarks/live_gans.py PHOTOS DOMAINS [--save FILE] [--seeds 3] [--first-seed 0]
+    python benchmarks/search/live_gans.py PHOTOS DOMAINS [--save FILE] [--seeds 3] [--first-seed 0]
 
 PHOTOS is a folder of 50 pictures of one subject, for the few-shot GAN. DOMAINS holds trainA and
 trainB, and 60 pictures each in testA and testB, for the CycleGAN. The spaces are the built-in ones,
