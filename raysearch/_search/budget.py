@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from .._space.settings import Budget
 from .confirmation import count_finalists
-from .schedulers.rungs import ETA
+
+REDUCTION_FACTOR = 3
+"""Halving promotes one trial in so many, where it cannot learn a better share."""
 
 # On the time set aside for later work, since `step_s` leaves out dispatch and writing.
 _MARGIN = 1.2
@@ -96,5 +98,7 @@ def count_front(trainings: float, trials: float, late: bool = False) -> int:
 
     With `late`, an objective is known only at a trial's end, so early stopping can tell less.
     """
-    count = min((_LATE_FRONT_SHARE if late else _FRONT_SHARE) * trainings, trials / ETA)
+    count = min(
+        (_LATE_FRONT_SHARE if late else _FRONT_SHARE) * trainings, trials / REDUCTION_FACTOR
+    )
     return max(1, int(count)) if math.isfinite(count) else 1

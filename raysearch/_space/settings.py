@@ -28,7 +28,8 @@ SAMPLERS = {
 }
 """The classes of `optuna.samplers`. `raysearch` and `grid` are the two other names."""
 
-SCHEDULERS = ("auto", "halving", "branching", "pbt", "asha", "median")
+_TUNE_SCHEDULERS = ("asha", "median")
+SCHEDULERS = ("auto", "halving", "branching", "pbt", *_TUNE_SCHEDULERS)
 _SCHEDULER_CLASSES = {
     "asynchyperband": "asha",
     "medianstoppingrule": "median",
@@ -279,7 +280,7 @@ class Search(_Block):
         name = _SCHEDULER_CLASSES.get(name, name)
         if name not in SCHEDULERS and not _is_reference(given):
             raise ValueError(f"there is no scheduler '{given}'. {suggest(given, SCHEDULERS)}")
-        if options and name in SCHEDULERS[:4]:
+        if options and name in SCHEDULERS and name not in _TUNE_SCHEDULERS:
             raise ValueError(f"{name} takes no options. Write `scheduler: {name}`")
         for key in options.keys() & {"grace_period", "reduction_factor"}:
             least = 1 if key == "reduction_factor" else 0

@@ -7,11 +7,10 @@ from itertools import pairwise
 from ..._space.forks import fork_steps
 from ..._space.params.grid import count_trials
 from ..._space.space import Space
-from ..budget import count_front
+from ..budget import REDUCTION_FACTOR, count_front
 from ..confirmation import count_finalists, count_runs
 from .opening import opening_space
 from .rung_steps import halving_rungs, pruner_rungs
-from .rungs import ETA
 from .trust import promoted_share
 
 REPLACED_SHARE = 0.25
@@ -82,7 +81,7 @@ def plan_halving(space: Space) -> Plan:
     if len(space.objectives) > 1:
         finishers = max(finishers, count_front(trainings - confirmations, most_trials))
     rungs, trusted = halving_rungs(space), trusted_budget(space)
-    promoted = 1 / ETA if trusted is None else promoted_share([], trusted)
+    promoted = 1 / REDUCTION_FACTOR if trusted is None else promoted_share([], trusted)
 
     def trials_bought(entry: int) -> float:
         # The last proposal needs room to be finished.
@@ -95,7 +94,9 @@ def plan_halving(space: Space) -> Plan:
     # the rungs after it can narrow those down to one. What time buys is not known beforehand.
     wanted, entry = min(most_trials, _AMPLE_TRIALS), 0
     while not (budget.time or space.endless) and entry < len(rungs) - 2:
-        if trials_bought(entry + 1) < wanted or wanted >= ETA ** (len(rungs) - 1 - entry):
+        if trials_bought(entry + 1) < wanted or wanted >= REDUCTION_FACTOR ** (
+            len(rungs) - 1 - entry
+        ):
             break
         entry += 1
     trials = min(most_trials, trials_bought(entry))

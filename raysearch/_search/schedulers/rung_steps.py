@@ -3,7 +3,7 @@
 import math
 
 from ..._space.space import Space
-from .rungs import ETA
+from ..budget import REDUCTION_FACTOR
 
 _MOST_RUNGS = 5
 _RUNGS_WITHOUT_END = 8
@@ -21,7 +21,7 @@ def halving_rungs(space: Space) -> tuple[int, ...]:
     if not space.settings.search.early_stopping:
         return (steps,)
     if space.endless:
-        pauses = [every * ETA**power for power in range(_RUNGS_WITHOUT_END)]
+        pauses = [every * REDUCTION_FACTOR**power for power in range(_RUNGS_WITHOUT_END)]
     else:
         doubling = (every * 2**power for power in range(steps.bit_length()))
         pauses = [step for step in doubling if step == every or step <= steps / 2][-_MOST_RUNGS:]

@@ -13,10 +13,11 @@ from itertools import islice
 
 import numpy as np
 
+from ..budget import REDUCTION_FACTOR
 from .trust import COMPARED, count_probes, has_stalled, promoted_share
 
-ETA = 3
 _CREDIT_OF_GAIN, _MOST_CREDIT = 0.5, 0.1
+"""A score at a rung is credited with this share of its last gain, up to this share of itself."""
 
 _Place = tuple[float, int]
 """A loss and a trial's number, so that ties favour the earlier trial."""
@@ -103,7 +104,7 @@ class Rungs:
     def share(self, level: int) -> float:
         """Return the share of a rung's trials that are promoted."""
         if self._trainings is None:
-            return 1 / ETA
+            return 1 / REDUCTION_FACTOR
         if level not in self._shares:
             later = [
                 np.array([(self._standings[n].losses[level], x) for x, n in places[:COMPARED]])

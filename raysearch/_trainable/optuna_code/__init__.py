@@ -1,1 +1,1 @@
-"""Recognises and loads code that was written for Optuna."""
+"""Recognises and loads code that was written for Optuna. Start with `objectives.py`."""
