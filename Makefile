@@ -21,7 +21,7 @@ lint: install
 
 # The site has the layout of the repository, so the same links work in it and on a git host.
 # To read it with its search: python3 -m http.server --bind 127.0.0.1 --directory site
-MANUAL := $(wildcard README.md CHANGELOG.md CONTRIBUTING.md benchmarks/README.md)
+MANUAL := README.md CHANGELOG.md CONTRIBUTING.md benchmarks/README.md
 docs: install
 	rm -rf build/manual && mkdir -p build/manual
 	cp --recursive --parents $(MANUAL) docs build/manual

@@ -43,6 +43,8 @@ nav:
       - docs/how-to/draft-a-space.md
       - docs/how-to/tune-a-framework.md
       - docs/how-to/tune-a-hydra-project.md
+      - docs/how-to/tune-an-optuna-objective.md
+      - docs/how-to/run-a-wandb-sweep.md
       - docs/how-to/tune-a-gan.md
       - docs/how-to/tune-a-function.md
       - docs/how-to/tune-from-python.md
@@ -89,3 +91,4 @@ nav:
       - CHANGELOG.md
       - CONTRIBUTING.md
       - docs/architecture.md
+      - benchmarks/README.md
