@@ -78,10 +78,8 @@ class Spaces:
                 extras = {"or": leaf.otherwise, "default": default}
             elif isinstance(leaf, Choice):
                 branches = leaf.branches and {v: leaf.branches[v] for v in leaf.values}
-                block, extras = (
-                    {"choice": map_leaves(written, branches) or leaf.values},
-                    {"default": default},
-                )
+                block = {"choice": map_leaves(written, branches) or leaf.values}
+                extras = {"default": default}
             else:
                 return leaf
             return block | {key: value for key, value in extras.items() if value is not MISSING}
@@ -94,4 +92,5 @@ class Spaces:
         # An Optuna objective keeps its own distributions where there is no advice.
         own, tree = self._data.written_tree, self._data.tree
         named = own.keys() | {leaf.name for leaf, new in changes.items() if new is not leaf}
-        return keys | blocks | {"params": written({n: tree[n] for n in tree if n in named})}
+        params = map_leaves(written, {name: tree[name] for name in tree if name in named})
+        return keys | blocks | {"params": params}

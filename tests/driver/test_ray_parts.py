@@ -70,7 +70,7 @@ def test_a_worker_is_renamed_and_outlives_a_ray_that_has_no_such_name(monkeypatc
 
 def test_a_trials_files_travel_to_another_node_and_back(tmp_path, monkeypatch):
     monkeypatch.setattr(transfer, "ray", type("Store", (), {"put": bytes, "get": bytes}))
-    monkeypatch.setattr(transfer, "_CHUNK", 4)
+    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 4)
     segment = segment_of({}, 2, start=1, folder=tmp_path / "driver")
     (old := segment.files.stage()).write_text("the old weights")
     segment = segment_of({}, 2, start=1, folder=segment.folder, checkpoint=Checkpoint(old))

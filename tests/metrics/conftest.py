@@ -93,7 +93,7 @@ def trial(tmp_path, monkeypatch):
     """Makes trials whose readers never wait for time to pass, so that tests need not sleep."""
     monkeypatch.setattr(deciding, "LOGGER_DELAY_S", 0)
     monkeypatch.setattr(track, "TRAILING_S", 0)
-    monkeypatch.setattr("raysearch._worker.metrics.reader._THINKING_SHARE", float("inf"))
+    monkeypatch.setattr("raysearch._worker.metrics.reader._CHOOSING_SHARE", float("inf"))
     monkeypatch.setattr("raysearch._worker.metrics.sources.folders._SCAN_SHARE", float("inf"))
     made = []
 

@@ -289,7 +289,7 @@ def test_a_package_outside_counts_and_a_librarys_version_is_named(far, monkeypat
     (far / "deps/theirs-1.0.dist-info").rename(far / "deps/theirs-2.0.dist-info")
     write(far / "mine/__init__.py", text="A = 2")
     assert tune() == [2, 3]
-    assert "mine/__init__.py has changed." in caplog.text
+    assert "mine/__init__.py has changed, so 2 earlier trials" in caplog.text
     assert caplog.text.count("A library has changed: theirs was 1.0 and is now 2.0.") == 1
 
 

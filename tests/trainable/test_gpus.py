@@ -29,7 +29,7 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(monkeypatch, tmp_path, li
 
 def test_counting_for_a_program_imports_no_torch(monkeypatch, tmp_path):
     install_gpus(monkeypatch, tmp_path, [A100, V100])
-    code = "import sys; from raysearch._trainable import gpus; print(gpus.visible_count(), 'torch' in sys.modules)"
+    code = "import sys; from raysearch._base import gpus; print(gpus.visible_count(), 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2 False\n"
 
 
