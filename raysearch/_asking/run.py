@@ -113,7 +113,7 @@ def _follow(
                 printed.feed(piece, Moment())
             elif isinstance(piece, dict):
                 _take(piece, answer, folder)
-                error = piece["error"] if piece["kind"] == "raised" else error
+                error = error or (piece["error"] if piece["kind"] == "raised" else "")
                 if piece["kind"] == "asked_enough":
                     return
         _keep(answer, printed.read(ended=False))

@@ -150,6 +150,14 @@ class Observer:
             self.stream.tell(kind, **fields)
 
     @harmless
+    def tell_raised(self, error: BaseException, is_of_config: bool = False) -> None:
+        """Name the exception that ends the code. The last line printed is often only advice."""
+        text = "".join(traceback.format_exception_only(type(error), error))
+        if not str(error) and error.__traceback__:  # as that of a bare `assert`
+            text += f"in `{traceback.extract_tb(error.__traceback__)[-1].line}`"
+        self.stream.tell("raised", error=" ".join(text.split()), is_of_config=is_of_config)
+
+    @harmless
     def report(self, **fields: Any) -> None:
         """Stand still while the worker takes a report that the code has made itself."""
         self._describe_weights()
@@ -299,6 +307,8 @@ def absolute(path: Any, folder: int | None = None) -> str | None:
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _FILE_EVENTS and active:
         active.take_audit_event(event, args)
+    elif event == "sys.excepthook" and active:
+        active.tell_raised(args[2])
 
 
 def _keep_realpath_within_copy() -> None:

@@ -131,7 +131,8 @@ def test_five_folds_and_then_three_seeds_with_a_kill_in_each(kind):
             assert [rows[x]["dropped"] for x in (0, 1, 2, 4)] == [False, True, True, False]
     assert {run.state for run in after.confirmations} == {"complete"}
     extra_runs = 2 + (kind == "program")  # one for each kill, and one that asks for the flags
-    assert steps_logged() <= 2 * (len(after.trials) + len(after.confirmations) + extra_runs)
+    made = steps_logged()
+    assert made <= 2 * (len(after.trials) + len(after.confirmations) + extra_runs)
     assert "Cost: nothing" in confirm("--seeds", "3")
     assert drive(source="s.yml").to_dict() == after.to_dict()
     assert steps_logged() == made

@@ -76,6 +76,16 @@ def test_it_says_whether_steps_fits_the_programs_epochs(capfd, each, steps, verd
     assert (verdict in found["length"], found["model"], len(found["reports"])) == (True, "m", 2)
 
 
+@pytest.mark.parametrize("total", [4, 5])
+def test_epochs_that_count_from_zero_may_announce_their_last_or_their_number(capfd, total):
+    script = f"""for epoch in range(5):
+    open("m", "w").write(str(epoch))
+    print(f"Epoch {{epoch}}/{total} acc: {{epoch / 9}}")
+"""
+    assert run_check(load_space(program(script), ["steps=5"]), None, as_json=True) == 0
+    assert "for 5 epochs. That fits" in json.loads(capfd.readouterr().out)["length"]
+
+
 def test_a_program_has_a_terminal_with_no_input_and_stays_on_its_own_gpus(capfd, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     script = """import os, subprocess, sys

@@ -151,6 +151,19 @@ def test_a_training_is_ended_at_its_first_update_and_shows_its_loop(tmp_path_fac
     assert (space.metric, space.mode, space.steps) == ("Acc[2]", "max", 7)
 
 
+def test_a_variable_that_follows_its_argument_is_searched_and_not_its_scheduled_value():
+    space = drafted("""import sys, torch
+learning_rate = 0.01
+for word in sys.argv[1:]:
+    exec(word.removeprefix("--"))
+optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), learning_rate)
+lr = optimizer.param_groups[0]["lr"] = learning_rate / 100
+optimizer.step()
+print("val loss: 1")
+""")
+    assert space.defaults == {"learning_rate": 0.01}
+
+
 @pytest.mark.parametrize(
     ("name", "script", "message"),
     [
@@ -165,3 +178,28 @@ def test_bad_input(name, script, message):
     with pytest.raises(InputError, match=message):
         write_starter(name)
     assert not Path("train.yml").exists()
+
+
+def test_a_detector_that_uses_pycocotools_is_ranked_by_its_ap():
+    Path("pycocotools.py").write_text("COCOeval = None")
+    loop = """
+from pycocotools import COCOeval
+def evaluate(model):
+    model.eval()
+    print(f"class_error: {model()}")
+raise SystemExit("no GPU")
+"""
+    space = drafted(SCRIPT.rpartition("print(")[0] + loop, "photos")
+    assert (space.metric, space.mode) == ("AP", "max")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("assert 1 == 2", "AssertionError in `assert 1 == 2`"),
+        ("raise ValueError('too old\\n\\nSee the manual.')", "ValueError: too old See the manual"),
+    ],
+)
+def test_a_script_that_cannot_start_is_named_by_its_exception(line, said):
+    with pytest.raises(InputError, match=said):
+        drafted(line)

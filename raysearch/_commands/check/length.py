@@ -48,12 +48,18 @@ def judge_length(space: Space, epochs: Sequence[Epoch], made: int, ended: bool) 
     pace = f"It makes {rate:.3g} report{'s' * (rate != 1)} an epoch"
     if total is None:
         return Length(f"{pace}, so `steps` fits a run of {steps / rate:.3g} epochs.")
+    # Code that counts from 0 writes the first of five epochs as 0/5, or as 0/4.
+    may_be_one_more = epochs[0][0] == 0 and bool(epochs[-1][1])
+    if may_be_one_more and round((total + 1) * rate) == steps:
+        total += 1
     whole, seen = round(total * rate), f"{pace}, for {counted(round(total), 'epoch')}"
     if whole == steps:
         return Length(f"{seen}. That fits `steps`.")
     way_out = f"Write `steps: {whole}`"
     if is_given_steps:
         way_out += f", and give it the number {total:g} in place of ${{steps}}"
+    if may_be_one_more:
+        way_out += f". If its last epoch is number {total:g}, count one epoch more"
     size = "small" if whole > steps else "large"
     text = f"{seen}. So `steps`, which is {steps}, is too {size}. {way_out}."
     return Length(text, is_too_short=is_given_steps and whole > steps + grace_after(steps))

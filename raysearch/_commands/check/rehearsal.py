@@ -56,6 +56,10 @@ _ASSUMED_UPDATES = 1000
 _CHEAP_S = 10
 """A trial that has shown no model yet runs on to its end, if that takes no longer than this."""
 _TRACEBACK_BYTES = 2**16
+_FAILED_TO_RESUME = (
+    "It failed when it was resumed. Mend that in the code, or remove `resume` and "
+    "`search.forkable`: weak trials are then still stopped early."
+)
 
 
 class Rehearsal:
@@ -115,6 +119,8 @@ class Rehearsal:
         if self._space.settings.resume and isinstance(end, Paused):
             self.found.resume = f"It was paused at report {self._step}, and made no further one."
             end = self._run_on(runner, patience_s=float("inf"))
+            if isinstance(end, Failed):
+                self.found.resume = _FAILED_TO_RESUME
         shown = len(self.found.reports)
         while (
             self._space.kind.has_own_loop

@@ -59,6 +59,11 @@ class Code:
         nodes = (node for module in self._modules.values() for node in ast.walk(module))
         return any(isinstance(node, ast.keyword) and node.arg in names for node in nodes)
 
+    def imports(self, name: str) -> bool:
+        """Whether a module has imported the name. A function may never do so."""
+        nodes = (node for module in self._modules.values() for node in _own_nodes(module))
+        return any(isinstance(node, ast.alias) and node.name == name for node in nodes)
+
     def names_in_outer_loop(self) -> set[str]:
         """Returns the names that say how often the outermost loop runs."""
         loop = self.loops[0] if len(self.loops) > 1 else None

@@ -39,11 +39,13 @@ class Draft:
 
     def _sound(self, metric: Metric | None) -> Metric | None:
         """Networks that train against each other have losses that say nothing of their quality."""
-        if not metric or metric.is_held_out or metric.is_seen:
+        if not metric or metric.says_held_out or metric.is_seen:
             return metric
         is_loss = names.kind_of_metric(metric.name) == "loss"
-        is_adversarial = self._survey.answer.optimizer_count > 1
-        return None if not metric.is_shown or (is_loss and is_adversarial) else metric
+        may_be_adversarial = self._survey.answer.optimizer_count != 1
+        if is_loss and may_be_adversarial:
+            return None
+        return metric if metric.is_shown or metric.is_held_out else None
 
     def _add_searched(self) -> None:
         survey, metric = self._survey, self._metric

@@ -42,6 +42,11 @@ class Metric:
         return f"{self.role_word} {self.name}{self.ordinal}".strip()
 
     @property
+    def says_held_out(self) -> bool:
+        """Whether its own words say so, and not only the function that it stands in."""
+        return role_of([self.role_word.lower(), self.name.lower()]) in ("val", "test")
+
+    @property
     def is_held_out(self) -> bool:
         return self.role in ("val", "test")
 
@@ -55,7 +60,7 @@ def choose_metric(survey: Survey, found: Found, code: Code) -> Metric | None:
         if (metric := _metric_of(field))
     ]
     has_reported = bool(answer.has_ended or answer.has_trained) and not answer.calls
-    labels = [] if has_reported and answer.has_ended else [*_labels(code), *_named(found, code)]
+    labels = [] if has_reported and answer.has_ended else [*_named(found, code), *_labels(code)]
     if not (candidates := (seen if has_reported else []) + labels):
         return Metric(name=RETURNED, is_seen=True) if RETURNED in answer.returned else None
     best = max(candidates, key=lambda metric: _merit(metric, code))
@@ -133,6 +138,8 @@ def _named(found: Found, code: Code) -> Iterator[Metric]:
             yield Metric(name=blocks[-1], role=role_of(blocks))
         elif key == "eval_strategy":  # Hugging Face's Trainer
             yield Metric(name="eval_loss", role="val")
+    if code.imports("COCOeval"):  # pycocotools prints a summary
+        yield Metric(name="AP", role="val")
     if code.has_keyword("validation_data", "validation_split"):  # Keras
         names = [text.text for text in code.texts if text.text in ("accuracy", "acc")]
         yield Metric(name=f"val_{[*names, 'loss'][0]}", role="val")

@@ -121,10 +121,11 @@ def _best_file(survey: Survey) -> Found | None:
 def _in_code(survey: Survey) -> list[Setting]:
     """With no parser that we know, a variable may still follow `--name=value`. That is tried."""
     numbers = _of_config(survey.answer.numbers)
+    # The first to be defined is taken. A later one, such as a scheduled rate, derives from it.
     tried = {
         key: setting
         for key, names in (("weight_decay", WEIGHT_DECAY), ("lr", RATE))
-        for setting in numbers
+        for setting in reversed(numbers)
         if names.fullmatch(last_part(setting.name)) and setting.value
         if is_applied(setting.value, key, survey)
     }

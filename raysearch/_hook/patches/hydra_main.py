@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,10 +49,9 @@ def _observed(run: Any, observer: Observer, on_config: Callable[[Any], None] | N
         try:
             return run(*call.args, **call.kwargs)
         except Exception as error:
-            # Hydra prints advice of its own after the exception, which would be the last line.
-            text = " ".join("".join(traceback.format_exception_only(type(error), error)).split())
+            # Hydra catches it, so Python never tells of it.
             is_of_config = type(error).__module__ == "hydra.errors" and not has_begun
-            observer.tell("raised", error=text, is_of_config=is_of_config)
+            observer.tell_raised(error, is_of_config)
             raise
 
     return observed

@@ -97,8 +97,8 @@ class Command:
             return self._own_report(piece)
         if piece["kind"] == "returned" and piece["values"]:
             self.returned = Reading(piece["values"], at=clock.now)
-        elif piece["kind"] == "raised":
-            self._exception = piece["error"]
+        elif piece["kind"] == "raised":  # a launcher's own exception follows that of its child
+            self._exception = self._exception or piece["error"]
         return self._read(self._text.from_event(piece, clock.now))
 
     def _read(self, printed: list[tuple[str, Moment]]) -> list[Reading]:
