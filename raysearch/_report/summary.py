@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
 from .._study.trial import TrialRecord
 from .data import ReportData
@@ -38,16 +40,20 @@ def count_savings(data: ReportData) -> Savings:
         r for r in records if r.state in ("pruned", "paused") and r.inherited < r.step == r.target
     ]
 
-    def seconds(record: TrialRecord) -> float:
-        return sum(report.seconds for report in record.reports)
-
+    usual = [pace for record in records for pace in _paces(record)] or [0.0]
     return Savings(
         stopped=len(stopped),
         spent_trainings=sum(max(0, record.step - record.inherited) for record in records) / steps,
-        spent_s=sum(map(seconds, records)),
+        spent_s=sum(report.seconds for record in records for report in record.reports),
         saved_trainings=sum(steps - record.step for record in stopped) / steps,
-        saved_s=sum(seconds(r) * (steps - r.step) / (r.step - r.inherited) for r in stopped),
+        saved_s=sum(median(_paces(r) or usual) * (steps - r.step) for r in stopped),
     )
+
+
+def _paces(record: TrialRecord) -> list[float]:
+    """List the seconds of a step in each report but the first, which includes the code's start."""
+    own = (pair for pair in pairwise(record.reports) if pair[0].step > record.inherited)
+    return [after.seconds / (after.step - before.step) for before, after in own]
 
 
 def group_failures(data: ReportData) -> list[Failure]:

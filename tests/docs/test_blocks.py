@@ -18,7 +18,7 @@ from raysearch._space.settings import Settings
 from raysearch._space.yaml.document import parse
 from support import ROOT, drive
 
-TUTORIAL = "docs/tutorial.md"  # tests/real_ray/test_tutorial.py runs it
+TUTORIAL = "docs/tutorial.md"  # test_tutorial.py runs it
 AROUND_A_PART = {
     "command": "[python, train.py]",
     "resume": "[--resume]",

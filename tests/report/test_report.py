@@ -9,6 +9,7 @@ import sys
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -112,6 +113,16 @@ def test_savings_count_the_steps_that_stopped_trials_did_not_make(study):
     )
     assert savings.stopped == len(pruned) > 0
     assert savings.saved_trainings == pytest.approx(sum(1 - t.steps / 3 for t in pruned))
+
+
+def test_the_time_saved_leaves_out_the_start_of_the_code(study):
+    def timed(record):
+        reports = (replace(r, seconds=100 if r.step == 1 else 2) for r in record.reports)
+        return replace(record, reports=tuple(reports))
+
+    data = ReportData.read(study.path)
+    savings = count_savings(SimpleNamespace(study=data.study, records=[*map(timed, data.records)]))
+    assert savings.saved_s == pytest.approx(2 * 3 * savings.saved_trainings)
 
 
 def test_csv_keeps_a_formula_as_text(study):

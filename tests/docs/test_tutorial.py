@@ -1,4 +1,4 @@
-"""The tutorial's commands and its Python, in their order, on a shorter study."""
+"""The tutorial's commands and its Python, in their order, on a shorter study with no Ray."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from raysearch._commands.check.findings import JSON_KEYS, Findings
 from raysearch._commands.cli import app
 from raysearch._driver.local import LocalBackend
 from raysearch._space.loading import load_space
-from support import ROOT, cli
+from support import ROOT
 
 SHORTER = {
     "tune": ["budget.trials=1", "resources.max_concurrent=1"],
@@ -27,12 +27,7 @@ SHORTER = {
 
 
 def run(words):
-    """Run a command, and return its output. Only `tune` gets a process and a Ray of its own."""
     words = [*words, *SHORTER.get(words[0], ())]
-    if words[0] == "tune":
-        result = cli(*words)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
     result = CliRunner().invoke(app, words, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
@@ -63,7 +58,7 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
             output += (os.chdir(*words) or "") if program == "cd" else run(words)
         if block.language == "python":
             exec(block.text, {})
-            output = capsys.readouterr().out
+            output = printed = capsys.readouterr().out
         elif block.language == "py":
             assert textwrap.indent(block.text, "    ") in Path("train.py").read_text()
         elif block.language == "yaml":
@@ -75,7 +70,7 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
 
     study = raysearch.load()
     assert [run.state for run in study.confirmations] == ["complete", "complete"]
-    assert float(re.findall(r"accuracy: (\S+)", output)[0]) == pytest.approx(
+    assert float(re.findall(r"accuracy: (\S+)", printed)[0]) == pytest.approx(
         study.best.score, abs=1e-4
     )
     reference = (ROOT / "docs" / "reference" / "json.md").read_text()
