@@ -1,9 +1,11 @@
 """What each released format stored must open, resume and export. See make_fixture.py."""
 
 import json
+import os
 import pickle
 import shutil
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import optuna
@@ -31,11 +33,23 @@ def formats(*numbers):
     return pytest.mark.parametrize("_unpacked", numbers, indirect=True)
 
 
-@pytest.fixture(autouse=True, params=RELEASED)
-def _unpacked(request, tmp_path, monkeypatch):
-    for file in Path(__file__).parent.glob(f"{request.param}*.tar.xz"):
+@cache
+def unpack(number, under):
+    for file in Path(__file__).parent.glob(f"{number}*.tar.xz"):
         with tarfile.open(file) as archive:
-            archive.extractall(tmp_path, filter="data")
+            archive.extractall(under / f"format-{number}", filter="data")
+    return under / f"format-{number}"
+
+
+def copy_or_link(source, target):
+    """Weights are large, and are never changed in place."""
+    (os.link if source.endswith(".safetensors") else shutil.copy2)(source, target)
+
+
+@pytest.fixture(autouse=True, params=RELEASED)
+def _unpacked(request, tmp_path, tmp_path_factory, monkeypatch):
+    original = unpack(request.param, tmp_path_factory.getbasetemp())
+    shutil.copytree(original, tmp_path, True, copy_function=copy_or_link, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 
 

@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
@@ -36,7 +36,8 @@ class FreshModules:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Within the block, these take the place of any that the process had loaded."""
-        hidden = _take_out(lambda name, file: self._folder.covers(Path(file)))
+        roots = tuple(f"{root}/" for root in self._folder.project.roots)
+        hidden = _take_out(n for n, m in [*sys.modules.items()] if _file_of(m).startswith(roots))
         loaded, path = set(sys.modules), list(sys.path)
         sys.modules.update(self._modules)
         sys.path[:] = self._path
@@ -45,7 +46,7 @@ class FreshModules:
             yield
         finally:
             undo()
-            self._modules = _take_out(lambda name, file: name not in loaded)
+            self._modules = _take_out(sys.modules.keys() - loaded)
             new = sys.modules.keys() - loaded
             self._compiled += [n for n in new if self._folder.holds(_file_of(sys.modules[n]))]
             sys.modules.update(hidden)
@@ -99,15 +100,14 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> Iterator[N
         cancel()
 
 
-def _take_out(chosen: Callable[[str, str], bool]) -> dict[str, ModuleType]:
-    """Removes the chosen ones of the user's modules. Compiled code cannot be loaded twice."""
-    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
-    kept = {_top(name) for name, file in files.items() if file.endswith(_COMPILED)}.union(_OURS)
-    return {
-        name: sys.modules.pop(name)
-        for name, file in files.items()
-        if file and _top(name) not in kept and chosen(name, file) and not is_library(file)
-    }
+def _take_out(names: Iterable[str]) -> dict[str, ModuleType]:
+    """Removes the user's modules among these. Compiled code cannot be loaded twice, so it stays."""
+    files = {name: _file_of(sys.modules[name]) for name in names if _top(name) not in _OURS}
+    own = [name for name, file in files.items() if file and not is_library(file)]
+    packages = {*map(_top, own)}
+    members = [(n, module) for n, module in [*sys.modules.items()] if _top(n) in packages]
+    compiled = {_top(name) for name, module in members if _file_of(module).endswith(_COMPILED)}
+    return {name: sys.modules.pop(name) for name in own if _top(name) not in compiled}
 
 
 def _file_of(module: ModuleType) -> str:
