@@ -27,6 +27,11 @@ def test_the_best_third_is_promoted_and_ties_favour_the_earlier():
     assert rungs_of(paused((2,), (1, 1), (1,))).promote(math.inf) is None
 
 
+def test_a_trial_that_cannot_wait_is_not_stopped_for_a_tie():
+    trials = rungs_of(paused(*[(1,)] * 8, (2,)))
+    assert [trials.is_promoted(number) for number in range(9)] == [True] * 8 + [False]
+
+
 def test_higher_rungs_come_first_and_only_what_can_be_finished_is_promoted():
     trials = rungs_of(paused((0,), (1, 5), (1, 4), (1, 6)))
     assert trials.promote(math.inf) == trials.promote(60) == Advance(2, 90)

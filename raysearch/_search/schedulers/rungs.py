@@ -139,10 +139,14 @@ class Rungs:
         return None
 
     def is_promoted(self, number: int) -> bool:
-        """Return whether it is in the best share of its rung, or behind the defaults alone."""
+        """Return whether it is in the best share of its rung, or if only the baseline beats it.
+
+        A tie does not count against it. Were all trials at chance at the first rung, only the
+        earliest would ever go on.
+        """
         losses = self._standings[number].losses
         reached, share = self._reached[len(losses) - 1], self.share(len(losses) - 1)
-        ahead = bisect_left(reached, (losses[-1], number))
+        ahead = bisect_left(reached, (losses[-1], -1))
         ahead_are_defaults = ahead == 1 and self._standings[reached[0][1]].baseline
         return ahead < round(share * len(reached), 9) or ahead_are_defaults
 
