@@ -18,6 +18,7 @@ import pytest
 
 import raysearch
 from raysearch._space.loading import load_space
+from raysearch._study.results.study import read_study
 from support import RAYSEARCH, TOY, assert_unbroken, wait_for
 from two_machines import HEAD, OTHER, Network
 
@@ -29,11 +30,11 @@ SlurmctldHost={host}({address})
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 SlurmctldLogFile={folder}/slurmctld.log
-SlurmdLogFile={folder}/slurmd.log
+SlurmdLogFile={folder}/slurmd-%n.log
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -181,7 +182,7 @@ def write_toy(folder, pause):
 
 def assert_as_without_slurm(study, folder, *settings):
     shutil.copy(TOY / "line.py", folder)
-    assert_unbroken(study, load_space(folder / "line.yml", settings))
+    assert_unbroken(read_study(study.path), load_space(folder / "line.yml", settings))
 
 
 def test_a_study_loses_nothing_when_one_job_is_cancelled_and_one_times_out(slurm, tmp_path):
