@@ -189,3 +189,10 @@ def test_an_objective_repeats_the_earlier_winner_and_searches_near_it():
     first, second = drive(source=space("objective", 2, learn_from="runs.csv")).trials
     assert first.params == {"x": 0.2}
     assert math.isclose(second.params["x"], 0.2, abs_tol=0.1)
+
+
+def test_rows_with_a_score_and_an_unknown_state_are_named(caplog):
+    Path("runs.csv").write_text("x,acc,state\n0.5,1,COMPLETE\n0.2,2,Done\n0.3,,FAIL\n")
+    given = space("train", learn_from="runs.csv")
+    assert len(read_earlier(given, StudyFolder(Path("out")), notify=True)) == 1
+    assert "their state is not finished: 1 'done'." in caplog.text

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +17,8 @@ from ..._space.params.tree import Choice, Range, searched
 from ..._space.space import Space
 from .runs import ForeignRun, Unusable
 
+log = logging.getLogger("raysearch")
+
 _OF_A_PARAMETER = re.compile(r"^(params[._]|config[./])", re.IGNORECASE)
 """The prefixes that those tools give to a parameter's column."""
 _SCORES = ("value", "values_0", "score")
@@ -24,12 +28,14 @@ _BLANKS = ("", "-", "n/a", "na")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def read_table(file: str, space: Space) -> list[ForeignRun]:
+def read_table(file: str, space: Space, notify: bool = False) -> list[ForeignRun]:
+    """With `notify`, a warning names the states whose rows are left out though they have scores."""
     delimiter, header, rows = _rows(read_text(file), space.metric)
     score = _score_column(header, space.metric)
     assert score is not None
     state = _column(header, ["state", "status"])
     parameters, runs = _parameter_columns(header, space, {score, state}), []
+    left_out = Counter[str]()
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise Unusable(
@@ -39,7 +45,10 @@ def read_table(file: str, space: Space) -> list[ForeignRun]:
         cells += [""] * len(header)
         ended = _FINISHED[0] if state is None else cells[state].lower().removeprefix("trialstate.")
         has_score = ended in _FINISHED and cells[score].lower() not in _BLANKS
-        if cells[: len(header)] == header or not (has_score or ended == _PRUNED):
+        if cells[: len(header)] == header:
+            continue
+        if not (has_score or ended == _PRUNED):
+            left_out[ended] += cells[score].lower() not in _BLANKS
             continue
         values = {
             name: _value(cells[column], leaf, delimiter, f"{name} in line {line}")
@@ -50,6 +59,9 @@ def read_table(file: str, space: Space) -> list[ForeignRun]:
         runs.append(
             ForeignRun(values, _number(cells[score], delimiter, where) if has_score else None)
         )
+    if notify and +left_out:
+        counts = ", ".join(f"{count} '{name}'" for name, count in (+left_out).items())
+        log.warning("Runs in %s are left out, since their state is not finished: %s.", file, counts)
     return runs
 
 

@@ -29,7 +29,7 @@ def read_earlier(space: Space, own: StudyFolder, notify: bool = False) -> list[E
             return _read_ours(space, StudyFolder(Path(place)), own, notify)
         if is_storage(place):
             return as_evidence(read_storage(place, study_name, space), space)
-        return as_evidence(read_table(place, space), space)
+        return as_evidence(read_table(place, space, notify), space)
     except Unusable as reason:
         raise InputError(f"search.learn_from: {name} {reason}") from reason.__cause__
     except OSError as error:
