@@ -128,10 +128,9 @@ class Slurm(Network):
         return self.log.read_text()
 
     def job_at(self, mark):
-        """Return the latest job in which a trial has left this mark."""
-        return max(
-            (f.name.rpartition("-")[2] for f in self.scratch.glob(f"at-{mark}-in-*")), default=0
-        )
+        """Return the job in which a trial has last left this mark."""
+        marks = sorted(self.scratch.glob(f"at-{mark}-in-*"), key=lambda f: f.stat().st_mtime_ns)
+        return marks[-1].name.rpartition("-")[2] if marks else None
 
     def times_made(self, steps):
         marks = (self.scratch.glob(f"at-{step}-in-*") for step in range(steps))
@@ -210,7 +209,7 @@ def test_a_study_loses_nothing_when_one_job_is_cancelled_and_one_times_out(slurm
     assert all(trial.checkpoint.is_file() for trial in study.trials)
     # The last reports were at step 8. Every step was made in a job, and none before it twice.
     assert slurm.times_made(steps=18) == [4] * 8 + [6] * 2 + [4] * 8
-    assert_as_without_slurm(study, tmp_path)
+    assert_as_without_slurm(study, tmp_path, *settings)
 
 
 def test_a_trial_saves_between_two_reports_when_its_jobs_time_is_nearly_up(slurm, tmp_path):
