@@ -32,7 +32,8 @@ def read_sweep_value(text: str) -> Any:
         step = [] if len(plain) > 2 or "step" in named else ["1"]
         return stepped(*_numbers([*start, *plain, *step], named, "start", "stop", "step"))
     if name == "tag" and (plain or "sweep" in named):
-        *tags, sweep = [*plain, *named.values()]
+        values = [*plain, *named.values()]
+        tags, sweep = values[:-1], values[-1]
         return _on_log_scale(read_sweep_value(sweep), "log" in map(_element, tags))
     if name in ("sort", "shuffle") and plain:
         return read_sweep_value(",".join(plain))
