@@ -48,6 +48,7 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         "raysearch._ray.backend.ray_backend", lambda space, job, *_: closing(LocalBackend(job))
     )
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.syspath_prepend(tmp_path / "tutorial")
     monkeypatch.delitem(sys.modules, "train", raising=False)
     blocks = blocks_of(ROOT / "docs" / "tutorial.md")

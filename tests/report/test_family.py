@@ -99,7 +99,9 @@ def test_on_a_phone_a_finger_scrolls_over_the_charts_and_a_link_reaches_the_tabl
         touch = context.new_cdp_session(phone)
         for selector in ("#curves-0", "#parallel-0"):
             box, before = drawn(phone, selector).bounding_box(), phone.evaluate("scrollY")
-            for kind, up in (("Start", 0), *(("Move", 20 * n) for n in range(1, 6)), ("End", None)):
+            moves = [("Move", 20 * n) for n in range(1, 6)]
+            # After a touchEnd the page would glide on, and undo the scripted click below.
+            for kind, up in (("Start", 0), *moves, ("Cancel", None)):
                 points = [] if up is None else [{"x": 200, "y": box["y"] + 200 - up}]
                 touch.send(
                     "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points}
