@@ -141,6 +141,11 @@ def _rungs(space: Space, plan: Plan) -> str:
         )
     if space.scheduler != "halving":
         return f"The scheduler may stop a trial at {_steps(plan.pauses)}{judged}."
+    if space.kind is CodeKind.PROGRAM and not space.settings.resume:
+        return (
+            f"{trials}. The best are promoted at {_steps(plan.pauses)}. With no `resume`, a trial "
+            "cannot wait there for rivals, so more of them go on, and the budget may buy far fewer."
+        )
     leaders = f"{plan.finishers} leaders reach" if plan.finishers > 1 else "leader reaches"
     return (
         f"{trials}. The best are promoted at {_steps(plan.pauses)}{judged}, and more of them if "

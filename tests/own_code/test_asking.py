@@ -132,6 +132,13 @@ def test_a_space_that_searches_nothing_says_so(capsys):
     assert "in order" not in printed
 
 
+@pytest.mark.parametrize("resume", [{}, {"resume": "--resume ${checkpoint}"}])
+def test_the_plan_says_that_a_program_with_no_resume_gets_fewer_trials(resume, capsys):
+    space = {"command": "echo loss 1", "steps": 10, "params": {"x": {"uniform": [0, 1]}}, **resume}
+    dry_run(load_space(space), None, None)
+    assert ("may buy far fewer" in " ".join("".join(capsys.readouterr()).split())) == (not resume)
+
+
 def test_a_parameter_follows_another_and_the_report_shows_the_real_command():
     script = f"""{PARSER}p.add_argument("--width")
 p.add_argument("--head-width")

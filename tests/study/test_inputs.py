@@ -379,6 +379,13 @@ def test_check_names_the_inputs(capsys):
     assert inputs == ["db", "images", "scans/val.txt", "train.py"]
 
 
+def test_check_prints_a_folder_and_not_also_its_files(capsys):
+    write("images/0.txt", "images/1.txt")
+    program("print('loss:', read('images/0.txt'))", inputs="images")
+    run_check(load_space("space.yml"), None, as_json=False)
+    assert "Inputs images, train.py Length" in " ".join(capsys.readouterr().out.split())
+
+
 def test_an_input_that_does_not_exist_is_refused():
     function("return x", inputs=["dtaa"])
     with pytest.raises(raysearch.InputError, match=r"inputs: there is no file or folder .*dtaa"):

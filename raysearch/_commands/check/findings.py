@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from ..._base.console import number, say
@@ -79,7 +80,8 @@ class Findings:
         values = [number(report.get(metric)) for report in self.reports]
         params = flatten(self.params or {})
         beside = [name for name in self.model_files if name != self.model]
-        inputs = sorted(inputs_of(self.read, space), key=lambda name: name.endswith(".py"))
+        inputs = _outermost(inputs_of(self.read, space))
+        inputs.sort(key=lambda name: name.endswith(".py"))
         rows = {
             "Parameters": "  ".join(f"{name}={number(value)}" for name, value in params.items()),
             "Command": self.command,
@@ -104,6 +106,12 @@ class Findings:
     def _others(self, metric: str) -> dict[str, float]:
         last = self.reports[-1] if self.reports else {}
         return {name: value for name, value in last.items() if name != metric}
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    """Leave out the paths that lie in a folder which is itself listed."""
+    listed = set(map(PurePath, paths))
+    return [path for path in paths if listed.isdisjoint(PurePath(path).parents)]
 
 
 def _listed(items: list[str]) -> str:

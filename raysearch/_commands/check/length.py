@@ -42,7 +42,8 @@ def judge_length(space: Space, epochs: Sequence[Epoch], made: int, ended: bool) 
     if rate is None and (in_first := sum(epoch[0] == epochs[0][0] for epoch in epochs)) > 2:
         rate = in_first  # it was stopped before its second epoch was over
     if rate is None:
-        return Length(f"It names no epochs, so make sure that it makes {counted(steps, 'report')}.")
+        reports = counted(steps, "report")
+        return Length(f"Its reports name no epochs, so make sure that a full run makes {reports}.")
     is_given_steps = "steps" in macros_in([settings.command, settings.params])
     total = epochs[-1][1] or (steps if is_given_steps and rate >= 1 else None)
     pace = f"It makes {rate:.3g} report{'s' * (rate != 1)} an epoch"
