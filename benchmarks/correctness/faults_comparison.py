@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 
 from raysearch import Study
 from raysearch._driver.jobs import job_for
+from raysearch._search.schedulers.plan import plan_search
 from raysearch._space.loading import load_space
 from raysearch._study.results.study import StudyResults, read_study
 from raysearch._study.trial import Report
@@ -52,7 +53,10 @@ def _about_study(
 ) -> Iterator[tuple[Any, str]]:
     records, runs = study.records, client.search_runs(["1"])
     spent = sum(record.step - record.inherited for record in records) / part.steps
-    yield TRAININGS - 1 < spent <= TRAININGS, f"it spent {spent} trainings of {TRAININGS}"
+    # What was set aside for a finalist stays unspent if too few trials are complete.
+    unused = plan_search(load_space(part.space)).confirmations - len(study.confirmations)
+    is_spent = TRAININGS - unused - 1 < spent <= TRAININGS
+    yield is_spent, f"it spent {spent} trainings of {TRAININGS}"
     yield study.to_dict()["verdict"], "there is no verdict"
     yield all(t.state.is_finished() for t in Study(study).to_optuna().trials), "running in Optuna"
     yield len(runs) == 1 + len(records), f"{len(runs)} runs in MLflow"

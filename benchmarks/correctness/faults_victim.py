@@ -137,7 +137,12 @@ class Victim:
         }
 
     def _running(self) -> set[tuple[str, int]]:
-        return {(each.name, each.step) for each in self._part.records() if each.state == "running"}
+        """Include the trials that wait to resume, since the next free worker takes one at once."""
+        return {
+            (each.name, each.step)
+            for each in self._part.records()
+            if each.state == "running" or (each.state == "paused" and each.step < each.target)
+        }
 
     def _record_size(self) -> int:
         return sum(path.stat().st_size for path in self._part.study.glob("trials/*/record.jsonl"))
