@@ -28,8 +28,12 @@ TUNE_SETTINGS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # every slot is placed at once
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
 }
-# The watcher would be one more process for every slot, and we do not listen to it.
-_LEAN_TRAIN = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+_LEAN_TRAIN = {
+    # The watcher would be one more process for every slot, and we do not listen to it.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Ray would also log each `print`, and so put the line into the trial's output twice.
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+}
 
 
 class Slot(tune.Trainable):

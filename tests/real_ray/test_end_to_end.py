@@ -210,6 +210,17 @@ def test_the_output_is_plain_and_ours(run):
     )
 
 
+def test_what_a_class_prints_is_in_its_trials_output_once(run):
+    """A trial that was resumed, or judged by its averaged weights, has evaluated more often."""
+    lines_a_report = [
+        (run.path / "trials" / trial.name / "output.txt").read_text().count("evaluating")
+        / len(trial.reports)
+        for trial in read_study(run.path).records
+        if trial.parent is None and trial.reports
+    ]
+    assert 1 <= min(lines_a_report) < 2
+
+
 def test_show_json(run):
     shown = json.loads(cli("show", "--json", cwd=run.folder).stdout)
     assert (shown["metric"], shown["mode"], shown["best"]) == ("loss", "min", run.study.best.number)
