@@ -119,6 +119,7 @@ def measure(repeats: int, trials: int, manual_trials: int, beside: str) -> dict[
         "its script, for as many epochs": [f"{example}/train.py", "--epochs=2"],
     }
     with tempfile.TemporaryDirectory() as scratch:
+        others["its script, for as many epochs"].append(f"--out={scratch}")
         versions = {"now": None, beside: unpack_release(beside, Path(scratch))}
         for _ in range(repeats):
             for kind in SPACES:

@@ -402,9 +402,12 @@ def test_the_graph_is_given_up_in_one_line_and_the_weights_are_the_plain_ones(ki
     assert reason in notice
 
 
-def test_a_callback_of_the_garbage_collector_is_no_part_of_the_update(device):
+@pytest.mark.parametrize("collects", [False, True])
+def test_a_callback_of_the_garbage_collector_is_no_part_of_the_update(collects, device):
     class Littering(Model):
         def factor(self):
+            if collects:
+                gc.collect(0)
             return float(bool([[] for _ in range(2 * gc.get_threshold()[0])]))
 
     def count(phase, info):

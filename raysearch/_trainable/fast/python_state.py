@@ -4,6 +4,7 @@ import gc
 import pickle
 import random
 import sys
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -43,23 +44,20 @@ class Names:
         calls: dict[tuple[CodeType, type], dict[str, Any]] = {}
 
         def note(frame: FrameType, event: str, _: Any) -> None:
-            if event == "call":
+            # The garbage collector runs callbacks and finalizers, which are no part of the update.
+            if event == "call" and threading.get_ident() not in collectors:
                 calls[frame.f_code, type(frame.f_locals.get("self"))] = frame.f_globals
 
         profiler: Any = sys.getprofile()
-        # The garbage collector runs callbacks and finalizers, which are no part of the update.
-        collects_garbage = gc.isenabled()
-        gc.disable()
-        sys.setprofile(note)
-        try:
-            yield
-        finally:
-            if collects_garbage:
-                gc.enable()
-            if hasattr(profiler, "enable"):  # cProfile
-                profiler.enable()
-            else:
-                sys.setprofile(profiler)
+        with _threads_that_collect_garbage() as collectors:
+            sys.setprofile(note)
+            try:
+                yield
+            finally:
+                if hasattr(profiler, "enable"):  # cProfile
+                    profiler.enable()
+                else:
+                    sys.setprofile(profiler)
         for (code, owner), namespace in calls.items():
             names = set(code.co_names)
             if names & _BY_TEXT:
@@ -199,6 +197,26 @@ def host_generators(device: torch.device) -> dict[str, Any]:
     if device.type != "cpu":
         states["torch's CPU generator"] = torch.get_rng_state().tolist()
     return states
+
+
+@contextmanager
+def _threads_that_collect_garbage() -> Iterator[set[int]]:
+    """Yield a set that holds a thread from the first callback of a collection to the last."""
+    threads: set[int] = set()
+
+    def first(phase: str, _: Any) -> None:
+        threads.add(threading.get_ident())
+
+    def last(phase: str, _: Any) -> None:
+        if phase == "stop":
+            threads.discard(threading.get_ident())
+
+    gc.callbacks[:] = [first, *gc.callbacks, last]
+    try:
+        yield threads
+    finally:
+        gc.callbacks.remove(first)
+        gc.callbacks.remove(last)
 
 
 def _is_framework(module: str | None) -> bool:
