@@ -112,14 +112,14 @@ def unpack_release(commit: str, folder: Path) -> Path:
 def measure(repeats: int, trials: int, manual_trials: int, beside: str) -> dict[str, float]:
     times: dict[str, list[float]] = {}
     example = ROOT / "examples" / "command"
-    others = {
-        "four trials, a plain Tuner": ["-c", "import overhead; overhead.plain_tuner()"],
-        "raysearch --help": ["-m", "raysearch", "--help"],
-        "raysearch check on examples/command": ["-m", "raysearch", "check", f"{example}/space.yml"],
-        "its script, for as many epochs": [f"{example}/train.py", "--epochs=2"],
-    }
+    space, script = f"{example}/space.yml", f"{example}/train.py"
     with tempfile.TemporaryDirectory() as scratch:
-        others["its script, for as many epochs"].append(f"--out={scratch}")
+        others = {
+            "four trials, a plain Tuner": ["-c", "import overhead; overhead.plain_tuner()"],
+            "raysearch --help": ["-m", "raysearch", "--help"],
+            "raysearch check on examples/command": ["-m", "raysearch", "check", space],
+            "its script, for as many epochs": [script, "--epochs=2", f"--out={scratch}"],
+        }
         versions = {"now": None, beside: unpack_release(beside, Path(scratch))}
         for _ in range(repeats):
             for kind in SPACES:

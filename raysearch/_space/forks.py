@@ -7,7 +7,6 @@ from typing import Any
 from .._base.errors import suggest
 from .._base.nested import dig, dotted, within
 from .._trainable.schedule import Schedule
-from .code_kind import CodeKind
 from .models import types_at
 from .params.tree import Choice, Range, searched
 from .space import Space
@@ -84,7 +83,7 @@ def why_not(space: Space, scheduler: str) -> str | None:
         return "it has no rungs to measure patience by. Remove budget.patience"
     if scheduler not in FORKING:
         return None
-    if space.kind is CodeKind.PROGRAM and not settings.resume:
+    if space.lacks_resume:
         return "a program is forked only if it can resume. Give the words for that in `resume`"
     if not varied_by_forks(space):
         key = "search.forkable" if space.kind.has_own_loop else "the class's `forkable`"
@@ -121,7 +120,7 @@ def _is_forkable_schedule(space: Space, path: tuple[Any, ...]) -> bool:
 
 def _check_forkable(document: Document, space: Space) -> None:
     at, given = ("search", "forkable"), space.settings.search.forkable or ()
-    if given and space.kind is CodeKind.PROGRAM and not space.settings.resume:
+    if given and space.lacks_resume:
         raise document.error(
             at, 'a fork starts from a checkpoint. Add, say, resume: [--resume, "${checkpoint}"].'
         )

@@ -17,7 +17,6 @@ from .._trainable.spec import OptunaObjective, OwnLoop, spec_for
 from .._trainable.trainable import Trainable
 from .._trainable.user_code import find_spec, find_trainable, in_file
 from .checks import check_links, check_ranges, find_defaults
-from .code_kind import CodeKind
 from .conflicts import refuse_conflicts
 from .foreign.earlier_runs import absolute_source
 from .foreign.hydra_sweeper import is_sweeper_config, read_sweeper_config
@@ -150,7 +149,7 @@ def _with_recipe(document: Document, space: Space, updates: int | None) -> Space
         )
     if space.endless:
         raise document.error(("recipe",), "its stages are shares of `steps`. Add that key.")
-    if space.kind is CodeKind.PROGRAM and not space.settings.resume:
+    if space.lacks_resume:
         raise document.error(("recipe",), "a program gets new values by `resume`. Add that key.")
     given = space.settings.recipe or []
     recipe = read_recipe(document, given, space.defaults, space.spec, space.steps, updates)

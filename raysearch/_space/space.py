@@ -103,6 +103,11 @@ class Space:
         return self.spec.forkable if given is None else given
 
     @property
+    def lacks_resume(self) -> bool:
+        """Whether this is a program with no `resume`, whose trials can neither pause nor fork."""
+        return self.kind is CodeKind.PROGRAM and not self.settings.resume
+
+    @property
     def searches_nothing(self) -> bool:
         """Whether this is a program whose every parameter has one value. One trial of it runs."""
         return self.kind is CodeKind.PROGRAM and not any(searched(self.tree))

@@ -141,7 +141,7 @@ def _rungs(space: Space, plan: Plan) -> str:
         )
     if space.scheduler != "halving":
         return f"The scheduler may stop a trial at {_steps(plan.pauses)}{judged}."
-    if space.kind is CodeKind.PROGRAM and not space.settings.resume:
+    if space.lacks_resume:
         return (
             f"{trials}. The best are promoted at {_steps(plan.pauses)}. With no `resume`, a trial "
             "cannot wait there for rivals, so more of them go on, and the budget may buy far fewer."
