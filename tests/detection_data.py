@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from raysearch_trainables.raw_detector.catalogue import read_catalogue
+from raysearch_trainables.raw_detector.labelled.catalogue import read_catalogue
 from raysearch_trainables.raw_detector.spec import Params
 
 NAMES = ["red", "green"]

@@ -107,7 +107,7 @@ def test_a_replayed_step_equals_an_ordinary_one(name, folder, monkeypatch):
     graphs = use_tapes(monkeypatch)
     monkeypatch.setattr(precision, "_cpu_has_bfloat16", lambda: False)
     plain = losses(name, folder, StepOptions(fast=False), steps=2)
-    monkeypatch.setattr("raysearch_trainables.raw_detector.policy._rows_to_filter", as_on_a_gpu)
+    monkeypatch.setattr("raysearch_trainables.raw_detector.isp.policy._rows_to_filter", as_on_a_gpu)
     replayed = losses(name, folder, options := StepOptions())
     # A fused optimiser rounds otherwise, and training magnifies that from step to step. So the
     # plain step vouches for the first update, and FastStep's own check for the replays.

@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 
 from detection_data import scene, write_coco, write_yolo
-from raysearch_trainables.raw_detector import catalogue
+from raysearch_trainables.raw_detector.labelled import catalogue
 from raysearch_trainables.raw_detector.spec import Params, Spec
 
 NAME = "raw_detector"

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from raysearch import FastStep
-from raysearch_trainables.raw_detector.agent import Agent
-from raysearch_trainables.raw_detector.policy import Actor, Critic, Move, pick
+from raysearch_trainables.raw_detector.isp.agent import Agent
+from raysearch_trainables.raw_detector.isp.policy import Actor, Critic, Move, pick
 from raysearch_trainables.raw_detector.spec import Params
 
 FILTERS = ("exposure", "gamma")

@@ -6,7 +6,7 @@ import rawpy
 from detection_data import catalogue, scene
 from raysearch import InputError
 from raysearch_trainables.files import Unreadable
-from raysearch_trainables.raw_detector.decoding import decode, is_raw
+from raysearch_trainables.raw_detector.labelled.decoding import decode, is_raw
 from raysearch_trainables.raw_detector.spec import Sensor
 from support import shared
 

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 
 from raysearch import InputError
-from raysearch_trainables.raw_detector.catalogue import Item
+from raysearch_trainables.raw_detector.detectors.yolo import Design, Yolo, suppress
+from raysearch_trainables.raw_detector.detectors.yolo_loss import yolo_losses
+from raysearch_trainables.raw_detector.labelled.catalogue import Item
 from raysearch_trainables.raw_detector.pretrained import make_detector, read_start
 from raysearch_trainables.raw_detector.score import mean_average_precision, to_original
 from raysearch_trainables.raw_detector.spec import Params
-from raysearch_trainables.raw_detector.yolo import Design, Yolo, suppress
-from raysearch_trainables.raw_detector.yolo_loss import yolo_losses
 
 
 def tiny(**design):

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from raysearch_trainables.raw_detector.filters import FILTERS, replay
-from raysearch_trainables.raw_detector.pipeline import STANDARD, Pipeline
-from raysearch_trainables.raw_detector.policy import Actor
+from raysearch_trainables.raw_detector.isp.filters import FILTERS, replay
+from raysearch_trainables.raw_detector.isp.pipeline import STANDARD, Pipeline
+from raysearch_trainables.raw_detector.isp.policy import Actor
+from raysearch_trainables.raw_detector.labelled.unprocess import Camera
 from raysearch_trainables.raw_detector.spec import Params, Policy
-from raysearch_trainables.raw_detector.unprocess import Camera
 
 PIXEL = np.array([0.6, 0.3, 0.2])
 LIGHT = PIXEL @ [0.27, 0.67, 0.06]

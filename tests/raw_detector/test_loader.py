@@ -5,8 +5,8 @@ import torch
 from pydantic import ValidationError
 
 from detection_data import catalogue
-from raysearch_trainables.raw_detector.dataset import DetectionSet, fit
-from raysearch_trainables.raw_detector.loader import Loader
+from raysearch_trainables.raw_detector.labelled.dataset import DetectionSet, fit
+from raysearch_trainables.raw_detector.labelled.loader import Loader
 from raysearch_trainables.raw_detector.spec import Params
 
 

@@ -3,8 +3,8 @@ import pytest
 from pydantic import ValidationError
 
 from raysearch._space.loading import load_space
-from raysearch_trainables.raw_detector.catalogue import Catalogue, Item
 from raysearch_trainables.raw_detector.checks import training_data
+from raysearch_trainables.raw_detector.labelled.catalogue import Catalogue, Item
 from raysearch_trainables.raw_detector.sizing import about_size, sized
 from raysearch_trainables.raw_detector.spec import Params
 from support import shared

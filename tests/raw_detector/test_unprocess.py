@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from raysearch_trainables.raw_detector.labelled.unprocess import Camera, Shots, unprocess
 from raysearch_trainables.raw_detector.spec import Params
-from raysearch_trainables.raw_detector.unprocess import Camera, Shots, unprocess
 
 
 def grey(level, count=1, side=8):

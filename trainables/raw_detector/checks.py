@@ -10,12 +10,12 @@ import raysearch
 from ..cache import once
 from ..files import some_of
 from ..rates import check_multipliers
-from .catalogue import Catalogue, read_catalogue
 from .detector import Adapted
+from .detectors.yolo import DARKNET
+from .labelled.catalogue import Catalogue, read_catalogue
 from .pretrained import Found, known_classes, make_detector, make_isp, matches, read_start
 from .sizing import about_size
 from .spec import Params, Spec
-from .yolo import DARKNET
 
 
 def group_names(params: Params) -> list[str]:

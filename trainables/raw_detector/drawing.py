@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from .filters import Recipe
+from .isp.filters import Recipe
 
 _PANEL, _LINE, _GAP = 320, 22, 4
 _HEADINGS = ("input", "processed", "detected", "labelled")

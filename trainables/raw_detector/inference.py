@@ -16,23 +16,23 @@ import raysearch
 
 from ..data import bit_depth
 from ..predictions import check_apart, picture_path, read_inputs
-from .catalogue import Item, read_catalogue
-from .darknet import is_darknet
-from .dataset import DetectionSet, fit, fitted, padding
-from .decoding import MIN_SIDE, decode, from_array, is_raw
 from .detector import Adapted
+from .detectors.darknet import is_darknet
+from .detectors.from_transformers import is_transformers_model
+from .detectors.yolo import Yolo
 from .drawing import describe, draw_boxes, sheet, sheet_row, to_image
-from .filters import Recipe, replay
-from .from_transformers import is_transformers_model
-from .loader import Loader
-from .parts import SUFFIXES
-from .pipeline import Pipeline
-from .policy import Actor
+from .isp.filters import Recipe, replay
+from .isp.pipeline import Pipeline
+from .isp.policy import Actor
+from .labelled.catalogue import Item, read_catalogue
+from .labelled.dataset import DetectionSet, fit, fitted, padding
+from .labelled.decoding import MIN_SIDE, decode, from_array, is_raw
+from .labelled.loader import Loader
+from .labelled.parts import SUFFIXES
+from .labelled.unprocess import Camera
 from .pretrained import Found, known_classes, make_detector, make_isp, matches, read_start
 from .score import coco_box, mean_average_precision, to_original
 from .spec import Params, Spec
-from .unprocess import Camera
-from .yolo import Yolo
 
 log = logging.getLogger("raysearch")
 

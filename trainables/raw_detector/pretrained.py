@@ -10,14 +10,18 @@ import raysearch
 
 from ..backbones import architecture
 from ..weights import inside, lacking, read_export, read_tensors
-from .darknet import is_darknet, read_darknet
 from .detector import Adapted
-from .from_torchvision import PREFIX, TorchvisionDetector, read_torchvision
-from .from_transformers import TransformersDetector, is_transformers_model, read_transformers
-from .pipeline import STANDARD, Pipeline
-from .policy import Actor
+from .detectors.darknet import is_darknet, read_darknet
+from .detectors.from_torchvision import PREFIX, TorchvisionDetector, read_torchvision
+from .detectors.from_transformers import (
+    TransformersDetector,
+    is_transformers_model,
+    read_transformers,
+)
+from .detectors.yolo import DARKNET, Design, Yolo
+from .isp.pipeline import STANDARD, Pipeline
+from .isp.policy import Actor
 from .spec import Params
-from .yolo import DARKNET, Design, Yolo
 
 Found = Mapping[str, Any]
 """A checkpoint's keys: detector, design, names, and perhaps isp.

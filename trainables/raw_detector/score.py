@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from .catalogue import Item
-from .dataset import fitted, padding
+from .labelled.catalogue import Item
+from .labelled.dataset import fitted, padding
 
 _MOST_BOXES, _MOST_NAMED = 300, 20
 

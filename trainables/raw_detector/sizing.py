@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ..files import some_of
-from .catalogue import Catalogue
+from .detectors.yolo_loss import STRIDES
+from .labelled.catalogue import Catalogue
 from .spec import Params
-from .yolo_loss import STRIDES
 
 # A box that spans less than two cells of the detector's finest grid is seldom found.
 _LEAST_PIXELS = 2 * STRIDES[0]

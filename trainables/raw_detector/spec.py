@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 import raysearch
 
 from ..files import exists
-from .layout import find_layout
+from .labelled.layout import find_layout
 
 FilterName = Literal[
     "exposure",

@@ -11,17 +11,17 @@ from torch import Tensor
 import raysearch
 
 from ..data import check_batch
-from .agent import Agent
 from .checks import check, checked_data, group_names, training_data
-from .dataset import DetectionSet
+from .detectors.yolo import DARKNET, Yolo
 from .inference import Inference
-from .loader import Loader, images_per_batch
-from .policy import Actor
+from .isp.agent import Agent
+from .isp.policy import Actor
+from .labelled.dataset import DetectionSet
+from .labelled.loader import Loader, images_per_batch
+from .labelled.unprocess import Camera
 from .pretrained import is_adapted, make_detector, make_isp, read_start
 from .sizing import sized
 from .spec import LossWeights, Network, Params
-from .unprocess import Camera
-from .yolo import DARKNET, Yolo
 
 
 class RawDetector(Inference):

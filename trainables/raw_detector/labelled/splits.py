@@ -3,8 +3,8 @@
 import zlib
 from typing import TYPE_CHECKING
 
+from ..spec import Params
 from .parts import SPLITS
-from .spec import Params
 
 if TYPE_CHECKING:
     from .catalogue import Item

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import raysearch
 
-from ..cache import once
-from ..files import PICTURES, exists, files_in, is_file, read_lines, written_path
+from ...cache import once
+from ...files import PICTURES, exists, files_in, is_file, read_lines, written_path
 from .labels import Coco, CocoImage, read_coco
 
 HEADERLESS = (".raw", ".bin")

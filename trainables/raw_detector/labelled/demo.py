@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..data import to_bytes
-from ..photographs import photograph
+from ...data import to_bytes
+from ...photographs import photograph
 
 _CORNERS = {"disc": 32, "square": 4, "triangle": 3}
 _BACKGROUNDS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")

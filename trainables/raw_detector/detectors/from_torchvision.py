@@ -9,7 +9,7 @@ from torchvision.ops import FrozenBatchNorm2d
 
 import raysearch
 
-from .detector import as_rows, corners_in_pixels, each_image, freeze_batch_norms, stacked_terms
+from ..detector import as_rows, corners_in_pixels, each_image, freeze_batch_norms, stacked_terms
 
 PREFIX = "torchvision/"
 _TERMS = {

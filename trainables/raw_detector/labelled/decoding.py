@@ -11,10 +11,10 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, IMAGELENGTH, IMAGEWIDTH, ImageFil
 
 import raysearch
 
-from ..data import read_picture
-from ..files import PICTURES, Unreadable
+from ...data import read_picture
+from ...files import PICTURES, Unreadable
+from ..spec import Sensor
 from .parts import CAMERA, HEADERLESS
-from .spec import Sensor
 
 MIN_SIDE, _MAX_PIXELS = 10, 200_000_000
 

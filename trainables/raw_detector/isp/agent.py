@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 import raysearch
 
+from ..spec import Params
 from .filters import FILTERS
 from .policy import DONE, USED, Actor, Critic, Move
-from .spec import Params
 
 _USABLE_MEAN, _REWARD = (0.01, 0.9), 100
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..cache import cached_array, stamp
+from ...cache import cached_array, stamp
+from ..spec import Params
 from .catalogue import Item
-from .spec import Params
 
 _TRANSLATE, _SCALE, _HSV = 0.1, 0.5, np.array([0.015, 0.7, 0.4], np.float32)
 _MIN_SIDE, _MIN_VISIBLE = 2, 0.1

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 import raysearch
 
-from ..files import exists, is_file, read_json
-from .detector import as_rows, each_image, freeze_batch_norms, stacked_terms
+from ...files import exists, is_file, read_json
+from ..detector import as_rows, each_image, freeze_batch_norms, stacked_terms
 
 _LEAST_SCORE = 0.001
 

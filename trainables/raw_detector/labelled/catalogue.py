@@ -13,15 +13,15 @@ from torch import Tensor
 
 import raysearch
 
-from ..cache import survey
-from ..data import bit_depth, fingerprint
-from ..files import PICTURES, Unreadable, some_of, warn_skipped, with_progress
+from ...cache import survey
+from ...data import bit_depth, fingerprint
+from ...files import PICTURES, Unreadable, some_of, warn_skipped, with_progress
+from ..spec import Params, Sensor
 from .decoding import decode, from_array, is_display, is_raw
 from .demo import demo_data
 from .labels import CocoImage, Findings, read_yolo, tidy, yolo_row
 from .layout import Layout, find_layout
 from .parts import SPLITS
-from .spec import Params, Sensor
 from .splits import split_up
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import raysearch
 
-from ..files import is_file, read_json, written_path
+from ...files import is_file, read_json, written_path
 
 _SLACK = 0.5  # further outside the image than this, a number is no share of its side
 _SHOWN = 5

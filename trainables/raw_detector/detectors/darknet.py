@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 import raysearch
 
-from ..files import read_lines
+from ...files import read_lines
 from .yolo import DARKNET, Design, Yolo
 
 COCO = (  # noqa: SIM905

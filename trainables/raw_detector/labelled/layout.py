@@ -14,7 +14,7 @@ import yaml
 
 import raysearch
 
-from ..files import exists, is_file, read_lines, written_path
+from ...files import exists, is_file, read_lines, written_path
 from .parts import (
     EXPECTED,
     SPLITS,

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..labelled.unprocess import BLUE_GAIN, RED_GAIN, colour_matrices
 from .filters import FILTERS, Recipe, luminance
-from .unprocess import BLUE_GAIN, RED_GAIN, colour_matrices
 
 STANDARD = ("denoise", "white_balance", "exposure", "colour_matrix", "gamma", "contrast")
 _FINISHING = ("tone", "saturation", "desaturate", "sharpen")

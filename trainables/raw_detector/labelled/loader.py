@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from ..spec import Params
 from .dataset import DetectionSet, quad
-from .spec import Params
 
 _FIRST_SEED = 6148914691236517205
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..spec import Policy
 from .filters import FILTERS, Recipe, luminance
-from .spec import Policy
 
 _SIDE, _WIDTHS, _HIDDEN = 64, (32, 64, 128, 256), 128
 _FEATURES = _WIDTHS[-1] * (_SIDE // 2 ** len(_WIDTHS)) ** 2

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import batched_nms, box_convert
 
-from ..backbones import timm_backbone
+from ...backbones import timm_backbone
 from .yolo_loss import STRIDES, yolo_losses
 
 _ANCHORS = (

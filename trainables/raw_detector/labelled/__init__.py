@@ -1,0 +1,1 @@
+"""Finds, reads and batches labelled images. Start with `catalogue.py`, and then `dataset.py`."""
